@@ -1,0 +1,165 @@
+"""Outputs that appear whole or not at all, and never in place of an input."""
+
+import os
+import secrets
+import shutil
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from cppca.errors import CPPCAError, FileError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_LOCK_SECONDS = 5.0
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Report a failure to read `path` as a FileError."""
+    try:
+        yield
+    except (CPPCAError, MemoryError):
+        raise
+    except Exception as error:  # Libraries raise every kind of error on a damaged file.
+        raise FileError(
+            f"Cannot read {path}: {_cause(error)}. "
+            "Check that the file is there, is complete, and is of the format its name says."
+        ) from error
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Report the system's refusal to write `path` as a FileError."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(
+            f"Cannot write {path}: {_cause(error)}. "
+            "Check that the folder is writable and that the disk has room."
+        ) from error
+
+
+def check_output(
+    path: PathLike,
+    *,
+    overwrite: bool = False,
+    protect: Iterable[PathLike] = (),
+    folder: bool = False,
+) -> None:
+    """Refuse an output that cannot be made, or that would replace what it must not.
+
+    `protect` lists the inputs. `folder` says that the output is a folder, not a file.
+    """
+    with writing(path):
+        target = _real(path)
+        for source in map(_real, protect):
+            nested = source in target.parents or (folder and target in source.parents)
+            if nested or (target.exists() and source.exists() and target.samefile(source)):
+                raise FileError(f"Writing {path} would harm the input {source}; use another name.")
+        if not target.parent.is_dir():
+            raise FileError(f"The folder {target.parent} does not exist; create it first.")
+        if not os.access(target.parent, os.W_OK):
+            raise FileError(f"The folder {target.parent} is read-only; write somewhere else.")
+        if not target.exists():
+            return
+        if not (target.is_dir() if folder else target.is_file()):
+            kind = "a folder" if folder else "an ordinary file"
+            raise FileError(f"{path} exists and is not {kind}; use another name.")
+        if not overwrite:
+            raise FileError(
+                f"{path} already exists; replace it with --overwrite (overwrite=True in Python), "
+                "or use another name."
+            )
+
+
+@contextmanager
+def atomic_output(
+    path: PathLike, *, overwrite: bool = False, protect: Iterable[PathLike] = ()
+) -> Iterator[Path]:
+    """Yield a temporary path, with the same suffix, that becomes `path` on success."""
+    with atomic_outputs([path], overwrite=overwrite, protect=protect) as (temporary,):
+        yield temporary
+
+
+@contextmanager
+def atomic_outputs(
+    paths: Sequence[PathLike],
+    *,
+    overwrite: bool = False,
+    protect: Iterable[PathLike] = (),
+    folder: bool = False,
+) -> Iterator[list[Path]]:
+    """Like `atomic_output`, for files that belong together.
+
+    The last path is the one that vouches for the rest, such as a header: its old version is
+    the first to go and its new version the last to arrive.
+    """
+    inputs = tuple(protect)
+
+    def check() -> None:
+        for path in paths:
+            check_output(path, overwrite=overwrite, protect=inputs, folder=folder)
+
+    check()
+    targets = [_real(path) for path in paths]
+    scratch = targets[-1].with_name(f".cppca-{secrets.token_hex(6)}.partial")
+    temporaries = [scratch / f"{index}{Path(path).suffix}" for index, path in enumerate(paths)]
+    try:
+        with writing(paths[0]):
+            scratch.mkdir()
+            yield temporaries
+            with _locked(targets[-1]):
+                check()  # Another writer may have finished first.
+                _publish(list(zip(temporaries, targets, strict=True)), scratch)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _publish(moves: list[tuple[Path, Path]], scratch: Path) -> None:
+    """Rename new files into place; if that is interrupted, put the old ones back."""
+    if len(moves) > 1 or moves[0][0].is_dir():  # One rename cannot replace these.
+        retired = [(old, scratch / f"old-{new.name}") for new, old in moves[::-1] if old.exists()]
+        moves = retired + moves
+    done: list[tuple[Path, Path]] = []
+    try:
+        for source, target in moves:
+            source.replace(target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.replace(source)
+        raise
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Take turns with other writers of `path`. Making a folder is atomic on every file system."""
+    lock = path.with_name(f".cppca-{zlib.crc32(os.fsencode(path.name)):08x}.lock")
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            lock.mkdir()
+            break
+        except FileExistsError:
+            if time.monotonic() > deadline:
+                raise FileError(
+                    f"Another program is writing {path}. If none is, delete the folder {lock}."
+                ) from None
+            time.sleep(0.01)
+    try:
+        yield
+    finally:
+        lock.rmdir()
+
+
+def _real(path: PathLike) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _cause(error: Exception) -> str:
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return " ".join(text.split()).rstrip(".")

@@ -1,0 +1,131 @@
+"""Plain arrays of samples in a file: headerless dumps, and the data of ENVI and .npy files."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from cppca.arrays import Array, check_cube
+from cppca.errors import FileError, InputError
+from cppca.formats.axes import INTERLEAVE_ORDERS
+from cppca.formats.cube import Cube
+from cppca.formats.metadata import Metadata
+from cppca.formats.stored import StoredCube
+from cppca.formats.writer import Output, Writer, arranged
+
+
+@dataclass(frozen=True)
+class RawArray:
+    """A C-ordered array at `offset` in a file.
+
+    It is read with plain reads: the pages of a memory map would count as resident memory.
+    """
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int = 0
+
+    @classmethod
+    def interleaved(
+        cls, path: Path, shape: Sequence[int], dtype: np.dtype[Any], interleave: str, offset: int
+    ) -> "RawArray":
+        order = INTERLEAVE_ORDERS[interleave]
+        return cls(path, tuple(shape[order.index(axis)] for axis in range(3)), dtype, offset)
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        """Cutting the last axis takes a read per run of samples, so it is best kept whole."""
+        return (*[1] * (len(self.shape) - 1), self.shape[-1])
+
+    def check_size(self) -> None:
+        if (size := self.path.stat().st_size) < self.end:
+            raise FileError(
+                f"{self.path} has {size:,} bytes but its header describes {self.end:,}. "
+                "Copy the file again, or correct the header."
+            )
+
+    def runs(self, block: Array, axis: int, start: int) -> Iterator[tuple[int, memoryview]]:
+        """The file position and bytes of each stretch of a block that starts partway up `axis`."""
+        step = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
+        stretches = block.reshape(math.prod(self.shape[:axis]), -1).view(np.uint8)
+        for index, stretch in enumerate(stretches):
+            yield self.offset + (index * self.shape[axis] + start) * step, stretch.data
+
+    def __getitem__(self, key: tuple[slice, ...]) -> Array:
+        """Read slices of step 1, of which at most one cuts its axis."""
+        spans = [range(size)[part] for size, part in zip(self.shape, key, strict=True)]
+        block = np.empty([len(span) for span in spans], self.dtype)
+        axis = next((i for i, size in enumerate(self.shape) if block.shape[i] < size), 0)
+        with self.path.open("rb") as file:
+            for position, stretch in self.runs(block, axis, spans[axis].start):
+                file.seek(position)
+                if file.readinto(stretch) < len(stretch):
+                    raise EOFError("it has become shorter since it was opened")
+        return block
+
+
+class RawWriter(Writer):
+    """Fills a RawArray, after `prefix`. Each strip opens the file, so any process may write one."""
+
+    parallel = True
+
+    def __init__(
+        self, output: Output, path: Path, dtype: np.dtype[Any], interleave: str, prefix: bytes = b""
+    ) -> None:
+        super().__init__(output)
+        self._array = RawArray.interleaved(path, output.shape, dtype, interleave, len(prefix))
+        self._interleave = interleave
+        with path.open("wb") as file:
+            file.write(prefix)
+            file.truncate(self._array.end)
+
+    def _write(self, start: int, block: Array) -> None:
+        block = arranged(block, self._interleave, self._array.dtype)
+        row_axis = INTERLEAVE_ORDERS[self._interleave][0]
+        with self._array.path.open("r+b") as file:
+            for position, stretch in self._array.runs(block, row_axis, start):
+                file.seek(position)
+                file.write(stretch)
+
+
+def read(
+    path: Path,
+    *,
+    shape: Sequence[int] | None = None,
+    dtype: npt.DTypeLike | None = None,
+    interleave: str | None = None,
+) -> Cube:
+    """Read a file that has no header. Its size must be exactly what the arguments imply."""
+    if shape is None or dtype is None or interleave is None:
+        raise InputError(
+            "A headerless file needs all of shape (rows, cols, bands), dtype and interleave; "
+            "a file with a header needs none of them."
+        )
+    if np.shape(shape) != (3,) or np.asarray(shape).dtype.kind not in "iu":
+        raise InputError(f"The shape is {shape!r}; give three integers: rows, cols and bands.")
+    try:
+        sample = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise InputError(
+            f"{dtype!r} is not a data type; give one like uint16, float32 or >i2 (big-endian)."
+        ) from None
+    sizes = tuple(map(int, shape))
+    check_cube(sizes, sample)
+    interleave = str(interleave).lower()
+    metadata = Metadata(interleave=interleave)
+    array = RawArray.interleaved(path, sizes, sample, interleave, 0)
+    if (size := path.stat().st_size) != array.end:
+        raise FileError(
+            f"{path} has {size:,} bytes but shape {sizes} of {sample} makes {array.end:,}. "
+            "Check the shape and the dtype."
+        )
+    return StoredCube(array, INTERLEAVE_ORDERS[interleave], metadata, files=[path])
