@@ -1,0 +1,56 @@
+"""What a linear decoder learns from statistics, and how it is applied to a strip."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+from cppca.arrays import Array
+from cppca.sensing.partitions import multiply
+from cppca.sensing.strips import Projection, Strip
+
+#: Something that acts like the built-in `map`, perhaps on several threads.
+Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+
+class Readout(NamedTuple):
+    """A linear view of the spectra, such as some bands or scores: (x − origin) @ matrix."""
+
+    matrix: Array
+    origin: Array
+
+
+class Filter(NamedTuple):
+    """One affine map per partition, from values to spectra or to a readout of them."""
+
+    #: (partitions, measurements, outputs)
+    gains: Array
+    #: (partitions, outputs)
+    offsets: Array
+
+    def apply(self, strip: Strip, out: Array | None = None) -> Array:
+        """Filter every pixel into (pixels, outputs), in the precision of the strip."""
+        vectors = strip.vectors
+        gains = self.gains[:, : vectors.shape[1]].astype(vectors.dtype)
+        return multiply(vectors, strip.assignment, gains, self.offsets.astype(vectors.dtype), out)
+
+
+class Model(ABC):
+    """A mean spectrum and a rule that turns measurements into deviations from it."""
+
+    mean: Array
+
+    @abstractmethod
+    def gains(self, projection: Projection) -> Array:
+        """(partitions, measurements, bands): deviations of values to deviations of spectra."""
+
+    @abstractmethod
+    def spread(self) -> Array:
+        """The covariance of the spectra, shape (bands, bands)."""
+
+    def filter(self, projection: Projection, readout: Readout | None = None) -> Filter:
+        gains = self.gains(projection)
+        centres = (self.mean - projection.offset) @ projection.matrices
+        offsets = self.mean - (centres[:, None] @ gains)[:, 0]
+        if readout is None:
+            return Filter(gains, offsets)
+        return Filter(gains @ readout.matrix, (offsets - readout.origin) @ readout.matrix)

@@ -1,0 +1,1 @@
+"""The sensor side: matrices, the partition pattern, projection and priors. NumPy only."""

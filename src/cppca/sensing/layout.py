@@ -1,0 +1,46 @@
+"""What is known of a cube apart from its values, and how its rows are cut into strips."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+STRIP_ROWS = 16
+_MOST_SAMPLES = 1 << 22
+_FEWEST_PIXELS = 1 << 11
+_EFFICIENT_PIXELS = 1 << 13
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A cube's geometry and type. `n_rows` is 0 while a sensor is still scanning."""
+
+    n_rows: int
+    n_columns: int
+    n_bands: int
+    dtype: np.dtype[Any]
+    #: Whether the source was (samples, bands), held here as one column.
+    flat: bool = False
+    #: The metadata as JSON, which the mathematics carries without reading.
+    metadata: str = "{}"
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.n_rows, self.n_columns, self.n_bands
+
+    @property
+    def n_samples(self) -> int:
+        return self.n_rows * self.n_columns * self.n_bands
+
+    def strips(self) -> list[range]:
+        """The rows of each strip: 16 or so, fewer if they are very long and more if short."""
+        n_pixels = self.n_rows * self.n_columns
+        fewest = min(max(_FEWEST_PIXELS, n_pixels // 32), _EFFICIENT_PIXELS)
+        height = self.strip_height(fewest)
+        height = -(-self.n_rows // -(-self.n_rows // height))
+        starts = range(0, self.n_rows, height)
+        return [range(start, min(start + height, self.n_rows)) for start in starts]
+
+    def strip_height(self, fewest_pixels: int) -> int:
+        wanted = max(STRIP_ROWS, fewest_pixels // self.n_columns)
+        return max(1, min(wanted, _MOST_SAMPLES // (self.n_columns * self.n_bands)))

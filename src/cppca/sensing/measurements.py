@@ -1,0 +1,205 @@
+"""A whole cube's measurements, in memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from cppca.arrays import Array, check_cube
+from cppca.errors import InputError
+from cppca.sensing.layout import Layout
+from cppca.sensing.partitions import UNSENSED, multiply
+from cppca.sensing.screening import SetAside, invalid
+from cppca.sensing.sensor import Sensor, real_array
+from cppca.sensing.strips import Strip
+
+_MAX_CONDITION = 1e10
+
+
+class Measurements:
+    """What a compressive sensor kept: `values[pixel] = spectrum @ matrices[assignment[pixel]]`.
+
+    `cppca.project` makes these from a cube. Build them yourself from a real camera's data:
+
+    values
+        (rows, cols, K) or (samples, K). A pixel with a NaN or a masked value comes back as NaN.
+    matrices
+        (partitions, bands, K), each of full column rank. They need not be orthonormal.
+    assignment
+        (rows, cols) or (samples,): each pixel's partition, or −1 where nothing was measured.
+        The default is the pattern that `cppca.project` uses.
+    noise_variance
+        The variance of independent sensor noise in each value, which the decoders then remove.
+    """
+
+    sensor: Sensor
+    layout: Layout
+
+    def __init__(
+        self, values: Any, matrices: Any, assignment: Any = None, *, noise_variance: float = 0.0
+    ) -> None:
+        own = real_array("matrices", matrices)
+        own = own[None] if own.ndim == 2 else own
+        if own.ndim != 3 or own.shape[2] > own.shape[1]:
+            raise InputError(
+                f"matrices has shape {own.shape}; give (partitions, bands, measurements) "
+                "with no more measurements than bands."
+            )
+        n_partitions, n_bands, n_measurements = own.shape
+        sensor = Sensor.seeded(n_bands, n_measurements, n_partitions)
+        sensor = replace(sensor, own=own.astype(np.float64))
+        check_rank(sensor)
+        self._adopt(values, sensor, assignment, noise_variance)
+
+    @classmethod
+    def from_sensor(
+        cls, values: Any, sensor: Sensor, assignment: Any = None, *, noise_variance: float = 0.0
+    ) -> "Measurements":
+        """Your own values, taken with the matrices of `cppca.make_sensor`.
+
+        A stream then stores the sensor's seed rather than its matrices.
+        """
+        measurements = cls.__new__(cls)
+        measurements._adopt(values, sensor, assignment, noise_variance)
+        return measurements
+
+    @classmethod
+    def _assemble(
+        cls,
+        values: Array,
+        assignment: Array,
+        sensor: Sensor,
+        layout: Layout,
+        asides: list[SetAside],
+    ) -> "Measurements":
+        measurements = cls.__new__(cls)
+        measurements._set(values, assignment, sensor, layout, asides)
+        return measurements
+
+    def _set(
+        self,
+        values: Array,
+        assignment: Array,
+        sensor: Sensor,
+        layout: Layout,
+        asides: list[SetAside],
+    ) -> None:
+        self._values, self._assignment, self._asides = values, assignment, asides
+        self.sensor, self.layout = sensor, layout
+        self.strip_rows: Sequence[range] = layout.strips()
+
+    def _adopt(self, given: Any, sensor: Sensor, assignment: Any, noise_variance: float) -> None:
+        values = real_array("values", given)
+        if values.ndim not in (2, 3) or values.shape[-1] != sensor.n_measurements:
+            raise InputError(
+                f"values has shape {values.shape}, but the matrices make {sensor.n_measurements} "
+                "measurements; give (rows, cols, measurements) or (samples, measurements)."
+            )
+        if not (isinstance(noise_variance, Real) and 0 <= float(noise_variance) < math.inf):
+            raise InputError(f"noise_variance is {noise_variance!r}; give a number, 0 or more.")
+        grid = (len(values), 1 if values.ndim == 2 else values.shape[1])
+        dtype = np.dtype(np.float32 if values.dtype == np.float32 else np.float64)
+        check_cube((*grid, sensor.n_bands), dtype)
+        layout = Layout(*grid, sensor.n_bands, dtype, flat=values.ndim == 2)
+        if assignment is None:
+            partitions = sensor.assignment(0, *grid)
+        else:
+            partitions = _check_assignment(assignment, values.shape[:-1], sensor.n_partitions)
+        values = values.astype(dtype).reshape(*grid, -1)
+        lost = invalid(values, None).any(axis=2)
+        lost |= np.ma.getmaskarray(given).any(axis=-1).reshape(grid)
+        partitions = np.where(lost, UNSENSED, partitions.reshape(grid)).astype(np.int16)
+        nothing = np.full((1, sensor.n_bands), np.nan, dtype)
+        asides = []
+        for rows in layout.strips():
+            labels = (partitions[rows.start : rows.stop] == UNSENSED).ravel().view(np.uint8)
+            asides.append(SetAside(nothing, labels) if labels.any() else SetAside())
+        sensor = replace(sensor, noise_variance=float(noise_variance))
+        self._set(values, partitions, sensor, layout, asides)
+
+    @property
+    def values(self) -> Array:
+        """(rows, cols, K), or (samples, K)."""
+        return self._values[:, 0] if self.layout.flat else self._values
+
+    @property
+    def assignment(self) -> Array:
+        """Each pixel's partition; −1 for no-data and fill, which are not projected."""
+        return self._assignment[:, 0] if self.layout.flat else self._assignment
+
+    @property
+    def matrices(self) -> Array:
+        """(partitions, bands, K)."""
+        return self.sensor.matrices
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the cube that was measured."""
+        return (*self.assignment.shape, self.n_bands)
+
+    @property
+    def n_bands(self) -> int:
+        return self.sensor.n_bands
+
+    @property
+    def n_measurements(self) -> int:
+        return self.sensor.n_measurements
+
+    @property
+    def n_partitions(self) -> int:
+        return self.sensor.n_partitions
+
+    @property
+    def subrate(self) -> float:
+        return self.n_measurements / self.n_bands
+
+    def __repr__(self) -> str:
+        return (
+            f"<Measurements of a {' × '.join(map(str, self.shape))} cube: "
+            f"{self.n_measurements} a pixel, {self.n_partitions} partitions>"
+        )
+
+    def strip(self, index: int) -> Strip:
+        """One strip, as the values that orthonormal matrices would have given."""
+        rows = slice(self.strip_rows[index].start, self.strip_rows[index].stop)
+        values, assignment = self._values[rows], self._assignment[rows]
+        if self.sensor.own is not None:
+            vectors = values.reshape(assignment.size, -1)
+            values = multiply(vectors, assignment, self._unmixing).reshape(values.shape)
+        return Strip(
+            rows.start, values, assignment, self.sensor.projection, None, self._asides[index]
+        )
+
+    @cached_property
+    def _unmixing(self) -> Array:
+        return self.sensor.unmixing(self.sensor.projection.matrices)
+
+
+def check_rank(sensor: Sensor) -> None:
+    """Refuse a camera's own matrices unless they are finite and of full column rank."""
+    matrices = sensor.matrices
+    if invalid(matrices, None).any():
+        raise InputError("The matrices hold NaN or infinite values; give finite ones.")
+    singular = np.linalg.svd(matrices, compute_uv=False)
+    weak = np.flatnonzero(~(singular[:, -1] * _MAX_CONDITION > np.maximum(singular[:, 0], 1e-20)))
+    if weak.size:
+        raise InputError(
+            f"Matrix {weak[0]} does not have full column rank: some of its measurements repeat "
+            "others. Drop the redundant columns and their values."
+        )
+
+
+def _check_assignment(given: Any, shape: tuple[int, ...], n_partitions: int) -> Array:
+    assignment = real_array("assignment", given)
+    if assignment.shape not in (shape, (math.prod(shape),)):
+        raise InputError(f"assignment has shape {assignment.shape}; give one of shape {shape}.")
+    if not np.isin(assignment, np.arange(UNSENSED, n_partitions)).all():
+        raise InputError(
+            f"assignment runs from {assignment.min()} to {assignment.max()}; give whole numbers "
+            f"from 0 to {n_partitions - 1}, one for each matrix, or −1 for an unmeasured pixel."
+        )
+    return assignment.astype(np.int16)

@@ -1,0 +1,62 @@
+"""Means and covariances of spectra."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cppca.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """A count, a mean and a scatter about it. The scatter may be just its diagonal."""
+
+    count: int
+    mean: Array
+    scatter: Array
+
+    @classmethod
+    def of(cls, spectra: Array, *, diagonal: bool = False) -> "Moments":
+        """Of (pixels, bands), which may be empty."""
+        # Taken about one of the spectra, so that a constant band has exactly no scatter.
+        origin = spectra[0].astype(np.float64) if len(spectra) else np.zeros(spectra.shape[1])
+        deviations = spectra - origin
+        shift = deviations.sum(axis=0) / max(1, len(spectra))
+        deviations -= shift
+        if diagonal:
+            return cls(len(spectra), origin + shift, np.einsum("ij,ij->j", deviations, deviations))
+        return cls(len(spectra), origin + shift, deviations.T @ deviations)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not other.count or not self.count:
+            return self if self.count else other
+        count, gap = self.count + other.count, other.mean - self.mean
+        between = gap**2 if self.scatter.ndim == 1 else np.outer(gap, gap)
+        scatter = self.scatter + other.scatter + between * (self.count * other.count / count)
+        return Moments(count, self.mean + gap * (other.count / count), scatter)
+
+    @property
+    def covariance(self) -> Array:
+        return self.scatter / max(1, self.count)
+
+    def scaled(self, factors: Array | None) -> "Moments":
+        """Of the same spectra with each band multiplied by its factor."""
+        if factors is None:
+            return self
+        squares = factors**2 if self.scatter.ndim == 1 else np.outer(factors, factors)
+        return Moments(self.count, self.mean * factors, self.scatter * squares)
+
+
+def eigenpairs(covariance: Array) -> tuple[Array, Array]:
+    """Variances, largest first, and their axes as rows, each with its largest entry positive."""
+    variances, columns = np.linalg.eigh(covariance)
+    axes = columns.T[::-1]
+    largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
+    return np.maximum(variances[::-1], 0), axes * np.sign(largest)
+
+
+def smooth_kernel(n_bands: int, length: float) -> Array:
+    """Correlations that fall by e over `length` bands."""
+    bands = np.arange(n_bands)
+    kernel: Array = np.exp(-np.abs(bands[:, None] - bands) / length)
+    return kernel

@@ -1,0 +1,127 @@
+"""Which matrix measures which pixel, and how to visit pixels one partition at a time."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.sensing.matrices import MAX_MATRIX_ENTRIES
+
+MAX_PARTITIONS = 1 << 14
+UNSENSED = -1
+
+# Values in one batch: small enough that a batch and its product stay in a core's cache.
+_BATCH_VALUES = 1 << 17
+
+
+def default_partitions(n_measurements: int, n_bands: int) -> int:
+    """The count past which the decoders gain almost nothing; see docs/method.md."""
+    if n_measurements == n_bands:
+        return 1
+    subrate = n_measurements / n_bands
+    wanted = min(256, max(64, 13 / subrate)) if subrate < 0.55 else max(8, 128 * (1 - subrate))
+    # A fit costs partitions × measurements × bands², so very many bands get fewer.
+    affordable = max(4 / subrate, 2**31 / (n_measurements * n_bands**2))
+    return min(round(min(wanted, affordable)), MAX_MATRIX_ENTRIES // (n_bands * n_measurements))
+
+
+@cache
+def row_shift(n_partitions: int) -> int:
+    """The shift between rows that puts pixels of one partition farthest apart."""
+    rows = np.arange(1, 2 * math.isqrt(n_partitions) + 2)
+    shifts = np.array([s for s in range(n_partitions) if math.gcd(s, n_partitions) == 1])
+    offsets = shifts[:, None] * rows % n_partitions
+    distances = np.minimum(offsets, n_partitions - offsets) ** 2 + rows**2
+    return int(shifts[distances.min(axis=1).argmax()])
+
+
+def pattern(first_row: int, n_rows: int, n_columns: int, n_partitions: int, shift: int) -> Array:
+    """Each pixel's partition, (column + shift × row) mod partitions."""
+    rows = np.arange(first_row, first_row + n_rows) * shift % n_partitions
+    columns = np.arange(n_columns) % n_partitions
+    return np.add.outer(rows.astype(np.int16), columns.astype(np.int16)) % np.int16(n_partitions)
+
+
+class Batch(NamedTuple):
+    """Pixels of a few partitions, one partition to a row of `pixels`.
+
+    Short rows repeat their last pixel; `counts` says how many are distinct.
+    """
+
+    partitions: slice | Array
+    pixels: Array
+    counts: Array
+
+
+def batches(assignment: Array, n_values: int) -> Iterator[Batch]:
+    """Visit every sensed pixel, in batches sized for `n_values` numbers a pixel."""
+    assignment = assignment.ravel()
+    order = np.argsort(assignment, kind="stable")
+    sizes = np.bincount(assignment + 1, minlength=1)
+    present = np.flatnonzero(sizes[1:])
+    if not present.size:
+        return
+    starts, counts = np.cumsum(sizes)[present], sizes[1:][present]
+    capacity = max(64, _BATCH_VALUES // max(1, n_values))
+    together = max(1, capacity // int(counts.max()))
+    gapless = present[-1] == len(present) - 1
+    for first in range(0, len(present), together):
+        group = slice(first, min(first + together, len(present)))
+        count, longest = counts[group], int(counts[group].max())
+        for start in range(0, longest, capacity):
+            ranks = np.arange(start, min(start + capacity, longest))
+            pixels = order[starts[group, None] + np.minimum(ranks, count[:, None] - 1)]
+            distinct = np.minimum(count - start, len(ranks))
+            yield Batch(group if gapless else present[group], pixels, distinct)
+
+
+def multiply(
+    vectors: Array,
+    assignment: Array,
+    matrices: Array,
+    offsets: Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Each pixel's vector times its partition's matrix, plus its partition's offset.
+
+    `vectors` is (pixels, inputs) and `matrices` (partitions, inputs, outputs), whose type sets
+    the precision. Unsensed pixels give zeros. An integer `out` is rounded and clipped.
+    """
+    if out is None:
+        out = np.empty((len(vectors), matrices.shape[2]), matrices.dtype)
+    limits = _limits(out.dtype, matrices.dtype)
+    for partitions, pixels, _ in batches(assignment, max(matrices.shape[1:])):
+        product = vectors.take(pixels, axis=0).astype(matrices.dtype, copy=False)
+        product = product @ matrices[partitions]
+        if offsets is not None:
+            product += offsets[partitions, None]
+        out[pixels] = _store(product, out.dtype, limits)
+    out[assignment.ravel() == UNSENSED] = 0
+    return out
+
+
+def convert(values: Array, dtype: np.dtype[np.generic]) -> Array:
+    """Floats as `dtype`: rounded if it is an integer type, and clipped rather than wrapped."""
+    return _store(values.copy(), dtype, _limits(dtype, values.dtype))
+
+
+def _limits(dtype: np.dtype[np.generic], working: np.dtype[np.generic]) -> Array | None:
+    """The range of `dtype`, pulled in to values that `working` holds exactly."""
+    if dtype.kind == "f" and dtype.itemsize >= working.itemsize:
+        return None
+    bounds = np.finfo(dtype.str) if dtype.kind == "f" else np.iinfo(dtype.str)
+    limits = np.array([bounds.min, bounds.max], working)
+    if int(limits[1]) > int(bounds.max):
+        limits[1] = np.nextafter(limits[1], 0)
+    return limits
+
+
+def _store(values: Array, dtype: np.dtype[np.generic], limits: Array | None) -> Array:
+    if limits is not None:
+        np.clip(values, limits[0], limits[1], out=values)
+    if dtype.kind != "f":
+        np.rint(values, out=values)
+    return values.astype(dtype, copy=False)

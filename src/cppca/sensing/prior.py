@@ -1,0 +1,100 @@
+"""What earlier scenes say about the next one, and the axes that a sensor takes from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.errors import InputError
+from cppca.sensing.moments import eigenpairs, smooth_kernel
+
+MAX_AXES = 160
+#: Axes are stored as multiples of 1 / AXIS_SCALE.
+AXIS_SCALE = 32767
+# Share of the measurements that follow a prior. More gains little when the prior is right,
+# and leaves too few random directions when it is wrong; see docs/method.md.
+_LEARNED_SHARE = 0.72
+_OWN_SHARE = 0.9
+# How much smooth spectra count beside the prior's weakest axis that is used.
+_HEDGE = 0.1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prior:
+    """The leading principal axes of earlier scenes. `cppca.learn_prior` makes one."""
+
+    #: (axes, bands), strongest first.
+    axes: Array
+    #: (axes,)
+    variances: Array
+    #: The variance along each remaining direction.
+    remainder: float
+    #: How many pixels it was learned from.
+    n_pixels: int
+    #: The bands' wavelengths in nm, if the scenes had any.
+    wavelengths: tuple[float, ...] | None = None
+
+    @classmethod
+    def from_covariance(
+        cls, covariance: Array, n_pixels: int, wavelengths: tuple[float, ...] | None = None
+    ) -> "Prior":
+        variances, axes = eigenpairs(covariance)
+        remainder = float(variances[MAX_AXES:].mean()) if len(axes) > MAX_AXES else 0.0
+        rounded = np.rint(axes[:MAX_AXES] * AXIS_SCALE) / AXIS_SCALE
+        return cls(rounded, variances[:MAX_AXES], remainder, n_pixels, wavelengths)
+
+    @property
+    def n_bands(self) -> int:
+        return int(self.axes.shape[1])
+
+    def __repr__(self) -> str:
+        return f"<Prior of {self.n_bands} bands, learned from {self.n_pixels:,} pixels>"
+
+    def covariance(self) -> Array:
+        covariance: Array = (self.axes.T * (self.variances - self.remainder)) @ self.axes
+        covariance[np.diag_indices(self.n_bands)] += self.remainder
+        return covariance
+
+
+def check_bands(
+    names: tuple[str, str],
+    counts: tuple[int, int],
+    wavelengths: tuple[tuple[float, ...] | None, ...],
+) -> None:
+    """Refuse two things whose bands differ in number or, by half a band, in wavelength."""
+    remedy = "Learn the prior from scenes of the same sensor, with the same bands."
+    if counts[0] != counts[1]:
+        raise InputError(f"{names[0]} has {counts[0]} bands and {names[1]} {counts[1]}. {remedy}")
+    first, second = wavelengths
+    if first is None or second is None:
+        return
+    spacing = np.median(np.abs(np.diff(first))) if len(first) > 1 else 1.0
+    apart = np.flatnonzero(np.abs(np.subtract(first, second)) > spacing / 2 + 1e-6)
+    if apart.size:
+        band = apart[0]
+        raise InputError(
+            f"The wavelengths differ in {apart.size} of {counts[0]} bands, first in band {band}: "
+            f"{names[0].lower()} has {first[band]:g} nm and {names[1]} {second[band]:g} nm. {remedy}"
+        )
+
+
+def learned_axes(covariance: Array, n_measurements: int, *, own: bool) -> Array:
+    """The integer axes that a sensor of K measurements follows, shape (axes, bands).
+
+    The covariance of other scenes may be wrong, so it leaves more directions to chance than a
+    cube's `own`, and its weak axes lean towards smooth spectra, which suit any scene.
+    """
+    n_bands = len(covariance)
+    count = min(int(n_measurements * (_OWN_SHARE if own else _LEARNED_SHARE) + 0.4), MAX_AXES)
+    if count >= n_measurements or not np.trace(covariance) > 0:
+        return np.zeros((0, n_bands))
+    if count and not own:
+        kernel = smooth_kernel(n_bands, n_bands / 2)
+        weakest = max(np.linalg.eigvalsh(covariance)[-count], 1e-9 * np.trace(covariance))
+        covariance = covariance + _HEDGE * weakest / np.linalg.eigvalsh(kernel)[-count] * kernel
+    variances, axes = eigenpairs(covariance)
+    # Rounding leaks an axis's variance into the rest; keep that well under what is unmeasured.
+    unmeasured = max(variances[count:].sum(), 1e-12 * variances[0])
+    scales = np.sqrt(np.maximum(10 * count * variances[:count] / unmeasured, 64) * n_bands)
+    rounded: Array = np.rint(axes[:count] * scales[:, None])
+    return rounded
