@@ -160,6 +160,7 @@ def _real(path: PathLike) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: BaseException) -> str:
+    error = error.__cause__ or error  # rasterio's own message only points to its cause.
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return " ".join(text.split()).rstrip(".")

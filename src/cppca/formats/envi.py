@@ -165,11 +165,15 @@ def _output_pair(path: Path) -> tuple[Path, Path]:
     """The data and header to write, chosen so that no old file is left paired with a new one."""
     if not path.parent.is_dir():
         return path, path  # Refused when the output is checked.
-    if _is_header(path):
-        bare = path.with_suffix("")
-        named = bare.suffix.lower() in ENVI_DATA_SUFFIXES
-        return _only(_data_for(path), path) or (bare if named else path.with_suffix(".img")), path
-    header = _only(_headers_for(path), path) or path.with_suffix(".hdr")
-    if header.exists() and any(other != path for other in _data_for(header)):
-        header = path.with_name(f"{path.name}.hdr")
-    return path, header
+    if not _is_header(path):
+        header = _only(_headers_for(path), path) or path.with_suffix(".hdr")
+        shared = any(other != path for other in _data_for(header))
+        return path, path.with_name(f"{path.name}.hdr") if shared else header
+    bare = path.with_suffix("")
+    data = bare if bare.suffix.lower() in ENVI_DATA_SUFFIXES else path.with_suffix(".img")
+    if path.exists():
+        data = _only(_data_for(path), path) or data
+    for other in (*_data_for(path), *_headers_named(data), *_headers_named(bare)):
+        if other not in (data, path):
+            raise FileError(f"{other} would be mistaken for part of {path}; use another name.")
+    return data, path

@@ -8,6 +8,8 @@ from cppca.arrays import Array
 from cppca.formats.crs import to_wkt
 from cppca.formats.metadata import Metadata
 
+CONVENTIONS = {"Conventions": "CF-1.8"}
+
 
 class Labels(NamedTuple):
     """The arguments of `xarray.DataArray(values, dims=..., coords=..., attrs=...)`.

@@ -11,10 +11,11 @@ import numpy as np
 
 from cppca.errors import InputError
 from cppca.formats import map_info
+from cppca.formats.axes import INTERLEAVE_ORDERS
 from cppca.formats.text import format_number, join_list, parse_floats, split_list
 
-INTERLEAVES = ("bsq", "bil", "bip")
-PER_BAND = ("wavelengths", "fwhm", "good_bands", "band_names", "scales", "offsets")
+_MEASURES = ("wavelengths", "fwhm", "scales", "offsets")
+_PER_BAND = (*_MEASURES, "good_bands", "band_names")
 
 _SPATIAL_KEYS = (
     "map info",
@@ -78,7 +79,7 @@ class Metadata:
 
     def __repr__(self) -> str:
         def brief(name: str, value: Any) -> str:
-            if name in PER_BAND and len(value) > 3:
+            if name in _PER_BAND and len(value) > 3:
                 return f"({value[0]!r}, ..., {value[-1]!r})"
             return text if len(text := repr(value)) <= 100 else f"{text[:97]}..."
 
@@ -119,7 +120,7 @@ class Metadata:
         band, and is needed only when no field is.
         """
         top, left = rows.start or 0, columns.start or 0
-        lists = {name: value for name, value in self._present().items() if name in PER_BAND}
+        lists = {name: value for name, value in self._present().items() if name in _PER_BAND}
         n_bands = n_bands or max(map(len, lists.values()), default=0)
         changes: dict[str, Any] = {
             name: [values[band] for band in bands] for name, values in lists.items()
@@ -135,15 +136,18 @@ class Metadata:
     def to_json(self) -> str:
         """Compact JSON: one object with a member for each field that is set.
 
-        A per-band list of equal numbers is that number, flags are 0 and 1, a no-data value that
-        is not finite is "nan", "inf" or "-inf", and regular band names are one pattern.
+        A per-band list of equal numbers is that number, and {"float32": list} is a list to round
+        to single precision. Flags are 0 and 1, a no-data value that is not finite is "nan", "inf"
+        or "-inf", and regular band names are one pattern.
         """
         members = self._present()
         if self.good_bands:
             members["good_bands"] = [int(flag) for flag in self.good_bands]
-        for name in PER_BAND:
+        for name in _PER_BAND:
             if name != "band_names" and len(set(members.get(name, ()))) == 1:
                 members[name] = members[name][0]
+            elif name in _MEASURES and name in members:
+                members[name] = _shortest(members[name])
         if self.band_names:
             members["band_names"] = _pattern(self.band_names, self.wavelengths) or self.band_names
         if isinstance(self.nodata, float) and not math.isfinite(self.nodata):
@@ -159,9 +163,12 @@ class Metadata:
             members = None
         if not isinstance(members, dict) or not members.keys() <= _FIELDS.keys():
             raise InputError("The metadata is not a JSON object of known fields; it is damaged.")
-        for name in PER_BAND:
+        for name in _PER_BAND:
             if isinstance(members.get(name), int | float):
                 members[name] = [members[name]] * bands
+            elif name in _MEASURES and isinstance(members.get(name), dict):
+                given = getattr(cls(**{name: members[name].get("float32", "")}), name)
+                members[name] = [storable(value, np.dtype("float32")) for value in given or ()]
         if members.get("nodata") in ("nan", "inf", "-inf"):
             members["nodata"] = float(members["nodata"])
         names = members.pop("band_names", None)
@@ -178,7 +185,7 @@ class Metadata:
         return {name: value for name, value in values.items() if value not in (None, {})}
 
     def _check_lengths(self, bands: int) -> None:
-        for name in PER_BAND:
+        for name in _PER_BAND:
             values = getattr(self, name)
             if values is not None and len(values) != bands:
                 raise InputError(
@@ -233,12 +240,21 @@ def _move_origin(envi: dict[str, str], top: int, left: int) -> dict[str, str]:
     return moved
 
 
+def _shortest(values: tuple[float, ...]) -> object:
+    """Products often hold single-precision numbers, which need half the digits of doubles."""
+    single = np.dtype("float32")
+    if any(storable(value, single) != value for value in values):
+        return values
+    rounded = {"float32": [float(str(np.float32(value))) for value in values]}
+    return min(values, rounded, key=lambda spelling: len(str(spelling)))
+
+
 def _expand(pattern: str, bands: int, wavelengths: Sequence[float] | None) -> tuple[str, ...]:
     """Band names from a pattern: {0} and {1} count bands from 0 and 1; {w} is the wavelength."""
     return tuple(
         pattern.replace("{0}", str(band))
         .replace("{1}", str(band + 1))
-        .replace("{w}", format_number(wavelengths[band]) if wavelengths else "")
+        .replace("{w}", str(wavelengths[band]) if wavelengths else "")
         for band in range(bands)
     )
 
@@ -247,7 +263,7 @@ def _pattern(names: tuple[str, ...], wavelengths: Sequence[float] | None) -> str
     """The pattern that `_expand` turns into exactly these names, if there is one."""
     last = names[-1]
     if wavelengths and len(wavelengths) == len(names):
-        last = last.replace(format_number(wavelengths[-1]), "{w}")
+        last = last.replace(str(wavelengths[-1]), "{w}")
     else:
         wavelengths = None
     for first in (1, 0):
@@ -300,9 +316,7 @@ def _transform(value: Any) -> tuple[float, ...]:
 
 
 _FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
-    **dict.fromkeys(
-        ("wavelengths", "fwhm", "scales", "offsets"), (_each(_finite), "a list of finite numbers")
-    ),
+    **dict.fromkeys(_MEASURES, (_each(_finite), "a list of finite numbers")),
     **dict.fromkeys(("wavelength_units", "crs"), (lambda value: _text(value) or None, "text")),
     **dict.fromkeys(("envi", "tags"), (_texts, "a mapping of text to text")),
     "good_bands": (_each(_flag), "a list of True and False"),
@@ -310,5 +324,5 @@ _FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "nodata": (_nodata, "a number"),
     "reflectance_scale": (_finite, "a finite number"),
     "transform": (_transform, "six finite numbers"),
-    "interleave": (lambda value: _valid(value, value in INTERLEAVES), "bsq, bil or bip"),
+    "interleave": (lambda value: _valid(value, value in INTERLEAVE_ORDERS), "bsq, bil or bip"),
 }

@@ -1,6 +1,5 @@
 """NumPy's .npy. Nothing is ever unpickled."""
 
-import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,9 +43,8 @@ def open_array(
 def create(output: Output) -> Iterator[Writer]:
     rows, columns, bands = output.shape
     shape = (rows * columns, bands) if output.flat else output.shape
-    header = io.BytesIO()
-    npy_format.write_array_header_1_0(
-        header, {"descr": output.dtype.str, "fortran_order": False, "shape": shape}
-    )
+    header = {"descr": output.dtype.str, "fortran_order": False, "shape": shape}
     with output.staged() as (path,):
-        yield RawWriter(output, path, output.dtype, "bip", header.getvalue())
+        with path.open("wb") as file:
+            npy_format.write_array_header_1_0(file, header)
+        yield RawWriter(output, path, output.dtype, "bip", path.stat().st_size)

@@ -74,19 +74,18 @@ class RawArray:
 
 
 class RawWriter(Writer):
-    """Fills a RawArray, after `prefix`. Each strip opens the file, so any process may write one."""
+    """Fills a RawArray at `offset`. Each strip opens the file, so any process may write one."""
 
     parallel = True
 
     def __init__(
-        self, output: Output, path: Path, dtype: np.dtype[Any], interleave: str, prefix: bytes = b""
+        self, output: Output, path: Path, dtype: np.dtype[Any], interleave: str, offset: int = 0
     ) -> None:
         super().__init__(output)
-        self._array = RawArray.interleaved(path, output.shape, dtype, interleave, len(prefix))
+        self._array = RawArray.interleaved(path, output.shape, dtype, interleave, offset)
         self._interleave = interleave
-        with path.open("wb") as file:
-            file.write(prefix)
-            file.truncate(self._array.end)
+        with path.open("ab") as file:
+            file.truncate(max(file.tell(), self._array.end))
 
     def _write(self, start: int, block: Array) -> None:
         block = arranged(block, self._interleave, self._array.dtype)

@@ -189,7 +189,7 @@ def _find_place(cube: Variable, order: Order, variables: Sequence[Variable]) -> 
     terms = parse_floats((text(given.get("GeoTransform")) or "").split())
     if terms and len(terms) == 6:
         transform = tuple(terms[index] for index in (1, 2, 0, 4, 5, 3))
-    elif np.shape(given.get("transform")) in ((6,), (9,)):
+    elif np.shape(given.get("transform", ())) in ((6,), (9,)):
         transform = tuple(given["transform"])[:6]
     if cube.dimensions and (system or transform):
         y, x = (by_leaf.get(cube.dimensions[axis]) for axis in order[:2])
