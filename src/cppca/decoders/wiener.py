@@ -66,7 +66,7 @@ def fit(
             sum(terms) / data.n_pixels for terms in zip(*parts, strict=True)
         )
         mean = mean + root @ np.linalg.solve(expected + _RIDGE * identity, pull)
-        target = expected + _tapered(root, identity - expected, taper)
+        target = _shrinkage_target(root, identity - expected, taper)
         ratio = np.linalg.solve(
             expected + (shrinkage + _RIDGE) * identity,
             observed + shrinkage * target + _RIDGE * identity,
@@ -76,7 +76,8 @@ def fit(
         root = root @ (directions * np.exp(logs / 4 + boost * np.clip(logs, -2.3, 2.3)))
         if not boost and np.mean(logs**2) < _SETTLED:
             break
-    return Gaussian(mean, _positive(root @ root.T, total))
+    # The target has next to nothing along the leading axes; give back what it took from them.
+    return Gaussian(mean, _positive(root @ root.T * (1 + shrinkage), total))
 
 
 def _moments(
@@ -121,7 +122,7 @@ def _first_guess(data: Statistics, scatter: Array, total: float) -> Array:
     return _positive(kernel + axes @ moments[:n_learned, :n_learned] @ axes.T, total)
 
 
-def _tapered(root: Array, unexplained: Array, taper: Array) -> Array:
+def _shrinkage_target(root: Array, unexplained: Array, taper: Array) -> Array:
     """What the measurements leave unexplained, less its far-off correlations, whitened.
 
     Few pixels fit those correlations mostly to chance.
@@ -129,7 +130,7 @@ def _tapered(root: Array, unexplained: Array, taper: Array) -> Array:
     whitener = np.linalg.inv(root)
     unexplained = unexplained + 1e-4 * np.eye(len(root))
     target: Array = whitener @ ((root @ unexplained @ root.T) * taper) @ whitener.T
-    target *= np.trace(unexplained) / np.trace(target)
+    target *= len(root) / np.trace(target)
     return target
 
 
