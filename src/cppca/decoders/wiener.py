@@ -56,9 +56,7 @@ def fit(
     covariance = _first_guess(data, scatter, total) if start is None else start.covariance
     shares = [data.select(part) for part in np.array_split(np.arange(n_partitions), _SHARES)]
     shares = [share for share in shares if share.n_pixels]
-    identity, taper = np.eye(n_bands), smooth_kernel(n_bands, n_bands / 10)
-    # The weight of the shrinkage target, in pixels per real pixel.
-    shrinkage = 3 / np.sqrt(data.n_pixels)
+    identity, shrinkage = np.eye(n_bands), shrinkage_weight(data.n_pixels)
     root = np.linalg.cholesky(covariance + _FLOOR * total * identity)
     for boost in _BOOSTS * most_rounds:
         parts = map(partial(_moments, root=root, mean=mean, floor=_FLOOR * total), shares)
@@ -66,18 +64,45 @@ def fit(
             sum(terms) / data.n_pixels for terms in zip(*parts, strict=True)
         )
         mean = mean + root @ np.linalg.solve(expected + _RIDGE * identity, pull)
-        target = _shrinkage_target(root, identity - expected, taper)
-        ratio = np.linalg.solve(
-            expected + (shrinkage + _RIDGE) * identity,
-            observed + shrinkage * target + _RIDGE * identity,
-        )
-        squares, directions = np.linalg.eigh(ratio @ ratio.T)
-        logs = np.log(np.maximum(squares, _RIDGE**2))
-        root = root @ (directions * np.exp(logs / 4 + boost * np.clip(logs, -2.3, 2.3)))
-        if not boost and np.mean(logs**2) < _SETTLED:
+        target = shrinkage_target(root, expected)
+        factor, change = step(expected, observed, target, shrinkage, boost)
+        root = root @ factor
+        if not boost and change < _SETTLED:
             break
     # The target has next to nothing along the leading axes; give back what it took from them.
     return Gaussian(mean, _positive(root @ root.T * (1 + shrinkage), total))
+
+
+def step(
+    expected: Array, observed: Array, target: Array, shrinkage: float, boost: float = 0.0
+) -> tuple[Array, float]:
+    """What one iteration multiplies F by, given G and H, and the plain step's mean squared log."""
+    identity = np.eye(len(expected))
+    ratio = np.linalg.solve(
+        expected + (shrinkage + _RIDGE) * identity,
+        observed + shrinkage * target + _RIDGE * identity,
+    )
+    squares, directions = np.linalg.eigh(ratio @ ratio.T)
+    logs = np.log(np.maximum(squares, _RIDGE**2))
+    return directions * np.exp(logs / 4 + boost * np.clip(logs, -2.3, 2.3)), float(np.mean(logs**2))
+
+
+def shrinkage_weight(n_pixels: float) -> float:
+    """The weight of the shrinkage target, in pixels per real pixel."""
+    return float(3 / np.sqrt(n_pixels))
+
+
+def shrinkage_target(root: Array, expected: Array) -> Array:
+    """What the measurements leave unexplained, less its far-off correlations, whitened.
+
+    Few pixels fit those correlations mostly to chance.
+    """
+    n_bands = len(root)
+    whitener, taper = np.linalg.inv(root), smooth_kernel(n_bands, n_bands / 10)
+    unexplained = (1 + 1e-4) * np.eye(n_bands) - expected
+    target: Array = whitener @ ((root @ unexplained @ root.T) * taper) @ whitener.T
+    target *= n_bands / np.trace(target)
+    return target
 
 
 def _moments(
@@ -120,18 +145,6 @@ def _first_guess(data: Statistics, scatter: Array, total: float) -> Array:
     level = random.mean() if random.size else np.diagonal(moments).min()
     kernel *= level * (n_bands - n_learned) / np.trace(kernel) if n_learned < n_bands else 0
     return _positive(kernel + axes @ moments[:n_learned, :n_learned] @ axes.T, total)
-
-
-def _shrinkage_target(root: Array, unexplained: Array, taper: Array) -> Array:
-    """What the measurements leave unexplained, less its far-off correlations, whitened.
-
-    Few pixels fit those correlations mostly to chance.
-    """
-    whitener = np.linalg.inv(root)
-    unexplained = unexplained + 1e-4 * np.eye(len(root))
-    target: Array = whitener @ ((root @ unexplained @ root.T) * taper) @ whitener.T
-    target *= len(root) / np.trace(target)
-    return target
 
 
 def _positive(covariance: Array, total: float) -> Array:
