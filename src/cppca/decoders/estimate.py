@@ -27,6 +27,8 @@ _LEAST_DOUBT = 0.07
 class ErrorEstimate:
     """The squared error of one model's reconstruction, summed over its pixels."""
 
+    #: The summed squared deviation of the true spectra from their mean.
+    signal: float
     error: float
     low: float
     high: float
@@ -35,7 +37,7 @@ class ErrorEstimate:
     #: What takes held-out errors, which are a little high, to `error`.
     calibration: float
     #: (bands,): what each band's squared error counts for.
-    importance: Array
+    importance: Array | float
 
     def per_pixel(self, strip: Strip, model: Gaussian) -> Array:
         """The estimated squared error of each pixel of a strip, summed over bands."""
@@ -50,37 +52,39 @@ class ErrorEstimate:
             members = assignment % len(self.folds) == fold
             errors[members] = self.calibration * squares[members]
         if strip.distortion is not None:
-            errors += (_amplification(model, strip.projection, self.importance) @ strip.distortion)[
+            errors += (amplification(model, strip.projection, self.importance) @ strip.distortion)[
                 assignment
             ]
         return np.where(assignment == UNSENSED, 0, errors)
 
 
 def estimate_error(
-    statistics: Statistics, model: Gaussian, importance: Array, *, map: Map = map
+    statistics: Statistics, model: Gaussian, importance: Array | float, *, map: Map = map
 ) -> ErrorEstimate:
     """Judge `model`, which was fitted to `statistics`."""
     projection, n_pixels = statistics.projection, statistics.n_pixels
     n_partitions, n_bands, n_measurements = projection.matrices.shape
     if not n_pixels:
-        return ErrorEstimate(0.0, 0.0, 0.0, [], 1.0, importance)
-    gains = statistics.counts @ _amplification(model, projection, importance) / n_pixels
+        return ErrorEstimate(0.0, 0.0, 0.0, 0.0, [], 1.0, importance)
+    gains = statistics.counts @ amplification(model, projection, importance) / n_pixels
     quantisation = float(gains @ statistics.distortion)
+    data, filters = statistics.unquantised(), model.gains(projection)
+    recovered = float((filters * importance * (data.scatter_about(model.mean) @ filters)).sum())
     if n_measurements == n_bands and projection.noise is None:
         spread = math.exp(_LEAST_DOUBT / 2)
         low, high = quantisation / spread, quantisation * spread
-        return ErrorEstimate(quantisation, low, high, [], 1.0, importance)
+        return ErrorEstimate(recovered, quantisation, low, high, [], 1.0, importance)
 
-    data = statistics.unquantised()
     n_folds = 2 if n_pixels > 200 * n_bands and n_partitions >= 8 else 4
     membership = np.arange(n_partitions) % n_folds
     fitted, held_out, folds = _errors(data, model, importance), np.zeros(n_partitions), []
     for fold in range(min(n_folds, n_partitions)):
         inside = membership == fold
         training = data.select(np.flatnonzero(~inside))
-        # With no other partition to learn from, the unfitted smooth start is the witness.
-        rounds = {} if training.n_pixels else {"most_rounds": 0}
-        folds.append(wiener.fit(training if training.n_pixels else data, map=map, **rounds))
+        if training.n_pixels:
+            folds.append(wiener.fit(training, map=map))
+        else:  # With no other partition to learn from, the unfitted start is the witness.
+            folds.append(wiener.fit(data, most_rounds=0))
         held_out[inside] = _errors(data.select(np.flatnonzero(inside)), folds[-1], importance)
 
     present = (fitted > 0) & (held_out > 0)
@@ -96,7 +100,7 @@ def estimate_error(
     n_probes = max(1, n_measurements - projection.n_learned)
     doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * chance, 1 / n_probes)
     low, error, high = (quantisation + unmeasured * math.exp(side * doubt) for side in (-1, 0, 1))
-    return ErrorEstimate(error, low, high, folds, calibration, importance)
+    return ErrorEstimate(recovered + unmeasured, error, low, high, folds, calibration, importance)
 
 
 def rounded_error(variance: float) -> float:
@@ -107,24 +111,24 @@ def rounded_error(variance: float) -> float:
     return sum((2 * step - 1) * math.erfc((step - 0.5) / scale) for step in range(1, 6))
 
 
-def _amplification(model: Gaussian, projection: Projection, importance: Array) -> Array:
+def amplification(model: Gaussian, projection: Projection, importance: Array | float) -> Array:
     """Squared error in the spectrum per unit of error in a value: (partitions, measurements)."""
-    amplification: Array = model.gains(projection) ** 2 @ importance
-    return amplification
+    factors: Array = (model.gains(projection) ** 2 * importance).sum(axis=2)
+    return factors
 
 
-def _probes(model: Gaussian, projection: Projection, importance: Array) -> Array:
+def _probes(model: Gaussian, projection: Projection, importance: Array | float) -> Array:
     """Matrices that take a pixel's residuals to a vector as long as its estimated error."""
     precisions = np.linalg.inv(model.measured_covariance(projection))
     # Only random directions are fair probes; without any, the learned ones have to do.
     first = projection.n_learned % precisions.shape[1]
     expected = np.trace(precisions[:, first:, first:], axis1=1, axis2=2)
-    scale = np.sqrt(model.residual_variances(projection) @ importance / expected)
+    scale = np.sqrt((model.residual_variances(projection) * importance).sum(axis=1) / expected)
     probes: Array = precisions[:, :, first:] * scale[:, None, None]
     return probes
 
 
-def _errors(data: Statistics, model: Gaussian, importance: Array) -> Array:
+def _errors(data: Statistics, model: Gaussian, importance: Array | float) -> Array:
     probes = _probes(model, data.projection, importance)
     errors: Array = (probes * (data.scatter_about(model.mean) @ probes)).sum(axis=(1, 2))
     return np.maximum(errors, 0)

@@ -60,7 +60,7 @@ class Statistics:
     def __add__(self, other: "Statistics") -> "Statistics":
         if not other.n_pixels or not self.n_pixels:
             return self if self.n_pixels else other
-        other = other._expressed_in(self.projection)
+        other = other.expressed_in(self.projection)
         n_planes = max(self.means.shape[1], other.means.shape[1])
         first, second = self._padded(n_planes), other._padded(n_planes)
         counts = first.counts + second.counts
@@ -129,7 +129,8 @@ class Statistics:
         means = np.pad(self.means, ((0, 0), extra))
         return replace(self, means=means, scatter=np.pad(self.scatter, ((0, 0), extra, extra)))
 
-    def _expressed_in(self, projection: Projection) -> "Statistics":
+    def expressed_in(self, projection: Projection) -> "Statistics":
+        """The same moments in another frame of the same subspaces."""
         own = self.projection
         if projection is own:
             return self

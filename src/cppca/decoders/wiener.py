@@ -61,7 +61,7 @@ def fit(
     for boost in _BOOSTS * most_rounds:
         parts = map(partial(_moments, root=root, mean=mean, floor=_FLOOR * total), shares)
         expected, observed, pull = (
-            sum(terms) / data.n_pixels for terms in zip(*parts, strict=True)
+            np.sum(terms, axis=0) / data.n_pixels for terms in zip(*parts, strict=True)
         )
         mean = mean + root @ np.linalg.solve(expected + _RIDGE * identity, pull)
         target = shrinkage_target(root, expected)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ class Measurements:
 
     sensor: Sensor
     layout: Layout
+    #: What these were read from, which no output may replace.
+    files: tuple[Path, ...] = ()
 
     def __init__(
         self, values: Any, matrices: Any, assignment: Any = None, *, noise_variance: float = 0.0

@@ -74,7 +74,7 @@ def check_bands(
         band = apart[0]
         raise InputError(
             f"The wavelengths differ in {apart.size} of {counts[0]} bands, first in band {band}: "
-            f"{names[0].lower()} has {first[band]:g} nm and {names[1]} {second[band]:g} nm. {remedy}"
+            f"{first[band]:g} nm in {names[0].lower()}, {second[band]:g} nm in {names[1]}. {remedy}"
         )
 
 

@@ -72,7 +72,7 @@ def screen(
     _, n_columns, n_bands = block.shape
     pixels = np.ascontiguousarray(block).reshape(-1, n_bands)
     bits = pixels.view(f"u{pixels.itemsize}")
-    missing = invalid(pixels, nodata) if _may_be_invalid(pixels, nodata) else None
+    missing = invalid(pixels, nodata) if may_be_invalid(pixels, nodata) else None
     owners, labels = _find_fills(bits, n_columns, missing)
     sensed = np.flatnonzero(labels == 0)
     constant = _constant_bands(bits, sensed)
@@ -110,7 +110,7 @@ def screen(
     )
 
 
-def _may_be_invalid(pixels: Array, nodata: float | None) -> bool:
+def may_be_invalid(pixels: Array, nodata: float | None) -> bool:
     """A quick look at the range, which clears most strips."""
     if pixels.dtype.kind != "f" and nodata is None:
         return False
@@ -172,7 +172,7 @@ def _impute(pixels: Array, missing: Array, sensed: Array, unusable: Array) -> No
 
     It interpolates standard scores rather than values, so absorption features keep their shape.
     """
-    damaged = sensed[missing.any(axis=1)[sensed]]
+    damaged = sensed[np.count_nonzero(missing, axis=1)[sensed] > 0]
     if not damaged.size:
         return
     glimpse = sensed[:: max(1, len(sensed) // 512)]

@@ -1,7 +1,7 @@
 """What a sensor multiplies by: its matrices, and the pattern that deals them to pixels."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -81,6 +81,11 @@ class Sensor:
     def unmixing(self, orthonormal: Array) -> Array:
         """What takes this sensor's values to those of its `orthonormal` matrices."""
         return np.linalg.inv(orthonormal.mT @ (orthonormal if self.own is None else self.own))
+
+    def measures_like(self, other: "Sensor") -> bool:
+        """Whether both have the same matrices, pattern and noise."""
+        pairs = ((getattr(self, entry.name), getattr(other, entry.name)) for entry in fields(self))
+        return all(np.array_equal(*pair) for pair in pairs)
 
     def assignment(self, first_row: int, n_rows: int, n_columns: int) -> Array:
         """The partition of each pixel in these rows."""
