@@ -1,0 +1,150 @@
+"""What the measurements say without the cube: its principal components and its error."""
+
+import math
+import operator
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.decoders.classic import heuristic_components
+from cppca.decoders.estimate import rounded_error
+from cppca.options import whole_number
+from cppca.pipeline.delivery import Window, to_array
+from cppca.pipeline.products import Errors, Product, Scores
+from cppca.pipeline.recovery import Recovery, Segment
+from cppca.pipeline.sources import Decodable, float_type, open_source
+from cppca.pipeline.workers import Workers, start_workers
+from cppca.sensing.moments import Moments, eigenpairs
+from cppca.stream.reader import StreamReader
+
+
+@dataclass(frozen=True, eq=False)
+class PrincipalComponents:
+    """`mean + scores @ axes` approximates the cube."""
+
+    #: (components, bands), orthonormal, strongest first.
+    axes: Array
+    #: (components,)
+    variances: Array
+    #: (bands,)
+    mean: Array
+    #: (rows, cols, components) or (samples, components); NaN for no-data and fill.
+    scores: Array
+
+
+class SnrEstimate(NamedTuple):
+    """An SNR in dB, with an interval that should hold the truth."""
+
+    snr: float
+    low: float
+    high: float
+
+
+def principal_components(
+    measurements: Decodable,
+    *,
+    n_components: int | None = None,
+    method: str = "wiener",
+    jobs: int | None = None,
+) -> PrincipalComponents:
+    """The leading axes, their variances and each pixel's scores, without building the cube.
+
+    `n_components` is 10 by default, or for "classic" the paper's heuristic L.
+    """
+    source = open_source(measurements)
+    sensor, recovery = source.sensor, Recovery(source, method)
+    count = min(10, sensor.n_bands) if n_components is None else n_components
+    if recovery.decoder.takes_components:
+        if n_components is None:
+            count = heuristic_components(sensor.n_measurements, sensor.n_bands)
+        recovery = Recovery(source, method, count)
+    count = whole_number("n_components", count, 1, sensor.n_bands)
+    with start_workers(jobs) as workers:
+        axes, variances, mean = axes_of(recovery, count, workers)
+        scores = _image(recovery, Scores(recovery.strips, axes, mean, float_type(source)), workers)
+    return PrincipalComponents(axes, variances, mean, scores)
+
+
+def estimate_snr(measurements: Decodable, *, jobs: int | None = None) -> float:
+    """The SNR of the `wiener` reconstruction in dB, estimated without the original."""
+    return estimate_snr_interval(measurements, jobs=jobs).snr
+
+
+def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -> SnrEstimate:
+    """`estimate_snr` with an interval, which odd pixels or a tiny K make wide."""
+    recovery = Recovery(open_source(measurements))
+    tally = Tally(recovery)
+    with start_workers(jobs) as workers:
+        for _ in recovery.segments(workers):
+            pass
+    estimate = tally.estimate()
+    assert estimate
+    return estimate
+
+
+def estimate_error_map(measurements: Decodable, *, jobs: int | None = None) -> Array:
+    """Each pixel's estimated root-mean-square error under `wiener`; NaN for no-data and fill."""
+    recovery = Recovery(open_source(measurements))
+    Tally(recovery)
+    with start_workers(jobs) as workers:
+        return _image(recovery, Errors(recovery.strips), workers)[..., 0]
+
+
+def moments_of(recovery: Recovery, workers: Workers) -> Moments:
+    """Of all the spectra, as the models of the segments have them."""
+    parts = (
+        Moments(segment.n_pixels, segment.model.mean, segment.n_pixels * segment.model.spread())
+        for segment in recovery.segments(workers)
+    )
+    weights = recovery.source.sensor.weights
+    return reduce(operator.add, parts).scaled(None if weights is None else 1 / weights)
+
+
+def axes_of(recovery: Recovery, count: int, workers: Workers) -> tuple[Array, Array, Array]:
+    """The leading axes, their variances, and the mean."""
+    moments = moments_of(recovery, workers)
+    variances, axes = eigenpairs(moments.covariance)
+    return axes[:count], variances[:count], moments.mean
+
+
+class Tally:
+    """Has a recovery estimate the error of each segment that it fits, and adds them up."""
+
+    def __init__(self, recovery: Recovery) -> None:
+        self._source = recovery.source
+        self._seen: set[range] = set()
+        self._means = Moments(0, np.zeros(0), np.zeros(0))
+        self._sums = np.zeros(5)
+        recovery.on_estimate = self._add
+
+    def estimate(self) -> SnrEstimate | None:
+        if not self._seen:
+            return None
+        weights = self._source.sensor.weights
+        within, n_samples, *errors = self._sums.tolist()
+        between = self._means.scaled(None if weights is None else 1 / weights).scatter
+        signal = within + float(between.sum())
+        if isinstance(self._source, StreamReader) and self._source.layout.dtype.kind != "f":
+            errors = [n_samples * rounded_error(error / max(1, n_samples)) for error in errors]
+            errors = [error if error > 0.01 else 0 for error in errors]
+        return SnrEstimate(
+            *(10 * math.log10(signal / error) if signal and error else math.inf for error in errors)
+        )
+
+    def _add(self, segment: Segment) -> None:
+        if (estimate := segment.estimate) and segment.strips not in self._seen:
+            self._seen.add(segment.strips)
+            mean = segment.model.mean
+            self._means += Moments(segment.n_pixels, mean, np.zeros(len(mean)))
+            n_samples = segment.n_pixels * segment.n_varying
+            self._sums += (estimate.signal, n_samples, estimate.error, estimate.high, estimate.low)
+
+
+def _image(recovery: Recovery, product: Product, workers: Workers) -> Array:
+    layout = recovery.source.layout
+    window = Window.of((layout.n_rows, layout.n_columns, product.n_outputs))
+    image = to_array(recovery, product, window, workers)
+    return image[:, 0] if layout.flat else image

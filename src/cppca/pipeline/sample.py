@@ -1,0 +1,139 @@
+"""A sample of a cube's valid spectra, and the sensor that a request calls for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.decoders.statistics import Statistics
+from cppca.errors import InputError
+from cppca.formats import Cube, Metadata
+from cppca.sensing.layout import Layout
+from cppca.sensing.moments import Moments
+from cppca.sensing.partitions import multiply
+from cppca.sensing.screening import invalid, screen
+from cppca.sensing.sensor import Sensor, check_weights
+from cppca.sensing.strips import Strip
+
+#: Enough for a covariance that costs about 1% more bits than the true one.
+SAMPLE_PIXELS = 1 << 14
+_MOST_RUNS = 32
+
+
+@dataclass(frozen=True)
+class Screen:
+    """What a cube's metadata says to set aside."""
+
+    nodata: float | None
+    bad_bands: Array
+
+    @classmethod
+    def of(cls, metadata: Metadata) -> "Screen":
+        flags = metadata.good_bands
+        # Flags that leave no good band say nothing.
+        bad = np.logical_not(flags) if flags and any(flags) else ()
+        return cls(metadata.nodata, np.flatnonzero(bad))
+
+
+def layout_of(cube: Cube) -> Layout:
+    return Layout(*cube.shape, cube.dtype, cube.flat, cube.metadata.to_json())
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    #: (pixels, bands) in the stored type, screened, with each pixel's row and column.
+    spectra: Array
+    rows: Array
+    columns: Array
+    #: Whether these are all the cube's valid pixels.
+    whole: bool
+
+    @classmethod
+    def of_cube(cls, cube: Cube, n_pixels: int) -> "Sample":
+        """About `n_pixels` from rows spread down the cube, or all of a cube not much larger."""
+        n_rows, n_columns, _ = cube.shape
+        whole = n_rows * n_columns <= 2 * n_pixels
+        spans, stride = layout_of(cube).strips(), 1
+        if not whole:
+            n_runs = min(_MOST_RUNS, n_rows, max(4, n_pixels // 512))
+            height = min(max(1, n_pixels // (n_runs * n_columns)), n_rows // n_runs)
+            stride = max(1, n_runs * n_columns // n_pixels)
+            # Golden-ratio offsets, so that no period in the scene lines up with the runs.
+            places = np.arange(n_runs) + np.arange(1, n_runs + 1) * 0.618034 % 1
+            starts = (places / n_runs * (n_rows - height)).astype(int).tolist()
+            spans = [range(start, start + height) for start in starts]
+        blocks = ((span.start, cube.read_rows(span.start, span.stop)) for span in spans)
+        sample = cls.of_blocks(blocks, Screen.of(cube.metadata), stride, whole)
+        if len(sample.spectra) < n_pixels // 8 and not whole:  # Mostly fill: look harder.
+            spans = layout_of(cube).strips()
+            blocks = ((span.start, cube.read_rows(span.start, span.stop)) for span in spans)
+            share = max(len(sample.spectra), 64) / n_pixels
+            stride = max(1, int(n_rows * n_columns * share / n_pixels))
+            sample = cls.of_blocks(blocks, Screen.of(cube.metadata), stride, stride == 1)
+        return sample
+
+    @classmethod
+    def of_blocks(
+        cls, blocks: Iterable[tuple[int, Array]], rules: Screen, stride: int = 1, whole: bool = True
+    ) -> "Sample":
+        """Every `stride`-th valid pixel of (first row, block) pairs."""
+        parts, places, empties = [], [], []
+        for first_row, block in blocks:
+            spectra, aside = screen(block, rules.nodata, rules.bad_bands)
+            sensed = (
+                np.flatnonzero(aside.labels == 0) if len(aside.fills) else np.arange(len(spectra))
+            )
+            row, column = np.divmod(sensed[::stride], block.shape[1])
+            parts.append(spectra[sensed[::stride]])
+            places.append((row + first_row, column))
+            empties.append(aside.constant_bands[invalid(aside.constants, rules.nodata)])
+        if any(map(len, empties)):  # A band that is empty in some blocks takes the others' mean.
+            counts = np.array([np.full(part.shape[1], len(part)) for part in parts])
+            for count, empty in zip(counts, empties, strict=True):
+                count[empty] = 0
+            sums = np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0)
+            for part, empty in zip(parts, empties, strict=True):
+                part[:, empty] = (sums / np.maximum(counts.sum(axis=0), 1))[empty]
+        rows, columns = np.concatenate(places, axis=1)
+        sample = cls(np.concatenate(parts), rows, columns, whole)
+        if 0 < sample.peak < 1e-60:
+            raise InputError(f"The values reach only {sample.peak:g}; multiply them by a constant.")
+        return sample
+
+    @cached_property
+    def bands(self) -> Moments:
+        """Each band's mean and variance, from a few thousand pixels."""
+        return Moments.of(self.spectra[:: max(1, len(self.spectra) // 1024)], diagonal=True)
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments.of(self.spectra)
+
+    @cached_property
+    def peak(self) -> float:
+        return max(abs(float(self.spectra.min(initial=0))), float(self.spectra.max(initial=0)))
+
+    def measure(self, sensor: Sensor) -> tuple[Statistics, Strip]:
+        """The sample's measurements, as one column of pixels, and their statistics."""
+        assignment = ((self.columns + sensor.shift * self.rows) % sensor.n_partitions).astype(
+            np.int16
+        )
+        values = multiply(self.spectra, assignment, sensor.matrices)
+        strip = Strip(0, values[:, None], assignment[:, None], sensor.projection)
+        varying = (self.spectra != self.spectra[:1]).any(axis=0)
+        return replace(Statistics.of(strip), varying=varying), strip
+
+    def weights(self, asked: Any) -> Array | None:
+        """Per-band weights as given, or for "equal" those that give every band the same spread."""
+        if asked is None:
+            return None
+        if isinstance(asked, str):
+            if asked != "equal":
+                raise InputError(f"weights is {asked!r}; give 'equal', or one number per band.")
+            spreads = np.sqrt(np.diagonal(self.moments.covariance))
+            largest = spreads.max() or 1.0
+            asked = 1 / np.where(spreads > 0, np.maximum(spreads, 1e-6 * largest), largest)
+        return check_weights(asked, self.spectra.shape[1])
