@@ -1,0 +1,63 @@
+"""The `cppca` command: argument parsing and printing only.
+
+Commands reach the library through `cppca`, whose names load on first use, so `--help` is quick.
+"""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from cppca.cli import codec, quality, sensor
+from cppca.errors import CPPCAError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Unwinding removes partial outputs.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            return super().invoke(ctx)
+        except CPPCAError as error:
+            raise click.ClickException(str(error)) from None
+        except MemoryError:
+            raise click.ClickException("Out of memory; try fewer --jobs.") from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise click.ClickException(f"{error}. Check the disk and the paths.") from None
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    commands=[
+        quality.demo,
+        codec.encode,
+        codec.decode,
+        codec.info,
+        quality.compare,
+        sensor.learn,
+        sensor.stream,
+        sensor.export,
+        quality.sweep,
+    ],
+)
+@click.version_option(package_name="cppca")
+def main() -> None:
+    """Compressive hyperspectral imaging: keep random projections of each spectrum, and recover
+    the cube from those alone. Streams are lossy.
+
+    \b
+    Start with:
+      cppca demo
+      cppca encode scene.hdr scene.cppca --bits-per-sample 0.5
+      cppca decode scene.cppca out.hdr
+      cppca compare scene.hdr out.hdr --report report.html
+
+    Each command has its own --help. Rows, columns and bands count from 0.
+    """

@@ -1,0 +1,186 @@
+"""demo, compare and sweep: commands that measure quality."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import cppca
+from cppca.cli import options, printing
+from cppca.cli.options import FILE, parsed
+from cppca.files import atomic_outputs, writing
+
+if TYPE_CHECKING:
+    from cppca.evaluation.metrics import Comparison
+
+
+def _quality_lines(result: "Comparison") -> dict[str, str]:
+    lines = {
+        "SNR": printing.decibels(result.snr),
+        "Per-pixel SNR": printing.decibels(result.pixel_snr),
+        "PSNR": printing.decibels(result.psnr),
+        "RMSE": f"{result.rmse:.4g}",
+        "Maximum error": f"{result.max_error:.4g}",
+        "Spectral angle": f"{result.spectral_angle:.3g} degrees",
+    }
+    if result.worst_bands:
+        lines["Worst bands"] = ", ".join(
+            f"{band} ({f'{nanometres:.0f} nm, ' if nanometres else ''}{snr:.1f} dB)"
+            for band, snr, nanometres in result.worst_bands
+        )
+    if result.n_lost:
+        lines["Lost"] = f"{result.n_lost:,} valid samples are no-data in the second cube"
+    if result.n_invented:
+        lines["Invented"] = f"{result.n_invented:,} no-data samples are values in the second cube"
+    return lines
+
+
+@click.command()
+@click.option(
+    "--output",
+    "-o",
+    type=FILE,
+    metavar="FOLDER",
+    help="Where to write.  [default: cppca-demo, or cppca-demo-2 if that is taken]",
+)
+@click.option(
+    "--subrate",
+    type=float,
+    default=0.2,
+    show_default=True,
+    metavar="R",
+    help="The share of measurements to keep.",
+)
+@options.overwrite
+@options.as_json
+def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) -> None:
+    """Encode and decode a synthetic scene, and draw the result.
+
+    It writes the scene as ENVI, its stream, and a picture, so you have files to try the other
+    commands on.
+    """
+    from cppca.evaluation import plots
+
+    scene, folder, number = cppca.synthetic_scene(), output or Path("cppca-demo"), 1
+    while output is None and not overwrite and folder.exists():
+        folder = Path(f"cppca-demo-{(number := number + 1)}")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    stream, picture = folder / "scene.cppca", folder / "demo.png"
+    with atomic_outputs([picture], overwrite=overwrite) as (temporary,):
+        size = cppca.encode_file(scene, stream, subrate=subrate, overwrite=overwrite)
+        cppca.write(folder / "scene.hdr", scene, overwrite=overwrite)
+        quality = cppca.compare(scene, stream)
+        temporary.write_bytes(plots.png(plots.images(quality.preview)))
+    lines = {
+        "Scene": f"{folder / 'scene.hdr'} ({' × '.join(map(str, scene.shape))}, synthetic)",
+        "Stream": f"{stream} ({size.n_measurements} random projections a pixel)",
+        "Size": printing.size(size.n_bytes, size.bits_per_sample, size.ratio),
+        **_quality_lines(quality),
+        "Picture": picture,
+    }
+    printing.show(vars(size) | quality.figures() | {"picture": str(picture)}, lines, as_json)
+
+
+@click.command()
+@click.argument("original", type=FILE)
+@click.argument("decoded", type=FILE)
+@click.option(
+    "--report", type=FILE, help="Also write an HTML page of images, band errors and spectra."
+)
+@options.reading
+@options.jobs
+@options.overwrite
+@options.as_json
+def compare(
+    original: Path, decoded: Path, report: Path | None, overwrite: bool, as_json: bool, **given: Any
+) -> None:
+    """Measure what a decoded cube lost, and name the worst bands.
+
+    DECODED may be a .cppca stream. Only valid samples count. SNR is the variance about the mean
+    spectrum over the squared error, so 3 dB more is half the squared error. The options for
+    reading apply to ORIGINAL.
+
+    \b
+    Example:
+      cppca compare scene.hdr scene.cppca --report report.html
+    """
+    first = options.open_input(original, given)
+    with printing.progress_bars() as progress:
+        if report:
+            result = cppca.write_report(
+                first, decoded, report, overwrite=overwrite, progress=progress, **given
+            )
+        else:
+            result = cppca.compare(first, decoded, progress=progress, **given)
+    printing.show(
+        result.figures(), _quality_lines(result) | ({"Report": report} if report else {}), as_json
+    )
+
+
+@click.command()
+@click.argument("sources", metavar="CUBE...", type=FILE, nargs=-1, required=True)
+@click.option(
+    "--output",
+    "-o",
+    type=FILE,
+    default="sweep",
+    show_default=True,
+    metavar="NAME",
+    help="Write NAME.json and the plot NAME.png.",
+)
+@click.option(
+    "--subrates",
+    default="0.2,0.3,0.4,0.5",
+    show_default=True,
+    metavar="LIST",
+    callback=parsed(lambda text: [float(word) for word in text.split(",")], "0.2,0.3"),
+    help="The subrates to try.",
+)
+@click.option(
+    "--seeds",
+    "n_seeds",
+    type=int,
+    default=3,
+    show_default=True,
+    help="How many seeds to average over.",
+)
+@options.reading
+@options.jobs
+@options.overwrite
+@options.as_json
+def sweep(
+    sources: tuple[Path, ...], output: Path, overwrite: bool, as_json: bool, **given: Any
+) -> None:
+    """Redo the experiment of Li and Fowler, and print its tables.
+
+    For each cube and subrate it finds the classic decoder's best number of components L by
+    trying 1 to 30, fits α in L = round(α K / ln N), and scores that rule with the paper's
+    per-pixel SNR. Extra rows give L chosen by validation, and the wiener decoder.
+
+    \b
+    Example:
+      cppca sweep cuprite.hdr moffett.hdr --output tables
+    """
+    from cppca.evaluation import plots
+    from cppca.evaluation.experiment import sweep_figures
+
+    layout, stems = options.take_reading(given), [path.stem for path in sources]
+    cubes = {
+        path.stem if stems.count(path.stem) == 1 else str(path): cppca.read(path, **layout)
+        for path in sources
+    }
+    stem = output.with_suffix("") if output.suffix in (".json", ".png") else output
+    paths = [Path(f"{stem}{suffix}") for suffix in (".png", ".json")]
+    inputs = [file for cube in cubes.values() for file in cube.files]
+    with (
+        atomic_outputs(paths, overwrite=overwrite, protect=inputs) as (plot, data),
+        printing.progress_bars() as progress,
+    ):
+        results = cppca.sweep(cubes, progress=progress, **given)
+        text = printing.to_json(sweep_figures(results))
+        data.write_text(text + "\n")
+        plot.write_bytes(plots.png(plots.sweep_curves(results)))
+    click.echo(
+        text if as_json else f"{cppca.sweep_tables(results)}\n\nWrote {paths[1]} and {paths[0]}"
+    )

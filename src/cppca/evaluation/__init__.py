@@ -1,0 +1,1 @@
+"""Measures of quality, reports, the paper's experiment and a synthetic scene."""

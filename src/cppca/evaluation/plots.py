@@ -1,0 +1,146 @@
+"""Pictures of a comparison and of a sweep."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cppca.arrays import Array
+from cppca.evaluation.experiment import Sweep
+from cppca.evaluation.metrics import Comparison, Preview
+from cppca.formats import Cube
+from cppca.sensing.screening import invalid
+
+_INK, _ACCENT, _GREY = "#1f4e79", "#d1495b", "#8a94a0"
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def images(preview: Preview) -> Figure:
+    """The original, the reconstruction with the same stretch, and each pixel's error."""
+    n_rows, n_columns = preview.errors.shape
+    ratio = n_rows / n_columns
+    figure = Figure((11, 0.55 + 3.3 * min(max(ratio, 0.35), 1.8)), layout="constrained")
+    panels = figure.subplots(1, 3, sharex=True, sharey=True)
+    style: dict[str, Any] = {
+        "extent": (-0.5, n_columns * preview.stride - 0.5, n_rows * preview.stride - 0.5, -0.5),
+        "aspect": "equal" if 0.1 < ratio < 10 else "auto",
+        "interpolation": "nearest" if max(n_rows, n_columns) < 300 else "auto",
+    }
+    low, high = np.array([_range(band, 1, 99) for band in preview.original.transpose(2, 0, 1)]).T
+    for panel, values in zip(panels, (preview.original, preview.decoded), strict=False):
+        colours = np.nan_to_num(np.clip((values - low) / (high - low), 0, 1))
+        panel.imshow(np.dstack([colours, np.isfinite(values).any(axis=2)]), **style)
+    errors = panels[2].imshow(
+        preview.errors, cmap="magma", vmin=0, vmax=_range(preview.errors, 0, 99.8)[1], **style
+    )
+    figure.colorbar(errors, cax=panels[2].inset_axes((1.03, 0, 0.04, 1)), extend="max")
+    for panel, title in zip(
+        panels, ("Original", "Decoded", "RMS error of each pixel"), strict=True
+    ):
+        panel.set_title(title, fontsize=11)
+        panel.tick_params(labelsize=8, colors="#555")
+    return figure
+
+
+def band_errors(comparison: Comparison, cube: Cube) -> Figure:
+    figure = Figure((11, 3.1), layout="constrained")
+    ratios, errors = figure.subplots(1, 2)
+    worst = [band.band for band in comparison.worst_bands]
+    for panel, values, label in (
+        (ratios, comparison.band_snr, "SNR (dB)"),
+        (errors, comparison.band_rmse, "RMS error"),
+    ):
+        positions = _spectral_axis(panel, cube, label)
+        panel.plot(
+            positions, np.where(np.isfinite(values), values, np.nan), ".-", color=_INK, lw=1, ms=3
+        )
+        panel.plot(positions[worst], values[worst], "o", color=_ACCENT, ms=5, label="lowest SNR")
+    if np.isfinite(comparison.snr):
+        ratios.axhline(comparison.snr, color=_GREY, ls="--", lw=1, label="whole cube")
+    errors.set_ylim(bottom=0)
+    ratios.legend(frameon=False, fontsize=9)
+    return figure
+
+
+def spectra(preview: Preview, original: Cube, decoded: Cube) -> Figure:
+    """The pixel with the median error, and the worst one."""
+    errors = preview.errors
+    gaps = np.nan_to_num(np.abs(errors - _range(errors, 50, 50)[0]), nan=np.inf)
+    row, column = (
+        int(index) * preview.stride for index in np.unravel_index(gaps.argmin(), gaps.shape)
+    )
+    figure = Figure((11, 4.2), layout="constrained")
+    panels = figure.subplots(2, 2, sharex=True, height_ratios=(3, 1.2)).T
+    pixels = (("Median", (row, column)), ("Worst", preview.worst_pixel))
+    for (top, bottom), (name, pixel) in zip(panels, pixels, strict=True):
+        first, second = (
+            np.where(
+                invalid(values := cube[pixel], cube.metadata.nodata), np.nan, values.astype(float)
+            )
+            for cube in (original, decoded)
+        )
+        positions = _spectral_axis(top, original, "Stored value")
+        marker = "." if len(first) < 16 else ""
+        top.plot(positions, first, color=_INK, lw=1.6, marker=marker, label="original")
+        top.plot(positions, second, color=_ACCENT, lw=0.9, marker=marker, label="decoded")
+        top.set_title(f"{name} pixel: row {pixel[0]}, column {pixel[1]}", fontsize=11)
+        top.set_xlabel("")
+        bottom.plot(
+            _spectral_axis(bottom, original, "Error"),
+            second - first,
+            color=_GREY,
+            lw=1,
+            marker=marker,
+        )
+    panels[0, 0].legend(frameon=False, fontsize=9)
+    return figure
+
+
+def sweep_curves(results: Sequence[Sweep]) -> Figure:
+    """SNR against L for each cube and subrate, with the best L and the heuristic's marked."""
+    n_across = min(2, len(results))
+    n_down = -(-len(results) // n_across)
+    figure = Figure((5.5 * n_across, 3.6 * n_down), layout="constrained")
+    for number, result in enumerate(results, start=1):
+        panel = figure.add_subplot(n_down, n_across, number)
+        for point in result.points:
+            panel.plot(
+                range(1, len(point.curve) + 1), point.curve, label=f"subrate {point.subrate:g}"
+            )
+        panel.plot(
+            *np.transpose([p.optimal for p in result.points]), "ko", mfc="none", label="best L"
+        )
+        panel.plot(
+            *np.transpose([p.heuristic for p in result.points]), "k+", label="heuristic, α = 1"
+        )
+        panel.set_title(result.name, parse_math=False)
+        _tidy(panel, "Components, L", "Per-pixel SNR (dB)")
+        panel.legend(frameon=False, fontsize=8, ncols=2)
+    return figure
+
+
+def _spectral_axis(panel: Axes, cube: Cube, label: str) -> Array:
+    nanometres = cube.metadata.nanometres()
+    _tidy(panel, "Wavelength (nm)" if nanometres else "Band", label)
+    return np.array(nanometres or range(cube.shape[2]))
+
+
+def _tidy(panel: Axes, across: str, up: str) -> None:
+    panel.set(xlabel=across, ylabel=up)
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.grid(alpha=0.25)
+
+
+def _range(values: Array, *percents: float) -> tuple[float, float]:
+    """Two percentiles of the finite values, made to differ."""
+    finite = values[np.isfinite(values)]
+    low, high = np.percentile(finite, percents) if finite.size else (0, 1)
+    return float(low), float(high if high > low else low + max(1, abs(low)))

@@ -1,0 +1,111 @@
+"""One self-contained HTML page that shows what a reconstruction lost."""
+
+import base64
+import math
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from cppca.evaluation import plots
+from cppca.evaluation.metrics import Comparison, compare
+from cppca.files import PathLike, atomic_output
+from cppca.formats import Cube
+from cppca.pipeline.reading import open_cube
+from cppca.pipeline.workers import Progress
+
+# A band this far under the whole cube's SNR, and under this SNR, is called weak.
+_WEAK_MARGIN, _WEAK_SNR = 10, 20
+
+
+def write_report(
+    original: Any,
+    decoded: Any,
+    path: PathLike,
+    *,
+    overwrite: bool = False,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Compare two cubes as `compare` does, and write the page."""
+    first, second = open_cube(original), open_cube(decoded)
+    with atomic_output(path, overwrite=overwrite, protect=first.files + second.files) as temporary:
+        comparison = compare(first, second, jobs=jobs, progress=progress)
+        temporary.write_text(_page(comparison, first, second), "utf-8", errors="xmlcharrefreplace")
+    return comparison
+
+
+def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
+    preview, nanometres = comparison.preview, original.metadata.nanometres()
+    tiles = (
+        ("SNR", _decibels(comparison.snr), "about the mean spectrum"),
+        ("Per-pixel SNR", _decibels(comparison.pixel_snr), "mean over pixels"),
+        ("PSNR", _decibels(comparison.psnr), "against the range of values"),
+        ("RMS error", f"{comparison.rmse:.4g}", "in stored units"),
+        ("Largest error", f"{comparison.max_error:.4g}", "of any one sample"),
+        ("Spectral angle", f"{comparison.spectral_angle:.3g}°", "mean over pixels"),
+    )
+    names = original.metadata.band_names
+    rows = (
+        (
+            worst.band,
+            f"{worst.wavelength_nm:.1f} nm" if worst.wavelength_nm else "–",
+            _decibels(worst.snr),
+            f"{comparison.band_rmse[worst.band]:.4g}",
+            names[worst.band][:60] if names else "–",
+        )
+        for worst in comparison.worst_bands
+    )
+    shown = (
+        f"{nanometres[band]:.0f} nm" if nanometres else f"band {band}" for band in preview.bands
+    )
+    texts = {
+        "original": original.files[0].name if original.files else "the original",
+        "decoded": decoded.files[0].name if decoded.files else "the decoded cube",
+        "cube": "{:,} rows × {:,} columns × {:,} bands".format(*original.shape)
+        + f", {original.dtype}",
+        "findings": " ".join(_findings(comparison, original, decoded)),
+        "colours": ", ".join(shown),
+        "thinning": f" One row and column in {preview.stride} is shown."
+        if preview.stride > 1
+        else "",
+    }
+    figures = {
+        "images": plots.images(preview),
+        "bands": plots.band_errors(comparison, original),
+        "spectra": plots.spectra(preview, original, decoded),
+    }
+    return Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
+        {name: escape(text) for name, text in texts.items()},
+        **{name: base64.b64encode(plots.png(figure)).decode() for name, figure in figures.items()},
+        tiles="".join(
+            "<div><dt>{}</dt><dd>{}</dd><small>{}</small></div>".format(*t) for t in tiles
+        ),
+        rows="".join(
+            "<tr>" + "".join(f"<td>{escape(str(c))}</td>" for c in row) + "</tr>" for row in rows
+        ),
+    )
+
+
+def _findings(comparison: Comparison, original: Cube, decoded: Cube) -> list[str]:
+    findings = [f"{comparison.n_valid:,} valid samples were compared."]
+    if decoded.files and decoded.files[0].suffix == ".cppca":
+        size, n_samples = decoded.files[0].stat().st_size, math.prod(original.shape)
+        findings.append(
+            f"The stream is {size:,} bytes: {8 * size / n_samples:.3g} bits per sample, "
+            f"{n_samples * original.dtype.itemsize / size:.1f} times smaller than the cube."
+        )
+    if comparison.n_lost:
+        findings.append(f"{comparison.n_lost:,} valid samples are no-data in the decoded cube.")
+    if comparison.n_invented:
+        findings.append(f"{comparison.n_invented:,} no-data samples came back as values.")
+    limit = min(comparison.snr - _WEAK_MARGIN, _WEAK_SNR)
+    if n_weak := int((comparison.band_snr < limit).sum()):
+        findings.append(
+            f"Bands under {limit:.0f} dB: {n_weak}. If they matter, encode with --weights equal."
+        )
+    return findings
+
+
+def _decibels(value: float) -> str:
+    return "exact" if value == math.inf else f"{value:.1f} dB"

@@ -1,0 +1,98 @@
+"""A synthetic scene from the paper's linear mixing model."""
+
+import numpy as np
+
+from cppca.arrays import MAX_BANDS, Array
+from cppca.formats import Cube, Metadata, as_cube
+from cppca.options import whole_number
+
+_SCALE = 10_000
+_NOISE = 8.0
+_PIXELS_PER_FIELD = 500
+
+
+def synthetic_scene(
+    n_rows: int = 160, n_columns: int = 200, n_bands: int = 200, *, seed: int = 0
+) -> Cube:
+    """Fields, a river, a road and roofs, as int16 reflectance × 10,000 from 400 to 2,500 nm.
+
+    Each pixel is a mix of eight materials, with uneven lighting and sensor noise.
+    """
+    shape = [
+        whole_number(*size, 1, 2048) for size in (("n_rows", n_rows), ("n_columns", n_columns))
+    ]
+    wavelengths = np.linspace(400, 2500, whole_number("n_bands", n_bands, 1, MAX_BANDS)).round(1)
+    random = np.random.default_rng(seed)
+    lighting = 1 + 0.06 * _texture(random, shape, 12)[..., None]
+    spectra = _abundances(random, shape) * lighting @ _materials(wavelengths) * _SCALE
+    cube = as_cube(np.rint(spectra + random.normal(0, _NOISE, spectra.shape)).astype(np.int16))
+    cube.metadata = Metadata(
+        wavelengths=tuple(wavelengths.tolist()),
+        wavelength_units="Nanometers",
+        reflectance_scale=_SCALE,
+    )
+    return cube
+
+
+def _materials(nanometres: Array) -> Array:
+    """Grass, forest, stubble, clay, chalk, water, asphalt and tile: (materials, bands)."""
+
+    def rise(centre: float, width: float) -> Array:
+        shares: Array = (1 + np.tanh((nanometres - centre) / width)) / 2
+        return shares
+
+    def dip(centre: float, width: float, depth: float) -> Array:
+        factors: Array = 1 - depth * np.exp(-(((nanometres - centre) / width) ** 2))
+        return factors
+
+    leaf_water = dip(970, 35, 0.1) * dip(1200, 55, 0.16) * dip(1450, 85, 0.7) * dip(1940, 110, 0.85)
+    leaf = (0.03 + 0.07 * (1 - dip(550, 40, 1)) + 0.46 * rise(718, 24)) * leaf_water
+    moist = dip(1420, 45, 0.14) * dip(1920, 65, 0.24)
+    return np.array(
+        [
+            leaf * (1 - 0.62 * rise(1700, 560)),
+            0.62 * leaf * leaf_water**0.5 * (1 - 0.8 * rise(1550, 420)),
+            (0.05 + 0.38 * rise(680, 260)) * moist * dip(1730, 50, 0.1) * dip(2100, 90, 0.3),
+            (0.04 + 0.33 * rise(820, 520)) * moist * dip(900, 120, 0.12) * dip(2200, 35, 0.22),
+            (0.22 + 0.32 * rise(520, 300)) * moist * dip(2335, 45, 0.3),
+            0.004 + 0.07 * (1 - rise(640, 90)) * dip(400, 110, 0.45),
+            (0.06 + 0.06 * rise(1200, 900)) * dip(2310, 40, 0.1),
+            (0.06 + 0.3 * rise(590, 35) + 0.12 * rise(1100, 200)) * dip(870, 110, 0.25),
+        ]
+    )
+
+
+def _abundances(random: np.random.Generator, shape: list[int]) -> Array:
+    rows, columns = np.indices(shape)
+    n_fields = min(200, max(3, rows.size // _PIXELS_PER_FIELD))
+    nearest, field = np.full(shape, np.inf), np.zeros(shape, int)
+    for number, (row, column) in enumerate(random.random((n_fields, 2)) * shape):
+        distance = np.abs(rows - row) + np.abs(columns - column)
+        field[distance < nearest] = number
+        nearest = np.minimum(nearest, distance)
+    mixes = random.dirichlet(np.full(5, 0.35), n_fields)[field] + 0.01
+    mixes *= np.exp(0.35 * np.dstack([_texture(random, shape, 2) for _ in range(5)]))
+    shares = np.zeros((*shape, 8))
+    shares[..., :5] = mixes / mixes.sum(axis=2, keepdims=True)
+    river = np.abs(
+        rows - shape[0] * (0.6 + 0.14 * np.sin(columns / 23) + 0.05 * np.sin(columns / 9))
+    )
+    road = np.abs(columns - 0.25 * shape[1] - 0.3 * rows)
+    roofs = (road > 3) & (road < 12) & (river > 8) & (_texture(random, shape, 1.5) > 0.9)
+    for material, cover in (
+        (5, np.clip(4 - river, 0, 1)),
+        (6, np.clip(2 - road, 0, 1)),
+        (7, 0.9 * roofs),
+    ):
+        shares *= 1 - cover[..., None]
+        shares[..., material] += cover
+    return shares
+
+
+def _texture(random: np.random.Generator, shape: list[int], grain: float) -> Array:
+    """Noise of unit variance that is smooth over about `grain` pixels."""
+    frequencies = np.hypot(np.fft.fftfreq(shape[0])[:, None], np.fft.fftfreq(shape[1]))
+    response = 1 / (1 + (6 * grain * frequencies) ** 2)
+    smooth = np.fft.ifft2(np.fft.fft2(random.normal(size=shape)) * response).real
+    texture: Array = smooth / np.sqrt(np.mean(response**2))
+    return texture
