@@ -62,6 +62,7 @@ def _fit_classic(
 DECODERS = {
     "wiener": Decoder(_fit_gaussians),
     "classic": Decoder(_fit_classic, single_model=True, takes_components=True),
+    "adaptive": Decoder(_fit_gaussians, refiner_module="cppca.decoders.adaptive"),
 }
 
 
