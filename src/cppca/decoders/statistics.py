@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.sensing.moments import Moments
 from cppca.sensing.partitions import batches
 from cppca.sensing.strips import Projection, Strip
 
@@ -24,6 +25,8 @@ class Statistics:
     distortion: Array
     #: (bands,): whether a band varied in any strip.
     varying: Array
+    #: Pixels of undeclared fill, which no fit uses but an SNR counts.
+    fill: Moments
 
     @classmethod
     def of(cls, strip: Strip) -> "Statistics":
@@ -51,15 +54,17 @@ class Statistics:
             varying[strip.aside.constant_bands] = False
         varying[strip.aside.flagged_bands] = False
         total = distortion * counts.sum()
-        return cls(strip.projection, counts, origins + shifts, scatter, total, varying)
+        fill = strip.aside.scenery(n_bands)
+        return cls(strip.projection, counts, origins + shifts, scatter, total, varying, fill)
 
     @property
     def n_pixels(self) -> int:
         return int(self.counts.sum())
 
     def __add__(self, other: "Statistics") -> "Statistics":
+        fill = self.fill + other.fill
         if not other.n_pixels or not self.n_pixels:
-            return self if self.n_pixels else other
+            return replace(self if self.n_pixels else other, fill=fill)
         other = other.expressed_in(self.projection)
         n_planes = max(self.means.shape[1], other.means.shape[1])
         first, second = self._padded(n_planes), other._padded(n_planes)
@@ -71,7 +76,7 @@ class Statistics:
         scatter += second.scatter
         distortion, varying = self.distortion + other.distortion, self.varying | other.varying
         means = first.means + share * gap
-        return Statistics(self.projection, counts, means, scatter, distortion, varying)
+        return Statistics(self.projection, counts, means, scatter, distortion, varying, fill)
 
     def unquantised(self) -> "Statistics":
         """The expected moments of the true values: every plane, with the distortion put back.
@@ -94,7 +99,7 @@ class Statistics:
         counts = self.counts[partitions]
         distortion = self.distortion * counts.sum() / max(1, self.n_pixels)
         means, scatter = self.means[partitions], self.scatter[partitions]
-        return Statistics(projection, counts, means, scatter, distortion, self.varying)
+        return Statistics(projection, counts, means, scatter, distortion, self.varying, self.fill)
 
     def gaps(self, mean: Array) -> Array:
         """How far each partition's mean lies from that of the spectrum `mean`."""
@@ -140,4 +145,6 @@ class Statistics:
         means = np.vecdot(self.means[:, None], leading.mT) + offsets
         scatter = leading.mT @ self.scatter @ leading
         distortion = (self.distortion @ rotations**2).mean(axis=0)
-        return Statistics(projection, self.counts, means, scatter, distortion, self.varying)
+        return Statistics(
+            projection, self.counts, means, scatter, distortion, self.varying, self.fill
+        )

@@ -57,6 +57,10 @@ def fit(
     shares = [data.select(part) for part in np.array_split(np.arange(n_partitions), _SHARES)]
     shares = [share for share in shares if share.n_pixels]
     identity, shrinkage = np.eye(n_bands), shrinkage_weight(data.n_pixels)
+    # A handful of pixels, each measured in many directions, is fitted far too easily.
+    shrinkage += 60 * n_measurements / n_bands / data.n_pixels
+    if data.n_pixels < 4 * n_bands:
+        most_rounds = min(most_rounds, 3)
     root = np.linalg.cholesky(covariance + _FLOOR * total * identity)
     for boost in _BOOSTS * most_rounds:
         parts = map(partial(_moments, root=root, mean=mean, floor=_FLOOR * total), shares)
@@ -65,7 +69,8 @@ def fit(
         )
         mean = mean + root @ np.linalg.solve(expected + _RIDGE * identity, pull)
         target = shrinkage_target(root, expected)
-        factor, change = step(expected, observed, target, shrinkage, boost)
+        # Strong shrinkage moves its own target, which long steps would chase.
+        factor, change = step(expected, observed, target, shrinkage, min(boost, 0.05 / shrinkage))
         root = root @ factor
         if not boost and change < _SETTLED:
             break

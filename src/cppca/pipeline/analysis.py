@@ -118,15 +118,14 @@ class Tally:
         self._seen: set[range] = set()
         self._means = Moments(0, np.zeros(0), np.zeros(0))
         self._sums = np.zeros(5)
+        self._varying = np.zeros(self._source.layout.n_bands, bool)
         recovery.on_estimate = self._add
 
     def estimate(self) -> SnrEstimate | None:
         if not self._seen:
             return None
-        weights = self._source.sensor.weights
         within, n_samples, *errors = self._sums.tolist()
-        between = self._means.scaled(None if weights is None else 1 / weights).scatter
-        signal = within + float(between.sum())
+        signal = within + float(self._means.scatter[self._varying].sum())
         if isinstance(self._source, StreamReader) and self._source.layout.dtype.kind != "f":
             errors = [n_samples * rounded_error(error / max(1, n_samples)) for error in errors]
             errors = [error if error > 0.01 else 0 for error in errors]
@@ -137,9 +136,11 @@ class Tally:
     def _add(self, segment: Segment) -> None:
         if (estimate := segment.estimate) and segment.strips not in self._seen:
             self._seen.add(segment.strips)
-            mean = segment.model.mean
-            self._means += Moments(segment.n_pixels, mean, np.zeros(len(mean)))
-            n_samples = segment.n_pixels * segment.n_varying
+            weights = self._source.sensor.weights
+            mean = segment.model.mean / (1 if weights is None else weights)
+            self._means += Moments(segment.n_pixels, mean, np.zeros(len(mean))) + segment.fill
+            self._varying |= segment.varying
+            n_samples = segment.n_pixels * segment.varying.sum()
             self._sums += (estimate.signal, n_samples, estimate.error, estimate.high, estimate.low)
 
 

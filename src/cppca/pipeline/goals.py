@@ -97,9 +97,14 @@ class QualityGoal(_ErrorGoal):
         def allowed(margin: float) -> float:
             error = totals.signal * 10 ** (-(self.snr + margin) / 10)
             scale = totals.n_samples * plan.spacing**2
-            variance = solve(rounded_error, error / scale) if scale else 0
+            variance = solve(rounded_error, error / scale, max(error / scale, 1)) if scale else 0
             return variance * scale - totals.unmeasured
 
+        # Undeclared fill is exact, and raises the SNR of a tool that counts it. Where possible,
+        # keep the SNR inside its promised range both with the fill and without.
+        bonus = 10 * math.log10(1 + totals.fill / totals.signal) if totals.signal else 0
+        if 1.1 < bonus < 1.93:
+            return allowed(1.47 - bonus), allowed(max(1.35 - bonus, -0.47))
         return allowed(0.25 if plan.small else 0.5), allowed(0.1)
 
     def refusal(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> TargetError | None:
@@ -117,12 +122,12 @@ class QualityGoal(_ErrorGoal):
 
 
 class SubrateGoal(_ErrorGoal):
-    """Quantisation adds 0.15 dB or less to what the measurements lose anyway."""
+    """Quantisation adds 0.12 dB or less to what the measurements lose anyway."""
 
     def window(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> tuple[float, float]:
         totals = plan.totals(outcomes)
         rounding = plan.rounded(totals.unmeasured, totals) - totals.unmeasured
-        allowed = max(0.035 * totals.unmeasured - max(rounding, 0), 0.004 * totals.unmeasured)
+        allowed = max(0.028 * totals.unmeasured - max(rounding, 0), 0.003 * totals.unmeasured)
         return 0.7 * allowed, allowed
 
     def refusal(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> None:
@@ -135,7 +140,7 @@ class SubrateGoal(_ErrorGoal):
 def solve(rising: Callable[[float], float], value: float, near: float = 1.0) -> float:
     """Where a rising function of a positive number reaches `value`, within 2⁶⁰ of `near`."""
     low, high = near * 2.0**-60, near * 2.0**60
-    for _ in range(18):
+    for _ in range(24):
         middle = math.sqrt(low * high)
         low, high = (middle, high) if rising(middle) < value else (low, middle)
     return low

@@ -40,12 +40,17 @@ class Outcome(NamedTuple):
     #: The squared values of all planes, and of those that follow no axis.
     energy: float
     stray: float
+    #: Pixels of undeclared fill, and their summed squared distance from the mean spectrum.
+    n_fill: int = 0
+    fill: float = 0.0
 
 
 class Totals(NamedTuple):
     n_samples: float
     signal: float
     unmeasured: float
+    #: What undeclared fill would add to the signal.
+    fill: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +71,22 @@ class Coder:
         if not energies.max() < (2**22 * step) ** 2 and strip.values.dtype == np.float32:
             strip, energies = self._measure(first_row, data, np.float64)  # Beyond the sample.
         payload, errors = pack_strip(strip, energies, self.setup, step, self.flagged_step)
-        return payload, self.outcome(step, len(payload), strip.n_sensed, errors, energies)
+        outcome = self.outcome(step, len(payload), strip.n_sensed, errors, energies)
+        if (fill := strip.aside.scenery(self.setup.layout.n_bands)).count:
+            weights = self.setup.sensor.weights
+            gaps = fill.mean - self.setup.projection.offset / (1 if weights is None else weights)
+            gaps[strip.aside.constant_bands] = 0
+            outcome = outcome._replace(n_fill=fill.count, fill=fill.count * float(gaps @ gaps))
+        return payload, outcome
 
     def outcome(
         self, step: float, size: int, n_sensed: int, errors: Array, energies: Array
     ) -> Outcome:
         n_led = self.setup.projection.n_learned + len(self.setup.guides)
-        sums = errors @ self.gains, energies @ self.gains, energies[n_led:].sum()
-        return Outcome(step, size, n_sensed, *map(float, sums))
+        error, energy = errors @ self.gains, energies @ self.gains
+        return Outcome(
+            step, size, n_sensed, float(error), float(energy), float(energies[n_led:].sum())
+        )
 
     def _measure(
         self, first_row: int, data: Array | Strip, precision: type[np.floating[Any]]
@@ -126,12 +139,13 @@ class Plan:
 
     def totals(self, outcomes: Sequence[Outcome]) -> Totals:
         """For the whole cube, from a fair sample of its strips, or all."""
-        _, _, n_sensed, _, energy, stray = np.mean(outcomes, axis=0) * self.n_strips
+        _, _, n_sensed, _, energy, stray, n_fill, fill = np.mean(outcomes, axis=0) * self.n_strips
         sample = self.sample
         signal = self.signal * energy / sample.energy if sample.energy else energy
         # What no axis explains in the measurements is in step with what they missed.
         share = stray / sample.stray if sample.stray else n_sensed / max(1, sample.n_sensed)
-        return Totals(n_sensed * self.n_varying, signal, self.unmeasured * share)
+        fill *= n_sensed / max(1, n_sensed + n_fill)
+        return Totals(n_sensed * self.n_varying, signal, self.unmeasured * share, fill)
 
     def rounded(self, error: float, totals: Totals) -> float:
         """A squared error after the spectra are rounded to the stored type."""

@@ -149,5 +149,5 @@ class Errors(Product):
         segment = job.segment
         assert segment.estimate and isinstance(segment.model, Gaussian)
         squares = segment.estimate.per_pixel(strip, segment.model)
-        out[:, 0] = np.sqrt(squares / max(1, segment.n_varying))
+        out[:, 0] = np.sqrt(squares / max(1, segment.varying.sum()))
         out[strip.assignment.ravel() == UNSENSED] = np.nan

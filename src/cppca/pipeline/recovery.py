@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from cppca.arrays import Array
 from cppca.decoders import find_decoder
 from cppca.decoders.classic import Components, check_components
 from cppca.decoders.estimate import ErrorEstimate, estimate_error
@@ -19,6 +20,7 @@ from cppca.decoders.statistics import Statistics
 from cppca.errors import InputError
 from cppca.pipeline.workers import Workers
 from cppca.sensing.layout import Layout
+from cppca.sensing.moments import Moments
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
@@ -71,7 +73,9 @@ class Segment:
     strips: range
     model: Model
     n_pixels: int
-    n_varying: int
+    #: (bands,): whether each band varies.
+    varying: Array
+    fill: Moments
     estimate: ErrorEstimate | None
 
 
@@ -180,7 +184,7 @@ class Recovery:
                 estimate = estimate_error(data, part.model, importance, map=workers.map)
             span = range(blocks[done].start, blocks[done + part.n_blocks - 1].stop)
             segments.append(
-                Segment(span, part.model, data.n_pixels, int(data.varying.sum()), estimate)
+                Segment(span, part.model, data.n_pixels, data.varying, data.fill, estimate)
             )
             if self.on_estimate:
                 self.on_estimate(segments[-1])

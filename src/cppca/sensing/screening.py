@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.sensing.moments import Moments
 from cppca.sensing.partitions import convert
 
 MAX_FILLS = 8
@@ -38,6 +39,16 @@ class SetAside:
     #: Bands flagged bad, which travel beside the measurements, and their (pixels, bands) values.
     flagged_bands: Array = field(default_factory=_no_indices)
     flagged: Array = field(default_factory=_no_indices)
+
+    def scenery(self, n_bands: int) -> Moments:
+        """The pixels whose fill looks like a spectrum, not a marker. Invalid samples count as 0."""
+        total = Moments(0, np.zeros(n_bands), np.zeros(n_bands))
+        for label, fill in enumerate(self.fills, start=1):
+            valid = ~invalid(fill, None)
+            if np.unique(fill[valid]).size > 1:
+                count = int(np.count_nonzero(self.labels == label))
+                total += Moments(count, np.where(valid, fill, 0).astype(float), np.zeros(n_bands))
+        return total
 
     def restore(self, pixels: Array, nodata: float | None) -> None:
         """Put everything back into decoded (pixels, bands), and move valid samples off `nodata`."""
