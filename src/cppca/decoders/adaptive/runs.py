@@ -20,6 +20,9 @@ _FEWEST_PIXELS = 50
 # How far each round moves the prediction. Full steps would echo a pixel's noise back to it.
 _PACES = (1.0, 0.7, 0.7)
 _REFITS = 2
+# How many times over the matrices must span the spectrum. With fewer, neighbours were measured
+# along much the same directions, and share the errors that they are meant to reveal.
+_LEAST_REDUNDANCY = 3
 # A relative squared error that single precision cannot improve on.
 _NEGLIGIBLE = 1e-9
 # A pixel whose variance is this many times the model's is half left to the Wiener filter.
@@ -31,12 +34,15 @@ def refine(strip: Strip, model: Gaussian, device: str) -> Array:
     processor = find_device(device)
     spectra = model.filter(strip.projection).apply(strip).reshape(*strip.assignment.shape, -1)
     unknown = model.residual_variances(strip.projection).sum(axis=1).mean()
-    if unknown > _NEGLIGIBLE * np.trace(model.covariance):
+    redundancy = strip.projection.matrices[:, 0].size / spectra.shape[2]
+    # One column is how samples with no spatial layout are held.
+    spatially = spectra.shape[1] > 1 and redundancy >= _LEAST_REDUNDANCY
+    if redundancy >= 1 and unknown > _NEGLIGIBLE * np.trace(model.covariance):
         for (rows, own_rows), (columns, own_columns) in _tiles(*spectra.shape):
             span = rows, columns
             part = replace(strip, values=strip.values[span], assignment=strip.assignment[span])
             if part.n_sensed >= _FEWEST_PIXELS:
-                correction = _correction(Tile(part, model, processor))
+                correction = _correction(Tile(part, model, processor), spatially)
                 spectra[span][own_rows, own_columns] += correction[own_rows, own_columns]
     return spectra.reshape(strip.assignment.size, -1)
 
@@ -55,19 +61,18 @@ def _spans(length: int, most: int) -> Iterator[tuple[slice, slice]]:
         yield slice(first, stop + HALO), slice(start - first, stop - first)
 
 
-def _correction(tile: Tile) -> Array:
+def _correction(tile: Tile, spatially: bool) -> Array:
     """What to add to the Wiener filter's spectra: (rows, cols, bands)."""
     prediction, component = (
         tile.device.put(np.zeros((1, 1, tile.n_bands))),
         Component.standard(tile),
     )
-    # One column is how samples with no spatial layout are held.
-    if tile.groups.assignment.shape[1] == 1:
-        estimate = mixture.estimate(prediction, component)
-    else:
+    if spatially:
         prediction, component = _predict(prediction, component)
         estimate = mixture.estimate(edges.lean(prediction, component), component)
         estimate = twins.pool(estimate, prediction, component)
+    else:
+        estimate = mixture.estimate(prediction, component)
 
     # The fits here discount an outlier, whereas the Wiener fit gave it a direction of its own.
     oddness = component.scales(component.innovations(tile.residuals(prediction))) / _OUTLIER
