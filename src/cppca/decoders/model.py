@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from cppca.arrays import Array
 from cppca.sensing.partitions import multiply
 from cppca.sensing.strips import Projection, Strip
@@ -30,7 +32,7 @@ class Filter(NamedTuple):
     def apply(self, strip: Strip, out: Array | None = None) -> Array:
         """Filter every pixel into (pixels, outputs), in the precision of the strip."""
         vectors = strip.vectors
-        gains = self.gains[:, : vectors.shape[1]].astype(vectors.dtype)
+        gains = np.ascontiguousarray(self.gains[:, : vectors.shape[1]], vectors.dtype)
         return multiply(vectors, strip.assignment, gains, self.offsets.astype(vectors.dtype), out)
 
 

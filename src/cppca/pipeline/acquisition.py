@@ -36,13 +36,18 @@ class Acquisition:
         block: Array,
         precision: type[np.floating[Any]],
         out: Array | None = None,
+        planes: Array | None = None,
     ) -> Strip:
+        """With `planes`, the strip holds only those."""
         n_rows, n_columns, _ = block.shape
         spectra, aside = screen(block, self.rules.nodata, self.rules.bad_bands, self.typical)
         assignment = self.sensor.assignment(first_row, n_rows, n_columns)
         if len(aside.fills):
             assignment.ravel()[aside.labels > 0] = UNSENSED
         matrices, offsets = self._single if precision is np.float32 else self._double
+        if planes is not None:
+            matrices = matrices.take(planes, axis=2)
+            offsets = None if offsets is None else offsets.take(planes, axis=1)
         values = multiply(spectra, assignment, matrices, offsets, out)
         values = values.reshape(n_rows, n_columns, -1)
         return Strip(first_row, values, assignment, self.projection, None, aside)

@@ -16,10 +16,10 @@ from cppca.pipeline.plans import Outcome, Plan, code_strips
 from cppca.pipeline.workers import Workers
 
 # A plan made for one step serves steps within this factor of it.
-_PLAN_REACH = 1.5
+_PLAN_REACH, _SMALL_PLAN_REACH = 1.5, 1.2
 _MOST_PLANS, _MOST_TRIALS = 4, 24
 # Where the waves end, as shares of the cube.
-_WAVES = (0.3, 0.65, 0.88, 1.0)
+_WAVES = (0.44, 0.82, 1.0)
 
 
 class Controller:
@@ -87,7 +87,7 @@ class Controller:
             if isinstance(self._goal, SizeGoal) and (self._excess() > 0 and step >= self._coarsest):
                 step = self._bounded(4 * planned)  # The setup alone is too large.
             reach = abs(math.log(step / planned))
-            if last_resort or reach < math.log(_PLAN_REACH):
+            if last_resort or reach < math.log(_SMALL_PLAN_REACH if small else _PLAN_REACH):
                 break
             step = min(step, 4 * planned)
         return self.outcomes[0].step
@@ -95,7 +95,9 @@ class Controller:
     def _code_waves(self, step: float) -> float:
         done, n_strips = len([u for u in self._units if u[0] in self._coded]), self.plan.n_strips
         wave: Sequence[range] = []
-        for end in (max(1, round(share * len(self._units))) for share in _WAVES):
+        count = len(self._units)
+        # Waves of an even size keep two threads busy to the end.
+        for end in (min(count, 2 * math.ceil(share * count / 2 - 0.25)) for share in _WAVES):
             if end <= done:
                 continue
             outcomes, slope = self.outcomes, self._slope(step)

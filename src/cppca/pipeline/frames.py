@@ -16,7 +16,7 @@ from cppca.sensing.sensor import Sensor
 from cppca.stream.setup import Setup
 
 # The mean squared error, in squared steps, that the quantiser leaves in a plane worth coding.
-_WATER_LEVEL = 0.1
+_WATER_LEVEL = 0.08
 # An axis stored with a smaller scale than this times √bands is mostly rounding error.
 _LEAST_SCALE = 0.8
 
@@ -65,8 +65,8 @@ def worthwhile_axes(
     )
     shares = (n_planes - counts[:-1]) / (n_directions - counts[:-1])
     planes = shares * variances[:n_planes] + (1 - shares) * tails[1:]
-    # At this scale an axis's rounding error costs as much as the bits of its two copies.
-    scales = np.sqrt(n_pixels * shares * variances[:n_planes] / 2)
+    # At this scale an axis's rounding error costs about as much as the bits of its two copies.
+    scales = np.sqrt(n_pixels * shares * variances[:n_planes] / 4)
     stored = 2 * n_bands * np.log2(1 + 4.1 * scales / np.sqrt(n_bands)) + n_bands
     costs = (n_planes - counts) * n_pixels * _cost(tails)
     costs[1:] += np.cumsum(n_pixels * _cost(planes) + stored)

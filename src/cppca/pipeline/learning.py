@@ -46,7 +46,7 @@ def _study(source: Any, workers: Workers) -> tuple[Moments, tuple[float, ...] | 
     cube = open_cube(source)
     if isinstance(cube, DecodedCube):
         return moments_of(cube.recovery, workers), cube.metadata.nanometres()
-    sample = Sample.of_cube(cube, 2 * SAMPLE_PIXELS)
+    sample = Sample.of_cube(cube, 2 * SAMPLE_PIXELS, workers.map)
     moments = sample.moments
     if not sample.whole:
         count = cube.shape[0] * cube.shape[1]

@@ -85,14 +85,14 @@ class Planner(ABC):
         turned = statistics.expressed_in(projection)
         energies = np.diagonal(turned.scatter.sum(axis=0)) + turned.counts @ turned.means**2
         sample = coder.outcome(0, 0, statistics.n_pixels, energies, energies)
-        variances = np.diagonal(model.covariance)
+        variances = energies / max(1, statistics.n_pixels)
         return Plan(
-            coder,
-            Forecast(energies / max(1, statistics.n_pixels)),
+            coder if self.small else replace(coder, variances=variances),
+            Forecast(variances),
             sample,
             signal,
             unmeasured,
-            n_varying=int(np.count_nonzero(statistics.varying & (variances > 0))),
+            n_varying=int(np.count_nonzero(statistics.varying)),
             spacing=spacing(self.layout.dtype, self.peak),
             n_strips=len(self.spans),
             small=self.small,
@@ -123,7 +123,7 @@ class CubePlanner(Planner):
     ) -> None:
         super().__init__(layout_of(cube), goal, workers)
         self._cube, self._subrate, self._own = cube, subrate, is_own(prior)
-        self._sample = sample = Sample.of_cube(cube, SAMPLE_PIXELS)
+        self._sample = sample = Sample.of_cube(cube, SAMPLE_PIXELS, workers.map)
         self.weights, self.peak = sample.weights(weights), sample.peak
         self._options = {"seed": seed, "n_partitions": n_partitions, "weights": self.weights}
         covariance = sample.moments.scaled(self.weights).covariance
@@ -183,11 +183,11 @@ class CubePlanner(Planner):
     def _fit(self, sensor: Sensor) -> tuple[Statistics, Gaussian, float]:
         """Trial-decode the sample: its statistics, their model, and the error that is left."""
         sample = self._sample
-        statistics, strip = sample.measure(sensor)
+        statistics = sample.statistics(sensor)
         model = wiener.fit(statistics, map=self._workers.map)
         if sensor.n_measurements == sensor.n_bands:
             return statistics, model, 0.0
-        misses = model.filter(sensor.projection).apply(strip)
+        misses = model.filter(sensor.projection).apply(sample.measure(sensor))
         misses /= 1 if self.weights is None else self.weights
         misses -= sample.spectra
         errors = np.vecdot(misses, misses * statistics.varying)

@@ -14,8 +14,11 @@ from cppca.pipeline.acquisition import Acquisition, precision_for
 from cppca.pipeline.frames import Forecast
 from cppca.sensing.layout import Layout
 from cppca.sensing.strips import Strip
+from cppca.stream.quantiser import FAINT
 from cppca.stream.setup import Setup
 from cppca.stream.strips import pack_strip
+
+_WITNESSES = 10
 
 
 def spacing(dtype: np.dtype[Any], peak: float) -> float:
@@ -65,11 +68,16 @@ class Coder:
     #: (measurements,): squared error in a spectrum per unit of squared error in each plane.
     gains: Array
     flagged_step: float
+    #: (measurements,): the sample's variance in each plane, if faint planes may be skipped.
+    variances: Array | None = None
 
     def code(self, first_row: int, data: Array | Strip, step: float) -> tuple[bytes, Outcome]:
-        strip, energies = self._measure(first_row, data, precision_for(self.peak, step))
-        if not energies.max() < (2**22 * step) ** 2 and strip.values.dtype == np.float32:
-            strip, energies = self._measure(first_row, data, np.float64)  # Beyond the sample.
+        precision = precision_for(self.peak, step)
+        strip, energies = self._glance(first_row, data, precision, step) or self._measure(
+            first_row, data, precision
+        )
+        if precision is np.float32 and not energies.max() < (2**22 * step) ** 2:
+            strip, energies = self._measure(first_row, data, np.float64)  # Far beyond the sample.
         payload, errors = pack_strip(strip, energies, self.setup, step, self.flagged_step)
         outcome = self.outcome(step, len(payload), strip.n_sensed, errors, energies)
         if (fill := strip.aside.scenery(self.setup.layout.n_bands)).count:
@@ -82,10 +90,9 @@ class Coder:
     def outcome(
         self, step: float, size: int, n_sensed: int, errors: Array, energies: Array
     ) -> Outcome:
-        n_led = self.setup.projection.n_learned + len(self.setup.guides)
         error, energy = errors @ self.gains, energies @ self.gains
         return Outcome(
-            step, size, n_sensed, float(error), float(energy), float(energies[n_led:].sum())
+            step, size, n_sensed, float(error), float(energy), float(energies[self._n_led :].sum())
         )
 
     def _measure(
@@ -96,7 +103,36 @@ class Coder:
         else:
             assert self.acquisition
             strip = self.acquisition.measure(first_row, data, precision)
-        return strip, np.einsum("ij,ij->j", strip.vectors, strip.vectors).astype(np.float64)
+        return strip, _energies(strip)
+
+    def _glance(
+        self, first_row: int, data: Array | Strip, precision: type[np.floating[Any]], step: float
+    ) -> tuple[Strip, Array] | None:
+        """Measure only the planes that should be worth coding, and a few to vouch for the rest."""
+        if self.variances is None or self.acquisition is None or isinstance(data, Strip):
+            return None
+        faint, n_planes = FAINT * step**2, len(self.variances)
+        count = max(self._n_led, np.flatnonzero(self.variances > 0.9 * faint).max(initial=-1) + 1)
+        count += -(count + _WITNESSES) % 16  # Products are quickest in whole registers.
+        witnesses = np.linspace(count, n_planes - 1, _WITNESSES).astype(int)
+        if count + _WITNESSES > 0.75 * n_planes or not self.variances[witnesses].all():
+            return None
+        planes = np.concatenate([np.arange(count), witnesses])
+        strip = self.acquisition.measure(first_row, data, precision, planes=planes)
+        measured = _energies(strip)
+        rest = self.variances[count:] * (measured[count:].sum() / self.variances[witnesses].sum())
+        if not rest.max() <= faint * strip.n_sensed:
+            return None
+        return strip, np.concatenate([measured[:count], rest])
+
+    @property
+    def _n_led(self) -> int:
+        return self.setup.projection.n_learned + len(self.setup.guides)
+
+
+def _energies(strip: Strip) -> Array:
+    energies: Array = np.einsum("ij,ij->j", strip.vectors, strip.vectors).astype(np.float64)
+    return energies
 
 
 def code_strips(

@@ -113,6 +113,13 @@ class Recovery:
         self._sections = _divide(range(len(source.strip_rows)), n_sections)
         #: If set, each segment's error is estimated when it is fitted, and this is told of it.
         self.on_estimate: Callable[[Segment], None] | None = None
+        sensor = source.sensor
+        # With every direction measured, any Gaussian gives the same filter, so none is fitted.
+        complete = sensor.n_measurements == sensor.n_bands and not sensor.noise_variance
+        plain = complete and not (self.decoder.takes_components or self.decoder.refiner_module)
+        self._invertible = (
+            Gaussian(np.zeros(sensor.n_bands), np.eye(sensor.n_bands)) if plain else None
+        )
         self._fitted: dict[int, list[Segment]] = {}
         self._lock = threading.Lock()
 
@@ -133,7 +140,7 @@ class Recovery:
 
         job_pixels = refiner.run_pixels if refiner else _JOB_PIXELS
         for section in (i for i, strips in enumerate(self._sections) if wanted(strips)):
-            for segment in self._section(section, workers):
+            for segment in self._segments_to_filter(section, workers):
                 for unbroken in self._unbroken(segment.strips):
                     count = round(len(unbroken) * self._strip_pixels / job_pixels)
                     for run in filter(wanted, _divide(unbroken, count)):
@@ -141,6 +148,12 @@ class Recovery:
                         yield Job(
                             run, segment, above, self._model_beside(run[-1], 1, segment, workers)
                         )
+
+    def _segments_to_filter(self, section: int, workers: Workers) -> list[Segment]:
+        if not self._invertible or self.on_estimate:
+            return self._section(section, workers)
+        nothing = Moments.of(np.zeros((0, 0)))
+        return [Segment(self._sections[section], self._invertible, 0, np.zeros(0), nothing, None)]
 
     def _unbroken(self, strips: range) -> Iterator[range]:
         """Runs of strips with no lost rows between them."""
@@ -152,7 +165,7 @@ class Recovery:
 
     def _model_beside(self, strip: int, side: int, own: Segment, workers: Workers) -> Model | None:
         other = strip + side
-        if other in own.strips or not 0 <= other < len(self.source.strip_rows):
+        if self._invertible or other in own.strips or not 0 <= other < len(self.source.strip_rows):
             return None
         section = next(i for i, strips in enumerate(self._sections) if other in strips)
         segment = next(s for s in self._section(section, workers) if other in s.strips)

@@ -1,13 +1,15 @@
 """A sample of a cube's valid spectra, and the sensor that a request calls for."""
 
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.decoders.model import Map
 from cppca.decoders.statistics import Statistics
 from cppca.errors import InputError
 from cppca.formats import Cube, Metadata
@@ -20,7 +22,7 @@ from cppca.sensing.strips import Strip
 
 #: Enough for a covariance that costs about 1% more bits than the true one.
 SAMPLE_PIXELS = 1 << 14
-_MOST_RUNS = 32
+_MOST_RUNS = 24
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,10 @@ class Sample:
     columns: Array
     #: Whether these are all the cube's valid pixels.
     whole: bool
+    map: Map = map
 
     @classmethod
-    def of_cube(cls, cube: Cube, n_pixels: int) -> "Sample":
+    def of_cube(cls, cube: Cube, n_pixels: int, map: Map = map) -> "Sample":
         """About `n_pixels` from rows spread down the cube, or all of a cube not much larger."""
         n_rows, n_columns, _ = cube.shape
         whole = n_rows * n_columns <= 2 * n_pixels
@@ -73,7 +76,7 @@ class Sample:
             share = max(len(sample.spectra), 64) / n_pixels
             stride = max(1, int(n_rows * n_columns * share / n_pixels))
             sample = cls.of_blocks(blocks, Screen.of(cube.metadata), stride, stride == 1)
-        return sample
+        return replace(sample, map=map)
 
     @classmethod
     def of_blocks(
@@ -110,21 +113,32 @@ class Sample:
 
     @cached_property
     def moments(self) -> Moments:
-        return Moments.of(self.spectra)
+        chunks = np.array_split(self.spectra, len(self.spectra) // 1024 + 1)
+        total: Moments = reduce(operator.add, self.map(Moments.of, chunks))
+        return total
 
     @cached_property
     def peak(self) -> float:
         return max(abs(float(self.spectra.min(initial=0))), float(self.spectra.max(initial=0)))
 
-    def measure(self, sensor: Sensor) -> tuple[Statistics, Strip]:
-        """The sample's measurements, as one column of pixels, and their statistics."""
-        assignment = ((self.columns + sensor.shift * self.rows) % sensor.n_partitions).astype(
-            np.int16
-        )
+    def measure(self, sensor: Sensor) -> Strip:
+        """The sample's measurements, as one column of pixels."""
+        assignment = (self.columns + sensor.shift * self.rows) % sensor.n_partitions
+        assignment = assignment.astype(np.int16)
         values = multiply(self.spectra, assignment, sensor.matrices)
-        strip = Strip(0, values[:, None], assignment[:, None], sensor.projection)
-        varying = (self.spectra != self.spectra[:1]).any(axis=0)
-        return replace(Statistics.of(strip), varying=varying), strip
+        return Strip(0, values[:, None], assignment[:, None], sensor.projection)
+
+    def statistics(self, sensor: Sensor) -> Statistics:
+        """Of the sample's measurements."""
+        moments, matrices = self.moments, sensor.matrices
+        varying = np.diagonal(moments.scatter) > 0
+        if sensor.n_partitions > 1:
+            return replace(Statistics.of(self.measure(sensor)), varying=varying)
+        # With one matrix, the moments of the products are the products of the moments.
+        means, scatter = moments.mean @ matrices, matrices.mT @ moments.scatter @ matrices
+        counts, distortion = np.array([float(moments.count)]), np.zeros(sensor.n_measurements)
+        fill = Moments.of(self.spectra[:0], diagonal=True)
+        return Statistics(sensor.projection, counts, means, scatter, distortion, varying, fill)
 
     def weights(self, asked: Any) -> Array | None:
         """Per-band weights as given, or for "equal" those that give every band the same spread."""

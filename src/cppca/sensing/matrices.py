@@ -1,5 +1,7 @@
 """Seeded orthonormal matrices, defined from integers so that every machine gets the same."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from cppca.arrays import Array
@@ -43,10 +45,20 @@ def sensing_matrices(seed: int, n_partitions: int, n_measurements: int, learned:
     Every matrix starts with the `learned` axes, shape (axes, bands), and goes on with its own
     random directions orthogonal to them. Blind sensing has no learned axes.
     """
+    if not len(learned):
+        return _blind_matrices(seed, n_partitions, n_measurements, learned.shape[1])
     n_learned, n_bands = learned.shape
     random = random_integers(seed, n_partitions, n_measurements - n_learned, n_bands)
     shared = np.broadcast_to(learned, (n_partitions, n_learned, n_bands))
     return orthonormalise(np.concatenate([shared, random], axis=1).mT)
+
+
+@lru_cache(maxsize=1)
+def _blind_matrices(seed: int, n_partitions: int, n_measurements: int, n_bands: int) -> Array:
+    """Kept, since one sensor usually takes many scenes."""
+    matrices = orthonormalise(random_integers(seed, n_partitions, n_measurements, n_bands).mT)
+    matrices.flags.writeable = False
+    return matrices
 
 
 def rotate_towards(matrices: Array, n_learned: int, axes: Array) -> Array:

@@ -92,20 +92,32 @@ def multiply(
     """
     if out is None:
         out = np.empty((len(vectors), matrices.shape[2]), matrices.dtype)
-    limits = _limits(out.dtype, matrices.dtype)
-    for partitions, pixels, _ in batches(assignment, max(matrices.shape[1:])):
-        product = vectors.take(pixels, axis=0).astype(matrices.dtype, copy=False)
+    limits, unsensed = _limits(out.dtype, matrices.dtype), assignment.ravel() == UNSENSED
+    if len(matrices) == 1 and not unsensed.any():  # One partition needs no gathering.
+        size = max(64, _BATCH_VALUES // max(matrices.shape[1:]))
+        for pixels in (slice(start, start + size) for start in range(0, len(vectors), size)):
+            place = out[pixels] if out.dtype == matrices.dtype else None
+            product = np.matmul(
+                vectors[pixels].astype(matrices.dtype, copy=False), matrices[0], out=place
+            )
+            if offsets is not None:
+                product += offsets[0]
+            if place is None:
+                out[pixels] = _rounded(product, out.dtype, limits)
+        return out
+    for partitions, members, _ in batches(assignment, max(matrices.shape[1:])):
+        product = vectors.take(members, axis=0).astype(matrices.dtype, copy=False)
         product = product @ matrices[partitions]
         if offsets is not None:
             product += offsets[partitions, None]
-        out[pixels] = _store(product, out.dtype, limits)
-    out[assignment.ravel() == UNSENSED] = 0
+        out[members] = _rounded(product, out.dtype, limits).astype(out.dtype, copy=False)
+    out[unsensed] = 0
     return out
 
 
 def convert(values: Array, dtype: np.dtype[np.generic]) -> Array:
     """Floats as `dtype`: rounded if it is an integer type, and clipped rather than wrapped."""
-    return _store(values.copy(), dtype, _limits(dtype, values.dtype))
+    return _rounded(values.copy(), dtype, _limits(dtype, values.dtype)).astype(dtype, copy=False)
 
 
 def _limits(dtype: np.dtype[np.generic], working: np.dtype[np.generic]) -> Array | None:
@@ -119,9 +131,9 @@ def _limits(dtype: np.dtype[np.generic], working: np.dtype[np.generic]) -> Array
     return limits
 
 
-def _store(values: Array, dtype: np.dtype[np.generic], limits: Array | None) -> Array:
+def _rounded(values: Array, dtype: np.dtype[np.generic], limits: Array | None) -> Array:
     if limits is not None:
         np.clip(values, limits[0], limits[1], out=values)
     if dtype.kind != "f":
         np.rint(values, out=values)
-    return values.astype(dtype, copy=False)
+    return values

@@ -16,6 +16,7 @@ MAX_FILLS = 8
 _HUGE = 1e30
 _FEWEST_REPEATS = 8
 _PROBE_BANDS = 8
+_GLIMPSE = 512
 
 
 def _no_indices() -> Array:
@@ -138,34 +139,42 @@ def _find_fills(bits: Array, n_columns: int, missing: Array | None) -> tuple[lis
         owners.append(int(void[0]))
         labels[void] = 1
 
-    probes = bits[:, np.linspace(0, n_bands - 1, _PROBE_BANDS).astype(int)]
-    factors = np.uint64(0x9E3779B97F4A7C15) ** np.arange(_PROBE_BANDS, dtype=np.uint64)
-    keys = probes @ factors
-    distinct, counts = np.unique(keys, return_counts=True)
     # Resampled scenes repeat every spectrum a few times, and few bands repeat by chance.
     many_bands = n_bands >= _PROBE_BANDS
     fewest = max(_FEWEST_REPEATS, 0 if many_bands else n_pixels // 20)
-    if len(counts) > MAX_FILLS:
-        fewest = max(fewest, 4 * n_pixels // len(counts))
-    common = np.flatnonzero(counts >= fewest)
-    candidates = distinct[common[np.argsort(-counts[common], kind="stable")]][:MAX_FILLS]
-    if many_bands:
-        level = probes[:, 0] == probes[:, -1]
-        level[level] = (probes[level] == probes[level, :1]).all(axis=1)
-        candidates = np.concatenate([candidates, np.unique(keys[level])[:MAX_FILLS]])
-
-    for key in candidates:
-        members = np.flatnonzero((keys == key) & (labels == 0))
-        if not members.size or len(owners) == MAX_FILLS:
+    for suspect in _suspects(bits, n_columns, many_bands):
+        if labels[suspect] or len(owners) == MAX_FILLS:
             continue
-        spectrum = bits[members[0]]
+        spectrum = bits[suspect]
+        members = np.flatnonzero((bits[:, n_bands // 2] == spectrum[n_bands // 2]) & (labels == 0))
         members = members[(bits[members] == spectrum).all(axis=1)]
         at_edge = np.isin(members % n_columns, (0, n_columns - 1)).any()
         repeated = len(members) >= fewest and (at_edge or len(members) >= n_pixels // 50)
         if repeated or (many_bands and (spectrum == spectrum[0]).all()):
-            owners.append(int(members[0]))
+            owners.append(int(suspect))
             labels[members] = len(owners)
     return owners, labels
+
+
+def _suspects(bits: Array, n_columns: int, many_bands: bool) -> Array:
+    """Pixels that may hold fill: those that recur in a glimpse of the strip, and level ones."""
+    n_pixels, n_bands = bits.shape
+    probes = np.arange(_PROBE_BANDS) * (n_bands - 1) // (_PROBE_BANDS - 1)
+    seen = np.zeros(n_pixels, bool)
+    seen[:: n_pixels // _GLIMPSE | 1] = seen[::n_columns] = seen[n_columns - 1 :: n_columns] = True
+    glimpse = np.flatnonzero(seen)
+    factors = np.uint64(0x9E3779B97F4A7C15) ** np.arange(_PROBE_BANDS, dtype=np.uint64)
+    keys = bits[glimpse[:, None], probes] @ factors
+    _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+    usual = len(glimpse) / len(counts) if len(counts) > MAX_FILLS else 0
+    common = np.argsort(-counts, kind="stable")[:MAX_FILLS]
+    suspects: Array = glimpse[firsts[common[counts[common] >= 4 * max(1, usual)]]]
+    if many_bands:
+        level = np.flatnonzero(bits[:, 0] == bits[:, -1])
+        level = level[(bits[level[:, None], probes] == bits[level, :1]).all(axis=1)]
+        firsts = np.unique(bits[level, 0], return_index=True)[1]
+        suspects = np.concatenate([suspects, level[firsts[:MAX_FILLS]]])
+    return suspects
 
 
 def _constant_bands(bits: Array, sensed: Array) -> Array:
