@@ -1,9 +1,12 @@
+import csv
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
+
+import cppca
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -25,5 +28,40 @@ def scene(shared):
     def load(name):
         with np.load(shared / "scenes" / f"{name}.npz") as archive:
             return archive["cube"]
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def small():
+    """A generated int16 cube, 72 × 90 × 40, that streams hold in four strips."""
+    cube = np.asarray(cppca.synthetic_scene(72, 90, 40, seed=1))
+    cube.flags.writeable = False
+    return cube
+
+
+@pytest.fixture(scope="session")
+def snr():
+    """The SNR by its definition, independent of the package's own metrics."""
+
+    def measure(original, decoded, valid=None):
+        original = np.asarray(original, float).reshape(-1, original.shape[-1])
+        valid = np.isfinite(original) if valid is None else valid.reshape(original.shape)
+        first = np.where(valid, original, 0)
+        second = np.where(valid, np.asarray(decoded, float).reshape(first.shape), 0)
+        mean = first.sum(axis=0) / np.maximum(valid.sum(axis=0), 1)
+        error = ((first - second) ** 2).sum()
+        return 10 * np.log10((((first - mean) * valid) ** 2).sum() / error) if error else np.inf
+
+    return measure
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    """The rows of one of the tables of peers' figures."""
+
+    def load(name):
+        with (shared / "reference" / f"{name}.csv").open() as file:
+            return list(csv.DictReader(file))
 
     return load

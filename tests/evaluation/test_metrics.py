@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cppca
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.2]), st.sampled_from([0, 1e6]))
+def test_figures_match_their_definitions(seed, share, offset):
+    random = np.random.default_rng(seed)
+    original = random.normal(size=(9, 7, 30)) + offset
+    decoded = original + random.normal(0, 0.1, original.shape)
+    original[random.random(original.shape) < share] = np.nan
+    result = cppca.compare(original, decoded)
+    first, second = (
+        original.reshape(-1, 30),
+        np.where(np.isnan(original), np.nan, decoded).reshape(-1, 30),
+    )
+    centred, squares = first - np.nanmean(first, axis=0), (first - second) ** 2
+    pixel = 10 * np.log10(np.nanvar(centred, axis=1) / np.nanmean(squares, axis=1))
+    assert result.snr == pytest.approx(10 * np.log10(np.nansum(centred**2) / np.nansum(squares)))
+    assert result.pixel_snr == pytest.approx(pixel.mean())
+    assert result.rmse == pytest.approx(np.nanmean(squares) ** 0.5)
+    assert result.max_error == pytest.approx(np.nanmax(squares) ** 0.5)
+    assert result.psnr == pytest.approx(
+        20 * np.log10((np.nanmax(first) - np.nanmin(first)) / result.rmse)
+    )
+    units = [np.nan_to_num(x) / np.sqrt(np.nansum(x**2, axis=1))[:, None] for x in (first, second)]
+    angles = 2 * np.arcsin(np.linalg.norm(units[0] - units[1], axis=1) / 2)
+    assert result.spectral_angle == pytest.approx(np.degrees(angles.mean()), rel=1e-4)
+
+
+def test_the_worst_band_and_pixel_and_lost_samples_are_named(small):
+    decoded = small + np.random.default_rng(0).normal(size=small.shape)
+    decoded[..., 17] += 300
+    decoded[5, 6] += 2000
+    decoded[60] = np.nan
+    result = cppca.compare(small, decoded)
+    assert (result.worst_bands[0].band, result.preview.worst_pixel) == (17, (5, 6))
+    assert (result.n_lost, result.n_invented) == (90 * 40, 0)
+
+
+def test_unsigned_differences_do_not_wrap_and_equal_cubes_are_exact():
+    cube = np.arange(60, dtype=np.uint8).reshape(4, 5, 3) + 5
+    assert cppca.compare(cube, cube - 3).max_error == 3
+    assert cppca.compare(cube, cube).snr == np.inf
+
+
+def test_cubes_of_different_shapes_are_refused(small):
+    with pytest.raises(cppca.InputError, match=r"\(72, 90, 40\).*\(71, 90, 40\)"):
+        cppca.compare(small, small[1:])

@@ -1,0 +1,76 @@
+"""The Dask path, on two real worker processes."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import dask.array
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import cppca
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(host="127.0.0.1", **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """A cube on disk, and what the local path makes of it."""
+    cube, path = cppca.synthetic_scene(600, 150, 24), tmp_path_factory.mktemp("cube") / "cube.hdr"
+    cppca.write(path, cube)
+    data = cppca.encode(path, subrate=0.4)
+    return np.asarray(cube), path, data, cppca.decode(data)
+
+
+def test_workers_make_the_same_stream_from_a_file_or_an_array(client, job):
+    values, path, data, _ = job
+    assert cppca.encode(path, subrate=0.4, scheduler=client) == data
+    local = cppca.encode(values, bits_per_sample=0.5)
+    assert cppca.encode(values, bits_per_sample=0.5, scheduler=client) == local
+
+
+def test_dask_arrays_go_in_and_come_out(client, job):
+    values, _, data, decoded = job
+    lazy = dask.array.from_array(values, (130, 100, 10))
+    local = cppca.encode(lazy, snr=35)
+    assert cppca.encode(lazy, snr=35, scheduler=client) == local
+    assert 35 < cppca.compare(values, local).snr < 35.6
+    assert np.array_equal(client.compute(cppca.DecodedCube(data).to_dask()).result(), decoded)
+    assert np.array_equal(cppca.decode(data, scheduler=client), decoded)
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.hdr", "out.tif"])
+def test_the_commands_take_a_scheduler(client, job, tmp_path, name):
+    (tmp_path / "in.cppca").write_bytes(job[2])
+    command = ["decode", "in.cppca", name, "--scheduler", client.scheduler.address]
+    subprocess.run([sys.executable, "-m", "cppca", *command], cwd=tmp_path, check=True)
+    assert np.array_equal(cppca.read(tmp_path / name), job[3])
+
+
+def test_a_worker_lost_mid_run_loses_nothing(client, job, tmp_path):
+    _, path, data, decoded = job
+
+    def killer():
+        client.wait_for_workers(2)
+        victims = list(client.run(os.getpid).values())[:1]
+        return victims, lambda *_: victims and os.kill(victims.pop(), signal.SIGKILL)
+
+    victims, kill = killer()
+    assert cppca.encode(path, subrate=0.4, scheduler=client, progress=kill) == data
+    assert not victims
+    victims, kill = killer()
+    cppca.decode_file(data, tmp_path / "out.hdr", scheduler=client, progress=kill)
+    assert not victims
+    assert np.array_equal(cppca.read(tmp_path / "out.hdr"), decoded)

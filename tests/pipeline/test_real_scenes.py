@@ -1,0 +1,88 @@
+"""The figures that matter most, on real scenes. `make bench` measures them in full."""
+
+import numpy as np
+import pytest
+
+import cppca
+
+
+def test_the_decoders_and_the_estimate_hold_their_places(scene, reference, snr):
+    margins = []
+    for row in (r for r in reference("quality") if r["subrate"] == "0.3"):
+        cube = scene(row["scene"])
+        m = cppca.project(cube, subrate=0.3)
+        wiener, classic = (snr(cube, cppca.reconstruct(m, method=x)) for x in ("wiener", "classic"))
+        assert wiener > classic + 4
+        assert cppca.estimate_snr(m) == pytest.approx(wiener, abs=0.7)
+        margins.append(
+            (wiener - float(row["oracle_linear_snr"]), classic - float(row["classic_snr"]))
+        )
+    assert (np.mean(margins, axis=0) > (-0.7, 2)).all()
+
+
+@pytest.mark.parametrize(
+    ("prior", "peer", "factor"), [(None, "ccsds123", 2), ("self", "klt_jpeg2000", 1)]
+)
+def test_files_are_smaller_than_the_peers(scene, reference, snr, prior, peer, factor):
+    curves, ratios = {}, []
+    for row in (r for r in reference("rate_distortion") if r["codec"] == peer):
+        curves.setdefault(row["scene"], []).append(
+            (float(row["snr"]), np.log(float(row["bits_per_sample"])))
+        )
+    for name, curve in curves.items():
+        cube = scene(name)
+        for bits in (0.25, 0.5, 1):
+            data = cppca.encode(cube, bits_per_sample=bits, prior=prior)
+            theirs = np.interp(snr(cube, cppca.decode(data)), *np.transpose(curve))
+            ratios.append(theirs - np.log(8 * len(data) / cube.size))
+    assert np.exp(np.mean(ratios)) > factor
+
+
+def test_every_real_file_comes_back_well_with_no_options(shared, tmp_path):
+    suffixes = (".hdr", ".tif", ".h5", ".mat", ".nc", ".npz")
+    paths = [path for path in shared.rglob("*") if path.suffix in suffixes]
+    assert len(paths) >= 24
+    for path in paths:
+        cppca.decode_file(cppca.encode(path), tmp_path / "out.hdr", overwrite=True)
+        result = cppca.compare(path, tmp_path / "out.hdr")
+        assert (result.snr > 39.5, result.n_lost, result.n_invented) == (True, 0, 0), path
+        before, after = (cppca.read(p).metadata for p in (path, tmp_path / "out.hdr"))
+        for field in ("wavelengths", "fwhm", "good_bands", "transform", "scales"):
+            assert getattr(before, field) == getattr(after, field), (path, field)
+        assert before.envi.items() <= after.envi.items()
+
+
+@pytest.mark.parametrize("name", ["salton_sea", "aviris_vegetation"])
+def test_dead_bands_are_exact(scene, name):
+    cube = scene(name)
+    dead = np.isnan(cube).all(axis=(0, 1)) | (cube == 0).all(axis=(0, 1))
+    decoded = cppca.decode(cppca.encode(cube, subrate=0.2))
+    assert dead.sum() >= 20
+    assert np.array_equal(decoded[..., dead], cube[..., dead], equal_nan=True)
+
+
+def test_a_border_or_scattered_nans_cost_under_half_a_decibel(scene, snr):
+    cube = scene("jasper_ridge").astype(np.float32)
+    floor = snr(cube, cppca.decode(cppca.encode(cube, subrate=0.3))) - 0.5
+    bordered = np.pad(cube, ((9, 9), (9, 9), (0, 0)), constant_values=-9999)
+    assert snr(cube, cppca.decode(cppca.encode(bordered, subrate=0.3))[9:-9, 9:-9]) > floor
+    holed = np.where(np.random.default_rng(0).random(cube.shape) < 0.001, np.nan, cube)
+    assert snr(holed, cppca.decode(cppca.encode(holed, subrate=0.3))) > floor
+
+
+def test_small_cubes_improve_with_the_subrate(scene, shared, snr):
+    emit = np.asarray(cppca.read(next((shared / "formats" / "envi_emit").glob("*.hdr"))))
+    for cube in (scene("jasper_ridge")[:1], emit):
+        scores = [
+            snr(cube, cppca.reconstruct(cppca.project(cube, subrate=r))) for r in (0.1, 0.3, 0.5)
+        ]
+        assert scores == sorted(scores)
+
+
+def test_the_least_alike_prior_fails_gently(scene, snr):
+    cubes = scene("cuprite"), scene("indian_pines")[..., :188]
+    for cube, other in (cubes, cubes[::-1]):
+        blind, misled = (cppca.project(cube, prior=p) for p in (None, cppca.learn_prior(other)))
+        quality = snr(cube, cppca.reconstruct(misled))
+        assert quality > snr(cube, cppca.reconstruct(blind)) - 2
+        assert cppca.estimate_snr(misled) == pytest.approx(quality, abs=2)

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+import cppca
+
+
+def measure(cube, matrices, assignment):
+    return np.einsum("...n,...nk->...k", cube, matrices[assignment])
+
+
+def test_project_is_the_product_with_its_own_matrices(small):
+    m = cppca.project(small, subrate=0.25, seed=3)
+    assert (m.shape, m.values.shape, m.subrate) == (small.shape, (72, 90, 10), 0.25)
+    assert np.allclose(m.values, measure(small, m.matrices, m.assignment), atol=0.02)
+    assert np.array_equal(m.matrices, cppca.make_sensor(40, subrate=0.25, seed=3).matrices)
+    assert not np.allclose(m.matrices, cppca.project(small, subrate=0.25, seed=4).matrices)
+
+
+@pytest.mark.parametrize("method", ["wiener", "classic"])
+def test_masks_of_zeros_and_ones_decode_like_orthonormal_matrices(small, snr, method):
+    random = np.random.default_rng(0)
+    masks, assignment = random.integers(0, 2, (64, 40, 16)), random.integers(0, 64, (72, 90))
+    own = cppca.Measurements(measure(small, masks, assignment), masks, assignment)
+    usual = cppca.reconstruct(cppca.project(small, subrate=0.4), method=method)
+    assert snr(small, cppca.reconstruct(own, method=method)) > snr(small, usual) - 1.5
+
+
+def test_declared_sensor_noise_is_filtered_out(small, snr):
+    m = cppca.project(small, subrate=0.5)
+    noisy = m.values + np.random.default_rng(0).normal(0, 100, m.values.shape)
+    ignored, declared = (
+        cppca.Measurements(noisy, m.matrices, m.assignment, noise_variance=v) for v in (0, 100**2)
+    )
+    quality = snr(small, cppca.reconstruct(declared))
+    assert quality > snr(small, cppca.reconstruct(ignored)) + 1.5
+    assert cppca.estimate_snr(declared) == pytest.approx(quality, abs=1)
+
+
+def test_unmeasured_pixels_come_back_as_nan(small, snr):
+    m = cppca.project(small.reshape(-1, 40), subrate=0.4)
+    values, assignment = m.values.copy(), m.assignment.copy()
+    values[5, 2], assignment[9] = np.nan, -1
+    own = cppca.Measurements(values, m.matrices, assignment)
+    for spectra in (cppca.reconstruct(own), cppca.decode(cppca.encode(own))):
+        assert np.flatnonzero(np.isnan(spectra).any(axis=1)).tolist() == [5, 9]
+        assert snr(small.reshape(-1, 40)[10:], spectra[10:]) > 35
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"matrices": np.ones((2, 6, 3))}, "full column rank"),
+        ({"matrices": np.full((2, 6, 3), np.nan)}, "NaN"),
+        ({"matrices": np.ones((2, 3, 6))}, "no more measurements than bands"),
+        ({"values": np.ones((4, 2))}, "make 3 measurements"),
+        ({"values": np.ones((4, 3), complex)}, "real numbers"),
+        ({"assignment": [0, 1, 2, 0]}, "from 0 to 1"),
+        ({"assignment": [0, 1]}, "shape"),
+        ({"noise_variance": -1}, "noise_variance"),
+    ],
+)
+def test_nonsense_is_refused(change, message):
+    sound = {"values": np.ones((4, 3)), "matrices": np.random.default_rng(0).random((2, 6, 3))}
+    with pytest.raises(cppca.InputError, match=message):
+        cppca.Measurements(**sound | change)

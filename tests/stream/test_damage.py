@@ -1,0 +1,138 @@
+import contextlib
+import io
+import struct
+import tracemalloc
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cppca
+from cppca.stream.packets import HEADER_SIZE, SETUP, STRIP, find_packets, packet
+
+
+@pytest.fixture(scope="module")
+def stream(small):
+    cube = small[..., ::4].astype(np.float32)
+    cube[3:5, :20], cube[40, 7, 2] = np.nan, np.inf
+    data = cppca.encode(cube, subrate=0.5, weights="equal")
+    return data, cppca.decode(data), list(find_packets(io.BytesIO(data), verify=True))
+
+
+def assert_salvages_exactly(damaged, start, stop, stream):
+    """Strips that lie outside the damaged bytes are recovered; all other rows are no-data."""
+    _, clean, packets = stream
+    intact = [p for p in packets if p.stop <= start or p.start >= stop]
+    kept = [row for p in intact if p.kind == STRIP for row in p.rows]
+    if not kept or not any(p.kind == SETUP for p in intact):
+        with pytest.raises(cppca.StreamError):
+            cppca.decode(damaged, salvage=True)
+        return
+    cube = cppca.DecodedCube(damaged, salvage=True)
+    decoded, lost = np.asarray(cube), sorted(set(range(len(clean))) - set(kept))
+    assert [row for span in cube.lost_rows for row in span] == lost
+    assert np.isnan(decoded[lost]).all()
+    finite = np.isfinite(clean[kept])
+    assert np.array_equal(np.isfinite(decoded[kept]), finite)
+    # The model is fitted to fewer rows, so the pixels are close rather than equal.
+    assert np.std(decoded[kept][finite] - clean[kept][finite]) < 0.15 * np.std(clean[kept][finite])
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_a_flipped_bit_is_refused_and_costs_one_packet(stream, data):
+    hit = data.draw(st.sampled_from(stream[2]))
+    position = data.draw(st.integers(hit.start, hit.stop - 1))
+    damaged = bytearray(stream[0])
+    damaged[position] ^= 1 << data.draw(st.integers(0, 7))
+    named = f"rows {hit.rows.start} to {hit.rows.stop - 1} " if hit.rows else "damaged"
+    with pytest.raises(cppca.StreamError, match=named):
+        cppca.decode(damaged)
+    assert_salvages_exactly(damaged, position, position + 1, stream)
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_missing_bytes_are_refused_and_the_rest_is_salvaged(stream, data):
+    size = len(stream[0])
+    marks = st.integers(0, size) | st.sampled_from([size, *(p.start for p in stream[2])])
+    start, stop = sorted(data.draw(st.lists(marks, min_size=2, max_size=2, unique=True)))
+    damaged = stream[0][:start] + stream[0][stop:]
+    with pytest.raises(cppca.StreamError):
+        cppca.decode(damaged)
+    assert_salvages_exactly(damaged, start, stop, stream)
+
+
+def test_extra_repeated_or_swapped_bytes_are_refused(stream):
+    data, _, (_, first, second, *_) = stream
+    one, two = data[first.start : first.stop], data[second.start : second.stop]
+    for damaged in (
+        data + b"\0",
+        data + data,
+        data.replace(one, one * 2),
+        data.replace(one + two, two + one),
+    ):
+        with pytest.raises(cppca.StreamError, match="damaged"):
+            cppca.decode(damaged)
+
+
+def test_lost_rows_of_an_integer_cube_get_a_no_data_value(small, caplog):
+    data = cppca.encode(small, snr=30)
+    cube = cppca.DecodedCube(data[: len(data) // 2], salvage=True)
+    lost = cube.lost_rows[0].start
+    assert (cube[lost:] == cube.metadata.nodata).all()
+    assert (cube[:lost] != cube.metadata.nodata).all()
+    cppca.decode(data[: len(data) // 2], salvage=True)
+    assert f"rows {lost} to 71" in caplog.text
+
+
+def reseal(packets, data, kind, change):
+    """The stream with some payloads changed, and every checksum and length made right."""
+    output, identity = b"", 0
+    for found in packets[:-1]:
+        payload = data[found.start + HEADER_SIZE : found.stop]
+        payload = change(payload) if found.kind == kind else payload
+        identity = zlib.crc32(payload) if found.kind == SETUP else identity
+        output += packet(found.kind, payload, identity * (found.kind == STRIP), found.rows)
+    return output + packet(b"E", struct.pack("<Q", len(output)), rows=packets[-1].rows)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([SETUP, STRIP]),
+    st.integers(0, 130),
+    st.binary(min_size=1, max_size=4) | st.sampled_from([b"\xff" * 4, b"\0" * 4, b"\xff\x7f"]),
+    st.booleans(),
+)
+def test_absurd_fields_with_sound_checksums_cause_only_our_error(
+    stream, kind, position, junk, salvage
+):
+    def change(payload):
+        return payload[:position] + junk + payload[position + len(junk) :]
+
+    absurd = reseal(stream[2], stream[0], kind, change)
+    tracemalloc.start()
+    try:
+        with contextlib.suppress(cppca.CPPCAError):
+            assert cppca.decode(absurd, salvage=salvage, jobs=1).ndim in (2, 3)
+        assert tracemalloc.get_traced_memory()[1] < (4e8 if salvage else 1e8)
+    finally:
+        tracemalloc.stop()
+
+
+def test_resealing_alone_changes_nothing(stream):
+    assert reseal(stream[2], stream[0], SETUP, bytes) == stream[0]
+
+
+def test_a_newer_version_says_to_upgrade(stream):
+    head = stream[0][:5] + b"\x02" + stream[0][6 : HEADER_SIZE - 4]
+    with pytest.raises(cppca.StreamError, match=r"version 2.*upgrade"):
+        cppca.decode(head + struct.pack("<I", zlib.crc32(head)) + stream[0][HEADER_SIZE:])
+
+
+@pytest.mark.parametrize("data", [b"", b"CPPCA", b"hello" * 100, b"CPPCA" * 5000])
+def test_other_bytes_are_not_a_stream(data):
+    with pytest.raises(cppca.StreamError, match="not a cppca stream"):
+        cppca.decode(data)
