@@ -57,7 +57,7 @@ def test_repeated_pixels_pool_their_measurements():
     cube = np.random.default_rng(0).normal(size=(40, 40, 32))
     cube[:, 1::4] = cube[:, ::4]
     wiener, adaptive = errors(cube, cppca.project(cube, subrate=0.6))
-    assert adaptive[:, ::4].sum() < 0.05 * wiener[:, ::4].sum()
+    assert adaptive[:, ::4].sum() < 0.08 * wiener[:, ::4].sum()
     assert adaptive[:, 2::4].sum() < 1.1 * wiener[:, 2::4].sum()
 
 

@@ -58,10 +58,10 @@ def test_a_thousand_bands_work(snr):
 
 
 def test_a_change_of_scene_gets_a_model_of_its_own(small, snr):
-    halves = small, small[..., ::-1]
-    alone = np.concatenate([cppca.reconstruct(cppca.project(half)) for half in halves])
-    line = np.concatenate(halves)
-    assert snr(line, cppca.reconstruct(cppca.project(line))) > snr(line, alone) - 0.5
+    line = np.concatenate([small, small, small[..., ::-1]])
+    mixed = line[np.random.default_rng(0).permutation(len(line))]
+    ordered, jumbled = (snr(c, cppca.reconstruct(cppca.project(c))) for c in (line, mixed))
+    assert ordered > jumbled + 2
 
 
 def test_sections_leave_no_seam_and_windows_match(small, monkeypatch):

@@ -38,6 +38,13 @@ def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part[Gaus
     return _split(blocks, _fit(blocks, map), map)
 
 
+def share_left_by_parts(blocks: Sequence[Statistics], model: Gaussian, *, map: Map = map) -> float:
+    """The share of `model`'s error on these blocks that is left once `fit_parts` has cut them."""
+    whole = Part(len(blocks), reduce(operator.add, blocks), model)
+    parts = _split(blocks, whole, map)
+    return sum(_error(part) for part in parts) / _error(whole) if len(parts) > 1 else 1.0
+
+
 def _fit(blocks: Sequence[Statistics], map: Map, start: Gaussian | None = None) -> Part[Gaussian]:
     statistics = reduce(operator.add, blocks)
     return Part(len(blocks), statistics, wiener.fit(statistics, start=start, map=map))

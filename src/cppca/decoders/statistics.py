@@ -79,16 +79,18 @@ class Statistics:
         return Statistics(self.projection, counts, means, scatter, distortion, varying, fill)
 
     def unquantised(self) -> "Statistics":
-        """The expected moments of the true values: every plane, with the distortion put back.
+        """The expected moments of the true values: every plane, with lost variance restored.
 
-        A quantised value is the mean of the true values that it stands for, so the true ones
-        scatter more, not less.
+        Coarse quantisation takes variance from a plane, which is given back here. Fine
+        quantisation adds white noise, which a model may as well take for part of the scene.
         """
         full = self._padded(len(self.distortion))
         if not self.distortion.any():
             return full
+        kept = np.einsum("jkk->k", full.scatter)
+        taken = self.distortion * (self.distortion / np.maximum(self.distortion + kept, 1e-300))
         shares = self.counts / max(1, self.n_pixels)
-        scatter = full.scatter + shares[:, None, None] * np.diag(self.distortion)
+        scatter = full.scatter + shares[:, None, None] * np.diag(taken)
         return replace(full, scatter=scatter, distortion=np.zeros_like(self.distortion))
 
     def select(self, partitions: Array) -> "Statistics":

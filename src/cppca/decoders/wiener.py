@@ -59,7 +59,9 @@ def fit(
     identity, shrinkage = np.eye(n_bands), shrinkage_weight(data.n_pixels)
     # A handful of pixels, each measured in many directions, is fitted far too easily.
     shrinkage += 60 * n_measurements / n_bands / data.n_pixels
-    if data.n_pixels < 4 * n_bands:
+    if _is_noiseless(data):
+        shrinkage = 0.0
+    elif data.n_pixels < 4 * n_bands:
         most_rounds = min(most_rounds, 3)
     root = np.linalg.cholesky(covariance + _FLOOR * total * identity)
     for boost in _BOOSTS * most_rounds:
@@ -68,9 +70,11 @@ def fit(
             np.sum(terms, axis=0) / data.n_pixels for terms in zip(*parts, strict=True)
         )
         mean = mean + root @ np.linalg.solve(expected + _RIDGE * identity, pull)
-        target = shrinkage_target(root, expected)
         # Strong shrinkage moves its own target, which long steps would chase.
-        factor, change = step(expected, observed, target, shrinkage, min(boost, 0.05 / shrinkage))
+        stride = min(boost, 0.05 / shrinkage) if shrinkage else boost
+        factor, change = step(
+            expected, observed, shrinkage_target(root, expected), shrinkage, stride
+        )
         root = root @ factor
         if not boost and change < _SETTLED:
             break
@@ -131,6 +135,14 @@ def _moments(
     observed = (scatter.astype(np.float32) @ rows).reshape(flat.shape).T @ flat
     pull = gaps.ravel().astype(np.float32) @ flat
     return expected.astype(np.float64), observed.astype(np.float64), pull
+
+
+def _is_noiseless(data: Statistics) -> bool:
+    """Whether the fullest partitions' values lie in a subspace. Shrinkage then only does harm."""
+    fullest = np.argsort(-data.counts, kind="stable")[:4]
+    rank = min(int(data.counts[fullest[-1]]) - 1, data.scatter.shape[1])
+    variances = np.linalg.eigvalsh(data.scatter[fullest])[:, ::-1]
+    return rank > 3 and bool((variances[:, 3 * rank // 4] < 1e-9 * variances[:, 0]).all())
 
 
 def _first_guess(data: Statistics, scatter: Array, total: float) -> Array:

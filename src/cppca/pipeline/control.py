@@ -89,7 +89,7 @@ class Controller:
             reach = abs(math.log(step / planned))
             if last_resort or reach < math.log(_SMALL_PLAN_REACH if small else _PLAN_REACH):
                 break
-            step = min(step, 4 * planned)
+            step = min(max(step, planned / 8), 4 * planned)
         return self.outcomes[0].step
 
     def _code_waves(self, step: float) -> float:

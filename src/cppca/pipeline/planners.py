@@ -13,6 +13,7 @@ from cppca.arrays import Array
 from cppca.decoders import wiener
 from cppca.decoders.estimate import amplification, estimate_error
 from cppca.decoders.gaussian import Gaussian
+from cppca.decoders.segments import share_left_by_parts
 from cppca.decoders.statistics import Statistics
 from cppca.formats import Cube, DaskCube
 from cppca.pipeline.acquisition import Acquisition
@@ -33,7 +34,7 @@ from cppca.sensing.strips import Strip
 _SLACK = 0.025
 # Above this, fitting a model to the measurements costs more than measuring every direction.
 _WORTHWHILE_SUBRATE = 0.6
-_LARGEST_UNIT_BYTES = 1 << 26
+_LARGEST_UNIT_BYTES = _BLOCKS_BYTES = 1 << 26
 
 
 class Planner(ABC):
@@ -85,7 +86,7 @@ class Planner(ABC):
         turned = statistics.expressed_in(projection)
         energies = np.diagonal(turned.scatter.sum(axis=0)) + turned.counts @ turned.means**2
         sample = coder.outcome(0, 0, statistics.n_pixels, energies, energies)
-        variances = energies / max(1, statistics.n_pixels)
+        variances = np.maximum(energies, 0) / max(1, statistics.n_pixels)
         return Plan(
             coder if self.small else replace(coder, variances=variances),
             Forecast(variances),
@@ -100,6 +101,11 @@ class Planner(ABC):
 
     def _n_pixels(self) -> int:
         return self.layout.n_rows * self.layout.n_columns
+
+
+def _n_blocks(sensor: Sensor) -> int:
+    """How many runs of rows to keep statistics of, to see whether the scene changes."""
+    return max(1, min(8, _BLOCKS_BYTES // (8 * sensor.n_partitions * sensor.n_measurements**2)))
 
 
 def _importance(weights: Array | None) -> Array | float:
@@ -142,6 +148,9 @@ class CubePlanner(Planner):
         if self._fitted is None or not self._fitted[0].measures_like(sensor):
             self._fitted = sensor, *self._fit(sensor)
         sensor, statistics, model, unmeasured = self._fitted
+        chosen = self._subrate is None and sensor.n_measurements < sensor.n_bands
+        if chosen and unmeasured > 0.8 * self.forecast.error(step) * statistics.n_pixels:
+            return self.plan(step, complete=True)  # The trial did worse than the forecast.
         setup = design_setup(self.layout, sensor, model, step, self._n_pixels())
         moments, rules = self._sample.moments, Screen.of(self._cube.metadata)
         acquisition = Acquisition(sensor, setup.projection, rules, moments.mean)
@@ -183,7 +192,8 @@ class CubePlanner(Planner):
     def _fit(self, sensor: Sensor) -> tuple[Statistics, Gaussian, float]:
         """Trial-decode the sample: its statistics, their model, and the error that is left."""
         sample = self._sample
-        statistics = sample.statistics(sensor)
+        blocks = sample.statistics(sensor, _n_blocks(sensor))
+        statistics = reduce(operator.add, blocks)
         model = wiener.fit(statistics, map=self._workers.map)
         if sensor.n_measurements == sensor.n_bands:
             return statistics, model, 0.0
@@ -193,7 +203,8 @@ class CubePlanner(Planner):
         errors = np.vecdot(misses, misses * statistics.varying)
         if not sample.whole and len(errors):  # One spike must not stand for many.
             errors = np.minimum(errors, np.quantile(errors, 0.9995))
-        return statistics, model, float(errors.sum())
+        share = share_left_by_parts(blocks, model, map=self._workers.map)
+        return statistics, model, share * float(errors.sum())
 
 
 class MeasurementsPlanner(Planner):
@@ -202,12 +213,19 @@ class MeasurementsPlanner(Planner):
     def __init__(self, measurements: Measurements, goal: Goal, workers: Workers) -> None:
         super().__init__(measurements.layout, goal, workers)
         self._measurements, self.weights = measurements, measurements.sensor.weights
-        strips = workers.map(lambda i: Statistics.of(measurements.strip(i)), range(len(self.spans)))
-        self._statistics = statistics = reduce(operator.add, strips)
+
+        def gather(run: Array) -> Statistics:
+            return reduce(operator.add, (Statistics.of(measurements.strip(i)) for i in run))
+
+        count = min(len(self.spans), _n_blocks(measurements.sensor))
+        blocks = list(workers.map(gather, np.array_split(np.arange(len(self.spans)), count)))
+        self._statistics = statistics = reduce(operator.add, blocks)
         self._model = model = wiener.fit(statistics, map=workers.map)
         self._estimate = estimate_error(
             statistics, model, _importance(self.weights), map=workers.map
         )
+        share = share_left_by_parts(blocks, model, map=workers.map)
+        self._unmeasured = share * self._estimate.error
         self.forecast = Forecast(eigenpairs(model.covariance)[0])
         self.variance = float(np.trace(model.covariance))
         self.peak = float((np.abs(model.mean) + 4 * np.sqrt(np.diagonal(model.covariance))).max())
@@ -216,7 +234,9 @@ class MeasurementsPlanner(Planner):
         sensor, estimate = self._measurements.sensor, self._estimate
         setup = design_setup(self.layout, sensor, self._model, step, self._n_pixels())
         coder = Coder(setup, None, self.peak, np.zeros(0), self._goal.flagged_step())
-        return self._assemble(coder, self._statistics, self._model, estimate.signal, estimate.error)
+        return self._assemble(
+            coder, self._statistics, self._model, estimate.signal, self._unmeasured
+        )
 
     def fetch(self, strips: range) -> Sequence[Strip]:
         return [self._measurements.strip(index) for index in strips]

@@ -168,7 +168,7 @@ class StreamEncoder:
         if self._coder and spare < 2 * setup_size(self._coder.setup):
             return False
         sample, sensor = Sample.of_blocks([(first_row, block)], self._rules), self.sensor
-        model = wiener.fit(sample.statistics(sensor), most_rounds=2)
+        model = wiener.fit(sample.statistics(sensor)[0], most_rounds=2)
         if self._bits:
             variances = np.linalg.eigvalsh(model.covariance)[-sensor.n_measurements :]
             forecast = Forecast(variances * sensor.n_measurements / sensor.n_bands)

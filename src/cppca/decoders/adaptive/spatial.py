@@ -18,6 +18,11 @@ _WINDOW = range(-_REACH, _REACH + 1)
 _PAIRS = [(down, right) for down in _WINDOW for right in _WINDOW if (down, right) > (0, 0)]
 # The cleanest planes, which also help to predict the others.
 _GUIDES = 8
+# The most noise, relative to its signal, that a guide may have. A view's noise betrays its
+# partition, from which a regression would learn to predict the noise of its target.
+_CLEAN = 0.01
+# About how many coefficients go into the prediction of a plane.
+_COEFFICIENTS = 100
 _PLANES_AT_ONCE = 16
 _LEAST_COVERAGE = 1e-4
 
@@ -43,13 +48,13 @@ def predict(prediction: Tensor, component: Component) -> Tensor:
     planes = xp.concat(
         [_filter(_Planes(batch, sensed, device), weights, groups.n_pixels) for batch in batches]
     )
-    guides = _Planes(images[: min(_GUIDES, tile.n_bands), ...], sensed, device)
-    features = [planes[: min(3 * _GUIDES, tile.n_bands), :], *(guides.at(at) for at in AROUND)]
-    n_coefficients = len(_PAIRS) + sum(feature.shape[0] for feature in features)
-    misses = xp.reshape(images, planes.shape) - planes
-    planes += _regress(misses, xp.concat(features), weights, groups.n_pixels, device)
+    if n_clean := int(np.count_nonzero(noise[: 3 * _GUIDES] < _CLEAN)):
+        guides = _Planes(images[: min(_GUIDES, n_clean), ...], sensed, device)
+        features = xp.concat([planes[:n_clean, :], *(guides.at(offset) for offset in AROUND)])
+        misses = xp.reshape(images, planes.shape) - planes
+        planes += _regress(misses, features, weights, groups.n_pixels, device)
     # Each fitted coefficient passes 1 / pixels of a view's noise on to the prediction.
-    reliable = basis / (1 + n_coefficients * noise / groups.n_pixels)
+    reliable = basis / (1 + _COEFFICIENTS * noise / groups.n_pixels)
     return groups.take(planes.mT @ device.put(reliable.T), groups.pixels)
 
 

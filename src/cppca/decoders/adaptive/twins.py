@@ -15,6 +15,9 @@ from cppca.sensing.partitions import UNSENSED
 _TOLERANCE = 1e-4
 # Log odds against a pair: neighbours that are merely alike also beat the model's expectation.
 _DOUBT = 8.0
+# Twins get back more of their sensor noise than other pixels, so anomaly detectors single them
+# out. This share of the correction brings 96% of its gain with 64% of its energy.
+_SHARE = 0.8
 
 
 def pool(estimate: Tensor, prediction: Tensor, component: Component) -> Tensor:
@@ -26,7 +29,7 @@ def pool(estimate: Tensor, prediction: Tensor, component: Component) -> Tensor:
     for side in SIDES:
         odds, change = _pair(side, estimate, energies, component)
         total, correction = total + odds, correction + odds * change
-    return estimate + correction / total
+    return estimate + _SHARE * correction / total
 
 
 def _pair(
