@@ -156,6 +156,12 @@ def test_real_scenes_gain(scene, name, least):
     assert gain(cube, cppca.project(cube, subrate=0.1)) > least
 
 
+@pytest.mark.parametrize("options", [{"subrate": 0.03}, {"subrate": 0.2, "prior": "self"}])
+def test_one_random_measurement_of_a_smooth_scene_is_stable(scene, options):
+    cube = scene("cave_chart_toy")
+    assert gain(cube, cppca.project(cube, **options)) > 1
+
+
 def test_labelled_anomalies_are_no_worse_than_with_wiener(scene, shared):
     cube = scene("hydice_urban")
     with np.load(shared / "scenes" / "hydice_urban.npz") as archive:

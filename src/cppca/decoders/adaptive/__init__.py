@@ -3,4 +3,4 @@
 from cppca.decoders import Refiner
 from cppca.decoders.adaptive.runs import HALO, refine
 
-REFINER = Refiner(refine, halo=HALO, run_pixels=24_000)
+REFINER = Refiner(refine, halo=HALO, run_pixels=20_000)

@@ -31,7 +31,7 @@ def lean(prediction: Tensor, component: Component) -> Tensor:
     seen = xp.stack([(steps @ columns) * present for steps, present in map(step, AROUND)], axis=2)
     normal, cross = seen @ seen.mT, xp.vecdot(seen, innovations[:, :, None, :])
     distances = xp.linalg.diagonal(normal) - 2 * cross
-    distances = xp.maximum(distances + xp.vecdot(innovations, innovations)[..., None], 0.0)
+    distances = xp.clip(distances + xp.vecdot(innovations, innovations)[..., None], min=0.0)
     likeness = 1 / (distances + 1) ** 2
     variances = _LEEWAY * likeness / xp.sum(likeness, axis=2, keepdims=True)
     # The second term keeps the system solvable when an outlier dwarfs the prior.

@@ -30,7 +30,7 @@ def estimate(prediction: Tensor, whole: Component) -> Tensor:
             evidence.append(likelihood + xp.log(xp.sum(weights) + 1))
         stacked = xp.stack(evidence)
         # The floor keeps later products clear of subnormal numbers, which are slow.
-        odds = xp.exp(xp.maximum(stacked - xp.max(stacked, axis=0), -30.0))
+        odds = xp.exp(xp.clip(stacked - xp.max(stacked, axis=0), min=-30.0))
         memberships = list(xp.unstack(odds / xp.sum(odds, axis=0)))
     parts = (
         membership * component.estimate(component.innovations(residuals))

@@ -43,7 +43,9 @@ class Tile:
         rows = whiteners @ projection.matrices[groups.partitions].mT @ self.root
         #: (groups, measurements, bands)
         self.precise_rows, self.rows = device.put(rows, np.float64), device.put(rows)
-        noise = (1 + _FLOOR) * np.eye(self.n_measurements) - rows @ rows.mT
+        noise = _FLOOR * np.eye(self.n_measurements)
+        if projection.noise is not None:
+            noise = noise + whiteners @ projection.noise[groups.partitions] @ whiteners.mT
         self.noise = device.put(noise, np.float64)
         distortion = 0 if strip.distortion is None else strip.distortion
         #: (groups, measurements, measurements): the covariance of the quantisation error.
@@ -72,8 +74,8 @@ class Component:
         rows = tile.precise_rows @ tile.device.put(self.root, np.float64)
         factors = xp.linalg.cholesky(rows @ rows.mT + tile.noise)
         volume = xp.sum(xp.log(xp.linalg.diagonal(factors)), axis=1)[:, None, None]
-        whiteners = tile.device.single(xp.linalg.inv(factors))
-        return whiteners, whiteners @ tile.device.single(rows), tile.device.single(volume)
+        whiteners, single = xp.linalg.inv(factors), tile.device.single
+        return single(whiteners), single(whiteners @ rows), single(volume)
 
     @property
     def whiteners(self) -> Tensor:

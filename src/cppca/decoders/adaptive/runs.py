@@ -20,8 +20,8 @@ _FEWEST_PIXELS = 50
 # How far each round moves the prediction. Full steps would echo a pixel's noise back to it.
 _PACES = (1.0, 0.7, 0.7)
 _REFITS = 2
-# How many times over the matrices must span the spectrum. With fewer, neighbours were measured
-# along much the same directions, and share the errors that they are meant to reveal.
+# How many times over the random directions must span the spectrum. With fewer, neighbours were
+# measured much alike, and share the errors that they are meant to reveal.
 _LEAST_REDUNDANCY = 3
 # A relative squared error that single precision cannot improve on.
 _NEGLIGIBLE = 1e-9
@@ -34,7 +34,9 @@ def refine(strip: Strip, model: Gaussian, device: str) -> Array:
     processor = find_device(device)
     spectra = model.filter(strip.projection).apply(strip).reshape(*strip.assignment.shape, -1)
     unknown = model.residual_variances(strip.projection).sum(axis=1).mean()
-    redundancy = strip.projection.matrices[:, 0].size / spectra.shape[2]
+    n_partitions, n_bands, n_measurements = strip.projection.matrices.shape
+    n_learned = strip.projection.n_learned
+    redundancy = n_partitions * (n_measurements - n_learned) / max(1, n_bands - n_learned)
     # One column is how samples with no spatial layout are held.
     spatially = spectra.shape[1] > 1 and redundancy >= _LEAST_REDUNDANCY
     if redundancy >= 1 and unknown > _NEGLIGIBLE * np.trace(model.covariance):
@@ -63,10 +65,8 @@ def _spans(length: int, most: int) -> Iterator[tuple[slice, slice]]:
 
 def _correction(tile: Tile, spatially: bool) -> Array:
     """What to add to the Wiener filter's spectra: (rows, cols, bands)."""
-    prediction, component = (
-        tile.device.put(np.zeros((1, 1, tile.n_bands))),
-        Component.standard(tile),
-    )
+    prediction = tile.device.put(np.zeros((1, 1, tile.n_bands)))
+    component = Component.standard(tile)
     if spatially:
         prediction, component = _predict(prediction, component)
         estimate = mixture.estimate(edges.lean(prediction, component), component)
@@ -77,7 +77,7 @@ def _correction(tile: Tile, spatially: bool) -> Array:
     # The fits here discount an outlier, whereas the Wiener fit gave it a direction of its own.
     oddness = component.scales(component.innovations(tile.residuals(prediction))) / _OUTLIER
     # Learned axes leave little to gain and few probes to learn it from, so meet halfway.
-    trust = (1 + tile.random_share) / 2 / (1 + tile.xp.minimum(oddness, 100.0) ** 4)
+    trust = (1 + tile.random_share) / 2 / (1 + tile.xp.clip(oddness, max=100.0) ** 4)
     change = tile.groups.take(trust * (estimate - tile.values @ tile.rows), tile.groups.slots)
     # Scaled, so that no unit of radiance is too large or too small for single precision.
     scale = np.abs(tile.root).max()

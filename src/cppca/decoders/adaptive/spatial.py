@@ -20,7 +20,7 @@ _PAIRS = [(down, right) for down in _WINDOW for right in _WINDOW if (down, right
 _GUIDES = 8
 # The most noise, relative to its signal, that a guide may have. A view's noise betrays its
 # partition, from which a regression would learn to predict the noise of its target.
-_CLEAN = 0.01
+_CLEAN = 0.1
 # About how many coefficients go into the prediction of a plane.
 _COEFFICIENTS = 100
 _PLANES_AT_ONCE = 16
@@ -68,7 +68,7 @@ class _Planes:
         total = sum(self._shift(self._images, side) for side in SIDES)
         count = sum(self._shift(self._sensed, side) for side in SIDES)
         # Stands in for a missing neighbour. Mirroring would hand a pixel its own view.
-        self._stand_in = total / self.xp.maximum(count, 1.0)
+        self._stand_in = total / self.xp.clip(count, min=1.0)
 
     def own(self) -> Tensor:
         return self._flat(self._shift(self._images, (0, 0)))
@@ -83,7 +83,7 @@ class _Planes:
     def line(self, axis: int) -> Tensor:
         """The mean of the rest of each pixel's row or column, which holds a detector's stripe."""
         images, sensed = self._shift(self._images, (0, 0)), self._shift(self._sensed, (0, 0))
-        others = self.xp.maximum(self.xp.sum(sensed, axis=axis, keepdims=True) - 1, 1.0)
+        others = self.xp.clip(self.xp.sum(sensed, axis=axis, keepdims=True) - 1, min=1.0)
         return self._flat((self.xp.sum(images, axis=axis, keepdims=True) - images) / others)
 
     def _pad(self, images: Tensor) -> Tensor:
