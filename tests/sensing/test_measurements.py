@@ -63,3 +63,12 @@ def test_nonsense_is_refused(change, message):
     sound = {"values": np.ones((4, 3)), "matrices": np.random.default_rng(0).random((2, 6, 3))}
     with pytest.raises(cppca.InputError, match=message):
         cppca.Measurements(**sound | change)
+
+
+def test_a_camera_that_picks_bands_gives_a_stream_that_decodes(small, snr):
+    random = np.random.default_rng(0)
+    picks = np.array([np.eye(40)[:, np.sort(random.permutation(40)[:20])] for _ in range(16)])
+    assignment = random.integers(0, 16, (72, 90))
+    cube = small * (np.arange(40) < 25)
+    m = cppca.Measurements(measure(cube, picks, assignment), picks, assignment)
+    assert snr(cube, cppca.decode(cppca.encode(m))) > snr(cube, cppca.reconstruct(m)) - 0.25 > 30

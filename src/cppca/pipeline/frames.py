@@ -10,6 +10,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.decoders.gaussian import Gaussian
+from cppca.errors import InputError
 from cppca.sensing.layout import Layout
 from cppca.sensing.moments import eigenpairs
 from cppca.sensing.sensor import Sensor
@@ -72,7 +73,9 @@ def worthwhile_axes(
     costs[1:] += np.cumsum(n_pixels * _cost(planes) + stored)
     count = min(int(np.argmin(costs)), np.count_nonzero(scales > _LEAST_SCALE * np.sqrt(n_bands)))
     integers: Array = np.rint(axes[:count] * np.minimum(scales[:count, None], 2.0**44))
-    return integers
+    # With very few bands, rounding can make an axis repeat the ones before it.
+    novelty = np.abs(np.diagonal(np.linalg.qr(integers.T, mode="r")))
+    return integers[: np.argmin([*(novelty > 0.1), False])]
 
 
 def design_setup(
@@ -89,7 +92,15 @@ def design_setup(
     base = float(model.mean[0])
     reach = float(np.abs(model.mean - base).max())
     unit = max(step * np.sqrt(8 / n_pixels), reach * 2.0**-44)
-    return Setup(layout, sensor, base, unit, np.rint((model.mean - base) / unit), guides)
+    levels = np.rint((model.mean - base) / unit)
+    while True:
+        setup = Setup(layout, sensor, base, unit, levels, guides)
+        try:
+            _ = setup.projection
+        except InputError:  # Very regular matrices can miss a guide altogether.
+            guides = guides[: len(guides) * 3 // 4]
+        else:
+            return setup
 
 
 def _cost(variances: Array) -> Array:

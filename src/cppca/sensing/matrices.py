@@ -5,9 +5,11 @@ from functools import lru_cache
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.errors import InputError
 
 MAX_SEED = (1 << 64) - 1
 MAX_MATRIX_ENTRIES = 1 << 25
+_INDEPENDENT = 1e-9
 
 
 def random_integers(seed: int, n_partitions: int, n_directions: int, n_bands: int) -> Array:
@@ -34,8 +36,11 @@ def random_integers(seed: int, n_partitions: int, n_directions: int, n_bands: in
 def orthonormalise(columns: Array) -> Array:
     """Gram-Schmidt on the columns of each matrix: QR with the signs that make it unique."""
     orthonormal, triangle = np.linalg.qr(columns)
-    signs = np.where(np.diagonal(triangle, axis1=-2, axis2=-1) < 0, -1.0, 1.0)
-    unique: Array = orthonormal * signs[..., None, :]
+    diagonal = np.diagonal(triangle, axis1=-2, axis2=-1)
+    # Rounding would choose the direction of a dependent column, differently on each machine.
+    if not (np.abs(diagonal) > _INDEPENDENT * np.abs(triangle).max(axis=-2)).all():
+        raise InputError("The axes are not linearly independent; use others, or another seed.")
+    unique: Array = orthonormal * np.sign(diagonal)[..., None, :]
     return unique
 
 

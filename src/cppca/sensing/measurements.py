@@ -18,7 +18,7 @@ from cppca.sensing.screening import SetAside, invalid
 from cppca.sensing.sensor import Sensor, real_array
 from cppca.sensing.strips import Strip
 
-_MAX_CONDITION = 1e10
+_MAX_CONDITION = 1e8
 
 
 class Measurements:

@@ -18,7 +18,7 @@ from cppca.stream.strips import MAX_STRIP_SAMPLES, read_step, unpack_strip
 
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
 # Salvage marks at most this many samples as lost, or this many for each one that it recovers.
-_MOST_LOST, _MOST_LOST_RATIO = 1 << 28, 64
+_MOST_LOST, _MOST_LOST_RATIO = 1 << 26, 64
 _KEPT_SETUPS = 4
 
 
