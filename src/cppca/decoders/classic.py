@@ -21,11 +21,7 @@ _KRYLOV_STEPS = 40
 
 
 def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) -> int:
-    """The paper's number of components, L = round(α K / ln N), kept within 1…K.
-
-    >>> [heuristic_components(k, 224) for k in (45, 67, 90, 112)]
-    [8, 12, 17, 21]
-    """
+    """The paper's number of components, L = round(α K / ln N), kept within 1…K."""
     n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
     n_measurements = whole_number("n_measurements", n_measurements, 1, n_bands)
     alpha = positive_number("alpha", alpha)

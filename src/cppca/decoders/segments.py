@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import accumulate
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -16,8 +16,8 @@ from cppca.decoders.model import Map, Model
 from cppca.decoders.statistics import Statistics
 
 # A part needs this many pixels a band before a covariance of its own can pay.
-_FEWEST_PIXELS = 10
-# Gain in log-likelihood, per pixel and leading score, that makes a cut worth two more fits.
+_FEWEST_PIXELS, _PLENTY_OF_PIXELS = 10, 600
+# Gain in log-likelihood, per pixel and leading score, that makes a cut worth more fits.
 _PROMISING = 0.15
 _LEADING_SCORES = 12
 
@@ -35,54 +35,63 @@ class Part(Generic[AnyModel]):
 
 def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part[Gaussian]]:
     """Model consecutive blocks of rows, as one part or as several if that lowers the error."""
-    return _split(blocks, _fit(blocks, map), map)
+    statistics = reduce(operator.add, blocks)
+    n_bands = statistics.projection.matrices.shape[1]
+    if statistics.n_pixels < _PLENTY_OF_PIXELS * n_bands:
+        whole = Part(len(blocks), statistics, wiener.fit(statistics, map=map))
+        parts = _split(blocks, whole.model, map)
+        return parts if parts and sum(_error(part) for part in parts) < _error(whole) else [whole]
+    # With this many pixels a cut cannot hurt, and a rough model is enough to place it.
+    rough = wiener.fit(statistics, most_rounds=1, map=map)
+    parts = _split(blocks, rough, map)
+    return parts or [Part(len(blocks), statistics, wiener.fit(statistics, start=rough, map=map))]
 
 
 def share_left_by_parts(blocks: Sequence[Statistics], model: Gaussian, *, map: Map = map) -> float:
     """The share of `model`'s error on these blocks that is left once `fit_parts` has cut them."""
+    if not (parts := _split(blocks, model, map)):
+        return 1.0
     whole = Part(len(blocks), reduce(operator.add, blocks), model)
-    parts = _split(blocks, whole, map)
-    return sum(_error(part) for part in parts) / _error(whole) if len(parts) > 1 else 1.0
+    return min(1.0, sum(_error(part) for part in parts) / _error(whole))
 
 
-def _fit(blocks: Sequence[Statistics], map: Map, start: Gaussian | None = None) -> Part[Gaussian]:
-    statistics = reduce(operator.add, blocks)
-    return Part(len(blocks), statistics, wiener.fit(statistics, start=start, map=map))
-
-
-def _split(blocks: Sequence[Statistics], whole: Part[Gaussian], map: Map) -> list[Part[Gaussian]]:
-    cut = _promising_cut(blocks, whole.model)
-    if not cut:
-        return [whole]
-    sides = (blocks[:cut], blocks[cut:])
-    parts = [part for side in sides for part in _split(side, _fit(side, map, whole.model), map)]
-    return parts if sum(_error(part) for part in parts) < _error(whole) else [whole]
-
-
-def _promising_cut(blocks: Sequence[Statistics], model: Gaussian) -> int:
-    """Where the leading scores change most, or 0 if they hardly do."""
+def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part[Gaussian]]:
+    """The parts between the cuts that look promising, or none if no cut does."""
     _, n_bands, n_measurements = blocks[0].projection.matrices.shape
-    counts = np.cumsum([block.n_pixels for block in blocks])
-    cuts = np.flatnonzero(np.minimum(counts, counts[-1] - counts) >= _FEWEST_PIXELS * n_bands)
-    if not cuts.size or n_measurements == n_bands:
-        return 0
+    fewest = _FEWEST_PIXELS * n_bands
+    if n_measurements == n_bands or sum(block.n_pixels for block in blocks) < 2 * fewest:
+        return []
     n_scores = min(_LEADING_SCORES, -(-n_measurements // 2))
     variances, axes = np.linalg.eigh(model.covariance)
     readout = axes[:, -n_scores:] / np.sqrt(variances[-n_scores:])
     gains = {frame: model.gains(frame) @ readout for frame in {b.projection for b in blocks}}
-    moments = list(accumulate(_moments(b, model, gains[b.projection]) for b in blocks))
+    moments = np.array([_moments(block, model, gains[block.projection]) for block in blocks])
+    if not (cuts := _cuts(moments, fewest)):
+        return []
 
-    def volume(total: Array, count: int) -> float:
-        return count * float(np.linalg.slogdet(total / count + 1e-3 * np.eye(n_scores + 1))[1])
+    def fit(run: Sequence[Statistics]) -> Part[Gaussian]:
+        statistics = reduce(operator.add, run)
+        return Part(len(run), statistics, wiener.fit(statistics, start=model))
 
-    everything, n_pixels = moments[-1], counts[-1]
-    costs = [
-        volume(moments[cut], counts[cut])
-        + volume(everything - moments[cut], n_pixels - counts[cut])
-        for cut in cuts
-    ]
-    gain = (volume(everything, n_pixels) - min(costs)) / (2 * n_pixels * n_scores)
-    return int(cuts[np.argmin(costs)]) + 1 if gain > _PROMISING else 0
+    return list(map(fit, [blocks[start:stop] for start, stop in pairwise([0, *cuts, len(blocks)])]))
+
+
+def _cuts(moments: Array, fewest: int) -> list[int]:
+    """Cut where the leading scores change most, and again on each side, while they change much."""
+
+    def volume(total: Array) -> float:
+        count = total[-1, -1]
+        return float(count * np.linalg.slogdet(total / count + 1e-3 * np.eye(len(total)))[1])
+
+    sums = np.cumsum(moments, axis=0)
+    counts, everything = sums[:, -1, -1], sums[-1]
+    places = np.flatnonzero(np.minimum(counts, counts[-1] - counts) >= fewest)
+    costs = [volume(sums[place]) + volume(everything - sums[place]) for place in places]
+    worthwhile = 2 * _PROMISING * counts[-1] * (len(everything) - 1)
+    if not costs or volume(everything) - min(costs) < worthwhile:
+        return []
+    cut = int(places[np.argmin(costs)]) + 1
+    return [*_cuts(moments[:cut], fewest), cut, *(cut + c for c in _cuts(moments[cut:], fewest))]
 
 
 def _moments(block: Statistics, model: Gaussian, gains: Array) -> Array:

@@ -54,8 +54,10 @@ def fit(
         return Gaussian(mean, _positive(covariance, total))
 
     covariance = _first_guess(data, scatter, total) if start is None else start.covariance
-    shares = [data.select(part) for part in np.array_split(np.arange(n_partitions), _SHARES)]
-    shares = [share for share in shares if share.n_pixels]
+    shares = early = _shares(data, 1)
+    if start is None and data.n_pixels > 100 * n_bands:
+        # The first round is rough anyway, so with pixels to spare it looks at fewer partitions.
+        early = _shares(data, max(1, n_partitions * n_measurements // (4 * n_bands)))
     identity, shrinkage = np.eye(n_bands), shrinkage_weight(data.n_pixels)
     # A handful of pixels, each measured in many directions, is fitted far too easily.
     shrinkage += 60 * n_measurements / n_bands / data.n_pixels
@@ -64,10 +66,12 @@ def fit(
     elif data.n_pixels < 4 * n_bands:
         most_rounds = min(most_rounds, 3)
     root = np.linalg.cholesky(covariance + _FLOOR * total * identity)
-    for boost in _BOOSTS * most_rounds:
-        parts = map(partial(_moments, root=root, mean=mean, floor=_FLOOR * total), shares)
+    for iteration, boost in enumerate(_BOOSTS * most_rounds):
+        used = early if iteration < len(_BOOSTS) else shares
+        parts = map(partial(_moments, root=root, mean=mean, floor=_FLOOR * total), used)
+        n_pixels = sum(share.n_pixels for share in used)
         expected, observed, pull = (
-            np.sum(terms, axis=0) / data.n_pixels for terms in zip(*parts, strict=True)
+            np.sum(terms, axis=0) / n_pixels for terms in zip(*parts, strict=True)
         )
         mean = mean + root @ np.linalg.solve(expected + _RIDGE * identity, pull)
         # Strong shrinkage moves its own target, which long steps would chase.
@@ -76,7 +80,7 @@ def fit(
             expected, observed, shrinkage_target(root, expected), shrinkage, stride
         )
         root = root @ factor
-        if not boost and change < _SETTLED:
+        if not boost and used is shares and change < _SETTLED:
             break
     # The target has next to nothing along the leading axes; give back what it took from them.
     return Gaussian(mean, _positive(root @ root.T * (1 + shrinkage), total))
@@ -135,6 +139,12 @@ def _moments(
     observed = (scatter.astype(np.float32) @ rows).reshape(flat.shape).T @ flat
     pull = gaps.ravel().astype(np.float32) @ flat
     return expected.astype(np.float64), observed.astype(np.float64), pull
+
+
+def _shares(data: Statistics, stride: int) -> list[Statistics]:
+    """Every `stride`-th partition, dealt into shares for the threads."""
+    groups = np.array_split(np.arange(0, len(data.counts), stride), _SHARES)
+    return [data.select(group) for group in groups if group.size]
 
 
 def _is_noiseless(data: Statistics) -> bool:

@@ -79,11 +79,11 @@ class Controller:
     def _settle_plan(self, step: float, last_resort: bool) -> float:
         """Plan, try the plan on a few strips, and plan again if their step is far from its own."""
         small = self._planner.small
-        pilot = self._units if small else self._units[: min(16, max(2, len(self._units) // 16))]
+        pilot = self._units if small else self._units[: min(16, max(2, len(self._units) // 16 * 2))]
         for _ in range(_MOST_PLANS):
             planned, self._coded = step, {}
             self.plan = self._planner.plan(planned, complete=last_resort)
-            step = self._search(pilot, planned, slack=0.0 if small else 0.12)
+            step = self._search(pilot, planned, slack=0.0 if small else 0.25)
             if isinstance(self._goal, SizeGoal) and (self._excess() > 0 and step >= self._coarsest):
                 step = self._bounded(4 * planned)  # The setup alone is too large.
             reach = abs(math.log(step / planned))
