@@ -17,6 +17,10 @@ class Gaussian(Model):
     mean: Array
     covariance: Array
 
+    @classmethod
+    def standard(cls, n_bands: int) -> "Gaussian":
+        return cls(np.zeros(n_bands), np.eye(n_bands))
+
     def spread(self) -> Array:
         return self.covariance
 

@@ -20,6 +20,11 @@ class Readout(NamedTuple):
     matrix: Array
     origin: Array
 
+    @classmethod
+    def unweighted(cls, weights: Array | None) -> "Readout | None":
+        """What undoes a sensor's band weights, if it has any."""
+        return None if weights is None else cls(np.diag(1 / weights), np.zeros(len(weights)))
+
 
 class Filter(NamedTuple):
     """One affine map per partition, from values to spectra or to a readout of them."""

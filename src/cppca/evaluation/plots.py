@@ -59,9 +59,7 @@ def band_errors(comparison: Comparison, cube: Cube) -> Figure:
         (errors, comparison.band_rmse, "RMS error"),
     ):
         positions = _spectral_axis(panel, cube, label)
-        panel.plot(
-            positions, np.where(np.isfinite(values), values, np.nan), ".-", color=_INK, lw=1, ms=3
-        )
+        panel.plot(*_line(positions, values), ".-", color=_INK, lw=1, ms=3)
         panel.plot(positions[worst], values[worst], "o", color=_ACCENT, ms=5, label="lowest SNR")
     if np.isfinite(comparison.snr):
         ratios.axhline(comparison.snr, color=_GREY, ls="--", lw=1, label="whole cube")
@@ -89,13 +87,13 @@ def spectra(preview: Preview, original: Cube, decoded: Cube) -> Figure:
         )
         positions = _spectral_axis(top, original, "Stored value")
         marker = "." if len(first) < 16 else ""
-        top.plot(positions, first, color=_INK, lw=1.6, marker=marker, label="original")
-        top.plot(positions, second, color=_ACCENT, lw=0.9, marker=marker, label="decoded")
+        top.plot(*_line(positions, first), color=_INK, lw=1.6, marker=marker, label="original")
+        top.plot(*_line(positions, second), color=_ACCENT, lw=0.9, marker=marker, label="decoded")
         top.set_title(f"{name} pixel: row {pixel[0]}, column {pixel[1]}", fontsize=11)
         top.set_xlabel("")
+        _spectral_axis(bottom, original, "Error")
         bottom.plot(
-            _spectral_axis(bottom, original, "Error"),
-            second - first,
+            *_line(positions, second - first),
             color=_GREY,
             lw=1,
             marker=marker,
@@ -131,6 +129,14 @@ def _spectral_axis(panel: Axes, cube: Cube, label: str) -> Array:
     nanometres = cube.metadata.nanometres()
     _tidy(panel, "Wavelength (nm)" if nanometres else "Band", label)
     return np.array(nanometres or range(cube.shape[2]))
+
+
+def _line(positions: Array, values: Array) -> tuple[Array, Array]:
+    """Points to join, with a break where bands are missing or two detectors overlap."""
+    steps = np.abs(np.diff(positions))
+    breaks = np.flatnonzero(steps > 4 * np.median(steps)) + 1 if steps.size else np.zeros(0, int)
+    values = np.where(np.isfinite(values), values, np.nan)
+    return np.insert(positions.astype(float), breaks, np.nan), np.insert(values, breaks, np.nan)
 
 
 def _tidy(panel: Axes, across: str, up: str) -> None:

@@ -5,7 +5,7 @@ of which makes up for what the earlier ones missed.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 import numpy as np
@@ -42,11 +42,11 @@ class Controller:
     def outcomes(self) -> list[Outcome]:
         return [self._coded[index][1] for index in sorted(self._coded)]
 
-    def payloads(self) -> Iterator[tuple[range, bytes]]:
-        for index, rows in enumerate(self._planner.spans):
+    def payloads(self, strips: Iterable[int] | None = None) -> Iterator[tuple[range, bytes]]:
+        for index in range(self.plan.n_strips) if strips is None else strips:
             position, outcome = self._coded[index]
             self._spool.seek(position)
-            yield rows, self._spool.read(outcome.size)
+            yield self._planner.spans[index], self._spool.read(outcome.size)
 
     def run(self) -> None:
         step = self._first_step()

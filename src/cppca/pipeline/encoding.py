@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypedDict, Unpack
 
@@ -18,6 +19,7 @@ from cppca.pipeline.goals import DEFAULT_SNR, Goal, QualityGoal, SizeGoal, Subra
 from cppca.pipeline.planners import CubePlanner, MeasurementsPlanner, Planner
 from cppca.pipeline.reading import open_cube
 from cppca.pipeline.sensors import PriorLike, is_own
+from cppca.pipeline.trial import confirm_quality
 from cppca.pipeline.workers import Progress, start_workers
 from cppca.sensing.measurements import Measurements
 from cppca.stream.writer import StreamWriter
@@ -124,6 +126,10 @@ def _encode(
             planner = CubePlanner(source, goal, workers, subrate=subrate, **sensing)
         controller = Controller(planner, goal, workers, spool)
         controller.run()
+        expected = controller.plan.expected_snr(controller.outcomes)
+        if isinstance(goal, QualityGoal) and isinstance(source, Cube):
+            restart = partial(Controller, planner, workers=workers, spool=spool)
+            controller, expected = confirm_quality(controller, goal, restart, source, workers)
     plan, writer = controller.plan, StreamWriter()
     for rows, payload in controller.payloads():
         stream.write(writer.strip(plan.setup, rows, payload))
@@ -133,7 +139,7 @@ def _encode(
         writer.n_bytes,
         8 * writer.n_bytes / layout.n_samples,
         layout.n_samples * layout.dtype.itemsize / writer.n_bytes,
-        plan.expected_snr(controller.outcomes),
+        expected,
         plan.setup.sensor.n_measurements,
         layout.n_bands,
     )

@@ -85,8 +85,9 @@ class Planner(ABC):
             coder = replace(coder, gains=np.ones(len(gains)))
         turned = statistics.expressed_in(projection)
         energies = np.diagonal(turned.scatter.sum(axis=0)) + turned.counts @ turned.means**2
+        energies = np.maximum(energies, 0)
         sample = coder.outcome(0, 0, statistics.n_pixels, energies, energies)
-        variances = np.maximum(energies, 0) / max(1, statistics.n_pixels)
+        variances = energies / max(1, statistics.n_pixels)
         return Plan(
             coder if self.small else replace(coder, variances=variances),
             Forecast(variances),

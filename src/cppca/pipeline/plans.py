@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,7 +113,7 @@ class Coder:
         if self.variances is None or self.acquisition is None or isinstance(data, Strip):
             return None
         faint, n_planes = FAINT * step**2, len(self.variances)
-        count = max(self._n_led, np.flatnonzero(self.variances > 0.9 * faint).max(initial=-1) + 1)
+        count = max(self._n_led, np.flatnonzero(self.variances > 0.9 * faint).max(initial=0) + 1)
         count += -(count + _WITNESSES) % 16  # Products are quickest in whole registers.
         witnesses = np.linspace(count, n_planes - 1, _WITNESSES).astype(int)
         if count + _WITNESSES > 0.75 * n_planes or not self.variances[witnesses].all():
@@ -190,7 +191,9 @@ class Plan:
 
     def expected_snr(self, outcomes: Sequence[Outcome]) -> float:
         totals = self.totals(outcomes)
-        error = self.rounded(totals.unmeasured + sum(o.error for o in outcomes), totals)
+        error = self.rounded(
+            totals.unmeasured + self.n_strips * fmean(o.error for o in outcomes), totals
+        )
         # Less than one wrong sample in the cube is exact.
         exact = error < 0.01 * self.spacing**2 or not totals.signal
         return math.inf if exact else 10 * math.log10(totals.signal / error)

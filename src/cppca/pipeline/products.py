@@ -80,10 +80,7 @@ class Spectra(Product):
     """The cube, with all that was set aside back in place."""
 
     def __init__(self, strips: Strips, dtype: np.dtype[Any], nodata: float | None) -> None:
-        weights = strips.source.sensor.weights
-        super().__init__(
-            strips, None if weights is None else Readout(np.diag(1 / weights), 0 * weights)
-        )
+        super().__init__(strips, Readout.unweighted(strips.source.sensor.weights))
         self.n_outputs, self.dtype, self.nodata = strips.source.layout.n_bands, dtype, nodata
 
     def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:

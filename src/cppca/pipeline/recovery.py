@@ -113,13 +113,10 @@ class Recovery:
         self._sections = _divide(range(len(source.strip_rows)), n_sections)
         #: If set, each segment's error is estimated when it is fitted, and this is told of it.
         self.on_estimate: Callable[[Segment], None] | None = None
-        sensor = source.sensor
-        # With every direction measured, any Gaussian gives the same filter, so none is fitted.
-        complete = sensor.n_measurements == sensor.n_bands and not sensor.noise_variance
-        plain = complete and not (self.decoder.takes_components or self.decoder.refiner_module)
-        self._invertible = (
-            Gaussian(np.zeros(sensor.n_bands), np.eye(sensor.n_bands)) if plain else None
-        )
+        # A plain filter of invertible measurements needs no fit.
+        plain = not (self.decoder.takes_components or self.decoder.refiner_module)
+        unfitted = plain and source.sensor.invertible
+        self._invertible = Gaussian.standard(source.sensor.n_bands) if unfitted else None
         self._fitted: dict[int, list[Segment]] = {}
         self._lock = threading.Lock()
 

@@ -74,6 +74,11 @@ class Sensor:
         """What a stored spectrum is multiplied by: (partitions, bands, measurements)."""
         return self.own if self.own is not None else self.weighted(self.projection.matrices)
 
+    @property
+    def invertible(self) -> bool:
+        """Whether the values fix the spectrum, so that every Gaussian gives the same filter."""
+        return self.n_measurements == self.n_bands and not self.noise_variance
+
     def weighted(self, matrices: Array) -> Array:
         """Matrices for weighted spectra, made to take stored ones."""
         return matrices if self.weights is None else matrices * self.weights[:, None]

@@ -46,7 +46,8 @@ def pack_strip(
     # No coefficient is larger than its whole plane.
     largest = float(np.sqrt(errors.max()))
     step = max(step, largest / _DOUBLE_RANGE)
-    n_planes = int(np.flatnonzero(errors > FAINT * step**2 * n_sensed).max(initial=-1)) + 1
+    # The first plane is kept however faint, since a smooth image packs into a few coefficients.
+    n_planes = int(np.flatnonzero(errors > FAINT * step**2 * n_sensed).max(initial=0)) + 1
     coefficients = transform.forward(strip.values[..., :n_planes], 1 / step)
     quantised = quantise(coefficients)
     errors[:n_planes] = quantised.errors * step**2
