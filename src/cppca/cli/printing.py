@@ -1,13 +1,15 @@
 """Figures as text or JSON, and progress bars."""
 
 import json
-import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import click
+
+# Beyond the precision of a double.
+_EXACT = 313
 
 
 def to_json(figures: Any) -> str:
@@ -25,7 +27,7 @@ def show(figures: Any, lines: dict[str, Any], as_json: bool) -> None:
 
 
 def decibels(value: float) -> str:
-    return "exact" if value == math.inf else f"{value:.2f} dB"
+    return "exact" if value >= _EXACT else f"{value:.2f} dB"
 
 
 def size(n_bytes: int, bits_per_sample: float, ratio: float) -> str:

@@ -17,7 +17,7 @@ Components: TypeAlias = int | Literal["heuristic", "validate"]
 
 #: The paper searches L from 1 to this.
 SEARCH_LIMIT = 30
-_KRYLOV_STEPS = 40
+_KRYLOV_STEPS, _AXES_AT_ONCE = 40, 64
 
 
 def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) -> int:
@@ -107,12 +107,19 @@ def recover_axes(data: Statistics, mean: Array, count: int) -> Array:
     """The limit of the paper's averaged projections onto convex sets, shape (bands, count).
 
     That iteration is a power iteration on (1/J) Σⱼ (I − PⱼPⱼᵀ + uⱼuⱼᵀ), so this takes the top
-    eigenvector of the operator from the Krylov space of the same start, for all axes at once.
+    eigenvector of the operator from the Krylov space of the same start.
     """
     n_partitions, n_bands, _ = data.projection.matrices.shape
     ritz = np.ascontiguousarray(ritz_vectors(data, mean, count).transpose(2, 0, 1))
     rows = data.projection.matrices.mT.reshape(-1, n_bands)
     unmeasured = np.eye(n_bands) - rows.T @ rows / n_partitions
+    groups = np.split(ritz, range(_AXES_AT_ONCE, count, _AXES_AT_ONCE))
+    return np.hstack([_top_eigenvectors(unmeasured, group) for group in groups])
+
+
+def _top_eigenvectors(unmeasured: Array, ritz: Array) -> Array:
+    """Of `unmeasured` + the mean of u uᵀ, for each axis's (partitions, bands) Ritz vectors u."""
+    count, n_partitions, n_bands = ritz.shape
     signs = np.where(np.vecdot(ritz, ritz[:, :1]) < 0, -1.0, 1.0)
     vector = (signs[:, None] @ ritz)[:, 0]
     n_steps = min(_KRYLOV_STEPS, n_bands)

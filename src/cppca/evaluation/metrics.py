@@ -14,7 +14,7 @@ from cppca.pipeline.reading import open_cube
 from cppca.pipeline.workers import Progress, Workers, start_workers
 from cppca.sensing.screening import invalid, may_be_invalid
 
-_CHUNK_SAMPLES = 1 << 16
+_CHUNK_SAMPLES = 1 << 18
 _PREVIEW_SIDE = 768
 _FALSE_COLOUR_NM = (850.0, 660.0, 560.0)
 

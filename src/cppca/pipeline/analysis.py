@@ -20,6 +20,9 @@ from cppca.pipeline.workers import Workers, start_workers
 from cppca.sensing.moments import Moments, eigenpairs
 from cppca.stream.reader import StreamReader
 
+#: The estimate for an exact result: the precision of a double, in dB.
+EXACT_SNR = 313.0
+
 
 @dataclass(frozen=True, eq=False)
 class PrincipalComponents:
@@ -69,7 +72,10 @@ def principal_components(
 
 
 def estimate_snr(measurements: Decodable, *, jobs: int | None = None) -> float:
-    """The SNR of the `wiener` reconstruction in dB, estimated without the original."""
+    """The SNR of the `wiener` reconstruction in dB, estimated without the original.
+
+    An exact reconstruction gets 313 dB, the precision of a double.
+    """
     return estimate_snr_interval(measurements, jobs=jobs).snr
 
 
@@ -129,9 +135,8 @@ class Tally:
         if isinstance(self._source, StreamReader) and self._source.layout.dtype.kind != "f":
             errors = [n_samples * rounded_error(error / max(1, n_samples)) for error in errors]
             errors = [error if error > 0.01 else 0 for error in errors]
-        return SnrEstimate(
-            *(10 * math.log10(signal / error) if signal and error else math.inf for error in errors)
-        )
+        ratios = (signal / error if signal and error else math.inf for error in errors)
+        return SnrEstimate(*(min(10 * math.log10(ratio), EXACT_SNR) for ratio in ratios))
 
     def _add(self, segment: Segment) -> None:
         if (estimate := segment.estimate) and segment.strips not in self._seen:

@@ -57,7 +57,7 @@ class Controller:
             step = self._search(self._units, step)
             if self._excess() <= 0 and (last_resort or not self._starved()):
                 return
-            if isinstance(self._goal, SizeGoal):
+            if isinstance(self._goal, SizeGoal) and self._excess() > 0:
                 step = self._coarsest  # The barest setup.
         if refusal := self._goal.refusal(self.plan, self.outcomes):
             raise refusal
@@ -183,9 +183,12 @@ class Controller:
         return total - high
 
     def _starved(self) -> bool:
-        """Whether the cube turned out to hold far more than the sample let the plan measure."""
-        totals = self.plan.totals(self.outcomes)
-        return isinstance(self._goal, QualityGoal) and totals.unmeasured > 3 * self._total()[0]
+        """Whether measuring every band would serve the goal much better than the plan's K does."""
+        total, low, _ = self._total()
+        if isinstance(self._goal, SizeGoal):
+            return total < 0.9 * low and not self.plan.setup.sensor.invertible
+        unmeasured = self.plan.totals(self.outcomes).unmeasured
+        return isinstance(self._goal, QualityGoal) and unmeasured > 3 * total
 
     def _bounded(self, step: float) -> float:
         return float(min(max(step, self._finest), self._coarsest))

@@ -13,8 +13,8 @@ from cppca.sensing.matrices import MAX_MATRIX_ENTRIES
 MAX_PARTITIONS = 1 << 14
 UNSENSED = -1
 
-# Values in one batch: small enough that a batch and its product stay in a core's cache.
-_BATCH_VALUES = 1 << 17
+# Values in one batch: few enough to stay in cache, and many enough to make few calls.
+_BATCH_VALUES = 1 << 19
 
 
 def default_partitions(n_measurements: int, n_bands: int) -> int:
