@@ -1,0 +1,48 @@
+"""Measure every figure in the docs, and write it between that table's markers.
+
+Usage: CPPCA_SHARED=folder python benchmarks/run.py [part ...]
+"""
+
+import importlib
+import os
+import re
+import sys
+
+from common import DOCS
+
+import cppca
+
+PARTS = ("quality", "partitions", "priors", "rate", "paper", "study", "speed", "commands")
+
+
+def splice(name, text):
+    pattern = re.compile(rf"(<!-- table: {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)
+    found = False
+    for page in DOCS.glob("*.md"):
+        new, count = pattern.subn(
+            lambda m: f"{m[1]}{text.strip()}\n{m[2]}", page.read_text("utf-8")
+        )
+        if count:
+            found = True
+            page.write_text(new, "utf-8")
+    if not found:
+        sys.exit(f"No page in {DOCS} has a place for the table {name}.")
+
+
+def main():
+    parts = sys.argv[1:] or PARTS
+    if not os.environ.get("CPPCA_SHARED") or not set(parts) <= set(PARTS):
+        sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}. docs/benchmarks.md says more.")
+    from cppca.evaluation import plots
+
+    demo = cppca.synthetic_scene()
+    preview = cppca.compare(demo, cppca.encode(demo, subrate=0.2)).preview
+    (DOCS / "images" / "demo.png").write_bytes(plots.png(plots.images(preview)))
+    for part in parts:
+        for name, text in importlib.import_module(part).tables().items():
+            print(f"\n{name}\n{text}", flush=True)
+            splice(name, text)
+
+
+if __name__ == "__main__":
+    main()
