@@ -14,12 +14,12 @@ from cppca.files import PathLike, atomic_output
 from cppca.formats import Cube, DaskCube
 from cppca.options import positive_number
 from cppca.pipeline.camera_files import holds_measurements, load_measurements
-from cppca.pipeline.control import Controller
-from cppca.pipeline.goals import DEFAULT_SNR, Goal, QualityGoal, SizeGoal, SubrateGoal
-from cppca.pipeline.planners import CubePlanner, MeasurementsPlanner, Planner
+from cppca.pipeline.rate.control import Controller
+from cppca.pipeline.rate.goals import DEFAULT_SNR, Goal, QualityGoal, SizeGoal, SubrateGoal
+from cppca.pipeline.rate.planners import CubePlanner, MeasurementsPlanner, Planner
+from cppca.pipeline.rate.trial import confirm_quality
 from cppca.pipeline.reading import open_cube
 from cppca.pipeline.sensors import PriorLike, is_own
-from cppca.pipeline.trial import confirm_quality
 from cppca.pipeline.workers import Progress, start_workers
 from cppca.sensing.measurements import Measurements
 from cppca.stream.writer import StreamWriter
@@ -126,7 +126,7 @@ def _encode(
             planner = CubePlanner(source, goal, workers, subrate=subrate, **sensing)
         controller = Controller(planner, goal, workers, spool)
         controller.run()
-        expected = controller.plan.expected_snr(controller.outcomes)
+        expected = controller.plan.expected_snr(controller.outcomes, cautious=False)
         if isinstance(goal, QualityGoal) and isinstance(source, Cube):
             restart = partial(Controller, planner, workers=workers, spool=spool)
             controller, expected = confirm_quality(controller, goal, restart, source, workers)

@@ -16,7 +16,7 @@ from cppca.formats import Cube, Metadata
 from cppca.sensing.layout import Layout
 from cppca.sensing.moments import Moments
 from cppca.sensing.partitions import multiply
-from cppca.sensing.screening import invalid, screen
+from cppca.sensing.screening import screen
 from cppca.sensing.sensor import Sensor, check_weights
 from cppca.sensing.strips import Strip
 
@@ -51,57 +51,58 @@ class Sample:
     rows: Array
     columns: Array
     #: Whether these are all the cube's valid pixels.
-    whole: bool
+    whole: bool = True
     map: Map = map
 
     @classmethod
     def of_cube(cls, cube: Cube, n_pixels: int, map: Map = map) -> "Sample":
         """About `n_pixels` from rows spread down the cube, or all of a cube not much larger."""
         n_rows, n_columns, _ = cube.shape
-        whole = n_rows * n_columns <= 2 * n_pixels
-        spans, stride = layout_of(cube).strips(), 1
-        if not whole:
-            n_runs = min(_MOST_RUNS, n_rows, max(4, n_pixels // 512))
-            height = min(max(1, n_pixels // (n_runs * n_columns)), n_rows // n_runs)
-            stride = max(1, n_runs * n_columns // n_pixels)
-            # Golden-ratio offsets, so that no period in the scene lines up with the runs.
-            places = np.arange(n_runs) + np.arange(1, n_runs + 1) * 0.618034 % 1
-            starts = (places / n_runs * (n_rows - height)).astype(int).tolist()
-            spans = [range(start, start + height) for start in starts]
-        blocks = ((span.start, cube.read_rows(span.start, span.stop)) for span in spans)
-        sample = cls.of_blocks(blocks, Screen.of(cube.metadata), stride, whole)
-        if len(sample.spectra) < n_pixels // 8 and not whole:  # Mostly fill: look harder.
-            spans = layout_of(cube).strips()
-            blocks = ((span.start, cube.read_rows(span.start, span.stop)) for span in spans)
-            share = max(len(sample.spectra), 64) / n_pixels
-            stride = max(1, int(n_rows * n_columns * share / n_pixels))
-            sample = cls.of_blocks(blocks, Screen.of(cube.metadata), stride, stride == 1)
-        return replace(sample, map=map)
+        strips, rules = layout_of(cube).strips(), Screen.of(cube.metadata)
+
+        def gather(spans: list[range], stride: int, whole: bool) -> "Sample":
+            together = max(1, cube.strip_rows // len(spans[0]))
+            groups = (spans[start : start + together] for start in range(0, len(spans), together))
+            blocks = (
+                (
+                    np.concatenate(group),
+                    np.concatenate([cube.read_rows(s.start, s.stop) for s in group]),
+                )
+                for group in groups
+            )
+            return replace(cls.of_blocks(blocks, rules, stride), whole=whole, map=map)
+
+        if n_rows * n_columns <= 2 * n_pixels:
+            return gather(strips, 1, True)
+        n_runs = min(_MOST_RUNS, n_rows, max(4, n_pixels // 512))
+        height = min(max(1, n_pixels // (n_runs * n_columns)), n_rows // n_runs)
+        # Golden-ratio offsets, so that no period in the scene lines up with the runs.
+        places = np.arange(n_runs) + np.arange(1, n_runs + 1) * 0.618034 % 1
+        starts = (places / n_runs * (n_rows - height)).astype(int).tolist()
+        runs = [range(start, start + height) for start in starts]
+        sample = gather(runs, max(1, n_runs * n_columns // n_pixels), False)
+        if len(sample.spectra) >= n_pixels // 8:
+            return sample
+        share = max(len(sample.spectra), 64) / n_pixels  # Mostly fill, so look at every strip.
+        stride = max(1, int(n_rows * n_columns * share / n_pixels))
+        return gather(strips, stride, stride == 1)
 
     @classmethod
     def of_blocks(
-        cls, blocks: Iterable[tuple[int, Array]], rules: Screen, stride: int = 1, whole: bool = True
+        cls, blocks: Iterable[tuple[Array, Array]], rules: Screen, stride: int = 1
     ) -> "Sample":
-        """Every `stride`-th valid pixel of (first row, block) pairs."""
-        parts, places, empties = [], [], []
-        for first_row, block in blocks:
+        """Every `stride`-th valid pixel of some (row numbers, block) pairs."""
+        parts, places = [], []
+        for numbers, block in blocks:
             spectra, aside = screen(block, rules.nodata, rules.bad_bands)
             sensed = (
                 np.flatnonzero(aside.labels == 0) if len(aside.fills) else np.arange(len(spectra))
             )
             row, column = np.divmod(sensed[::stride], block.shape[1])
-            parts.append(spectra[sensed[::stride]])
-            places.append((row + first_row, column))
-            empties.append(aside.constant_bands[invalid(aside.constants, rules.nodata)])
-        if any(map(len, empties)):  # A band that is empty in some blocks takes the others' mean.
-            counts = np.array([np.full(part.shape[1], len(part)) for part in parts])
-            for count, empty in zip(counts, empties, strict=True):
-                count[empty] = 0
-            sums = np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0)
-            for part, empty in zip(parts, empties, strict=True):
-                part[:, empty] = (sums / np.maximum(counts.sum(axis=0), 1))[empty]
+            parts.append(spectra.take(sensed[::stride], axis=0))
+            places.append((numbers[row], column))
         rows, columns = np.concatenate(places, axis=1)
-        sample = cls(np.concatenate(parts), rows, columns, whole)
+        sample = cls(np.concatenate(parts), rows, columns)
         if 0 < sample.peak < 1e-60:
             raise InputError(f"The values reach only {sample.peak:g}; multiply them by a constant.")
         return sample

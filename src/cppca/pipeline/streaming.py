@@ -13,9 +13,9 @@ from cppca.errors import InputError, TargetError
 from cppca.formats import Metadata
 from cppca.options import positive_number, whole_number
 from cppca.pipeline.acquisition import Acquisition
-from cppca.pipeline.frames import Forecast, design_setup
-from cppca.pipeline.goals import SizeGoal, SubrateGoal, solve
-from cppca.pipeline.plans import Coder, Outcome, finest_step
+from cppca.pipeline.rate.frames import Forecast, design_setup
+from cppca.pipeline.rate.goals import SizeGoal, SubrateGoal, solve
+from cppca.pipeline.rate.plans import Coder, Outcome, finest_step
 from cppca.pipeline.sample import Sample, Screen
 from cppca.pipeline.sensors import PriorLike, prior_covariance, sensor_for
 from cppca.sensing.layout import Layout
@@ -167,7 +167,10 @@ class StreamEncoder:
         spare = self._credit + share / 2 if self._bits else math.inf
         if self._coder and spare < 2 * setup_size(self._coder.setup):
             return False
-        sample, sensor = Sample.of_blocks([(first_row, block)], self._rules), self.sensor
+        sample, sensor = (
+            Sample.of_blocks([(first_row + np.arange(len(block)), block)], self._rules),
+            self.sensor,
+        )
         model = wiener.fit(sample.statistics(sensor)[0], most_rounds=2)
         if self._bits:
             variances = np.linalg.eigvalsh(model.covariance)[-sensor.n_measurements :]

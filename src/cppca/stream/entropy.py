@@ -4,6 +4,7 @@ The integers are held in floats, which the transforms on either side want. Nothi
 decoding depends on floating-point rounding.
 """
 
+from functools import cache
 from typing import Any
 
 import constriction
@@ -11,12 +12,21 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.errors import StreamError
-from cppca.stream.tables import N_CLASSES, class_profile, length_model, split_class, table
+from cppca.stream.tables import (
+    N_CLASSES,
+    N_LENGTHS,
+    class_profile,
+    length_model,
+    split_class,
+    table,
+)
 
 BLOCK = 64
 _CHUNK_BITS = 16
 _CLASS_BITS = 7
 _GROUP = 4
+_CHUNK_SIZES = 1 << np.minimum(np.arange(N_LENGTHS, dtype=np.int32), _CHUNK_BITS)
+_uniform = cache(constriction.stream.model.Uniform)
 
 
 def size_classes(magnitudes: Array) -> Array:
@@ -39,7 +49,7 @@ class SymbolWriter:
         self.series(changes.ravel())
         rows = values.reshape(-1, BLOCK)
         for size_class, members in _members(classes):
-            self._run(rows[members].ravel(), size_class)
+            self._run(rows.take(members, axis=0).ravel(), size_class)
 
     def series(self, values: Array) -> None:
         """Integers of one size, whose number the reader knows."""
@@ -71,9 +81,10 @@ class SymbolWriter:
         shape = table(number)
         high = np.floor(values * 2.0**-shift) if shift else values
         clipped = np.clip(high, -shape.limit, shape.limit)
-        symbols = clipped.reshape(-1, len(shape.radix)) @ shape.radix + len(shape.values) // 2
+        symbols = clipped.reshape(-1, len(shape.radix)) @ shape.radix
+        symbols += len(shape.values) // 2
         self._runs.append((symbols.astype(np.int32), shape.model))
-        beyond = np.abs(high[np.abs(clipped) == shape.limit])
+        beyond = np.abs(high[np.flatnonzero(np.abs(clipped, out=clipped) == shape.limit)])
         if beyond.size:
             excess = beyond.astype(np.int64) - shape.limit + 1
             lengths = np.frexp(excess)[1] - 1
@@ -150,14 +161,13 @@ class SymbolReader:
 
 def _chunks(widths: Array | int) -> list[tuple[int, slice | Array, tuple[Any, ...]]]:
     """Raw bits go 16 at a time, lowest first: the first bit, which values have it, the model."""
-    uniform = constriction.stream.model.Uniform
+    if isinstance(widths, int):
+        starts = range(0, widths, _CHUNK_BITS)
+        return [(s, slice(None), (_uniform(1 << min(widths - s, _CHUNK_BITS)),)) for s in starts]
     chunks: list[tuple[int, slice | Array, tuple[Any, ...]]] = []
-    for start in range(0, int(np.max(widths)), _CHUNK_BITS):
-        if isinstance(widths, int):
-            chunks.append((start, slice(None), (uniform(1 << min(widths - start, _CHUNK_BITS)),)))
-        else:
-            sizes = 1 << np.minimum(widths[widths > start] - start, _CHUNK_BITS)
-            chunks.append((start, widths > start, (uniform(), sizes.astype(np.int32))))
+    for start in range(0, widths.max(), _CHUNK_BITS):
+        (chosen,) = (widths > start).nonzero()
+        chunks.append((start, chosen, (_uniform(), _CHUNK_SIZES[widths[chosen] - start])))
     return chunks
 
 

@@ -9,7 +9,7 @@ from cppca.stream.entropy import BLOCK, size_classes
 from cppca.stream.tables import class_profile
 
 #: A plane whose variance is under this many squared steps is not worth transforming.
-FAINT = 0.08
+FAINT = 0.14
 # Squared steps of error that one bit is worth.
 _BIT_PRICE = 0.115
 # Rounding towards zero saves more in bits than it costs in error, except in strong planes.
@@ -31,7 +31,7 @@ def quantise(coefficients: Array, *, thrifty: bool = True) -> Quantised:
     If `thrifty`, a block that would cost more bits than its accuracy is worth becomes zeros.
     """
     energies = np.vecdot(coefficients, coefficients)
-    typical = np.sqrt(np.median(energies, axis=1) / BLOCK)
+    typical = np.sqrt(np.sort(energies, axis=1)[:, energies.shape[1] // 2] / BLOCK)
     rounding = np.interp(typical, (1.5, 6), (_WEAK_ROUNDING, _STRONG_ROUNDING))
     magnitudes = np.abs(coefficients)
     values = magnitudes + rounding.astype(coefficients.dtype)[:, None, None]

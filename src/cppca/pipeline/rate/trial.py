@@ -13,8 +13,8 @@ from cppca.decoders.gaussian import Gaussian
 from cppca.decoders.model import Readout
 from cppca.decoders.statistics import Statistics
 from cppca.formats import Cube
-from cppca.pipeline.control import Controller
-from cppca.pipeline.goals import Goal, QualityGoal
+from cppca.pipeline.rate.control import Controller
+from cppca.pipeline.rate.goals import Goal, QualityGoal
 from cppca.pipeline.sample import Screen
 from cppca.pipeline.workers import Workers
 from cppca.sensing.partitions import UNSENSED

@@ -4,16 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from cppca.decoders.estimate import rounded_error
 from cppca.errors import TargetError
-from cppca.pipeline.frames import Forecast
+from cppca.pipeline.rate.frames import Forecast
+from cppca.pipeline.rate.plans import Outcome, Plan
 from cppca.stream.packets import HEADER_SIZE
 from cppca.stream.writer import stream_size
-
-if TYPE_CHECKING:
-    from cppca.pipeline.plans import Outcome, Plan
 
 DEFAULT_SNR = 40.0
 
@@ -25,18 +22,18 @@ class Goal(ABC):
     rising: bool
 
     @abstractmethod
-    def cost(self, outcome: "Outcome") -> float: ...
+    def cost(self, outcome: Outcome) -> float: ...
 
     @abstractmethod
     def forecast(self, forecast: Forecast, step: float) -> float:
         """The cost of a pixel, up to a constant factor."""
 
     @abstractmethod
-    def window(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> tuple[float, float]:
+    def window(self, plan: Plan, outcomes: Sequence[Outcome]) -> tuple[float, float]:
         """The least and the most total cost, given a fair sample of the strips, or all."""
 
     @abstractmethod
-    def refusal(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> TargetError | None:
+    def refusal(self, plan: Plan, outcomes: Sequence[Outcome]) -> TargetError | None:
         """The error to raise if these outcomes, the best that can be had, are over the window."""
 
     @abstractmethod
@@ -49,22 +46,22 @@ class SizeGoal(Goal):
     bits_per_sample: float
     rising = False
 
-    def cost(self, outcome: "Outcome") -> float:
+    def cost(self, outcome: Outcome) -> float:
         return outcome.size + HEADER_SIZE
 
     def forecast(self, forecast: Forecast, step: float) -> float:
         return forecast.bits(step)
 
-    def window(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> tuple[float, float]:
+    def window(self, plan: Plan, outcomes: Sequence[Outcome]) -> tuple[float, float]:
         budget = math.floor(self.bits_per_sample * plan.layout.n_samples / 8)
         sizes = [outcome.size for outcome in outcomes]
         if len(sizes) < plan.n_strips:
             sizes = [budget // plan.n_strips] * plan.n_strips
         overhead = stream_size(plan.setup, sizes) - sum(sizes) - HEADER_SIZE * len(sizes)
         # A small cube is cheap to code again, so it can be asked to come closer.
-        return budget * (0.992 if plan.small else 0.97) - overhead, budget - overhead
+        return budget * (0.992 if plan.small else 0.96) - overhead, budget - overhead
 
-    def refusal(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> TargetError:
+    def refusal(self, plan: Plan, outcomes: Sequence[Outcome]) -> TargetError:
         size = stream_size(plan.setup, [outcome.size for outcome in outcomes])
         least = _round_up(8 * size / plan.layout.n_samples)
         return TargetError(
@@ -80,7 +77,7 @@ class SizeGoal(Goal):
 class _ErrorGoal(Goal):
     rising = True
 
-    def cost(self, outcome: "Outcome") -> float:
+    def cost(self, outcome: Outcome) -> float:
         return outcome.error
 
     def forecast(self, forecast: Forecast, step: float) -> float:
@@ -91,7 +88,7 @@ class _ErrorGoal(Goal):
 class QualityGoal(_ErrorGoal):
     snr: float
 
-    def window(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> tuple[float, float]:
+    def window(self, plan: Plan, outcomes: Sequence[Outcome]) -> tuple[float, float]:
         totals = plan.totals(outcomes)
 
         def allowed(margin: float) -> float:
@@ -107,7 +104,7 @@ class QualityGoal(_ErrorGoal):
             return allowed(1.47 - bonus), allowed(max(1.35 - bonus, -0.47))
         return allowed(0.25 if plan.small else 0.5), allowed(0.1)
 
-    def refusal(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> TargetError | None:
+    def refusal(self, plan: Plan, outcomes: Sequence[Outcome]) -> TargetError | None:
         best = plan.expected_snr(outcomes)
         if best > self.snr - 0.2:
             return None
@@ -124,13 +121,13 @@ class QualityGoal(_ErrorGoal):
 class SubrateGoal(_ErrorGoal):
     """Quantisation adds 0.12 dB or less to what the measurements lose anyway."""
 
-    def window(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> tuple[float, float]:
-        totals = plan.totals(outcomes)
+    def window(self, plan: Plan, outcomes: Sequence[Outcome]) -> tuple[float, float]:
+        totals = plan.totals(outcomes, cautious=False)
         rounding = plan.rounded(totals.unmeasured, totals) - totals.unmeasured
         allowed = max(0.028 * totals.unmeasured - max(rounding, 0), 0.003 * totals.unmeasured)
         return 0.7 * allowed, allowed
 
-    def refusal(self, plan: "Plan", outcomes: Sequence["Outcome"]) -> None:
+    def refusal(self, plan: Plan, outcomes: Sequence[Outcome]) -> None:
         """The finest step is as good as the cube's own precision."""
 
     def flagged_step(self) -> float:

@@ -17,9 +17,9 @@ from cppca.decoders.segments import share_left_by_parts
 from cppca.decoders.statistics import Statistics
 from cppca.formats import Cube, DaskCube
 from cppca.pipeline.acquisition import Acquisition
-from cppca.pipeline.frames import Forecast, design_setup, worthwhile_axes
-from cppca.pipeline.goals import Goal, SubrateGoal
-from cppca.pipeline.plans import Coder, Plan, finest_step, spacing
+from cppca.pipeline.rate.frames import Forecast, design_setup, worthwhile_axes
+from cppca.pipeline.rate.goals import Goal, SubrateGoal
+from cppca.pipeline.rate.plans import Coder, Plan, finest_step, spacing
 from cppca.pipeline.sample import SAMPLE_PIXELS, Sample, Screen, layout_of
 from cppca.pipeline.sensors import PriorLike, is_own, prior_covariance, sensor_for
 from cppca.pipeline.workers import Workers

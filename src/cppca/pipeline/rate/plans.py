@@ -12,7 +12,7 @@ from cppca.arrays import Array
 from cppca.decoders.estimate import rounded_error
 from cppca.formats import Cube
 from cppca.pipeline.acquisition import Acquisition, precision_for
-from cppca.pipeline.frames import Forecast
+from cppca.pipeline.rate.frames import Forecast
 from cppca.sensing.layout import Layout
 from cppca.sensing.strips import Strip
 from cppca.stream.quantiser import FAINT
@@ -174,13 +174,18 @@ class Plan:
     def layout(self) -> Layout:
         return self.setup.layout
 
-    def totals(self, outcomes: Sequence[Outcome]) -> Totals:
-        """For the whole cube, from a fair sample of its strips, or all."""
+    def totals(self, outcomes: Sequence[Outcome], *, cautious: bool = True) -> Totals:
+        """For the whole cube, from a fair sample of its strips, or all.
+
+        Odd pixels that the sample missed count as error if `cautious`; a decoder may learn them.
+        """
         _, _, n_sensed, _, energy, stray, n_fill, fill = np.mean(outcomes, axis=0) * self.n_strips
         sample = self.sample
         signal = self.signal * energy / sample.energy if sample.energy else energy
         # What no axis explains in the measurements is in step with what they missed.
-        share = stray / sample.stray if sample.stray else n_sensed / max(1, sample.n_sensed)
+        usual = n_sensed / max(1, sample.n_sensed)
+        share = stray / sample.stray if sample.stray else usual
+        share = share if cautious else min(share, usual)
         fill *= n_sensed / max(1, n_sensed + n_fill)
         return Totals(n_sensed * self.n_varying, signal, self.unmeasured * share, fill)
 
@@ -189,8 +194,8 @@ class Plan:
         scale = totals.n_samples * self.spacing**2
         return scale * rounded_error(error / scale) if scale else error
 
-    def expected_snr(self, outcomes: Sequence[Outcome]) -> float:
-        totals = self.totals(outcomes)
+    def expected_snr(self, outcomes: Sequence[Outcome], *, cautious: bool = True) -> float:
+        totals = self.totals(outcomes, cautious=cautious)
         error = self.rounded(
             totals.unmeasured + self.n_strips * fmean(o.error for o in outcomes), totals
         )

@@ -1,0 +1,1 @@
+"""Rate control: from a size, a quality or a subrate to a sensor, a frame and steps."""
