@@ -73,7 +73,7 @@ def test_learn_export_and_sweep_write_their_files(run, tmp_path):
     assert run("info", "site.prior", "--json")["pixels"] == 2 * 72 * 90
     run("export", "sensor.npz", "--bands", "40", "--subrate", "0.25", "--prior", "site.prior")
     with np.load(tmp_path / "sensor.npz") as archive:
-        assert archive["fixed_matrices"].shape == (64, 40, 10)
+        assert archive["fixed_matrices"].shape == (128, 40, 10)
     assert b"optimal L" in run("sweep", "scène 1.hdr", "--seeds", "1", "--subrates", "0.2,0.3")
     assert len(json.loads((tmp_path / "sweep.json").read_text())["cubes"][0]["points"]) == 2
     assert (tmp_path / "sweep.png").exists()

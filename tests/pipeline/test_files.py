@@ -81,7 +81,7 @@ def test_exported_matrices_take_a_sensors_own_values(small, snr, tmp_path):
         exported = dict(archive)
     rows, columns = np.indices(small.shape[:2])
     partition = (columns + exported["row_shift"] * rows) % exported["n_partitions"]
-    assert np.array_equal(partition[:64, :64], exported["pattern"])
+    assert np.array_equal(partition, exported["pattern"][:72, :90])
     fixed = exported["fixed_matrices"].astype(np.int64)
     values = np.einsum("rcn,rcnk->rck", small, fixed[partition])
     np.savez(tmp_path / "seeded.npz", **exported, values=values / exported["fixed_scale"])

@@ -31,7 +31,7 @@ def learn(
 ) -> None:
     """Learn a prior from earlier streams or cubes.
 
-    A sensor that is given the prior measures its leading axes, and gains about 3 dB on similar
+    A sensor that is given the prior measures its leading axes, and gains 2 to 3 dB on similar
     scenes. Streams are enough, and decoding never needs the prior.
 
     \b

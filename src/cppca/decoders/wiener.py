@@ -61,6 +61,8 @@ def fit(
     identity, shrinkage = np.eye(n_bands), shrinkage_weight(data.n_pixels)
     # A handful of pixels, each measured in many directions, is fitted far too easily.
     shrinkage += 60 * n_measurements / n_bands / data.n_pixels
+    # Only the random directions tell of what lies outside the learned axes.
+    shrinkage *= np.sqrt(n_measurements / max(1, n_measurements - data.projection.n_learned))
     if _is_noiseless(data):
         shrinkage = 0.0
     elif data.n_pixels < 4 * n_bands:

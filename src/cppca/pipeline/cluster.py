@@ -1,11 +1,11 @@
 """The same strip functions on the workers of a Dask cluster."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from cppca.errors import InputError, require
+from cppca.errors import CPPCAError, InputError, require
 from cppca.pipeline.workers import Item, Progress, Result, Workers, in_order, single_threaded_blas
 
 dask, distributed = (
@@ -56,7 +56,13 @@ class ClusterWorkers(Workers):
         handle = self._sent[id(shared)][1]
         run = dask.delayed(_run, pure=False)
         tasks = (self._client.compute(run(function, handle, item)) for item in items)
-        return in_order(tasks, 2 * threads)
+        try:
+            yield from in_order(tasks, 2 * threads)
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise CPPCAError(
+                f"The Dask cluster gave up on a task ({type(error).__name__}). Check that it is "
+                "still running, and that its workers have this cppca and 500 MB a thread."
+            ) from error
 
 
 class _Sealed:

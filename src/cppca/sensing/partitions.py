@@ -17,12 +17,14 @@ UNSENSED = -1
 _BATCH_VALUES = 1 << 19
 
 
-def default_partitions(n_measurements: int, n_bands: int) -> int:
+def default_partitions(n_measurements: int, n_bands: int, *, learned: bool) -> int:
     """The count past which the decoders gain almost nothing; see docs/method.md."""
     if n_measurements == n_bands:
         return 1
     subrate = n_measurements / n_bands
     wanted = min(256, max(64, 13 / subrate)) if subrate < 0.55 else max(8, 128 * (1 - subrate))
+    if learned:  # Each partition then has few random directions of its own.
+        wanted = min(256, 2 * wanted)
     # A fit costs partitions × measurements × bands², so very many bands get fewer.
     affordable = max(4 / subrate, 2**31 / (n_measurements * n_bands**2))
     return min(round(min(wanted, affordable)), MAX_MATRIX_ENTRIES // (n_bands * n_measurements))

@@ -16,7 +16,7 @@ AXIS_SCALE = 32767
 _LEARNED_SHARE = 0.72
 _OWN_SHARE = 0.9
 # How much smooth spectra count beside the prior's weakest axis that is used.
-_HEDGE = 0.1
+_HEDGE = 0.04
 
 
 @dataclass(frozen=True, eq=False, repr=False)
