@@ -42,7 +42,9 @@ def test_fast_recovery_is_the_limit_of_the_literal_pocs_iteration(n_partitions):
         onto_sets = axes - matrices @ (matrices.mT @ axes) + ritz * (ritz * axes).sum(1)[:, None]
         axes = onto_sets.mean(axis=0)
         axes /= np.linalg.norm(axes, axis=0)
-    assert np.allclose(np.abs((axes * classic.recover_axes(data, mean, 6)).sum(axis=0)), 1, atol=1e-6)
+    assert np.allclose(
+        np.abs((axes * classic.recover_axes(data, mean, 6)).sum(axis=0)), 1, atol=1e-6
+    )
 
 
 def test_the_result_lies_in_l_dimensions(small):

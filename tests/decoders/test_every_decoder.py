@@ -28,15 +28,28 @@ def test_every_band_measured_is_exact(cube, method):
     assert np.allclose(recover(cube, method, 1.0), cube, rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize(("scale", "offset", "dtype"), [(1e-12, 0, "f4"), (1e12, 0, "f4"), (1e-4, 1e6, "f8"), (1, 1e6, "f4")])
+@pytest.mark.parametrize(
+    ("scale", "offset", "dtype"),
+    [(1e-12, 0, "f4"), (1e12, 0, "f4"), (1e-4, 1e6, "f8"), (1, 1e6, "f4")],
+)
 def test_scale_and_offset_change_nothing(cube, snr, method, scale, offset, dtype):
     moved = (cube * scale + offset).astype(dtype)
-    assert snr(moved, recover(moved, method)) == pytest.approx(snr(cube, recover(cube, method)), abs=0.1)
+    assert snr(moved, recover(moved, method)) == pytest.approx(
+        snr(cube, recover(cube, method)), abs=0.1
+    )
 
 
 @pytest.mark.parametrize(
     "part",
-    [np.s_[:10, :10], np.s_[:1], np.s_[:, :1], np.s_[:1, :1], np.s_[..., ::10], np.s_[..., :1], np.s_[3]],
+    [
+        np.s_[:10, :10],
+        np.s_[:1],
+        np.s_[:, :1],
+        np.s_[:1, :1],
+        np.s_[..., ::10],
+        np.s_[..., :1],
+        np.s_[3],
+    ],
     ids=["10x10", "row", "column", "pixel", "4 bands", "1 band", "samples"],
 )
 @pytest.mark.parametrize("subrate", [0.02, 0.5])
@@ -66,7 +79,14 @@ def test_invalid_samples_come_back_in_place(cube, snr, method):
     assert snr(holed, spectra) > snr(cube, recover(cube, method, 0.5)) - 2.5
 
 
-@pytest.mark.parametrize("options", [{"subrate": 0.5}, {"snr": 35, "prior": "self"}, {"subrate": 0.5, "prior": "self", "weights": "equal"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"subrate": 0.5},
+        {"snr": 35, "prior": "self"},
+        {"subrate": 0.5, "prior": "self", "weights": "equal"},
+    ],
+)
 def test_streams_decode_to_their_type_whatever_the_threads(small, snr, method, options):
     data = cppca.encode(small[:50], **options)
     decoded = cppca.decode(data, method=method, jobs=1)
@@ -78,10 +98,18 @@ def test_streams_decode_to_their_type_whatever_the_threads(small, snr, method, o
 
 
 def test_principal_components_are_near_the_true_ones(small, method):
-    found = cppca.principal_components(cppca.project(small, subrate=0.5), n_components=3, method=method)
+    found = cppca.principal_components(
+        cppca.project(small, subrate=0.5), n_components=3, method=method
+    )
     variances, axes = np.linalg.eigh(np.cov(small.reshape(-1, 40).T))
     assert np.allclose(found.axes @ found.axes.T, np.eye(3))
     assert (np.abs((found.axes * axes.T[:-4:-1]).sum(axis=1)) > 0.98).all()
     assert np.allclose(found.variances, variances[:-4:-1], rtol=0.1)
     scores = (small - found.mean) @ found.axes.T
     assert np.std(found.scores - scores) < 0.1 * np.std(scores)
+
+
+def test_a_right_prior_does_no_harm(small, snr, method):
+    blind = snr(small, recover(small, method, 0.2))
+    for prior in ("self", cppca.learn_prior(small[:30])):
+        assert snr(small, recover(small, method, 0.2, prior=prior)) > blind - 0.5

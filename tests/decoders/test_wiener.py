@@ -37,7 +37,9 @@ def test_statistics_add_up_across_strips(seed, cut):
     for partition in range(6):
         members = values[assignment == partition]
         assert np.allclose(total.means[partition], members.mean(axis=0), rtol=1e-12)
-        assert np.allclose(total.scatter[partition], np.cov(members.T) * (len(members) - 1), atol=1e-6)
+        assert np.allclose(
+            total.scatter[partition], np.cov(members.T) * (len(members) - 1), atol=1e-6
+        )
 
 
 def test_noiseless_low_rank_data_is_recovered_almost_exactly(snr):
@@ -48,7 +50,9 @@ def test_noiseless_low_rank_data_is_recovered_almost_exactly(snr):
 
 def test_the_order_of_the_bands_hardly_matters(small, snr):
     shuffled = small[..., np.random.default_rng(0).permutation(40)]
-    first, second = (snr(c, cppca.reconstruct(cppca.project(c, subrate=0.3))) for c in (small, shuffled))
+    first, second = (
+        snr(c, cppca.reconstruct(cppca.project(c, subrate=0.3))) for c in (small, shuffled)
+    )
     assert abs(first - second) < 1
 
 
@@ -75,7 +79,16 @@ def test_sections_leave_no_seam_and_windows_match(small, monkeypatch):
     assert np.array_equal(cppca.decode(data, rows=(28, 33)), decoded[28:33])
 
 
-@pytest.mark.parametrize("options", [None, {"subrate": 0.3}, {"snr": 30}, {"subrate": 0.3, "prior": "self"}, {"subrate": 0.4, "weights": "equal"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        None,
+        {"subrate": 0.3},
+        {"snr": 30},
+        {"subrate": 0.3, "prior": "self"},
+        {"subrate": 0.4, "weights": "equal"},
+    ],
+)
 def test_the_estimate_is_close_and_its_interval_holds_the_truth(small, snr, options):
     source = cppca.encode(small, **options) if options else cppca.project(small, subrate=0.3)
     truth, estimate = snr(small, cppca.reconstruct(source)), cppca.estimate_snr_interval(source)
@@ -86,7 +99,9 @@ def test_the_estimate_is_close_and_its_interval_holds_the_truth(small, snr, opti
 def test_odd_pixels_widen_the_interval_and_show_on_the_map(small):
     spiked = small.copy()
     spiked[30, 40, 11], spiked[50, 3, 25] = 30000, -30000
-    calm, odd = (cppca.estimate_snr_interval(cppca.project(c, subrate=0.4)) for c in (small, spiked))
+    calm, odd = (
+        cppca.estimate_snr_interval(cppca.project(c, subrate=0.4)) for c in (small, spiked)
+    )
     assert odd.high - odd.low > 3 * (calm.high - calm.low)
     errors = cppca.estimate_error_map(cppca.project(spiked, subrate=0.4))
     assert sorted(np.argsort(errors, axis=None)[-2:]) == [30 * 90 + 40, 50 * 90 + 3]

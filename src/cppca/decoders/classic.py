@@ -11,6 +11,7 @@ from cppca.decoders.model import Model
 from cppca.decoders.statistics import Statistics
 from cppca.errors import InputError
 from cppca.options import positive_number, whole_number
+from cppca.sensing.moments import eigenpairs
 from cppca.sensing.strips import Projection
 
 Components: TypeAlias = int | Literal["heuristic", "validate"]
@@ -76,7 +77,12 @@ def fit(statistics: Statistics, n_components: Components = "heuristic") -> Subsp
         count = n_bands if n_measurements == n_bands else heuristic
     data = statistics.select(np.flatnonzero(statistics.counts)).unquantised()
     mean = data.least_squares_mean()
-    axes = recover_axes(data, mean, count)
+    n_learned = data.projection.n_learned
+    # With few random directions, POCS drifts to what none of them measures.
+    led = min(count, n_learned) if n_learned >= min(count, n_measurements / 2) else 0
+    axes = _extend_learned_axes(data, mean, led) if led else np.zeros((n_bands, 0))
+    if led < count:
+        axes = np.hstack([axes, recover_axes(data, mean, count)[:, led:]])
     if n_components == "validate":
         axes = axes[:, : _validated_count(data, mean, axes)]
     return with_axes(data, mean, axes)
@@ -133,6 +139,26 @@ def _top_eigenvectors(unmeasured: Array, ritz: Array) -> Array:
         images[:, step] = vector = vector @ unmeasured + along / n_partitions
     top = np.linalg.eigh(basis @ images.mT)[1][..., -1]
     axes: Array = (top[:, None] @ basis)[:, 0].T
+    return axes
+
+
+def _extend_learned_axes(data: Statistics, mean: Array, count: int) -> Array:
+    """The principal axes within a prior's, extended by what the random directions see of them.
+
+    All partitions share those scores, so each fixes an axis's projection and not just its line.
+    """
+    n_learned, scatter = data.projection.n_learned, data.scatter_about(mean)
+    shared = scatter[:, :n_learned, :n_learned]
+    leading = eigenpairs(shared.sum(axis=0))[1][:count].T
+    learned, random = np.split(data.projection.matrices, [n_learned], axis=2)
+    moments = leading.T @ shared @ leading
+    ridge = 1e-3 * np.diag(np.diagonal(moments.mean(axis=0))) + 1e-300 * np.eye(count)
+    slopes = np.linalg.solve(moments + ridge, leading.T @ scatter[:, :n_learned, n_learned:]).mT
+    rows = (random * data.counts[:, None, None]).mT.reshape(-1, len(mean))
+    normal = rows.T @ random.mT.reshape(rows.shape) / data.n_pixels
+    pull = rows.T @ slopes.reshape(len(rows), count) / data.n_pixels
+    axes: Array = learned[0] @ leading + np.linalg.solve(normal + 1e-3 * np.eye(len(mean)), pull)
+    axes /= np.linalg.norm(axes, axis=0)
     return axes
 
 

@@ -39,7 +39,7 @@ _NANOMETRES_PER_UNIT = {
 _MAX_PATTERN = 200
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Metadata:
     """A cube's bands, no-data value and place on the map. Every field is optional.
 
@@ -76,6 +76,10 @@ class Metadata:
                 raise InputError(
                     f"The metadata's {name} must be {expected}, not {value!r:.60}."
                 ) from None
+
+    def __eq__(self, other: object) -> bool:
+        # Dictionaries, unlike dataclasses, take the one NaN object for equal to itself.
+        return isinstance(other, Metadata) and self._present() == other._present()
 
     def __repr__(self) -> str:
         def brief(name: str, value: Any) -> str:

@@ -1,6 +1,7 @@
 """Zarr stores. Versions 2 and 3 are read; version 2, which GDAL reads too, is written."""
 
 import base64
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,7 +52,7 @@ def create(output: Output) -> Iterator[Writer]:
     depth = min(bands, max(1, _CHUNK_BYTES // (height * columns * output.dtype.itemsize)))
     # With no fill value, a chunk that is left out would have no defined content.
     options = {"compressors": _COMPRESSOR, "config": {"write_empty_chunks": True}}
-    with output.staged(folder=True) as (path,):
+    with output.staged(folder=True) as (path,), _settling():
         group = zarr.create_group(path, zarr_format=2, attributes=CONVENTIONS)
         for name, (axes, values, details) in coordinates.items():
             group.create_array(
@@ -73,6 +74,16 @@ def create(output: Output) -> Iterator[Writer]:
         )
         yield _ZarrWriter(output, cube)
         zarr.consolidate_metadata(path, zarr_format=2)
+
+
+@contextmanager
+def _settling() -> Iterator[None]:
+    """When one of Zarr's writes fails, the others go on, and would make their folder again."""
+    try:
+        yield
+    except BaseException:
+        time.sleep(0.2)
+        raise
 
 
 class _ZarrWriter(Writer):

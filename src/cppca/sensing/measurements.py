@@ -93,6 +93,7 @@ class Measurements:
     ) -> None:
         self._values, self._assignment, self._asides = values, assignment, asides
         self.sensor, self.layout = sensor, layout
+        self._projection = sensor.projection
         self.strip_rows: Sequence[range] = layout.strips()
 
     def _adopt(self, given: Any, sensor: Sensor, assignment: Any, noise_variance: float) -> None:
@@ -173,13 +174,11 @@ class Measurements:
         if self.sensor.own is not None:
             vectors = values.reshape(assignment.size, -1)
             values = multiply(vectors, assignment, self._unmixing).reshape(values.shape)
-        return Strip(
-            rows.start, values, assignment, self.sensor.projection, None, self._asides[index]
-        )
+        return Strip(rows.start, values, assignment, self._projection, None, self._asides[index])
 
     @cached_property
     def _unmixing(self) -> Array:
-        return self.sensor.unmixing(self.sensor.projection.matrices)
+        return self.sensor.unmixing(self._projection.matrices)
 
 
 def check_rank(sensor: Sensor) -> None:

@@ -49,7 +49,10 @@ class StreamReader:
     def strip(self, index: int) -> Strip:
         found = self._strips[index]
         with self._checking(found):
-            return unpack_strip(self._payload(found), self._setup(found.setup), found.rows)
+            setup = self._setup(found.setup)
+            with self._lock:  # Made once, so that all its strips share the one object.
+                _ = setup.projection
+            return unpack_strip(self._payload(found), setup, found.rows)
 
     def step(self, index: int) -> float:
         with self._checking(self._strips[index]):
