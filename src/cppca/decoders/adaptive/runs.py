@@ -76,8 +76,10 @@ def _correction(tile: Tile, spatially: bool) -> Array:
 
     # The fits here discount an outlier, whereas the Wiener fit gave it a direction of its own.
     oddness = component.scales(component.innovations(tile.residuals(prediction))) / _OUTLIER
-    # Learned axes leave little to gain and few probes to learn it from, so meet halfway.
-    trust = (1 + tile.random_share) / 2 / (1 + tile.xp.clip(oddness, max=100.0) ** 4)
+    # Learned axes leave little to gain and few probes to learn it from, so meet halfway, or
+    # less far still when hardly any direction is random.
+    share = min((1 + tile.random_share) / 2, 10 * tile.random_share**2)
+    trust = share / (1 + tile.xp.clip(oddness, max=100.0) ** 4)
     change = tile.groups.take(trust * (estimate - tile.values @ tile.rows), tile.groups.slots)
     # Scaled, so that no unit of radiance is too large or too small for single precision.
     scale = np.abs(tile.root).max()
