@@ -1,10 +1,13 @@
 """File size against other codecs at equal SNR."""
 
+import io
+
 import numpy as np
 from common import DOCS, RATE_SCENES, reference, scene, table
 from matplotlib.figure import Figure
 
 import cppca
+from cppca.stream.packets import SETUP, find_packets
 
 BITS = (0.25, 0.5, 1)
 PLOTTED_BITS = (0.06, 0.12, *BITS, 2, 3)
@@ -53,7 +56,9 @@ def measure(name, mode, bits):
     cube = scene(name)
     data = MODES[mode](cube, bits)
     result = cppca.compare(cube, data)
-    return result.snr, 8 * len(data) / cube.size, result.max_error / result.rmse
+    setups = [p for p in find_packets(io.BytesIO(data), verify=False) if p.kind == SETUP]
+    share = sum(p.stop - p.start for p in setups) / len(data)
+    return result.snr, 8 * len(data) / cube.size, result.max_error / result.rmse, share
 
 
 def plot(points):
@@ -63,7 +68,7 @@ def plot(points):
         for peer, label in PEERS.items():
             panel.plot(*curve(name, peer).T[::-1], "--", lw=1.2, label=label)
         for mode, colour in (("Blind, K chosen", "black"), ("Blind, subrate 0.3", "grey")):
-            qualities, rates, _ = np.transpose([points[name, mode, b] for b in PLOTTED_BITS])
+            qualities, rates, *_ = np.transpose([points[name, mode, b] for b in PLOTTED_BITS])
             panel.plot(rates, qualities, "o-", ms=3, color=colour, label=f"cppca: {mode.lower()}")
         panel.set(
             xscale="log", xlim=(0.05, 4), title=name, xlabel="Bits per sample", ylabel="SNR (dB)"
@@ -104,6 +109,7 @@ def tables():
             factor(plotted[0], "ccsds123", [name]),
             factor('`prior="self"`', "klt_jpeg2000", [name]),
             f"{points[name, plotted[0], 0.5][2]:.0f}",
+            f"{points[name, plotted[0], 0.5][3]:.0%}",
         ]
         for name in RATE_SCENES
     ]
@@ -117,6 +123,7 @@ def tables():
                 "Blind against CCSDS 123",
                 "Self against KLT + JPEG 2000",
                 "Largest error / RMSE",
+                "Setups' share",
             ],
             scenes,
         ),

@@ -15,6 +15,7 @@ import cppca
 
 THREADS = 2
 MOSAIC = ("jasper_ridge", "abu_airport_1", "cuprite", "indian_pines")
+OTHERS = ("indian_pines", "aviris_vegetation", "abu_airport_1", "salinas_a")
 
 
 def at_quality(codec, cube, prepared, target):
@@ -90,6 +91,19 @@ def steps(cube):
     }
 
 
+def against_zfp(name):
+    cube, zfp = full_scene([name]), peers.CODECS[0]
+    ours_in, data = timed(partial(cppca.encode, cube, bits_per_sample=0.5, jobs=THREADS))
+    ours_out, decoded = timed(partial(cppca.decode, data, jobs=THREADS))
+    slabs = zfp.prepare(cube, THREADS)
+    time_in, coded = timed(
+        partial(zfp.encode, slabs, at_quality(zfp, cube, slabs, snr(cube, decoded)))
+    )
+    time_out, _ = timed(partial(zfp.decode, coded))
+    pairs = (ours_in, time_in), (ours_out, time_out)
+    return [name, *(f"{ours:.3f} s ({theirs / ours:.2f}×)" for ours, theirs in pairs)]
+
+
 def machine():
     kernels = {
         f"{i['internal_api']} {i['architecture']}" for i in threadpool_info() if "architecture" in i
@@ -109,5 +123,6 @@ def tables():
     with threadpool_limits(THREADS):
         columns = [steps(cube) for cube in cubes.values()]
         made = {f"codecs {name}": codecs(cube) for name, cube in cubes.items()}
+        made["codecs others"] = table(["Scene", "Encode", "Decode"], map(against_zfp, OTHERS))
     rows = [[step, *(column[step] for column in columns)] for step in columns[0]]
     return made | {"steps": table(["Step", "Small", "Full", "Mosaic"], rows), "machine": machine()}

@@ -102,6 +102,7 @@ def test_raw_samples_and_a_file_of_weights_are_read(run, tmp_path, small):
         (["encode", "missing.hdr", "s.cppca"], "does not exist"),
         (["encode", "scène 1.hdr", "s.cppca", "--subrate", "2"], "subrate is 2"),
         (["encode", "scène 1.hdr", "scène 1.img", "--overwrite"], "harm the input"),
+        (["encode", "scène 1.hdr", "out.hdr"], "name with .cppca"),
         (["encode", "scène 1.hdr", "nowhere/s.cppca"], "does not exist"),
         (["encode", "scène 1.hdr", "s.cppca", "--prior", "scène 1.hdr"], "not a valid prior"),
         (["decode", "scène 1.hdr", "out.hdr"], "not a cppca stream"),

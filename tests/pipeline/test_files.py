@@ -52,7 +52,8 @@ def test_components_and_the_error_map_are_georeferenced(stream, tmp_path):
 @pytest.mark.parametrize("chunks", [None, {}])
 def test_xarray_opens_a_stream_with_its_coordinates(stream, chunks):
     cube, path, decoded = stream
-    with xarray.open_dataset(path, chunks=chunks) as dataset:
+    with xarray.open_dataset(path, chunks=chunks, decode_coords="all") as dataset:
+        assert float(dataset.cube[3, 4, 5]) == pytest.approx(decoded[3, 4, 5] * 1e-4)
         assert dataset.wavelength.values.tolist() == list(cube.metadata.wavelengths)
         assert (dataset.x[0], dataset.y[1]) == (366990, 5807040)
         part = dataset.cube.isel(y=slice(40, 10, -3), x=[5, 2]).sel(wavelength=400)

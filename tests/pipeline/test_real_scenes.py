@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import rasterio
 
 import cppca
 
@@ -86,3 +87,15 @@ def test_the_least_alike_prior_fails_gently(scene, snr):
         quality = snr(cube, cppca.reconstruct(misled))
         assert quality > snr(cube, cppca.reconstruct(blind)) - 2
         assert cppca.estimate_snr(misled) == pytest.approx(quality, abs=2)
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.img"])
+def test_gdal_finds_an_enmap_tile_where_it_was(shared, tmp_path, name):
+    source = next((shared / "formats" / "geotiff_enmap").glob("*.tif"))
+    cppca.decode_file(data := cppca.encode(source), tmp_path / name)
+    with rasterio.open(source) as before, rasterio.open(tmp_path / name) as after:
+        for field in ("crs", "transform", "nodata", "dtypes", "scales"):
+            assert getattr(before, field) == getattr(after, field)
+        assert float(after.tags(2)["wavelength"]) == float(before.tags(2)["wavelength"])
+        assert np.array_equal(after.read().transpose(1, 2, 0), cppca.decode(data))
+        assert np.array_equal(after.read() == after.nodata, before.read() == before.nodata)

@@ -9,7 +9,6 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.formats import Cube
-from cppca.pipeline.decoding import DecodedCube
 from cppca.pipeline.reading import open_cube
 from cppca.pipeline.workers import Progress, Workers, start_workers
 from cppca.sensing.screening import invalid, may_be_invalid
@@ -88,7 +87,7 @@ class Reference:
 
     def __init__(self, cube: Cube, workers: Workers) -> None:
         self._cube = cube
-        counts, sums = np.sum(list(workers.map(self._sum, _spans(cube, 1))), axis=0)
+        counts, sums = np.sum(list(workers.map(self._sum, _spans(cube))), axis=0)
         if not counts.any():
             raise InputError("The original has no valid sample, so there is nothing to compare.")
         self._mean = sums / np.maximum(counts, 1)
@@ -102,7 +101,7 @@ class Reference:
                 f"The original has shape {cube.shape} and the decoded cube {decoded.shape}; "
                 "compare cubes of one shape."
             )
-        spans = _spans(cube, decoded.row_chunk if isinstance(decoded, DecodedCube) else 1)
+        spans = _spans(decoded if decoded.row_chunk > 1 else cube)
         total, pictures = _Sums(cube.shape[2]), []
         for span, (sums, picture) in zip(
             spans, workers.map(lambda span: self._strip(decoded, span), spans), strict=True
@@ -268,8 +267,8 @@ def _validity(values: Array, cube: Cube) -> Array | None:
     return ~invalid(values, nodata) if may_be_invalid(values, nodata) else None
 
 
-def _spans(cube: Cube, multiple: int) -> list[range]:
-    height = max(1, cube.strip_rows // multiple) * multiple
+def _spans(cube: Cube) -> list[range]:
+    height = cube.strip_rows
     return [range(start, min(start + height, len(cube))) for start in range(0, len(cube), height)]
 
 

@@ -45,6 +45,7 @@ class DecodedCube(Cube):
         else:
             raise InputError(f"The {method} decoder runs on the CPU only; leave out the device.")
         self._jobs = jobs
+        self._recent: tuple[range, Array] = range(0), np.empty(0)
         #: With `salvage`: the rows that hold no-data, and all the damage in words.
         self.lost_rows: list[range] = []
         self.damage: str | None = None
@@ -58,7 +59,19 @@ class DecodedCube(Cube):
     def read_rows(self, start: int, stop: int) -> Array:
         if stop <= start:
             return np.empty((0, *self.shape[1:]), self.dtype)
-        return self.read_window(Window.of(self.shape, (start, stop)))
+        if stop - start >= self.row_chunk:
+            return self.read_window(Window.of(self.shape, (start, stop)))
+        # A strip is decoded whole, so it is kept for whoever reads it a row at a time.
+        rows, values = self._recent
+        if start not in rows or stop - 1 not in rows:
+            rows = range(start - start % self.row_chunk, stop + -stop % self.row_chunk)
+            values = self.read_window(Window.of(self.shape, rows))
+            self._recent = rows, values
+        return values[start - rows.start : stop - rows.start].copy()
+
+    @property
+    def strip_rows(self) -> int:
+        return max(1, super().strip_rows // self.row_chunk) * self.row_chunk
 
     def read_window(
         self, window: Window, scheduler: Any = None, progress: Progress | None = None

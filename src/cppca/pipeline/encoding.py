@@ -12,6 +12,7 @@ from typing import IO, Any, TypedDict, Unpack
 from cppca.errors import InputError
 from cppca.files import PathLike, atomic_output
 from cppca.formats import Cube, DaskCube
+from cppca.formats.tables import READERS
 from cppca.options import positive_number
 from cppca.pipeline.camera_files import holds_measurements, load_measurements
 from cppca.pipeline.rate.control import Controller
@@ -81,6 +82,8 @@ def encode_file(
     cube: Any, path: PathLike, *, overwrite: bool = False, **options: Unpack[EncodeOptions]
 ) -> Encoded:
     """Like `encode`, but to a file and in constant memory."""
+    if (suffix := Path(path).suffix.lower()) in READERS:
+        raise InputError(f"A stream is not a {suffix} file; end the output's name with .cppca.")
     source, prior = _source(cube), options.get("prior")
     inputs = list(source.files)
     if isinstance(prior, str | os.PathLike) and not is_own(prior):

@@ -31,9 +31,13 @@ class StreamBackend(BackendEntrypoint):
         *,
         drop_variables: str | Iterable[str] | None = None,
         mask_and_scale: bool = True,
+        decode_coords: Any = True,
+        decode_times: Any = None,
+        decode_timedelta: Any = None,
         method: str = "wiener",
         salvage: bool = False,
     ) -> xarray.Dataset:
+        """A stream holds no times; xarray passes those options to every backend."""
         # xarray loads every backend when it opens any file, so the rest is imported late.
         from cppca.formats import label
         from cppca.pipeline.decoding import DecodedCube
@@ -47,6 +51,7 @@ class StreamBackend(BackendEntrypoint):
         dataset = xarray.decode_cf(
             xarray.Dataset({"cube": variable}, coords),
             mask_and_scale=mask_and_scale,
+            decode_coords=decode_coords,
             decode_times=False,
             decode_timedelta=False,
             drop_variables=drop_variables,

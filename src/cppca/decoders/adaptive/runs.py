@@ -23,6 +23,8 @@ _REFITS = 2
 # How many times over the random directions must span the spectrum. With fewer, neighbours were
 # measured much alike, and share the errors that they are meant to reveal.
 _LEAST_REDUNDANCY = 3
+# With more learned axes than this, a correction is mostly chance.
+_MOST_LEARNED_SHARE = 0.85
 # A relative squared error that single precision cannot improve on.
 _NEGLIGIBLE = 1e-9
 # A pixel whose variance is this many times the model's is half left to the Wiener filter.
@@ -39,7 +41,8 @@ def refine(strip: Strip, model: Gaussian, device: str) -> Array:
     redundancy = n_partitions * (n_measurements - n_learned) / max(1, n_bands - n_learned)
     # One column is how samples with no spatial layout are held.
     spatially = spectra.shape[1] > 1 and redundancy >= _LEAST_REDUNDANCY
-    if redundancy >= 1 and unknown > _NEGLIGIBLE * np.trace(model.covariance):
+    probing = redundancy >= 1 and n_learned < _MOST_LEARNED_SHARE * n_measurements
+    if probing and unknown > _NEGLIGIBLE * np.trace(model.covariance):
         for (rows, own_rows), (columns, own_columns) in _tiles(*spectra.shape):
             span = rows, columns
             part = replace(strip, values=strip.values[span], assignment=strip.assignment[span])
@@ -76,10 +79,8 @@ def _correction(tile: Tile, spatially: bool) -> Array:
 
     # The fits here discount an outlier, whereas the Wiener fit gave it a direction of its own.
     oddness = component.scales(component.innovations(tile.residuals(prediction))) / _OUTLIER
-    # Learned axes leave little to gain and few probes to learn it from, so meet halfway, or
-    # less far still when hardly any direction is random.
-    share = min((1 + tile.random_share) / 2, 10 * tile.random_share**2)
-    trust = share / (1 + tile.xp.clip(oddness, max=100.0) ** 4)
+    # Learned axes leave little to gain and few probes to learn it from, so meet halfway.
+    trust = (1 + tile.random_share) / 2 / (1 + tile.xp.clip(oddness, max=100.0) ** 4)
     change = tile.groups.take(trust * (estimate - tile.values @ tile.rows), tile.groups.slots)
     # Scaled, so that no unit of radiance is too large or too small for single precision.
     scale = np.abs(tile.root).max()
