@@ -69,7 +69,7 @@ def plot(points):
             panel.plot(*curve(name, peer).T[::-1], "--", lw=1.2, label=label)
         for mode, colour in (("Blind, K chosen", "black"), ("Blind, subrate 0.3", "grey")):
             qualities, rates, *_ = np.transpose([points[name, mode, b] for b in PLOTTED_BITS])
-            panel.plot(rates, qualities, "o-", ms=3, color=colour, label=f"cppca: {mode.lower()}")
+            panel.plot(rates, qualities, "o-", ms=3, color=colour, label=f"cppca: {mode}")
         panel.set(
             xscale="log", xlim=(0.05, 4), title=name, xlabel="Bits per sample", ylabel="SNR (dB)"
         )

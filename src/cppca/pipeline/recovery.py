@@ -186,12 +186,11 @@ class Recovery:
             n_blocks = round(len(strips) * self._strip_pixels / (2 * _JOB_PIXELS))
         blocks = _divide(strips, max(2, n_blocks))
         statistics = workers.spread(_statistics, self.strips, blocks)
-        importance = 1.0 if sensor.weights is None else sensor.weights**-2.0
         segments, done = [], 0
         for part in self.decoder.fit(statistics, self._n_components, workers.map):
             data, estimate = part.statistics, None
             if self.on_estimate and isinstance(part.model, Gaussian):
-                estimate = estimate_error(data, part.model, importance, map=workers.map)
+                estimate = estimate_error(data, part.model, sensor.importance, map=workers.map)
             span = range(blocks[done].start, blocks[done + part.n_blocks - 1].stop)
             segments.append(
                 Segment(span, part.model, data.n_pixels, data.varying, data.fill, estimate)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy.typing as npt
 
 from cppca.arrays import MAX_BANDS, MAX_COLUMNS, Array, check_cube
 from cppca.decoders import wiener
-from cppca.errors import InputError, TargetError
+from cppca.errors import InputError
 from cppca.formats import Metadata
 from cppca.options import positive_number, whole_number
 from cppca.pipeline.acquisition import Acquisition
+from cppca.pipeline.rate.budget import MAX_STEP, Budget
 from cppca.pipeline.rate.frames import Forecast, design_setup
 from cppca.pipeline.rate.goals import SizeGoal, SubrateGoal, solve
 from cppca.pipeline.rate.plans import Coder, Outcome, finest_step
@@ -20,15 +22,13 @@ from cppca.pipeline.sample import Sample, Screen
 from cppca.pipeline.sensors import PriorLike, prior_covariance, sensor_for
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import check_weights, real_array
-from cppca.stream.packets import HEADER_SIZE
-from cppca.stream.setup import MAX_MAGNITUDE, Setup
-from cppca.stream.writer import END_SIZE, StreamWriter, setup_size
+from cppca.stream.setup import Setup
+from cppca.stream.writer import StreamWriter, setup_size
 
 _FEWEST_PIXELS = 512
 # A frame is designed to pay for itself over this many strips, and is renewed in any case
 # once its strips are this many times its size, which also repeats what is essential.
 _HORIZON, _LIFETIME = 6, 128
-_MOST_TRIALS = 8
 
 
 class StreamEncoder:
@@ -70,10 +70,7 @@ class StreamEncoder:
         covariance = prior_covariance(prior, n_bands, metadata.nanometres(), weights)
         options = {"seed": seed, "n_partitions": n_partitions, "weights": weights}
         self.sensor = sensor_for(n_bands, 1 if subrate is None else subrate, covariance, **options)
-        self._step = 0.0 if step is None else positive_number("step", step, MAX_MAGNITUDE / 1e10)
-        self._bits = bits_per_sample and positive_number("bits_per_sample", bits_per_sample, 1e6)
-        if step is None and not self._bits:
-            positive_number("bits_per_sample", bits_per_sample)
+        self._step = 0.0 if step is None else positive_number("step", step, MAX_STEP)
 
         #: The number of lines that are held before their bytes come out.
         self.latency = self._layout.strip_height(_FEWEST_PIXELS)
@@ -84,8 +81,10 @@ class StreamEncoder:
         self._n_held = 0
         self._writer: StreamWriter | None = StreamWriter(repeat=False)
         self._coder: Coder | None = None
-        #: What is left of the allowance and the budget, with the closing packets paid for.
-        self._credit = float(self.allowance - END_SIZE)
+        self._budget: Budget | None = None
+        if bits_per_sample is not None:
+            bits = positive_number("bits_per_sample", bits_per_sample, 1e6)
+            self._budget = Budget(bits, self.allowance)
         #: Of the frame in use: its bytes so far, and the variance that it left unexplained.
         self._frame_bytes, self._stray = 0, 0.0
 
@@ -131,24 +130,23 @@ class StreamEncoder:
         return block
 
     def _flush(self, writer: StreamWriter) -> bytes:
-        block, rows = (
-            self._lines[: self._n_held],
-            range(writer.n_rows, writer.n_rows + self._n_held),
-        )
-        self._n_held = 0
-        share = (self._bits or math.inf) * block.size / 8
-        coded = self._coder.code(rows.start, block, self._step) if self._coder else None
-        if (coded is None or self._is_stale(coded[1])) and self._renew(rows.start, block, share):
+        block, first_row = self._lines[: self._n_held], writer.n_rows
+        self._n_held, self._writer = 0, None  # An error below ends the stream.
+        coded = self._coder.code(first_row, block, self._step) if self._coder else None
+        if (coded is None or self._is_stale(coded[1])) and self._renew(first_row, block):
             coded = None
         assert self._coder
-        coded = coded or self._coder.code(rows.start, block, self._step)
-        if self._bits:
-            coded = self._fit_budget(self._coder, rows, block, coded, share)
-            self._credit += share - len(coded[0]) - HEADER_SIZE
+        code = partial(self._coder.code, first_row, block)
+        payload, outcome = coded = coded or code(self._step)
+        if self._budget:
+            finest = self._finest(self._coder.peak)
+            payload, outcome = self._budget.fit(code, coded, block.size, finest)
+            self._step = outcome.step
         if not self._frame_bytes:
-            self._stray = coded[1].stray / max(1, coded[1].n_sensed)
-        self._frame_bytes += len(coded[0])
-        return writer.strip(self._coder.setup, rows, coded[0])
+            self._stray = outcome.stray / max(1, outcome.n_sensed)
+        self._frame_bytes += outcome.size
+        self._writer = writer
+        return writer.strip(self._coder.setup, range(first_row, first_row + len(block)), payload)
 
     def _is_stale(self, outcome: Outcome) -> bool:
         """Whether a new frame would pay, because the scene has moved away from the old one."""
@@ -162,22 +160,20 @@ class StreamEncoder:
         wasted = (now - then) * outcome.n_sensed / 8
         return max(wasted, self._frame_bytes / _LIFETIME) > setup_size(setup)
 
-    def _renew(self, first_row: int, block: Array, share: float) -> bool:
+    def _renew(self, first_row: int, block: Array) -> bool:
         """Design a frame from this strip's measurements, if there are the bytes for one."""
-        spare = self._credit + share / 2 if self._bits else math.inf
+        sensor, budget = self.sensor, self._budget
+        spare = budget.spare(block.size) if budget else math.inf
         if self._coder and spare < 2 * setup_size(self._coder.setup):
             return False
-        sample, sensor = (
-            Sample.of_blocks([(first_row + np.arange(len(block)), block)], self._rules),
-            self.sensor,
-        )
+        sample = Sample.of_blocks([(first_row + np.arange(len(block)), block)], self._rules)
         model = wiener.fit(sample.statistics(sensor)[0], most_rounds=2)
-        if self._bits:
+        if budget:
             variances = np.linalg.eigvalsh(model.covariance)[-sensor.n_measurements :]
             forecast = Forecast(variances * sensor.n_measurements / sensor.n_bands)
-            bits = self._bits * sensor.n_bands
+            bits = budget.bits_per_sample * sensor.n_bands
             self._step = solve(lambda step: -forecast.bits(step), -bits, sample.peak or 1.0)
-        step = self._step = max(self._step, self._finest(sample.peak) if self._bits else 1e-100)
+        step = self._step = max(self._step, self._finest(sample.peak) if budget else 1e-100)
         n_pixels = _HORIZON * self._lines[..., 0].size
         for _ in range(64):
             setup = design_setup(self._layout, sensor, model, step, n_pixels)
@@ -189,44 +185,14 @@ class StreamEncoder:
         if self._coder and setup.payload == self._coder.setup.payload:
             self._frame_bytes = 0
             return False
-        goal = SizeGoal(self._bits) if self._bits else SubrateGoal()
+        goal = SizeGoal(budget.bits_per_sample) if budget else SubrateGoal()
         acquisition = Acquisition(sensor, setup.projection, self._rules, sample.bands.mean)
         gains = np.ones(sensor.n_measurements)
         self._coder = Coder(setup, acquisition, sample.peak, gains, goal.flagged_step())
-        self._credit -= 2 * setup_size(setup)
+        if budget:
+            budget.spend(2 * setup_size(setup))
         self._frame_bytes = 0
         return True
 
     def _finest(self, peak: float) -> float:
         return finest_step(self._layout.dtype, peak, self.sensor.weights, exact=False)
-
-    def _fit_budget(
-        self, coder: Coder, rows: range, block: Array, coded: tuple[bytes, Outcome], share: float
-    ) -> tuple[bytes, Outcome]:
-        """Move the step until the strip takes about its share, and never more than there is."""
-        # The allowance is a loan: strips pay it back, so that later frames can draw on it.
-        target = share + min(max(self._credit - self.allowance, -share / 12), share / 4)
-        most, finest = self._credit + share, self._finest(coder.peak)
-        target = min(target, 0.98 * most)
-        for trial in range(64):
-            size = len(coded[0]) + HEADER_SIZE
-            spare = size < target and (self._step <= finest or not coded[1].error)
-            if size <= most and (
-                0.9 * target <= size <= 1.06 * target or spare or trial >= _MOST_TRIALS
-            ):
-                return coded
-            # Past the usual trials, nothing matters but to fit.
-            factor = (
-                4.0
-                if trial >= _MOST_TRIALS
-                else (size / max(target, 1)) ** (1.2 if self._bits and self._bits < 2 else 3)
-            )
-            self._step = min(
-                max(self._step * min(max(factor, 0.1), 10), finest), MAX_MAGNITUDE / 1e10
-            )
-            coded = coder.code(rows.start, block, self._step)
-        self._writer = None
-        raise TargetError(
-            f"The masks and headers of rows {rows.start} to {rows[-1]} alone take {size:,} bytes, "
-            f"which is over the budget; it needs {8 * size / block.size:.3g} bits per sample there."
-        )

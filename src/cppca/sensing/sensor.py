@@ -80,6 +80,11 @@ class Sensor:
         """Whether the values fix the spectrum, so that every Gaussian gives the same filter."""
         return self.n_measurements == self.n_bands and not self.noise_variance
 
+    @property
+    def importance(self) -> Array | float:
+        """What takes a squared error in each weighted band back to the stored units."""
+        return 1.0 if self.weights is None else self.weights**-2.0
+
     def weighted(self, matrices: Array) -> Array:
         """Matrices for weighted spectra, made to take stored ones."""
         return matrices if self.weights is None else matrices * self.weights[:, None]

@@ -79,7 +79,7 @@ class Planner(ABC):
         unmeasured: float,
     ) -> Plan:
         projection = coder.setup.projection
-        gains = statistics.counts @ amplification(model, projection, _importance(self.weights))
+        gains = statistics.counts @ amplification(model, projection, coder.setup.sensor.importance)
         coder = replace(coder, gains=gains / max(1, statistics.n_pixels))
         if not statistics.n_pixels:
             coder = replace(coder, gains=np.ones(len(gains)))
@@ -107,10 +107,6 @@ class Planner(ABC):
 def _n_blocks(sensor: Sensor) -> int:
     """How many runs of rows to keep statistics of, to see whether the scene changes."""
     return max(1, min(8, _BLOCKS_BYTES // (8 * sensor.n_partitions * sensor.n_measurements**2)))
-
-
-def _importance(weights: Array | None) -> Array | float:
-    return 1.0 if weights is None else weights**-2.0
 
 
 class CubePlanner(Planner):
@@ -186,7 +182,7 @@ class CubePlanner(Planner):
             most = n_bands if self._own else len(learned_axes(prior, n_measurements, own=False))
             options["learned"] = axes[: min(most, n_measurements - 1)]
         if options["n_partitions"] is None and n_measurements < n_bands:
-            # The decoder starts from the frame's axes, so few partitions are enough.
+            # With measurements to spare, few partitions are enough, and they fit faster.
             options["n_partitions"] = min(64, round(6 * n_bands / n_measurements))
         return Sensor.seeded(n_bands, n_measurements, **options)
 
@@ -223,7 +219,7 @@ class MeasurementsPlanner(Planner):
         self._statistics = statistics = reduce(operator.add, blocks)
         self._model = model = wiener.fit(statistics, map=workers.map)
         self._estimate = estimate_error(
-            statistics, model, _importance(self.weights), map=workers.map
+            statistics, model, measurements.sensor.importance, map=workers.map
         )
         share = share_left_by_parts(blocks, model, map=workers.map)
         self._unmeasured = share * self._estimate.error
