@@ -75,7 +75,7 @@ def fit(statistics: Statistics, n_components: Components = "heuristic") -> Subsp
     else:
         # With every direction measured there is nothing to recover, and nothing need be lost.
         count = n_bands if n_measurements == n_bands else heuristic
-    data = statistics.select(np.flatnonzero(statistics.counts)).unquantised()
+    data = statistics.occupied().unquantised()
     mean = data.least_squares_mean()
     n_learned = data.projection.n_learned
     # With few random directions, POCS drifts to what none of them measures.

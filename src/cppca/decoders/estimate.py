@@ -85,7 +85,7 @@ def estimate_error(
             folds.append(wiener.fit(training, map=map))
         else:  # With no other partition to learn from, the unfitted start is the witness.
             folds.append(wiener.fit(data, most_rounds=0))
-        held_out[inside] = _errors(data.select(np.flatnonzero(inside)), folds[-1], importance)
+        held_out[inside] = _errors(data.select(slice(fold, None, n_folds)), folds[-1], importance)
 
     present = (fitted > 0) & (held_out > 0)
     # The truth lies between the two. The typical partition sets the gap, so that an odd

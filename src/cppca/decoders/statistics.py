@@ -93,8 +93,12 @@ class Statistics:
         scatter = full.scatter + shares[:, None, None] * np.diag(taken)
         return replace(full, scatter=scatter, distortion=np.zeros_like(self.distortion))
 
-    def select(self, partitions: Array) -> "Statistics":
-        """The statistics of some partitions only."""
+    def occupied(self) -> "Statistics":
+        """The statistics of the partitions that have pixels."""
+        return self if self.counts.all() else self.select(np.flatnonzero(self.counts))
+
+    def select(self, partitions: Array | slice) -> "Statistics":
+        """The statistics of some partitions only. A slice copies nothing."""
         whole = self.projection
         noise = None if whole.noise is None else whole.noise[partitions]
         projection = replace(whole, matrices=whole.matrices[partitions], noise=noise)

@@ -27,8 +27,8 @@ _SETTLED = 0.1
 _RIDGE = 1e-3
 # Least variance, relative to the total: keeps singular data solvable.
 _FLOOR = 1e-13
-# Fixed, so that sums do not depend on the number of threads.
-_SHARES = 2
+# Shares go by size, which bounds memory, and not by threads, which would change the sums.
+_SHARE_ENTRIES = 1 << 18
 
 
 def fit(
@@ -42,7 +42,7 @@ def fit(
     n_bands = statistics.projection.matrices.shape[1]
     if not statistics.n_pixels:
         return Gaussian(statistics.projection.offset, np.eye(n_bands))
-    data = statistics.select(np.flatnonzero(statistics.counts)).unquantised()
+    data = statistics.occupied().unquantised()
     n_partitions, _, n_measurements = data.projection.matrices.shape
     mean = data.least_squares_mean() if start is None else start.mean
     scatter = data.scatter_about(mean)
@@ -145,8 +145,9 @@ def _moments(
 
 def _shares(data: Statistics, stride: int) -> list[Statistics]:
     """Every `stride`-th partition, dealt into shares for the threads."""
-    groups = np.array_split(np.arange(0, len(data.counts), stride), _SHARES)
-    return [data.select(group) for group in groups if group.size]
+    count = max(2, data.projection.matrices[::stride].size // _SHARE_ENTRIES)
+    starts = range(0, len(data.counts), stride)[:count]
+    return [data.select(slice(start, None, stride * count)) for start in starts]
 
 
 def _is_noiseless(data: Statistics) -> bool:

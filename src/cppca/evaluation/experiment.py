@@ -109,7 +109,7 @@ def _trial(cube: Cube, reference: Reference, subrate: float, seed: int) -> list[
     statistics = reduce(operator.add, map(Statistics.of, strips))
     if not statistics.n_pixels:
         raise InputError("The cube has no pixels that differ; give a real scene.")
-    data = statistics.select(np.flatnonzero(statistics.counts))
+    data = statistics.occupied()
 
     def score(values: Array) -> float:
         decoded = as_cube(values)

@@ -28,7 +28,7 @@ class Product(ABC):
 
     def __init__(self, strips: Strips, readout: Readout | None = None) -> None:
         self._strips, self._readout = strips, readout
-        self._filters: dict[tuple[Model, Projection], Filter] = {}
+        self._filters: dict[tuple[Model, Projection, np.dtype[Any]], Filter] = {}
 
     def render(self, job: Job, rows: range, buffers: Buffers) -> Iterator[tuple[range, Array]]:
         """Each strip of the job that meets `rows`, whole."""
@@ -49,7 +49,7 @@ class Product(ABC):
         meetings = ((job.above, job.strips[0], 1 - depth), (job.below, job.strips[-1], depth))
         others = [(model, near) for model, at, near in meetings if model and at == index]
         if not others:
-            self._filter_of(own, strip.projection).apply(strip, out)
+            self._filter_of(own, strip).apply(strip, out)
             return
         candidates = [(own, np.ones(len(depth))), *((m, near / (2 - near)) for m, near in others)]
         odds = np.array(
@@ -61,19 +61,20 @@ class Product(ABC):
         )
         shares = np.exp(np.maximum(odds - odds.max(axis=0), -30))
         shares = (shares / shares.sum(axis=0)).astype(strip.values.dtype)
-        blend = self._filter_of(own, strip.projection).apply(strip)
-        changes = [self._filter_of(m, strip.projection).apply(strip) - blend for m, _ in others]
+        blend = self._filter_of(own, strip).apply(strip)
+        changes = [self._filter_of(m, strip).apply(strip) - blend for m, _ in others]
         for change, share in zip(changes, shares[1:], strict=True):
             blend += change * share[:, None]
         out[:] = convert(blend, out.dtype)
 
-    def _filter_of(self, model: Model, projection: Projection) -> Filter:
-        filters = self._filters
-        if (model, projection) not in filters:
+    def _filter_of(self, model: Model, strip: Strip) -> Filter:
+        filters, key = self._filters, (model, strip.projection, strip.values.dtype)
+        if key not in filters:
+            gains, offsets = model.filter(strip.projection, self._readout)
             recent = dict(list(filters.items())[-2:])
-            filters = {**recent, (model, projection): model.filter(projection, self._readout)}
+            filters = {**recent, key: Filter(gains.astype(strip.values.dtype), offsets)}
             self._filters = filters  # Replaced whole, since threads share it.
-        return filters[model, projection]
+        return filters[key]
 
 
 class Spectra(Product):

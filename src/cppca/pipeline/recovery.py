@@ -26,9 +26,9 @@ from cppca.sensing.strips import Strip
 
 # A section is fitted as a whole, and may be cut between its blocks.
 _SECTION_PIXELS = 400_000
-_MOST_BLOCKS, _BLOCKS_BYTES = 16, 1 << 26
+_MOST_BLOCKS, _BLOCKS_BYTES = 16, 1 << 25
 _JOB_PIXELS = 1 << 14
-_KEPT_STRIP_BYTES, _KEPT_MODEL_BYTES = 96 << 20, 1 << 24
+_KEPT_STRIP_BYTES, _KEPT_MODEL_BYTES = 56 << 20, 1 << 24
 
 
 class Source(Protocol):
