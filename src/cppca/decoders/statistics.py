@@ -143,7 +143,7 @@ class Statistics:
     def expressed_in(self, projection: Projection) -> "Statistics":
         """The same moments in another frame of the same subspaces."""
         own = self.projection
-        if projection is own:
+        if own.matches(projection):
             return self
         rotations = own.turn_to(projection)
         leading = rotations[:, : self.means.shape[1]]

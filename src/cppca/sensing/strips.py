@@ -30,6 +30,11 @@ class Projection:
         measured: Array = self.offset @ self.matrices
         return measured
 
+    def matches(self, other: "Projection") -> bool:
+        """Whether both are one frame, such as copies that went to other processes."""
+        pairs = (self.offset, other.offset), (self.matrices, other.matrices)
+        return self is other or all(np.array_equal(*pair) for pair in pairs)
+
     def turn_to(self, other: "Projection") -> Array:
         """Rotations that take values to `other`, which must measure the same subspaces."""
         rotations: Array = self.matrices.mT @ other.matrices
@@ -70,7 +75,7 @@ class Strip:
     def expressed_in(self, projection: Projection, dtype: np.dtype[np.generic]) -> "Strip":
         """The same measurements in another frame of the same subspaces."""
         own = self.projection
-        if projection is own:
+        if own.matches(projection):
             return self
         rotations = own.turn_to(projection)
         offsets = (own.offset - projection.offset) @ projection.matrices
