@@ -105,3 +105,11 @@ def test_odd_pixels_widen_the_interval_and_show_on_the_map(small):
     assert odd.high - odd.low > 3 * (calm.high - calm.low)
     errors = cppca.estimate_error_map(cppca.project(spiked, subrate=0.4))
     assert sorted(np.argsort(errors, axis=None)[-2:]) == [30 * 90 + 40, 50 * 90 + 3]
+
+
+@pytest.mark.parametrize("bands", [1, 40])
+def test_the_interval_allows_for_how_coarsely_a_stream_states_its_distortion(small, snr, bands):
+    for target in (20, 33, 50):
+        data = cppca.encode(cube := small[..., :bands] / 3, snr=target)
+        estimate = cppca.estimate_snr_interval(data)
+        assert estimate.low < snr(cube, cppca.decode(data)) < estimate.high

@@ -21,6 +21,8 @@ from cppca.sensing.strips import Projection, Strip
 
 # What remains unknown with many well-behaved pixels, as a log of the error: 0.3 dB.
 _LEAST_DOUBT = 0.07
+# A stream states its distortions to within this factor.
+_STATED = 2**0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +73,7 @@ def estimate_error(
     data, filters = statistics.unquantised(), model.gains(projection)
     recovered = float((filters * importance * (data.scatter_about(model.mean) @ filters)).sum())
     if n_measurements == n_bands and projection.noise is None:
-        spread = math.exp(_LEAST_DOUBT / 2)
-        low, high = quantisation / spread, quantisation * spread
+        low, high = quantisation / _STATED, quantisation * _STATED
         return ErrorEstimate(recovered, quantisation, low, high, [], 1.0, importance)
 
     n_folds = 2 if n_pixels > 200 * n_bands and n_partitions >= 8 else 4
@@ -99,7 +100,9 @@ def estimate_error(
     chance = float(np.linalg.norm(surprises) / held_out.sum()) if held_out.any() else 0.0
     n_probes = max(1, n_measurements - projection.n_learned)
     doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * chance, 1 / n_probes)
-    low, error, high = (quantisation + unmeasured * math.exp(side * doubt) for side in (-1, 0, 1))
+    low, error, high = (
+        quantisation * _STATED**side + unmeasured * math.exp(side * doubt) for side in (-1, 0, 1)
+    )
     return ErrorEstimate(recovered + unmeasured, error, low, high, folds, calibration, importance)
 
 
