@@ -141,8 +141,7 @@ class Tally:
     def _add(self, segment: Segment) -> None:
         if (estimate := segment.estimate) and segment.strips not in self._seen:
             self._seen.add(segment.strips)
-            weights = self._source.sensor.weights
-            mean = segment.model.mean / (1 if weights is None else weights)
+            mean = self._source.sensor.unweighted(segment.model.mean)
             self._means += Moments(segment.n_pixels, mean, np.zeros(len(mean))) + segment.fill
             self._varying |= segment.varying
             n_samples = segment.n_pixels * segment.varying.sum()

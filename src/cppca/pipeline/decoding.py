@@ -71,7 +71,11 @@ class DecodedCube(Cube):
 
     @property
     def strip_rows(self) -> int:
-        return max(1, super().strip_rows // self.row_chunk) * self.row_chunk
+        return self.whole_strips(super().strip_rows)
+
+    def whole_strips(self, n_rows: int) -> int:
+        """`n_rows` rounded down to whole strips of the stream; at least one."""
+        return max(1, n_rows // self.row_chunk) * self.row_chunk
 
     def read_window(
         self, window: Window, scheduler: Any = None, progress: Progress | None = None
@@ -82,7 +86,7 @@ class DecodedCube(Cube):
     def to_dask(self) -> Any:
         """A Dask array whose chunks are runs of rows, each decoded where it is computed."""
         array = require("dask.array", extra="dask", purpose="A Dask array")
-        height = max(1, self.rows_in(1 << 27) // self.row_chunk) * self.row_chunk
+        height = self.whole_strips(self.rows_in(1 << 27))
         empty = np.empty((0, 0, 0), self.dtype)
         chunked = array.from_array(self, (height, -1, -1), name=False, meta=empty, fancy=False)
         return chunked[:, 0] if self.flat else chunked

@@ -114,9 +114,7 @@ class RefinedSpectra(Spectra):
         top, bottom = max(top, spans[first].start), min(bottom, spans[last].stop)
         strips = [self._strips.take(index) for index in range(first, last + 1)]
         spectra = self._refiner.refine(join(strips, top, bottom), job.segment.model, self._device)
-        if source.sensor.weights is not None:
-            spectra = spectra / source.sensor.weights
-        spectra = spectra.reshape(bottom - top, -1, self.n_outputs)
+        spectra = source.sensor.unweighted(spectra).reshape(bottom - top, -1, self.n_outputs)
         for index in job.strips:
             span, out = spans[index], buffers(spans[index])
             out[:] = convert(spectra[span.start - top : span.stop - top], self.dtype)

@@ -16,7 +16,7 @@ from cppca.options import positive_number, whole_number
 from cppca.pipeline.acquisition import Acquisition
 from cppca.pipeline.rate.budget import MAX_STEP, Budget
 from cppca.pipeline.rate.frames import Forecast, design_setup
-from cppca.pipeline.rate.goals import SizeGoal, SubrateGoal, solve
+from cppca.pipeline.rate.goals import SizeGoal, SubrateGoal
 from cppca.pipeline.rate.plans import Coder, Outcome, finest_step
 from cppca.pipeline.sample import Sample, Screen
 from cppca.pipeline.sensors import PriorLike, prior_covariance, sensor_for
@@ -168,11 +168,11 @@ class StreamEncoder:
             return False
         sample = Sample.of_blocks([(first_row + np.arange(len(block)), block)], self._rules)
         model = wiener.fit(sample.statistics(sensor)[0], most_rounds=2)
-        if budget:
+        goal = SizeGoal(budget.bits_per_sample) if budget else SubrateGoal()
+        if isinstance(goal, SizeGoal):
             variances = np.linalg.eigvalsh(model.covariance)[-sensor.n_measurements :]
             forecast = Forecast(variances * sensor.n_measurements / sensor.n_bands)
-            bits = budget.bits_per_sample * sensor.n_bands
-            self._step = solve(lambda step: -forecast.bits(step), -bits, sample.peak or 1.0)
+            self._step = goal.first_step(forecast, sensor.n_bands, sample.peak or 1.0)
         step = self._step = max(self._step, self._finest(sample.peak) if budget else 1e-100)
         n_pixels = _HORIZON * self._lines[..., 0].size
         for _ in range(64):
@@ -185,7 +185,6 @@ class StreamEncoder:
         if self._coder and setup.payload == self._coder.setup.payload:
             self._frame_bytes = 0
             return False
-        goal = SizeGoal(budget.bits_per_sample) if budget else SubrateGoal()
         acquisition = Acquisition(sensor, setup.projection, self._rules, sample.bands.mean)
         gains = np.ones(sensor.n_measurements)
         self._coder = Coder(setup, acquisition, sample.peak, gains, goal.flagged_step())

@@ -44,7 +44,7 @@ class StreamBackend(BackendEntrypoint):
 
         cube = DecodedCube(filename_or_obj, method=method, salvage=salvage)
         dims, coords, attrs = label(cube.shape, cube.metadata)
-        height = max(1, cube.rows_in(1 << 26) // cube.row_chunk) * cube.row_chunk
+        height = cube.whole_strips(cube.rows_in(1 << 26))
         chunks = dict(zip(dims, (min(height, len(cube)), *cube.shape[1:]), strict=True))
         values = indexing.LazilyIndexedArray(_LazyValues(cube))
         variable = xarray.Variable(dims, values, attrs, {"preferred_chunks": chunks})

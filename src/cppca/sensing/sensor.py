@@ -89,6 +89,10 @@ class Sensor:
         """Matrices for weighted spectra, made to take stored ones."""
         return matrices if self.weights is None else matrices * self.weights[:, None]
 
+    def unweighted(self, spectra: Array) -> Array:
+        """Weighted spectra, back in the stored units."""
+        return spectra if self.weights is None else spectra / self.weights
+
     def unmixing(self, orthonormal: Array) -> Array:
         """What takes this sensor's values to those of its `orthonormal` matrices."""
         return np.linalg.inv(orthonormal.mT @ (orthonormal if self.own is None else self.own))

@@ -74,8 +74,7 @@ class Controller:
         planner, goal = self._planner, self._goal
         forecast, near = planner.forecast, planner.peak or 1.0
         if isinstance(goal, SizeGoal):
-            bits = goal.bits_per_sample * planner.layout.n_bands
-            return self._bounded(solve(lambda step: -forecast.bits(step), -bits, near))
+            return self._bounded(goal.first_step(forecast, planner.layout.n_bands, near))
         if isinstance(goal, QualityGoal):
             error = planner.variance * 10 ** (-goal.snr / 10)
             return self._bounded(solve(forecast.error, error, near))

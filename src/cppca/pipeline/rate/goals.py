@@ -52,6 +52,10 @@ class SizeGoal(Goal):
     def forecast(self, forecast: Forecast, step: float) -> float:
         return forecast.bits(step)
 
+    def first_step(self, forecast: Forecast, n_bands: int, near: float) -> float:
+        """The step at which the forecast spends the budget."""
+        return solve(lambda step: -forecast.bits(step), -self.bits_per_sample * n_bands, near)
+
     def window(self, plan: Plan, outcomes: Sequence[Outcome]) -> tuple[float, float]:
         budget = math.floor(self.bits_per_sample * plan.layout.n_samples / 8)
         sizes = [outcome.size for outcome in outcomes]

@@ -194,8 +194,7 @@ class CubePlanner(Planner):
         model = wiener.fit(statistics, map=self._workers.map)
         if sensor.n_measurements == sensor.n_bands:
             return statistics, model, 0.0
-        misses = model.filter(sensor.projection).apply(sample.measure(sensor))
-        misses /= 1 if self.weights is None else self.weights
+        misses = sensor.unweighted(model.filter(sensor.projection).apply(sample.measure(sensor)))
         misses -= sample.spectra
         errors = np.vecdot(misses, misses * statistics.varying)
         if not sample.whole and len(errors):  # One spike must not stand for many.

@@ -82,8 +82,7 @@ class Coder:
         payload, errors = pack_strip(strip, energies, self.setup, step, self.flagged_step)
         outcome = self.outcome(step, len(payload), strip.n_sensed, errors, energies)
         if (fill := strip.aside.scenery(self.setup.layout.n_bands)).count:
-            weights = self.setup.sensor.weights
-            gaps = fill.mean - self.setup.projection.offset / (1 if weights is None else weights)
+            gaps = fill.mean - self.setup.sensor.unweighted(self.setup.projection.offset)
             gaps[strip.aside.constant_bands] = 0
             outcome = outcome._replace(n_fill=fill.count, fill=fill.count * float(gaps @ gaps))
         return payload, outcome

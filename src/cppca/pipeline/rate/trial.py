@@ -72,7 +72,7 @@ def trial_snr(
         statistics = reduce(operator.add, workers.map(Statistics.of, strips))
         model = wiener.fit(statistics, map=workers.map)
     linear = model.filter(setup.projection, Readout.unweighted(sensor.weights))
-    mean = setup.projection.offset / (1 if sensor.weights is None else sensor.weights)
+    mean = sensor.unweighted(setup.projection.offset)
 
     def sums(strip: Strip) -> Array:
         rows = cube.read_rows(strip.first_row, strip.first_row + len(strip.values))
