@@ -13,16 +13,19 @@ import cppca
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+EXAMPLES = {page.name: page.read_text("utf-8") for page in PAGES} | {
+    f"{release.stem} {section.split()[0]}": section
+    for release in (ROOT / "tests" / "released").glob("*.md")
+    for section in release.read_text("utf-8").split("\n## ")[1:]
+}
 
 
-@every_page
-def test_the_examples_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     names = {}
-    for language, code in re.findall(
-        r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M
-    ):
+    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", EXAMPLES[name], re.S | re.M):
         if language == "python":
             exec(code, names)
         else:

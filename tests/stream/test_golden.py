@@ -14,6 +14,8 @@ GOLDEN = Path(__file__).parents[1] / "golden"
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
 with np.load(GOLDEN / "originals.npz") as archive:
     ORIGINALS = dict(archive)
+with np.load(GOLDEN / "decoded.npz") as archive:
+    DECODED = dict(archive)
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -25,6 +27,20 @@ def test_a_version_1_stream_opens_whole(name):
     result = cppca.compare(np.ma.masked_where(original.astype(float) == -9999, original), cube)
     assert (result.n_lost, result.n_invented) == (0, 0)
     assert result.snr > EXPECTED[name]["snr"] - 0.5
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_version_1_stream_decodes_to_the_samples_that_its_release_gave(name):
+    path, pinned, original = GOLDEN / f"{name}.cppca", DECODED[name], ORIGINALS[name]
+    decoded = cppca.decode(path)
+    assert (decoded.shape, decoded.dtype) == (pinned.shape, pinned.dtype)
+    valid = np.isfinite(original) & (original.astype(float) != -9999)
+    assert np.array_equal(decoded[~valid], pinned[~valid], equal_nan=True)
+    drift, error = (
+        np.std(cube[valid] - pinned[valid].astype(float)) for cube in (decoded, original)
+    )
+    # With fewer measurements than bands the samples are estimates, which a release may improve.
+    assert drift <= error * (0.05 if cppca.info(path)["subrate"] == 1 else 0.25)
 
 
 def test_a_version_1_prior_opens_whole():
