@@ -10,7 +10,7 @@ import numpy as np
 from common import FULL_SHAPE, full_scene, scene, table, timed
 
 import cppca
-from cppca.formats import create
+from cppca.formats.registry import create
 
 CPPCA = str(Path(sys.executable).with_name("cppca"))
 # A small parent, since a child's peak memory starts from that of the process that made it.

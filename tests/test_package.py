@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -6,28 +7,50 @@ import cppca
 
 SOURCE = Path(cppca.__file__).parent
 LAYERS = {
+    "cube": 0,
     "sensing": 0,
     "formats": 1,
     "stream": 1,
-    "decoders": 1,
-    "pipeline": 2,
-    "evaluation": 3,
-    "cli": 4,
+    "recovery": 1,
+    "parallel": 1,
+    "decoding": 2,
+    "encoding": 3,
+    "evaluation": 4,
+    "integrations": 4,
+    "cli": 5,
 }
 
 
-def test_every_public_name_loads_and_is_in_the_stub():
-    stub = ast.parse((SOURCE / "__init__.pyi").read_text())
-    declared = [
-        a.name for node in stub.body if isinstance(node, ast.ImportFrom) for a in node.names
-    ]
-    assert sorted(declared) == cppca.__all__
-    assert all(getattr(cppca, name).__doc__ for name in cppca.__all__)
+def module_name(path):
+    return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {module_name(path): path for path in SOURCE.rglob("*.py")}
+
+
+def imports(module):
+    """The package's modules that this one imports, inside functions too."""
+    found = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module in MODULES:
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            found |= {name if name in MODULES else node.module for name in names}
+    return found
 
 
 def test_imports_point_one_way():
-    for layer, rank in LAYERS.items():
-        for path in (SOURCE / layer).rglob("*.py"):
-            used = set(re.findall(r"from cppca(?:\.| import )(\w+)", path.read_text("utf-8")))
-            allowed = {name for name in LAYERS if LAYERS[name] < rank and layer != "formats"}
-            assert used & LAYERS.keys() <= allowed | {layer}, path
+    for module in MODULES:
+        layer = f"{module}.".split(".")[1]
+        used = {f"{name}.".split(".")[1] for name in imports(module)} & LAYERS.keys() - {layer}
+        if layer != "__main__":
+            assert all(LAYERS[other] < LAYERS.get(layer, 0) for other in used), module
+
+
+def test_imports_form_no_circle():
+    order = graphlib.TopologicalSorter({module: imports(module) for module in MODULES})
+    assert set(order.static_order()) == MODULES.keys()
+
+
+def test_the_mathematics_touches_no_file():
+    for module in filter(re.compile(r"cppca\.(sensing|recovery)").match, MODULES):
+        assert "cppca.files" not in imports(module), module

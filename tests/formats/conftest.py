@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import rasterio
 
-from cppca.formats import Metadata
+from cppca.cube.metadata import Metadata
 
 
 @pytest.fixture

@@ -7,9 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from cppca.cube import crs
+from cppca.cube.metadata import Metadata
+from cppca.decoding.outputs import write
 from cppca.errors import CPPCAError, FileError
-from cppca.formats import Metadata, crs, read, write
 from cppca.formats.envi_header import format_header, parse_header
+from cppca.formats.registry import read
 
 HEADER = """ENVI
 samples = 5

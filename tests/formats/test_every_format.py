@@ -12,9 +12,11 @@ import rasterio
 import xarray as xr
 from numpy.testing import assert_array_equal
 
+from cppca.cube.adapters import as_cube
+from cppca.cube.metadata import Metadata
+from cppca.decoding.outputs import write
 from cppca.errors import FileError, InputError
-from cppca.formats import Metadata, as_cube, create, read, write
-from cppca.formats.tables import WRITERS
+from cppca.formats.registry import WRITERS, create, read
 
 DESCRIBED = [".hdr", ".bsq", ".bil", ".tif", ".nc", ".zarr"]
 SUFFIXES = [*DESCRIBED, ".npy"]
@@ -202,7 +204,7 @@ def test_a_full_disk_is_an_error_and_leaves_nothing(tmp_path):
     script = f"""
 import resource, numpy as np
 from cppca.errors import FileError
-from cppca.formats import write
+from cppca.decoding.outputs import write
 values = np.random.default_rng(0).integers(0, 256, (32, 32, 20), dtype="u1")
 for limit in (100, 20_400):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, 20_400))
@@ -223,7 +225,9 @@ def test_envi_and_numpy_need_no_optional_library(tmp_path):
 import sys
 sys.modules.update(dict.fromkeys("rasterio h5py h5netcdf scipy zarr xarray dask".split()))
 from cppca.errors import MissingExtraError
-from cppca.formats import Metadata, read, write
+from cppca.cube.metadata import Metadata
+from cppca.formats.registry import read
+from cppca.decoding.outputs import write
 place = Metadata(crs="EPSG:32633", transform=[1, 0, 5, 0, -1, 5])
 write("a.hdr", [[[1.0]]], metadata=place)
 write("a.npy", "a.hdr")

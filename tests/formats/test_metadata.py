@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cppca.cube.metadata import Metadata
 from cppca.errors import InputError
-from cppca.formats import Metadata
 
 
 @pytest.mark.parametrize("nodata", [None, 0, 2**64 - 1, -(2**63), 0.1, np.nan, -np.inf])

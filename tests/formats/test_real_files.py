@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from cppca.formats import Metadata, read, write
+from cppca.cube.metadata import Metadata
+from cppca.decoding.outputs import write
 from cppca.formats.envi_header import parse_header
+from cppca.formats.registry import read
 
 SHAPES = {
     "envi_agilent_offset": (8, 8, 9),

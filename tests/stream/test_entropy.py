@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from cppca.stream import transform
-from cppca.stream.entropy import SymbolReader, SymbolWriter
-from cppca.stream.quantiser import quantise
+from cppca.stream.v1 import transform
+from cppca.stream.v1.entropy import SymbolReader, SymbolWriter
+from cppca.stream.v1.quantiser import quantise
 
 
 @given(

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.decoders import classic
-from cppca.decoders.statistics import Statistics
+from cppca.cube.adapters import as_cube
+from cppca.cube.lazy import Cube
+from cppca.decoding.cubes import open_cube, reconstruct
+from cppca.encoding.projection import project
 from cppca.errors import InputError
 from cppca.evaluation.metrics import Reference
-from cppca.formats import Cube, as_cube
 from cppca.options import whole_number
-from cppca.pipeline.decoding import reconstruct
-from cppca.pipeline.projection import project
-from cppca.pipeline.reading import open_cube
-from cppca.pipeline.workers import Progress, start_workers
+from cppca.parallel import Progress, start_workers
+from cppca.recovery import classic
+from cppca.recovery.statistics import Statistics
 from cppca.sensing.sensor import count_measurements
 
 SUBRATES = (0.2, 0.3, 0.4, 0.5)
@@ -105,7 +105,7 @@ def sweep(
 def _trial(cube: Cube, reference: Reference, subrate: float, seed: int) -> list[float]:
     """The SNR for each L; then the validated L, its SNR, and the SNR of `wiener`."""
     measurements = project(cube, subrate=subrate, seed=seed, n_partitions=N_PARTITIONS, jobs=1)
-    strips = [measurements.strip(index) for index in range(len(measurements.strip_rows))]
+    strips = [measurements.strip(index) for index in range(len(measurements.spans))]
     statistics = reduce(operator.add, map(Statistics.of, strips))
     if not statistics.n_pixels:
         raise InputError("The cube has no pixels that differ; give a real scene.")

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.lazy import Cube
+from cppca.decoding.cubes import open_cube
 from cppca.errors import InputError
-from cppca.formats import Cube
-from cppca.pipeline.reading import open_cube
-from cppca.pipeline.workers import Progress, Workers, start_workers
+from cppca.parallel import Progress, Workers, start_workers
 from cppca.sensing.screening import invalid, may_be_invalid
 
 _CHUNK_SAMPLES = 1 << 18
@@ -268,7 +268,7 @@ def _validity(values: Array, cube: Cube) -> Array | None:
 
 
 def _spans(cube: Cube) -> list[range]:
-    height = cube.strip_rows
+    height = cube.read_height
     return [range(start, min(start + height, len(cube))) for start in range(0, len(cube), height)]
 
 

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cppca.arrays import Array
+from cppca.cube.lazy import Cube
 from cppca.evaluation.experiment import Sweep
 from cppca.evaluation.metrics import Comparison, Preview
-from cppca.formats import Cube
 from cppca.sensing.screening import invalid
 
 _INK, _ACCENT, _GREY = "#1f4e79", "#d1495b", "#8a94a0"

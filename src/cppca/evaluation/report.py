@@ -7,12 +7,12 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
+from cppca.cube.lazy import Cube
+from cppca.decoding.cubes import open_cube
 from cppca.evaluation import plots
 from cppca.evaluation.metrics import Comparison, compare
 from cppca.files import PathLike, atomic_output
-from cppca.formats import Cube
-from cppca.pipeline.reading import open_cube
-from cppca.pipeline.workers import Progress
+from cppca.parallel import Progress
 
 # A band this far under the whole cube's SNR, and under this SNR, is called weak.
 _WEAK_MARGIN, _WEAK_SNR = 10, 20

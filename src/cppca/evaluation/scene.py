@@ -3,7 +3,9 @@
 import numpy as np
 
 from cppca.arrays import MAX_BANDS, Array
-from cppca.formats import Cube, Metadata, as_cube
+from cppca.cube.adapters import as_cube
+from cppca.cube.lazy import Cube
+from cppca.cube.metadata import Metadata
 from cppca.options import whole_number
 
 _SCALE = 10_000

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from cppca.cube.axes import INTERLEAVE_ORDERS
+from cppca.cube.lazy import Cube
+from cppca.cube.stored import StoredCube
+from cppca.cube.text import parse_floats
 from cppca.errors import FileError
-from cppca.formats.axes import INTERLEAVE_ORDERS
-from cppca.formats.cube import Cube
 from cppca.formats.envi_header import format_header, parse_header
 from cppca.formats.envi_metadata import from_metadata, scalar, to_metadata
 from cppca.formats.raw import RawArray, RawWriter
-from cppca.formats.stored import StoredCube
-from cppca.formats.tables import ENVI_DATA_SUFFIXES, READERS
-from cppca.formats.text import parse_floats
+from cppca.formats.registry import ENVI_DATA_SUFFIXES, READERS
 from cppca.formats.writer import Output, Writer
 
 _DATA_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}

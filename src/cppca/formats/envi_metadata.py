@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cppca.formats import crs, map_info
+from cppca.cube import crs, map_info
+from cppca.cube.metadata import Metadata, storable
+from cppca.cube.text import format_number, join_list, parse_floats, parse_number, split_list
 from cppca.formats.envi_header import normal_key
-from cppca.formats.metadata import Metadata, storable
-from cppca.formats.text import format_number, join_list, parse_floats, parse_number, split_list
 
 _NUMBER_LISTS = {
     "wavelength": "wavelengths",

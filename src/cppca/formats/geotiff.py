@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array, check_cube
+from cppca.cube import crs
+from cppca.cube.axes import INTERLEAVE_ORDERS
+from cppca.cube.lazy import Cube
+from cppca.cube.metadata import Metadata
+from cppca.cube.stored import LazyArray, StoredCube
+from cppca.cube.text import format_number, parse_floats, parse_number
 from cppca.errors import InputError, require
-from cppca.formats import crs
-from cppca.formats.axes import INTERLEAVE_ORDERS
-from cppca.formats.cube import Cube
-from cppca.formats.metadata import Metadata
-from cppca.formats.stored import LazyArray, StoredCube
-from cppca.formats.text import format_number, parse_floats, parse_number
 from cppca.formats.writer import Output, Writer, arranged
 
 rasterio = require("rasterio", extra="geotiff", purpose="GeoTIFF")

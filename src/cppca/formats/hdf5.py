@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from cppca.cube import map_info
+from cppca.cube.lazy import Cube
+from cppca.cube.stored import LazyArray
+from cppca.cube.variables import Variable, choose, number, open_cube, text
 from cppca.errors import require
-from cppca.formats import map_info
-from cppca.formats.cube import Cube
-from cppca.formats.stored import LazyArray
-from cppca.formats.variables import Variable, choose, number, open_cube, text
 
 h5py = require("h5py", extra="hdf5", purpose="Reading HDF5, NetCDF-4 and MATLAB v7.3 files")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.lazy import Cube
+from cppca.cube.stored import LazyArray, Loaded, transposed
+from cppca.cube.variables import Variable, choose, open_cube, text
 from cppca.errors import require
-from cppca.formats.cube import Cube
-from cppca.formats.stored import LazyArray, Loaded, transposed
-from cppca.formats.variables import Variable, choose, open_cube, text
 
 matlab = require("scipy.io.matlab", extra="hdf5", purpose="Reading MATLAB files")
 

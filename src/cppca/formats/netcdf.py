@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from cppca.cube.labels import CONVENTIONS, label
+from cppca.cube.lazy import Cube
 from cppca.errors import require
-from cppca.formats.cube import Cube
-from cppca.formats.labels import CONVENTIONS, label
 from cppca.formats.raw import RawWriter
 from cppca.formats.writer import Output, Writer
 

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from cppca.arrays import Array
+from cppca.cube.lazy import Cube
+from cppca.cube.stored import LazyArray
+from cppca.cube.variables import Variable, choose, open_cube
 from cppca.errors import require
-from cppca.formats.cube import Cube
-from cppca.formats.stored import LazyArray
-from cppca.formats.variables import Variable, choose, open_cube
 
 scipy_io = require("scipy.io", extra="hdf5", purpose="Reading NetCDF-3 files")
 

@@ -8,10 +8,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from cppca.formats.axes import check_rank, parse_axes
-from cppca.formats.cube import Cube
+from cppca.cube.axes import check_rank, parse_axes
+from cppca.cube.lazy import Cube
+from cppca.cube.stored import StoredCube, transposed
 from cppca.formats.raw import RawArray, RawWriter
-from cppca.formats.stored import StoredCube, transposed
 from cppca.formats.writer import Output, Writer
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.formats.cube import Cube
+from cppca.cube.lazy import Cube
+from cppca.cube.stored import LazyArray, Loaded
+from cppca.cube.variables import Variable, choose, open_cube
 from cppca.formats.npy import open_array, read_header
-from cppca.formats.stored import LazyArray, Loaded
-from cppca.formats.variables import Variable, choose, open_cube
 
 # A zip member's header ends with the lengths of the two fields that precede its data.
 _MEMBER_HEADER = struct.Struct("<26xHH")

@@ -10,11 +10,11 @@ import numpy as np
 import numpy.typing as npt
 
 from cppca.arrays import Array, check_cube
+from cppca.cube.axes import INTERLEAVE_ORDERS
+from cppca.cube.lazy import Cube
+from cppca.cube.metadata import Metadata
+from cppca.cube.stored import StoredCube
 from cppca.errors import FileError, InputError
-from cppca.formats.axes import INTERLEAVE_ORDERS
-from cppca.formats.cube import Cube
-from cppca.formats.metadata import Metadata
-from cppca.formats.stored import StoredCube
 from cppca.formats.writer import Output, Writer, arranged
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.metadata import Metadata
 from cppca.errors import InputError
 from cppca.files import PathLike, atomic_outputs, writing
-from cppca.formats.metadata import Metadata
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.labels import CONVENTIONS, label
+from cppca.cube.lazy import Cube
+from cppca.cube.variables import Variable, choose, open_cube
 from cppca.errors import FileError, require
-from cppca.formats.cube import Cube
-from cppca.formats.labels import CONVENTIONS, label
-from cppca.formats.variables import Variable, choose, open_cube
 from cppca.formats.writer import Output, Writer, arranged
 
 zarr = require("zarr", extra="zarr", purpose="Zarr")

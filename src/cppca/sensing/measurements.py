@@ -45,16 +45,16 @@ class Measurements:
     def __init__(
         self, values: Any, matrices: Any, assignment: Any = None, *, noise_variance: float = 0.0
     ) -> None:
-        own = real_array("matrices", matrices)
-        own = own[None] if own.ndim == 2 else own
-        if own.ndim != 3 or own.shape[2] > own.shape[1]:
+        custom = real_array("matrices", matrices)
+        custom = custom[None] if custom.ndim == 2 else custom
+        if custom.ndim != 3 or custom.shape[2] > custom.shape[1]:
             raise InputError(
-                f"matrices has shape {own.shape}; give (partitions, bands, measurements) "
+                f"matrices has shape {custom.shape}; give (partitions, bands, measurements) "
                 "with no more measurements than bands."
             )
-        n_partitions, n_bands, n_measurements = own.shape
+        n_partitions, n_bands, n_measurements = custom.shape
         sensor = Sensor.seeded(n_bands, n_measurements, n_partitions)
-        sensor = replace(sensor, own=own.astype(np.float64))
+        sensor = replace(sensor, custom=custom.astype(np.float64))
         check_rank(sensor)
         self._adopt(values, sensor, assignment, noise_variance)
 
@@ -94,7 +94,7 @@ class Measurements:
         self._values, self._assignment, self._asides = values, assignment, asides
         self.sensor, self.layout = sensor, layout
         self._projection = sensor.projection
-        self.strip_rows: Sequence[range] = layout.strips()
+        self.spans: Sequence[range] = layout.strips()
 
     def _adopt(self, given: Any, sensor: Sensor, assignment: Any, noise_variance: float) -> None:
         values = real_array("values", given)
@@ -169,9 +169,9 @@ class Measurements:
 
     def strip(self, index: int) -> Strip:
         """One strip, as the values that orthonormal matrices would have given."""
-        rows = slice(self.strip_rows[index].start, self.strip_rows[index].stop)
+        rows = slice(self.spans[index].start, self.spans[index].stop)
         values, assignment = self._values[rows], self._assignment[rows]
-        if self.sensor.own is not None:
+        if self.sensor.custom is not None:
             vectors = values.reshape(assignment.size, -1)
             values = multiply(vectors, assignment, self._unmixing).reshape(values.shape)
         return Strip(rows.start, values, assignment, self._projection, None, self._asides[index])

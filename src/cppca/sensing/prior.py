@@ -14,7 +14,7 @@ AXIS_SCALE = 32767
 # Share of the measurements that follow a prior. More gains little when the prior is right,
 # and leaves too few random directions when it is wrong; see docs/method.md.
 _LEARNED_SHARE = 0.72
-_OWN_SHARE = 0.9
+_SELF_SHARE = 0.9
 # How much smooth spectra count beside the prior's weakest axis that is used.
 _HEDGE = 0.04
 
@@ -78,17 +78,19 @@ def check_bands(
         )
 
 
-def learned_axes(covariance: Array, n_measurements: int, *, own: bool) -> Array:
+def learned_axes(covariance: Array, n_measurements: int, *, self_prior: bool) -> Array:
     """The integer axes that a sensor of K measurements follows, shape (axes, bands).
 
     The covariance of other scenes may be wrong, so it leaves more directions to chance than a
-    cube's `own`, and its weak axes lean towards smooth spectra, which suit any scene.
+    cube's own (`self_prior`), and its weak axes lean towards smooth spectra, which suit any scene.
     """
     n_bands = len(covariance)
-    count = min(int(n_measurements * (_OWN_SHARE if own else _LEARNED_SHARE) + 0.4), MAX_AXES)
+    count = min(
+        int(n_measurements * (_SELF_SHARE if self_prior else _LEARNED_SHARE) + 0.4), MAX_AXES
+    )
     if count >= n_measurements or not np.trace(covariance) > 0:
         return np.zeros((0, n_bands))
-    if count and not own:
+    if count and not self_prior:
         kernel = smooth_kernel(n_bands, n_bands / 2)
         weakest = max(np.linalg.eigvalsh(covariance)[-count], 1e-9 * np.trace(covariance))
         covariance = covariance + _HEDGE * weakest / np.linalg.eigvalsh(kernel)[-count] * kernel

@@ -19,7 +19,7 @@ _MAX_WEIGHT_RATIO = 1e12
 
 @dataclass(frozen=True, eq=False)
 class Sensor:
-    """Seeded matrices with any learned axes in front, or a camera's `own` matrices."""
+    """Seeded matrices with any learned axes in front, or a camera's `custom` matrices."""
 
     n_bands: int
     n_measurements: int
@@ -32,7 +32,7 @@ class Sensor:
     #: (bands,): what each band is multiplied by before it is projected.
     weights: Array | None = None
     #: (partitions, bands, measurements)
-    own: Array | None = None
+    custom: Array | None = None
     noise_variance: float = 0.0
 
     def __post_init__(self) -> None:
@@ -56,14 +56,14 @@ class Sensor:
     @cached_property
     def projection(self) -> Projection:
         """Orthonormal matrices that measure the same subspaces, of the weighted spectra."""
-        if self.own is None:
+        if self.custom is None:
             learned = self.learned.reshape(-1, self.n_bands)
             matrices = sensing_matrices(self.seed, self.n_partitions, self.n_measurements, learned)
             n_learned = len(learned)
         else:
-            matrices = orthonormalise(self.own)
+            matrices = orthonormalise(self.custom)
             # Columns that every matrix shares are no fair probes of the error.
-            n_learned = int(np.argmin((self.own == self.own[0]).all(axis=(0, 1))))
+            n_learned = int(np.argmin((self.custom == self.custom[0]).all(axis=(0, 1))))
         noise = None
         if self.noise_variance:
             unmixing = self.unmixing(matrices)
@@ -73,7 +73,7 @@ class Sensor:
     @property
     def matrices(self) -> Array:
         """What a stored spectrum is multiplied by: (partitions, bands, measurements)."""
-        return self.own if self.own is not None else self.weighted(self.projection.matrices)
+        return self.custom if self.custom is not None else self.weighted(self.projection.matrices)
 
     @property
     def invertible(self) -> bool:
@@ -95,7 +95,7 @@ class Sensor:
 
     def unmixing(self, orthonormal: Array) -> Array:
         """What takes this sensor's values to those of its `orthonormal` matrices."""
-        return np.linalg.inv(orthonormal.mT @ (orthonormal if self.own is None else self.own))
+        return np.linalg.inv(orthonormal.mT @ (orthonormal if self.custom is None else self.custom))
 
     def measures_like(self, other: "Sensor") -> bool:
         """Whether both have the same matrices, pattern and noise."""

@@ -31,7 +31,7 @@ class Projection:
         return measured
 
     def matches(self, other: "Projection") -> bool:
-        """Whether both are one frame, such as copies that went to other processes."""
+        """Whether both are one basis, such as copies that went to other processes."""
         pairs = (self.offset, other.offset), (self.matrices, other.matrices)
         return self is other or all(np.array_equal(*pair) for pair in pairs)
 
@@ -40,7 +40,7 @@ class Projection:
         rotations: Array = self.matrices.mT @ other.matrices
         return rotations
 
-    def with_frame(self, matrices: Array, offset: Array) -> "Projection":
+    def with_basis(self, matrices: Array, offset: Array) -> "Projection":
         """The same measurements, taken about `offset` along other axes of the same subspaces."""
         turned = Projection(matrices, offset, self.n_learned)
         if self.noise is None:
@@ -73,7 +73,7 @@ class Strip:
         return int(np.count_nonzero(self.assignment != UNSENSED))
 
     def expressed_in(self, projection: Projection, dtype: np.dtype[np.generic]) -> "Strip":
-        """The same measurements in another frame of the same subspaces."""
+        """The same measurements in another basis of the same subspaces."""
         own = self.projection
         if own.matches(projection):
             return self

@@ -2,17 +2,31 @@
 
 import io
 import struct
+from pathlib import Path
 
 import numpy as np
 
 from cppca.arrays import MAX_BANDS
 from cppca.errors import StreamError
+from cppca.files import PathLike, atomic_output, reading
 from cppca.sensing.prior import AXIS_SCALE, MAX_AXES, Prior
 from cppca.stream.fields import Fields, ensure, raw
 from cppca.stream.packets import PRIOR, find_packets, packet
 
 MAX_PRIOR_SIZE = 1 << 21
 _HEAD = struct.Struct("<HHBQd")
+
+
+def load_prior(path: PathLike) -> Prior:
+    """Read a file that `cppca learn` or `save_prior` wrote."""
+    with reading(path), Path(path).open("rb") as file:
+        return unpack_prior(file.read(MAX_PRIOR_SIZE), str(path))
+
+
+def save_prior(prior: Prior, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a prior to a file."""
+    with atomic_output(path, overwrite=overwrite) as temporary:
+        temporary.write_bytes(pack_prior(prior))
 
 
 def pack_prior(prior: Prior) -> bytes:

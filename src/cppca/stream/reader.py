@@ -13,8 +13,8 @@ from cppca.errors import InputError, StreamError
 from cppca.files import reading
 from cppca.sensing.strips import Strip
 from cppca.stream.packets import END, PRIOR, SETUP, STRIP, Packet, find_packets
-from cppca.stream.setup import Setup
-from cppca.stream.strips import MAX_STRIP_SAMPLES, read_step, unpack_strip
+from cppca.stream.v1.payloads import MAX_STRIP_SAMPLES, read_step, unpack_strip
+from cppca.stream.v1.setup import Setup
 
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
 # Salvage marks at most this many samples as lost, or this many for each one that it recovers.
@@ -81,7 +81,7 @@ class StreamReader:
                 self._strips.append(found)
         if not self._strips:
             raise StreamError(self._why_empty(packets))
-        self.strip_rows: Sequence[range] = [found.rows for found in self._strips]
+        self.spans: Sequence[range] = [found.rows for found in self._strips]
         first = self._setup(self._strips[0].setup)
         self.sensor, self.layout = first.sensor, first.layout
         self._measure(end)
@@ -93,12 +93,12 @@ class StreamReader:
     def _measure(self, end: Packet | None) -> None:
         """Find the number of rows and which are lost."""
         row_samples = self.layout.n_columns * self.layout.n_bands
-        kept, last = sum(map(len, self.strip_rows)), self.strip_rows[-1].stop
+        kept, last = sum(map(len, self.spans)), self.spans[-1].stop
         most = kept + max(_MOST_LOST // row_samples, _MOST_LOST_RATIO * kept)
         stated = self.layout.n_rows or (end.rows.start if end else 0)
         self.ends_early = not 0 < stated <= most
         n_rows = last if self.ends_early else stated
-        heights = [len(rows) for rows in self.strip_rows]
+        heights = [len(rows) for rows in self.spans]
         if not (
             last <= n_rows <= most
             and 0 < min(heights) <= max(heights) <= MAX_STRIP_SAMPLES // row_samples
@@ -109,8 +109,8 @@ class StreamReader:
             check_cube(self.layout.shape, self.layout.dtype)
         except InputError as error:
             raise StreamError(f"{self.name} is not valid. {error}") from None
-        stops = [0, *(rows.stop for rows in self.strip_rows)]
-        starts = [*(rows.start for rows in self.strip_rows), n_rows]
+        stops = [0, *(rows.stop for rows in self.spans)]
+        starts = [*(rows.start for rows in self.spans), n_rows]
         self.lost_rows = [gap for gap in map(range, stops, starts) if gap]
 
     def _why_empty(self, packets: list[Packet]) -> str:

@@ -1,7 +1,7 @@
 """The order of a stream's packets. What is essential is repeated, so any one loss is survived."""
 
 from cppca.stream.packets import END, HEADER_SIZE, SETUP, STRIP, packet
-from cppca.stream.setup import Setup
+from cppca.stream.v1.setup import Setup
 
 END_SIZE = HEADER_SIZE + 8
 # A long run of strips gets another copy of its setup after this many times the setup's size,

@@ -1,0 +1,1 @@
+"""The lazy cube, its metadata, and adapters for arrays."""

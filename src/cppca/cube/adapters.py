@@ -1,0 +1,114 @@
+"""Values that a user holds, seen as a cube: an array, or a masked, xarray or Dask array."""
+
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.cube.axes import Order
+from cppca.cube.lazy import Cube
+from cppca.cube.metadata import Metadata
+from cppca.cube.stored import StoredCube
+from cppca.cube.variables import Variable, find_metadata, find_order
+from cppca.errors import InputError
+
+
+class DaskCube(StoredCube):
+    """A cube over a Dask array, which `array` holds as (rows, cols, bands)."""
+
+    def __init__(
+        self,
+        array: Any,
+        order: Order | None = None,
+        metadata: Metadata | None = None,
+        *,
+        files: Sequence[Path] = (),
+    ) -> None:
+        if any(map(math.isnan, array.shape)):
+            raise InputError("The Dask array's shape is unknown; call compute_chunk_sizes() first.")
+        super().__init__(array, order, metadata, files=files, chunks=array.chunksize)
+        ordered = array.transpose(self._order).astype(self.dtype)
+        self.array = ordered[:, None] if self.flat else ordered
+
+
+def as_cube(source: Any) -> Cube:
+    """See any kind of 3-D or (samples, bands) array, as a cube, without loading it."""
+    if isinstance(source, Cube):
+        return source
+    if _is(source, "xarray", "Dataset"):
+        names = ", ".join(map(str, source.data_vars))
+        raise InputError(f"A Dataset is not a cube; pass one of its variables: {names}.")
+    if _is(source, "xarray", "DataArray"):
+        return _from_xarray(source)
+    if _is(source, "dask.array", "Array"):
+        return DaskCube(source)
+    if _is(source, "numpy.ma", "MaskedArray"):
+        return _from_masked(source)
+    if isinstance(source, np.memmap) and source.filename:
+        return StoredCube(source, files=[Path(source.filename)])
+    if hasattr(source, "chunks") and isinstance(getattr(source, "dtype", None), np.dtype):
+        return StoredCube(source, chunks=source.chunks)  # An h5py dataset or a Zarr array.
+    try:
+        array = np.asarray(source)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"This {type(source).__name__} is not an array ({error}); give a NumPy array or a path."
+        ) from error
+    return StoredCube(array)
+
+
+def _is(source: Any, module: str, name: str) -> bool:
+    """An isinstance that imports nothing: whoever holds such an object has imported its module."""
+    return isinstance(source, getattr(sys.modules.get(module), name, ()))
+
+
+def _from_xarray(source: Any) -> Cube:
+    def variable(name: Any, array: Any) -> Variable:
+        # Decoding moves the grid mapping's name out of the attributes.
+        attributes = {"grid_mapping": array.encoding.get("grid_mapping"), **array.attrs}
+        return Variable(str(name), array.variable, tuple(map(str, array.dims)), attributes)
+
+    cube = variable(source.name, source)
+    coordinates = [variable(name, array) for name, array in source.coords.items()]
+    order = find_order(cube, coordinates)
+    metadata = find_metadata(cube, order, coordinates)
+    origin = source.encoding.get("source")
+    files = [Path(origin).absolute()] if isinstance(origin, str) else []
+    if source.chunks and _is(source.data, "dask.array", "Array"):
+        return DaskCube(source.data, order, metadata, files=files)
+    preferred = source.encoding.get("preferred_chunks", {})
+    chunks = [int(np.max(preferred.get(name, 1))) for name in source.dims]
+    return StoredCube(source.variable, order, metadata, files=files, chunks=chunks)
+
+
+def _from_masked(source: Any) -> Cube:
+    values = np.asarray(source.data)
+    cube = StoredCube(values)
+    if not source.mask.any():
+        return cube
+    hidden = values[source.mask]
+    nodata = hidden[0]
+    if not (hidden == nodata).all() or np.count_nonzero(values == nodata) > hidden.size:
+        nodata = math.nan if values.dtype.kind == "f" else _unused(source.compressed())
+        values = source.filled(nodata)
+    return StoredCube(values, metadata=Metadata(nodata=nodata))
+
+
+def _unused(values: Array) -> int:
+    """An integer of the values' type that none of them equals: an extreme one, if possible."""
+    limits = np.iinfo(values.dtype)
+    for extreme in (limits.min, limits.max) if limits.min else (limits.max, limits.min):
+        if not (values == extreme).any():
+            return extreme
+    used = np.unique(values)
+    gaps = np.flatnonzero(used[:-1] + 1 != used[1:])
+    if not len(gaps):
+        raise InputError(
+            f"The unmasked samples take every {values.dtype} value, which leaves none to mark "
+            "the masked ones; convert the array to a wider type."
+        )
+    return int(used[gaps[-1]]) + 1

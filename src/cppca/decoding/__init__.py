@@ -1,0 +1,1 @@
+"""A stream or measurements to a cube, components or scores."""

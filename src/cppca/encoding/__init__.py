@@ -1,0 +1,1 @@
+"""A cube or measurements to a stream, whole or line by line."""

@@ -1,0 +1,1 @@
+"""What other libraries load: xarray, Zarr and scikit-learn."""

@@ -1,0 +1,43 @@
+"""Threads and Dask, behind one map."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from cppca.options import whole_number
+from cppca.parallel.threads import Progress, Workers, single_threaded_blas
+
+__all__ = ["Progress", "Workers", "start_workers"]
+
+# Each thread holds a few strips, and past this many the Python between the products is the limit.
+_MOST_DEFAULT_JOBS = 8
+_STRIP_TEMPORARIES = 24 << 20
+
+
+@contextmanager
+def start_workers(
+    jobs: int | None = None, scheduler: Any = None, progress: Progress | None = None
+) -> Iterator[Workers]:
+    """`jobs` threads, by default one a core, or the workers of a Dask `scheduler`."""
+    if jobs is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        jobs = min(cores or 1, _MOST_DEFAULT_JOBS)
+    pool = ThreadPoolExecutor(whole_number("jobs", jobs, 1, 1024))
+    # Freeing one large block teaches glibc to keep a strip's temporaries for the next strip,
+    # rather than hand them back and fault them in again. That saves a sixth of the time.
+    np.empty(_STRIP_TEMPORARIES, np.uint8)
+    with single_threaded_blas():
+        try:
+            if scheduler is None:
+                yield Workers(pool, jobs, progress)
+            else:
+                from cppca.parallel.cluster import ClusterWorkers, connect
+
+                with connect(scheduler) as client:
+                    yield ClusterWorkers(pool, jobs, progress, client)
+        finally:
+            pool.shutdown(cancel_futures=True)

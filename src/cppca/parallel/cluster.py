@@ -1,0 +1,80 @@
+"""The same strip functions on the workers of a Dask cluster."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from cppca.errors import CPPCAError, InputError, require
+from cppca.parallel.threads import Item, Progress, Result, Workers, in_order, single_threaded_blas
+
+dask, distributed = (
+    require(name, extra="dask", purpose="Running on a cluster") for name in ("dask", "distributed")
+)
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connect(scheduler: Any) -> Iterator[Any]:
+    """A client for an address or a cluster. A client that is given stays open."""
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {scheduler}: {error}. "
+            "Start one with `dask scheduler`, and give the address that it prints."
+        ) from None
+    with client:
+        yield client
+
+
+class ClusterWorkers(Workers):
+    """Fits stay in this process; strips are read, measured and written by the workers."""
+
+    remote = True
+
+    def __init__(
+        self, pool: ThreadPoolExecutor, jobs: int, progress: Progress | None, client: Any
+    ) -> None:
+        super().__init__(pool, jobs, progress)
+        self._client = client
+        self._sent: dict[int, tuple[Any, Any]] = {}
+
+    def spread(
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Iterable[Item]
+    ) -> Iterator[Result]:
+        """Items may hold Dask arrays, which arrive computed."""
+        threads = sum(self._client.nthreads().values())
+        if not threads:
+            raise InputError("The Dask scheduler has no workers; start some with `dask worker`.")
+        if id(shared) not in self._sent:
+            # Unlike scattered data, a task's result is made again if its worker is lost.
+            self._sent[id(shared)] = shared, self._client.submit(_Sealed(shared), pure=False)
+        handle = self._sent[id(shared)][1]
+        run = dask.delayed(_run, pure=False)
+        tasks = (self._client.compute(run(function, handle, item)) for item in items)
+        try:
+            yield from in_order(tasks, 2 * threads)
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise CPPCAError(
+                f"The Dask cluster gave up on a task ({type(error).__name__}). Check that it is "
+                "still running, and that its workers have this cppca and 500 MB a thread."
+            ) from error
+
+
+class _Sealed:
+    """Carries an object to a worker without Dask looking inside it."""
+
+    def __init__(self, content: Any) -> None:
+        self._content = content
+
+    def __call__(self) -> Any:
+        return self._content
+
+
+def _run(function: Callable[[Any, Item], Result], shared: Any, item: Item) -> Result:
+    with single_threaded_blas():
+        return function(shared, item)

@@ -1,0 +1,76 @@
+"""Run work on threads, in order and with a bounded amount in flight."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, TypeAlias, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+#: Called with what is being done, how much of it is done, and how much there is.
+Progress: TypeAlias = Callable[[str, int, int], None]
+
+
+class Workers:
+    """Threads of this process. `start_workers` makes them."""
+
+    #: Whether `spread` runs in other processes.
+    remote = False
+
+    def __init__(self, pool: ThreadPoolExecutor, jobs: int, progress: Progress | None) -> None:
+        self._pool, self.jobs, self._progress = pool, jobs, progress
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Like the built-in `map`, always in this process."""
+        if self.jobs == 1:
+            return map(function, items)
+        return in_order((self._pool.submit(function, item) for item in items), 2 * self.jobs)
+
+    def spread(
+        self, function: Callable[[Any, Item], Result], shared: Any, items: Iterable[Item]
+    ) -> Iterator[Result]:
+        """`function(shared, item)` for each item, wherever the workers are."""
+        return self.map(partial(function, shared), items)
+
+    def report(self, task: str, done: int, total: int) -> None:
+        if self._progress:
+            self._progress(task, done, total)
+
+
+def in_order(futures: Iterable[Any], in_flight: int) -> Iterator[Any]:
+    """Results of futures that are made on demand, a few ahead."""
+    pending: deque[Any] = deque()
+    for future in futures:
+        pending.append(future)
+        if len(pending) > in_flight:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+_lock = threading.Lock()
+_limits: list[Any] = []
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The threads here fill the cores, so BLAS must not. The last user restores its setting."""
+    with _lock:
+        _limits.append(_limits[0] if _limits else _controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

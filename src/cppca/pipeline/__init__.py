@@ -1,1 +1,0 @@
-"""Strips through sensing, the stream and the decoders, on threads or on Dask."""

@@ -1,0 +1,72 @@
+"""The ground side. A decoder is one module and one entry in `DECODERS`."""
+
+import importlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cppca.arrays import Array
+from cppca.errors import InputError
+from cppca.recovery import classic
+from cppca.recovery.classic import Components
+from cppca.recovery.model import Map, Model
+from cppca.recovery.segments import Part, fit_parts
+from cppca.recovery.statistics import Statistics
+from cppca.sensing.strips import Strip
+
+
+@dataclass(frozen=True)
+class Refiner:
+    """A step past the linear filter that works on a run of rows and its surroundings."""
+
+    #: (run with its halo, the run's model, device) → spectra as (pixels, bands), halo included.
+    refine: Callable[[Strip, Any, str], Array]
+    #: Rows that it is given above and below a run, where the cube has them.
+    halo: int
+    #: About how many pixels a run should hold.
+    run_pixels: int
+
+
+@dataclass(frozen=True)
+class Decoder:
+    #: (statistics of consecutive blocks of rows, n_components, map) → models for runs of blocks.
+    fit: Callable[[Iterable[Statistics], Components | None, Map], Sequence[Part[Model]]]
+    #: Whether one model serves the whole cube, however long.
+    single_model: bool = False
+    takes_components: bool = False
+    #: The module whose `REFINER` follows the fit, imported on first use.
+    refiner_module: str | None = None
+
+    @property
+    def refiner(self) -> Refiner | None:
+        return importlib.import_module(self.refiner_module).REFINER if self.refiner_module else None
+
+
+def _fit_gaussians(
+    blocks: Iterable[Statistics], _: Components | None, map: Map
+) -> Sequence[Part[Model]]:
+    return fit_parts(list(blocks), map=map)
+
+
+def _fit_classic(
+    blocks: Iterable[Statistics], n_components: Components | None, _: Map
+) -> Sequence[Part[Model]]:
+    remaining = iter(blocks)
+    n_blocks, total = 1, next(remaining)
+    for block in remaining:
+        n_blocks, total = n_blocks + 1, total + block
+    model = classic.fit(total, "heuristic" if n_components is None else n_components)
+    return [Part(n_blocks, total, model)]
+
+
+DECODERS = {
+    "wiener": Decoder(_fit_gaussians),
+    "classic": Decoder(_fit_classic, single_model=True, takes_components=True),
+    "adaptive": Decoder(_fit_gaussians, refiner_module="cppca.recovery.adaptive"),
+}
+
+
+def find_decoder(method: str) -> Decoder:
+    if not isinstance(method, str) or method not in DECODERS:
+        raise InputError(f"method is {method!r}; choose one of {', '.join(DECODERS)}.")
+    return DECODERS[method]

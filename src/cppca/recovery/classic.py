@@ -1,0 +1,183 @@
+"""The decoder of Li and Fowler: Ritz vectors, POCS and a pseudoinverse."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from cppca.arrays import MAX_BANDS, Array
+from cppca.errors import InputError
+from cppca.options import positive_number, whole_number
+from cppca.recovery.model import Model
+from cppca.recovery.statistics import Statistics
+from cppca.sensing.moments import eigenpairs
+from cppca.sensing.strips import Projection
+
+Components: TypeAlias = int | Literal["heuristic", "validate"]
+
+#: The paper searches L from 1 to this.
+SEARCH_LIMIT = 30
+_KRYLOV_STEPS, _AXES_AT_ONCE = 40, 64
+
+
+def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) -> int:
+    """The paper's number of components, L = round(α K / ln N), kept within 1…K."""
+    n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
+    n_measurements = whole_number("n_measurements", n_measurements, 1, n_bands)
+    alpha = positive_number("alpha", alpha)
+    if n_bands == 1:
+        return 1
+    return max(1, min(n_measurements, math.floor(alpha * n_measurements / math.log(n_bands) + 0.5)))
+
+
+@dataclass(frozen=True, eq=False)
+class Subspace(Model):
+    """Spectra as the mean plus a least-squares mix of a few recovered axes."""
+
+    mean: Array
+    #: Ψ, shape (bands, components)
+    axes: Array
+    #: The covariance of the coefficients, shape (components, components)
+    moments: Array
+
+    def gains(self, projection: Projection) -> Array:
+        gains: Array = _solvers(projection, self.axes).mT @ self.axes.T
+        return gains
+
+    def spread(self) -> Array:
+        covariance: Array = self.axes @ self.moments @ self.axes.T
+        return covariance
+
+
+def check_components(n_components: Components, n_measurements: int) -> None:
+    """Refuse an L that the decoder cannot recover from K measurements."""
+    if not isinstance(n_components, str):
+        name = f"With {n_measurements} measurements a pixel, n_components"
+        whole_number(name, n_components, 1, n_measurements)
+    elif n_components not in ("heuristic", "validate"):
+        raise InputError(
+            f"n_components is {n_components!r}; give 'heuristic', 'validate' or a whole number."
+        )
+
+
+def fit(statistics: Statistics, n_components: Components = "heuristic") -> Subspace:
+    """Recover the mean and L principal axes."""
+    _, n_bands, n_measurements = statistics.projection.matrices.shape
+    check_components(n_components, n_measurements)
+    if not statistics.n_pixels:
+        return Subspace(statistics.projection.offset, np.eye(n_bands, 1), np.zeros((1, 1)))
+    heuristic = heuristic_components(n_measurements, n_bands)
+    if not isinstance(n_components, str):
+        count = int(n_components)
+    elif n_components == "validate":
+        count = min(n_measurements, max(SEARCH_LIMIT, 2 * heuristic))
+    else:
+        # With every direction measured there is nothing to recover, and nothing need be lost.
+        count = n_bands if n_measurements == n_bands else heuristic
+    data = statistics.occupied().unquantised()
+    mean = data.least_squares_mean()
+    n_learned = data.projection.n_learned
+    # With few random directions, POCS drifts to what none of them measures.
+    led = min(count, n_learned) if n_learned >= min(count, n_measurements / 2) else 0
+    axes = _extend_learned_axes(data, mean, led) if led else np.zeros((n_bands, 0))
+    if led < count:
+        axes = np.hstack([axes, recover_axes(data, mean, count)[:, led:]])
+    if n_components == "validate":
+        axes = axes[:, : _validated_count(data, mean, axes)]
+    return with_axes(data, mean, axes)
+
+
+def with_axes(data: Statistics, mean: Array, axes: Array) -> Subspace:
+    """The decoder that uses `axes`, with the rough `mean` refined against them."""
+    matrices = data.projection.matrices
+    weights = data.counts / data.n_pixels
+    solvers = _solvers(data.projection, axes)
+    # Partition means differ by chance mostly along the axes, so only the rest counts here.
+    residual = np.eye(matrices.shape[2]) - matrices.mT @ axes @ solvers
+    rows = (np.sqrt(weights)[:, None, None] * residual @ matrices.mT).reshape(-1, len(mean))
+    gaps = (np.sqrt(weights)[:, None] * data.gaps(mean)).ravel()
+    mean = mean + np.linalg.solve(rows.T @ rows + 1e-3 * np.eye(len(mean)), gaps @ rows)
+    moments = (solvers @ data.scatter_about(mean) @ solvers.mT).sum(axis=0) / data.n_pixels
+    return Subspace(mean, axes, moments)
+
+
+def ritz_vectors(data: Statistics, mean: Array, count: int) -> Array:
+    """Each partition's leading Ritz vectors, shape (partitions, bands, count)."""
+    eigenvectors = np.linalg.eigh(data.scatter_about(mean))[1][..., ::-1]
+    vectors: Array = data.projection.matrices @ eigenvectors[..., :count]
+    return vectors
+
+
+def recover_axes(data: Statistics, mean: Array, count: int) -> Array:
+    """The limit of the paper's averaged projections onto convex sets, shape (bands, count).
+
+    That iteration is a power iteration on (1/J) Σⱼ (I − PⱼPⱼᵀ + uⱼuⱼᵀ), so this takes the top
+    eigenvector of the operator from the Krylov space of the same start.
+    """
+    n_partitions, n_bands, _ = data.projection.matrices.shape
+    ritz = np.ascontiguousarray(ritz_vectors(data, mean, count).transpose(2, 0, 1))
+    rows = data.projection.matrices.mT.reshape(-1, n_bands)
+    unmeasured = np.eye(n_bands) - rows.T @ rows / n_partitions
+    groups = np.split(ritz, range(_AXES_AT_ONCE, count, _AXES_AT_ONCE))
+    return np.hstack([_top_eigenvectors(unmeasured, group) for group in groups])
+
+
+def _top_eigenvectors(unmeasured: Array, ritz: Array) -> Array:
+    """Of `unmeasured` + the mean of u uᵀ, for each axis's (partitions, bands) Ritz vectors u."""
+    count, n_partitions, n_bands = ritz.shape
+    signs = np.where(np.vecdot(ritz, ritz[:, :1]) < 0, -1.0, 1.0)
+    vector = (signs[:, None] @ ritz)[:, 0]
+    n_steps = min(_KRYLOV_STEPS, n_bands)
+    basis, images = np.zeros((2, count, n_steps, n_bands))
+    for step in range(n_steps):
+        for _ in range(2):  # Twice is enough to stay orthogonal.
+            vector = vector - (np.vecdot(basis, vector[:, None])[:, None] @ basis)[:, 0]
+        length = np.linalg.norm(vector, axis=1, keepdims=True)
+        basis[:, step] = vector = vector / np.where(length > 1e-10, length, np.inf)
+        along = (np.vecdot(ritz, vector[:, None])[:, None] @ ritz)[:, 0]
+        images[:, step] = vector = vector @ unmeasured + along / n_partitions
+    top = np.linalg.eigh(basis @ images.mT)[1][..., -1]
+    axes: Array = (top[:, None] @ basis)[:, 0].T
+    return axes
+
+
+def _extend_learned_axes(data: Statistics, mean: Array, count: int) -> Array:
+    """The principal axes within a prior's, extended by what the random directions see of them.
+
+    All partitions share those scores, so each fixes an axis's projection and not just its line.
+    """
+    n_learned, scatter = data.projection.n_learned, data.scatter_about(mean)
+    shared = scatter[:, :n_learned, :n_learned]
+    leading = eigenpairs(shared.sum(axis=0))[1][:count].T
+    learned, random = np.split(data.projection.matrices, [n_learned], axis=2)
+    moments = leading.T @ shared @ leading
+    ridge = 1e-3 * np.diag(np.diagonal(moments.mean(axis=0))) + 1e-300 * np.eye(count)
+    slopes = np.linalg.solve(moments + ridge, leading.T @ scatter[:, :n_learned, n_learned:]).mT
+    rows = (random * data.counts[:, None, None]).mT.reshape(-1, len(mean))
+    normal = rows.T @ random.mT.reshape(rows.shape) / data.n_pixels
+    pull = rows.T @ slopes.reshape(len(rows), count) / data.n_pixels
+    axes: Array = learned[0] @ leading + np.linalg.solve(normal + 1e-3 * np.eye(len(mean)), pull)
+    axes /= np.linalg.norm(axes, axis=0)
+    return axes
+
+
+def _solvers(projection: Projection, axes: Array) -> Array:
+    """pinv(PⱼᵀΨ) for each partition."""
+    return np.linalg.pinv(projection.matrices.mT @ axes, rtol=1e-8)
+
+
+def _validated_count(data: Statistics, mean: Array, axes: Array) -> int:
+    """The L whose least-squares fit best predicts a measurement that it was not given.
+
+    This is the leave-one-out error in its generalised form, which is the same along any axes
+    of a partition's subspace.
+    """
+    _, n_bands, n_measurements = data.projection.matrices.shape
+    if n_measurements in (1, n_bands):
+        return int(axes.shape[1])
+    nested = np.linalg.qr(data.projection.matrices.mT @ axes[:, : n_measurements - 1])[0]
+    scatter = data.scatter_about(mean)
+    explained = np.cumsum((nested * (scatter @ nested)).sum(axis=(0, 1)))
+    spare = n_measurements - np.arange(1, len(explained) + 1)
+    return int(np.argmin((np.trace(scatter.sum(axis=0)) - explained) / spare**2)) + 1
