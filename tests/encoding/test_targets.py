@@ -17,13 +17,10 @@ def large():
 @pytest.mark.parametrize("prior", [None, "self"])
 @pytest.mark.parametrize("bits", [0.05, 0.5, 3])
 def test_a_size_is_met_from_below(small, large, bits, prior):
-    for cube in (small, large, small[..., :2].astype(np.float32) / 7):
-        if bits * cube.size > 8000:
-            assert (
-                0.95 * bits
-                <= 8 * len(cppca.encode(cube, bits_per_sample=bits, prior=prior)) / cube.size
-                <= bits
-            )
+    pair = np.tile(small[..., :2], (4, 4, 1)).astype(np.float32) / 7
+    for cube in (small, large, pair):
+        rate = 8 * len(cppca.encode(cube, bits_per_sample=bits, prior=prior)) / cube.size
+        assert 0.95 * bits <= rate <= bits
 
 
 @pytest.mark.parametrize("prior", [None, "self"])
@@ -70,10 +67,15 @@ def test_spikes_that_the_sample_misses_do_not_spoil_the_quality(large, snr):
     assert 39.5 < snr(spiked, cppca.decode(cppca.encode(spiked))) < 41.5
 
 
-def test_a_clean_low_rank_cube_needs_few_measurements():
-    random = np.random.default_rng(0)
-    cube = random.normal(size=(50, 50, 3)) @ random.normal(size=(3, 80))
-    assert cppca.info(cppca.encode(cube))["measurements"] < 20
+def test_a_size_or_a_quality_measures_every_band_unless_a_subrate_is_given(small, large, snr):
+    assert cppca.info(cppca.encode(small, snr=20))["measurements"] == 40
+    for cube in (small, large):
+        data = cppca.encode(cube, subrate=0.25, bits_per_sample=0.2)
+        assert cppca.info(data)["measurements"] == cube.shape[2] // 4
+        assert 0.19 <= 8 * len(data) / cube.size <= 0.2
+        assert -0.5 < snr(cube, cppca.decode(cppca.encode(cube, subrate=0.25, snr=25))) - 25 < 1.5
+    with pytest.raises(cppca.TargetError, match="at best"):
+        cppca.encode(small, subrate=0.25, snr=70)
 
 
 def test_an_impossible_size_says_what_is_possible(small):
@@ -113,7 +115,7 @@ def test_equal_weights_rescue_weak_bands(small):
         ({"subrate": 2}, "subrate is 2"),
         ({"snr": float("nan")}, "snr is nan"),
         ({"bits_per_sample": "1"}, "bits_per_sample is '1'"),
-        ({"snr": 30, "subrate": 0.2}, "choose one"),
+        ({"snr": 30, "bits_per_sample": 1}, "choose one"),
         ({"seed": -1}, "seed is -1"),
         ({"n_partitions": 0}, "n_partitions is 0"),
         ({"weights": [1, 2]}, "2 weights for 40 bands"),

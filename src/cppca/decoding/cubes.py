@@ -171,13 +171,16 @@ def read(
     declares the no-data value. A stream opens as a `DecodedCube`.
     """
     layout: dict[str, Any] = {"shape": shape, "dtype": dtype, "interleave": interleave}
-    return _as_cube(open_input(path, variable=variable, axes=axes, nodata=nodata, **layout))
+    return open_cube(path, variable=variable, axes=axes, nodata=nodata, **layout)
 
 
-def open_cube(source: Any) -> Cube:
+def open_cube(source: Any, **options: Any) -> Cube:
     """Any input as a cube; a stream or measurements are decoded as they are read."""
-    return _as_cube(open_input(source))
-
-
-def _as_cube(opened: Cube | Measurements | StreamReader) -> Cube:
+    opened = open_input(source, **options)
     return opened if isinstance(opened, Cube) else DecodedCube(opened)
+
+
+def open_uncoded(source: Any) -> Cube | Measurements:
+    """An input to encode: measurements stay as they are."""
+    opened = open_input(source)
+    return opened if isinstance(opened, Measurements) else open_cube(opened)

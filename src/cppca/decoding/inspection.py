@@ -60,10 +60,8 @@ def info(source: Any, *, verify: bool = False) -> dict[str, Any]:
 
 
 def _is_prior(source: Any) -> bool:
-    if not isinstance(source, str | os.PathLike):
-        return False
-    if Path(source).suffix == ".prior" or not is_cppca(Path(source)):
-        return Path(source).suffix == ".prior"
+    if not (isinstance(source, str | os.PathLike) and is_cppca(Path(source))):
+        return isinstance(source, str | os.PathLike) and Path(source).suffix == ".prior"
     with reading(source), Path(source).open("rb") as file:
         return file.read(len(MAGIC) + 2) == MAGIC + bytes([VERSION]) + PRIOR
 

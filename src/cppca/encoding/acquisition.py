@@ -36,29 +36,19 @@ class Acquisition:
         block: Array,
         precision: type[np.floating[Any]],
         out: Array | None = None,
-        planes: Array | None = None,
     ) -> Strip:
-        """With `planes`, the strip holds only those."""
         n_rows, n_columns, _ = block.shape
         spectra, aside = screen(block, self.rules.nodata, self.rules.bad_bands, self.typical)
         assignment = self.sensor.assignment(first_row, n_rows, n_columns)
         if len(aside.fills):
             assignment.ravel()[aside.labels > 0] = UNSENSED
-        matrices, offsets = self._single if precision is np.float32 else self._double
-        if planes is not None:
-            matrices = matrices.take(planes, axis=2)
-            offsets = None if offsets is None else offsets.take(planes, axis=1)
-        values = multiply(spectra, assignment, matrices, offsets, out)
+        offset = self.projection.offset.any()
+        offsets = -self.projection.measured_offset.astype(precision) if offset else None
+        values = multiply(spectra, assignment, self._matrices[precision], offsets, out)
         values = values.reshape(n_rows, n_columns, -1)
         return Strip(first_row, values, assignment, self.projection, None, aside)
 
     @cached_property
-    def _double(self) -> tuple[Array, Array | None]:
-        offsets = -self.projection.measured_offset if self.projection.offset.any() else None
-        return self.sensor.weighted(self.projection.matrices), offsets
-
-    @cached_property
-    def _single(self) -> tuple[Array, Array | None]:
-        matrices, offsets = self._double
-        single = np.ascontiguousarray(matrices, np.float32)
-        return single, None if offsets is None else offsets.astype(np.float32)
+    def _matrices(self) -> dict[Any, Array]:
+        double = self.sensor.weighted(self.projection.matrices)
+        return {np.float64: double, np.float32: np.ascontiguousarray(double, np.float32)}

@@ -36,19 +36,6 @@ class Forecast:
         """A pixel's squared error."""
         return float(np.minimum(self.variances, _WATER_LEVEL * step**2).sum())
 
-    def fewest_measurements(self, step: float, slack: float) -> int:
-        """The least K whose error is within a factor 1 + `slack` of measuring every band.
-
-        The planes that are not worth coding alias into those that are, the less the more
-        measurements there are to tell them apart.
-        """
-        n_bands = len(self.variances)
-        weak = self.variances[self.variances <= _WATER_LEVEL * step**2]
-        n_strong = n_bands - len(weak)
-        aliasing, allowed = n_strong * weak.sum() / max(1, len(weak)), slack * self.error(step)
-        needed = (allowed * n_strong + aliasing * n_bands) / (allowed + aliasing or 1)
-        return min(n_bands, max(int(needed) + 1, 2 * n_strong + 4))
-
 
 def worthwhile_axes(
     covariance: Array, n_directions: int, n_planes: int, step: float, n_pixels: int

@@ -1,8 +1,6 @@
 """The encoder of a push-broom sensor: lines in, bytes out, in one pass and bounded memory."""
 
 import math
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,21 +8,22 @@ import numpy.typing as npt
 
 from cppca.arrays import MAX_BANDS, MAX_COLUMNS, Array, check_cube
 from cppca.cube.metadata import Metadata
-from cppca.encoding.acquisition import Acquisition
-from cppca.encoding.forecast import Forecast, design_setup
-from cppca.encoding.budget import MAX_STEP, Budget
+from cppca.encoding.forecast import Forecast
 from cppca.encoding.sample import Sample, Screen
+from cppca.encoding.search import Trial, find_step
 from cppca.encoding.sensors import PriorLike, prior_covariance, sensor_for
-from cppca.encoding.strip_encoder import Coder, Outcome, finest_step
-from cppca.encoding.targets import SizeGoal, SubrateGoal
-from cppca.errors import InputError
+from cppca.encoding.strip_encoder import StripCost, StripEncoder
+from cppca.encoding.study import Study
+from cppca.encoding.targets import choose_target
+from cppca.errors import InputError, TargetError
 from cppca.options import positive_number, whole_number
-from cppca.recovery import wiener
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import check_weights, real_array
+from cppca.stream.packets import HEADER_SIZE
 from cppca.stream.v1.setup import Setup
-from cppca.stream.writer import StreamWriter, setup_size
+from cppca.stream.writer import END_SIZE, StreamWriter, setup_size
 
+MAX_STEP = 1e30
 _FEWEST_PIXELS = 512
 # A basis is designed to pay for itself over this many strips, and is renewed in any case
 # once its strips are this many times its size, which also repeats what is essential.
@@ -80,13 +79,12 @@ class StreamEncoder:
         self._lines = np.empty((self.latency, n_columns, n_bands), sample_type)
         self._n_held = 0
         self._writer: StreamWriter | None = StreamWriter(repeat=False)
-        self._coder: Coder | None = None
-        self._budget: Budget | None = None
-        if bits_per_sample is not None:
-            bits = positive_number("bits_per_sample", bits_per_sample, 1e6)
-            self._budget = Budget(bits, self.allowance)
+        self._encoder: StripEncoder | None = None
+        self._target, self._bits = choose_target(bits_per_sample, None), bits_per_sample
+        #: The bytes that may still be spent. The allowance is a loan, which strips pay back.
+        self._credit = self.allowance - END_SIZE if bits_per_sample else math.inf
         #: Of the basis in use: its bytes so far, and the variance that it left unexplained.
-        self._frame_bytes, self._stray = 0, 0.0
+        self._basis_bytes, self._stray = 0, 0.0
 
     def push(self, lines: Any) -> bytes:
         """Take one (cols, bands) line or a (lines, cols, bands) block. Return finished bytes."""
@@ -132,68 +130,61 @@ class StreamEncoder:
     def _flush(self, writer: StreamWriter) -> bytes:
         block, first_row = self._lines[: self._n_held], writer.n_rows
         self._n_held, self._writer = 0, None  # An error below ends the stream.
-        coded = self._coder.code(first_row, block, self._step) if self._coder else None
-        if (coded is None or self._is_stale(coded[1])) and self._renew(first_row, block):
-            coded = None
-        assert self._coder
-        code = partial(self._coder.code, first_row, block)
-        payload, outcome = coded = coded or code(self._step)
-        if self._budget:
-            finest = self._finest(self._coder.peak)
-            payload, outcome = self._budget.fit(code, coded, block.size, finest)
-            self._step = outcome.step
-        if not self._frame_bytes:
-            self._stray = outcome.stray / max(1, outcome.n_sensed)
-        self._frame_bytes += outcome.size
-        self._writer = writer
-        return writer.strip(self._coder.setup, range(first_row, first_row + len(block)), payload)
+        share = (self._bits or 0) * block.size / 8
+        coded = {}
+        if self._encoder:
+            coded[self._step] = self._encoder.code(first_row, block, self._step)
+        if (not coded or self._is_stale(coded[self._step][1])) and self._renew(first_row, block):
+            coded = {}
+        encoder = self._encoder
+        assert encoder
+        most = self._credit + share - HEADER_SIZE
+        aim = share - min(max(self.allowance - self._credit, -share / 4), share / 12) - HEADER_SIZE
 
-    def _is_stale(self, outcome: Outcome) -> bool:
+        def attempt(step: float) -> Trial:
+            coded[step] = coded.get(step) or encoder.code(first_row, block, step)
+            return Trial(coded[step][1].size, 0.93 * min(aim, most), min(1.05 * aim, most))
+
+        if self._bits:
+            self._step = find_step(attempt, self._step, self._slope, self._steps)
+        size = attempt(self._step).cost
+        if size > most:
+            raise TargetError(
+                f"The masks and headers of these lines alone take {size:,} bytes, which is over "
+                f"the budget; it needs {8 * size / block.size:.3g} bits per sample here."
+            )
+        payload, cost = coded[self._step]
+        if not self._basis_bytes:
+            self._stray = cost.stray / max(1, cost.n_sensed)
+        self._credit, self._writer = most - size, writer
+        self._basis_bytes += cost.size
+        return writer.strip(encoder.setup, range(first_row, first_row + len(block)), payload)
+
+    def _is_stale(self, cost: StripCost) -> bool:
         """Whether a new basis would pay, because the scene has moved away from the old one."""
-        assert self._coder
-        setup = self._coder.setup
+        assert self._encoder
+        setup = self._encoder.setup
         n_stray = self.sensor.n_measurements - len(self.sensor.learned) - len(setup.basis_axes)
         then, now = (
-            Forecast(np.full(n_stray, stray / max(1, n_stray))).bits(outcome.step)
-            for stray in (self._stray * 1.2, outcome.stray / max(1, outcome.n_sensed))
+            Forecast(np.full(n_stray, stray / max(1, n_stray))).bits(cost.step)
+            for stray in (self._stray * 1.2, cost.stray / max(1, cost.n_sensed))
         )
-        wasted = (now - then) * outcome.n_sensed / 8
-        return max(wasted, self._frame_bytes / _LIFETIME) > setup_size(setup)
+        wasted = (now - then) * cost.n_sensed / 8
+        return max(wasted, self._basis_bytes / _LIFETIME) > setup_size(setup)
 
     def _renew(self, first_row: int, block: Array) -> bool:
-        """Design a basis from this strip's measurements, if there are the bytes for one."""
-        sensor, budget = self.sensor, self._budget
-        spare = budget.spare(block.size) if budget else math.inf
-        if self._coder and spare < 2 * setup_size(self._coder.setup):
+        """Choose a basis from this strip's measurements, if there are the bytes for one."""
+        spare = self._credit + (self._bits or 0) * block.size / 16
+        if self._encoder and spare < 2 * setup_size(self._encoder.setup):
             return False
         sample = Sample.of_blocks([(first_row + np.arange(len(block)), block)], self._rules)
-        model = wiener.fit(sample.statistics(sensor)[0], most_rounds=2)
-        goal = SizeGoal(budget.bits_per_sample) if budget else SubrateGoal()
-        if isinstance(goal, SizeGoal):
-            variances = np.linalg.eigvalsh(model.covariance)[-sensor.n_measurements :]
-            forecast = Forecast(variances * sensor.n_measurements / sensor.n_bands)
-            self._step = goal.first_step(forecast, sensor.n_bands, sample.peak or 1.0)
-        step = self._step = max(self._step, self._finest(sample.peak) if budget else 1e-100)
-        n_pixels = _HORIZON * self._lines[..., 0].size
-        for _ in range(64):
-            setup = design_setup(self._layout, sensor, model, step, n_pixels)
-            if 2 * setup_size(setup) <= spare:
+        study = Study.of_sample(sample, self._layout, self.sensor, self._rules)
+        n_pixels, self._steps = _HORIZON * self._lines[..., 0].size, study.steps
+        if self._bits:
+            self._step, self._slope = study.first_step(self._target, n_pixels)
+        for step in self._step * 1.5 ** np.arange(64):
+            self._encoder = study.strip_encoder(step, n_pixels, self._target.flagged_step)
+            if (size := 2 * setup_size(self._encoder.setup)) <= spare:
                 break
-            step *= 1.5
-        else:
-            setup = replace(
-                setup, offset_codes=0 * setup.offset_codes, basis_axes=setup.basis_axes[:0]
-            )
-        if self._coder and setup.payload == self._coder.setup.payload:
-            self._frame_bytes = 0
-            return False
-        acquisition = Acquisition(sensor, setup.projection, self._rules, sample.bands.mean)
-        gains = np.ones(sensor.n_measurements)
-        self._coder = Coder(setup, acquisition, sample.peak, gains, goal.flagged_step())
-        if budget:
-            budget.spend(2 * setup_size(setup))
-        self._frame_bytes = 0
+        self._credit, self._basis_bytes = self._credit - size, 0
         return True
-
-    def _finest(self, peak: float) -> float:
-        return finest_step(self._layout.dtype, peak, self.sensor.weights, exact=False)

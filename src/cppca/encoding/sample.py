@@ -13,7 +13,6 @@ from cppca.cube.lazy import Cube
 from cppca.cube.metadata import Metadata
 from cppca.errors import InputError
 from cppca.recovery.model import Map
-from cppca.recovery.statistics import Statistics
 from cppca.sensing.layout import Layout
 from cppca.sensing.moments import Moments
 from cppca.sensing.partitions import multiply
@@ -123,26 +122,11 @@ class Sample:
     def peak(self) -> float:
         return max(abs(float(self.spectra.min(initial=0))), float(self.spectra.max(initial=0)))
 
-    def measure(self, sensor: Sensor, run: Array | slice = slice(None)) -> Strip:
+    def measure(self, sensor: Sensor) -> Strip:
         """The sample's measurements, as one column of pixels."""
-        assignment = (self.columns[run] + sensor.shift * self.rows[run]) % sensor.n_partitions
-        assignment = assignment.astype(np.int16)
-        values = multiply(self.spectra[run], assignment, sensor.matrices)
+        assignment = (self.columns + sensor.shift * self.rows) % sensor.n_partitions
+        values = multiply(self.spectra, assignment, sensor.weighted(sensor.projection.matrices))
         return Strip(0, values[:, None], assignment[:, None], sensor.projection)
-
-    def statistics(self, sensor: Sensor, n_blocks: int = 1) -> list[Statistics]:
-        """Of the sample's measurements, in up to `n_blocks` runs from top to bottom."""
-        moments, matrices = self.moments, sensor.matrices
-        varying = np.diagonal(moments.scatter) > 0
-        if sensor.n_partitions > 1:
-            runs = np.array_split(np.arange(len(self.spectra)), n_blocks)
-            blocks = self.map(lambda run: Statistics.of(self.measure(sensor, run)), runs)
-            return [replace(block, varying=varying) for block in blocks]
-        # With one matrix, the moments of the products are the products of the moments.
-        means, scatter = moments.mean @ matrices, matrices.mT @ moments.scatter @ matrices
-        counts, distortion = np.array([float(moments.count)]), np.zeros(sensor.n_measurements)
-        fill = Moments.of(self.spectra[:0], diagonal=True)
-        return [Statistics(sensor.projection, counts, means, scatter, distortion, varying, fill)]
 
     def weights(self, asked: Any) -> Array | None:
         """Per-band weights as given, or for "equal" those that give every band the same spread."""

@@ -47,14 +47,6 @@ def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part[Gaus
     return parts or [Part(len(blocks), statistics, wiener.fit(statistics, start=rough, map=map))]
 
 
-def share_left_by_parts(blocks: Sequence[Statistics], model: Gaussian, *, map: Map = map) -> float:
-    """The share of `model`'s error on these blocks that is left once `fit_parts` has cut them."""
-    if not (parts := _split(blocks, model, map)):
-        return 1.0
-    whole = Part(len(blocks), reduce(operator.add, blocks), model)
-    return min(1.0, sum(_error(part) for part in parts) / _error(whole))
-
-
 def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part[Gaussian]]:
     """The parts between the cuts that look promising, or none if no cut does."""
     _, n_bands, n_measurements = blocks[0].projection.matrices.shape

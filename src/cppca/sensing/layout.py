@@ -29,13 +29,16 @@ class Layout:
         return self.n_rows, self.n_columns, self.n_bands
 
     @property
+    def n_pixels(self) -> int:
+        return self.n_rows * self.n_columns
+
+    @property
     def n_samples(self) -> int:
-        return self.n_rows * self.n_columns * self.n_bands
+        return self.n_pixels * self.n_bands
 
     def strips(self) -> list[range]:
         """The rows of each strip: 16 or so, fewer if they are very long and more if short."""
-        n_pixels = self.n_rows * self.n_columns
-        fewest = min(max(_FEWEST_PIXELS, n_pixels // 32), _EFFICIENT_PIXELS)
+        fewest = min(max(_FEWEST_PIXELS, self.n_pixels // 32), _EFFICIENT_PIXELS)
         height = self.strip_height(fewest)
         height = -(-self.n_rows // -(-self.n_rows // height))
         starts = range(0, self.n_rows, height)

@@ -23,8 +23,7 @@ def forward(images: Array, scale: Array | float) -> Array:
     blocks = np.zeros((n_planes, count_blocks(n_rows, n_columns) * BLOCK), images.dtype)
     ordered = coefficients.take(_scan(n_rows, n_columns)[0], axis=0)
     ordered *= np.asarray(scale, images.dtype)
-    for start, stop in _stretches(len(ordered), n_planes):
-        blocks[:, start:stop] = ordered[start:stop].T
+    blocks[:, : len(ordered)] = ordered.T
     return blocks.reshape(n_planes, blocks.shape[1] // BLOCK, BLOCK)
 
 
@@ -32,18 +31,9 @@ def inverse(blocks: Array, n_rows: int, n_columns: int, scale: Array | float) ->
     """(planes, blocks, 64) coefficients to (rows, cols, planes), each plane times its scale."""
     n_planes, n_blocks, _ = blocks.shape
     flat = blocks.reshape(n_planes, n_blocks * BLOCK)
-    ordered = np.empty((n_rows * n_columns, n_planes), blocks.dtype)
-    for start, stop in _stretches(len(ordered), n_planes):
-        ordered[start:stop] = flat[:, start:stop].T
-    ordered *= np.asarray(scale, blocks.dtype)
+    ordered = flat[:, : n_rows * n_columns].T * np.asarray(scale, blocks.dtype)
     coefficients = ordered.take(_scan(n_rows, n_columns)[1], axis=0)
     return _transform(coefficients.reshape(n_rows, n_columns, n_planes), inverse=True)
-
-
-def _stretches(n_pixels: int, n_planes: int) -> list[tuple[int, int]]:
-    """Spans of pixels small enough to transpose inside a core's cache."""
-    span = max(256, (1 << 16) // max(1, n_planes))
-    return [(start, min(start + span, n_pixels)) for start in range(0, n_pixels, span)]
 
 
 def _transform(images: Array, *, inverse: bool) -> Array:

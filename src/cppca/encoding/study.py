@@ -1,0 +1,127 @@
+"""What a lossy encoder learns of its input before it codes a strip."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.decoding.analysis import Tally
+from cppca.decoding.fitting import FittedDecoder
+from cppca.encoding.acquisition import Acquisition
+from cppca.encoding.forecast import Forecast, design_setup
+from cppca.encoding.sample import Sample, Screen
+from cppca.encoding.search import StepRange, Trial, find_step
+from cppca.encoding.strip_encoder import StripEncoder
+from cppca.encoding.targets import Target, Totals
+from cppca.parallel import Workers
+from cppca.recovery import wiener
+from cppca.recovery.estimate import amplification
+from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.statistics import Statistics
+from cppca.sensing.layout import Layout
+from cppca.sensing.measurements import Measurements
+from cppca.sensing.moments import Moments
+from cppca.sensing.sensor import Sensor
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    layout: Layout
+    sensor: Sensor
+    #: Of the weighted spectra, from the sensor's measurements alone.
+    model: Gaussian
+    #: Of a typical pixel: its variance, and the squared error that its measurements leave.
+    signal: float
+    unmeasured: float
+    #: The largest magnitude seen.
+    peak: float
+    #: What to set aside; None if the input is measurements already.
+    rules: Screen | None
+
+    @classmethod
+    def of_sample(cls, sample: Sample, layout: Layout, sensor: Sensor, rules: Screen) -> "Study":
+        moments, unmeasured = sample.moments, 0.0
+        if sensor.invertible:
+            weighted = moments.scaled(sensor.weights)
+            model = Gaussian(weighted.mean, weighted.covariance)
+        else:
+            strip, varying = sample.measure(sensor), np.diagonal(moments.scatter) > 0
+            model = wiener.fit(replace(Statistics.of(strip), varying=varying), map=sample.map)
+            misses = sensor.unweighted(model.filter(sensor.projection).apply(strip))
+            misses -= sample.spectra
+            unmeasured = float(np.square(misses).sum(axis=0) @ varying)
+        signal, count = float(np.trace(moments.covariance)), max(1, moments.count)
+        return cls(layout, sensor, model, signal, unmeasured / count, sample.peak, rules)
+
+    @classmethod
+    def of_measurements(cls, measurements: Measurements, workers: Workers) -> "Study":
+        fitted, parts, error = FittedDecoder(measurements), [], 0.0
+        Tally(fitted)
+        for segment in fitted.segments(workers):
+            assert segment.estimate
+            count, model = max(1, segment.n_pixels), segment.model
+            parts.append(Moments(count, model.mean, count * model.spread()))
+            error += segment.estimate.error
+        total: Moments = reduce(operator.add, parts)
+        peak = float((np.abs(total.mean) + 4 * np.sqrt(np.diagonal(total.covariance))).max())
+        model, count = Gaussian(total.mean, total.covariance), total.count
+        layout, sensor = measurements.layout, measurements.sensor
+        signal = float(np.sum(np.diagonal(total.covariance) * sensor.importance))
+        return cls(layout, sensor, model, signal, error / count, peak, None)
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        """Of the planes. Random directions catch their share of each axis."""
+        variances = np.linalg.eigvalsh(self.model.covariance)[-self.sensor.n_measurements :]
+        return Forecast(np.maximum(variances, 0) * len(variances) / self.sensor.n_bands)
+
+    @property
+    def spacing(self) -> float:
+        """The typical gap between neighbouring values of the cube's type."""
+        dtype = self.layout.dtype
+        return 1.0 if dtype.kind != "f" else float(np.finfo(dtype).eps) * (self.peak or 1.0) / 4
+
+    @cached_property
+    def steps(self) -> StepRange:
+        """From as fine as the cube's type, to so coarse that nothing is coded."""
+        weights = self.sensor.weights
+        finest = self.spacing / 8
+        finest *= 1.0 if weights is None else float(weights.min())
+        return StepRange(max(finest, self.peak * 2.0**-44), 1e6 * max(self.peak, finest))
+
+    def expected(self, n_pixels: int) -> Callable[[float], Totals]:
+        """What the forecast expects of this many pixels, at any step."""
+        forecast, n_bands = self.forecast, self.sensor.n_bands
+        # Errors in the planes grow by about this much on their way to the spectrum.
+        gain = n_bands / self.sensor.n_measurements * float(np.mean(self.sensor.importance))
+
+        def totals(step: float) -> Totals:
+            size, error = forecast.bits(step) / 8, forecast.error(step) * gain
+            each = n_bands, size, 0, self.signal, error, self.unmeasured
+            return Totals(*(n_pixels * value for value in each))
+
+        return totals
+
+    def first_step(self, target: Target, n_pixels: int) -> tuple[float, float]:
+        """The step at which the forecast meets the target, and the cost's slope there."""
+        expected, start = self.expected(n_pixels), np.sqrt(self.forecast.variances.mean()) / 10
+
+        def attempt(step: float) -> Trial:
+            return target.trial(expected(step), 0)
+
+        step = find_step(attempt, start, target.slope(expected, self.steps.clip(start)), self.steps)
+        return step, target.slope(expected, step)
+
+    def strip_encoder(self, step: float, n_pixels: int, flagged_step: float) -> StripEncoder:
+        """With the basis that pays for itself over this many pixels at about this step."""
+        sensor = self.sensor
+        setup = design_setup(self.layout, sensor, self.model, step, n_pixels)
+        gains: Array = amplification(self.model, setup.projection, sensor.importance).mean(axis=0)
+        typical = sensor.unweighted(self.model.mean)
+        acquisition = (
+            Acquisition(sensor, setup.projection, self.rules, typical) if self.rules else None
+        )
+        return StripEncoder(setup, acquisition, self.peak, gains, flagged_step)

@@ -1,0 +1,127 @@
+"""Code every strip of a cube so that their total meets a target, as few times as can be.
+
+A small cube is coded whole until it fits. A large one is coded once, in interleaved waves, each
+of which makes up for what the earlier ones missed.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from cppca.encoding.search import StepRange, Trial, find_step
+from cppca.encoding.spool import Spool
+from cppca.encoding.study import Study
+from cppca.encoding.targets import Target, Totals
+from cppca.stream.writer import overhead
+
+# A cube of up to this many pixels is cheap to code again, and so is asked to come closer.
+_SMALL_PIXELS = 1 << 15
+# Where the waves after the pilot end, as shares of the cube.
+_WAVES = (0.3, 0.6, 0.85, 1.0)
+# The steps of a cube's strips stay within this factor of each other, which costs under 0.1 dB.
+_REACH = 1.4
+# How far a pilot's cost may be from the target's, as a log, for the slope to bridge the rest.
+_PILOT_MISS = 0.3
+
+
+class Waves:
+    def __init__(
+        self, spool: Spool, study: Study, target: Target, step: float, slope: float
+    ) -> None:
+        """Code a pilot of a few strips, starting with this step."""
+        self._spool, self._study, self._target = spool, study, target
+        self._slope, self._steps = slope, study.steps
+        #: The signal and the floor of the error, once the stream has been decoded.
+        self._measured: tuple[float, float] | None = None
+        # In golden-ratio order, every run of units is spread evenly down the cube.
+        order = np.argsort((np.arange(len(spool.units)) * 0.618034 + 0.5) % 1)
+        self._units = [spool.units[index] for index in order]
+        self._small = spool.layout.n_pixels <= _SMALL_PIXELS
+        #: What should suit the whole cube.
+        self.step = self._pilot(step)
+
+    def totals(self) -> Totals:
+        """Of the whole stream, as far as the strips that are coded tell."""
+        spool, study, costs = self._spool, self._study, self._spool.costs.values()
+        size, n_pixels, error = (
+            len(spool.spans) * fmean(values)
+            for values in zip(*((c.size, c.n_sensed, c.error) for c in costs), strict=True)
+        )
+        rest = overhead(spool.encoder.setup, len(spool.spans), size)
+        rounding = n_pixels * study.sensor.n_bands * study.spacing**2 / 12
+        signal, floor = self._measured or (n_pixels * study.signal, n_pixels * study.unmeasured)
+        return Totals(spool.layout.n_samples, size, rest, signal, error, floor, rounding)
+
+    def trial(self) -> Trial:
+        return self._target.trial(self.totals(), 0 if self._small else 1)
+
+    def confirm(self, signal: float, error: float) -> bool:
+        """Take in what decoding the stream measured, and say whether that meets the target."""
+        self._measured = signal, error - self.totals().error
+        return self._target.trial(self.totals(), 1.5).fits
+
+    def _pilot(self, step: float) -> float:
+        count = len(self._units)
+        units = self._units if self._small else self._units[: min(16, max(2, count // 16 * 2))]
+
+        def attempt(step: float) -> Trial:
+            self._spool.code(units, step)
+            trial = self.trial()
+            near = abs(trial.miss) < _PILOT_MISS
+            return Trial(0, 0, 0) if near else trial
+
+        return self._step_for_rest([], find_step(attempt, step, self._slope, self._steps))
+
+    def finish(self) -> None:
+        """Code the strips that are left, and any others that it takes to meet the target."""
+        if len(self._spool.costs) < len(self._spool.spans) or not self.trial().fits:
+            self.step = self._finish(self.step)
+
+    def _finish(self, step: float) -> float:
+        count, costs = len(self._units), self._spool.costs
+        # The pilot's strips stay if their step is near enough.
+        near = (math.log(costs[u[0]].step / step) ** 2 for u in self._units if u[0] in costs)
+        done = sum(distance < math.log(_REACH) ** 2 for distance in near)
+        wave: Sequence[range] = []
+        # Waves of an even size keep two threads busy to the end.
+        for end in (min(count, 2 * math.ceil(share * count / 2 - 0.25)) for share in _WAVES):
+            if end > done and not self._small:
+                following = self._step_for_rest(self._units[:done], step)
+                wave, done = self._units[done:end], end
+                self._spool.code(wave, StepRange(step / _REACH, step * _REACH).clip(following))
+                step = self._step_for_rest([], step)
+        # A near miss is mended by the last wave alone.
+        following = self._step_for_rest(self._units[: count - len(wave)], step)
+        if wave and not self.trial().fits and abs(math.log(following / step)) < math.log(_REACH):
+            self._search(wave, following, StepRange(step / _REACH, step * _REACH))
+        if self.trial().fits:
+            return step
+        return self._search(self._units, self._step_for_rest([], step), self._steps)
+
+    def _search(self, units: Sequence[range], step: float, steps: StepRange) -> float:
+        others = [i for unit in self._units if unit not in units for i in unit]
+
+        def attempt(step: float) -> Trial:
+            self._spool.code(units, step)
+            fixed = sum(map(self._cost, others))
+            return Trial(*(value - fixed for value in self.trial()))
+
+        within = StepRange(*map(self._steps.clip, steps))
+        return find_step(attempt, step, self._slope, within)
+
+    def _cost(self, index: int) -> float:
+        cost = self._spool.costs[index]
+        return self._target.trial(Totals(0, cost.size, 0, 0, cost.error, 0), 0).cost
+
+    def _step_for_rest(self, settled: Sequence[range], step: float) -> float:
+        """The step with which all but the `settled` strips should bring the total to the target."""
+        costs = self._spool.costs
+        coded, kept = sorted(costs), [index for unit in settled for index in unit]
+        scaled = [self._cost(i) * (step / costs[i].step) ** self._slope for i in coded]
+        # A strip that is not coded yet should be like its neighbours.
+        likely = np.delete(np.interp(np.arange(len(self._spool.spans)), coded, scaled), kept)
+        _, low, high = (value - sum(map(self._cost, kept)) for value in self.trial())
+        change = -Trial(float(likely.sum()), low, high).miss / self._slope
+        return self._steps.clip(step * math.exp(min(max(change, -1), 1)))
