@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cppca.sensing.matrices import random_integers, rotate_towards, sensing_matrices
+from cppca.sensing.designs import uniform
+from cppca.sensing.matrices import rotate_towards, sensing_matrices
 from cppca.sensing.partitions import UNSENSED, convert, multiply, pattern, row_shift
 
 seeds = st.integers(0, 2**64 - 1)
@@ -11,27 +12,27 @@ seeds = st.integers(0, 2**64 - 1)
 def test_integers_are_splitmix64():
     # The first output of SplitMix64 from the state 0, as its authors' C code gives it.
     fields = np.array([0xE220A8397B1DCDAF], "<u8").view("<i2")
-    assert (random_integers(0, 1, 1, 4) == 2 * fields.astype(int) + 1).all()
+    assert (uniform(0, np.arange(1), 1, 4) == 2 * fields.astype(int) + 1).all()
 
 
 @given(seeds, st.integers(1, 30), st.data())
 def test_matrices_are_orthonormal_and_nested(seed, n_bands, data):
     count = data.draw(st.integers(1, n_bands))
     blind = np.zeros((0, n_bands))
-    full, part = (sensing_matrices(seed, 3, k, blind) for k in (n_bands, count))
+    full, part = (sensing_matrices("uniform", seed, 3, k, blind) for k in (n_bands, count))
     assert np.allclose(full.mT @ full, np.eye(n_bands))
     assert np.allclose(part, full[..., :count])
 
 
 def test_directions_are_isotropic():
-    matrices = sensing_matrices(5, 2000, 3, np.zeros((0, 12)))
+    matrices = sensing_matrices("uniform", 5, 2000, 3, np.zeros((0, 12)))
     assert np.allclose((matrices @ matrices.mT).mean(axis=0), np.eye(12) / 4, atol=0.02)
 
 
 @given(seeds)
 def test_learned_axes_lead_and_turning_keeps_the_subspace(seed):
     axes = np.random.default_rng(seed).integers(-99, 99, (5, 20)).astype(float)
-    matrices = sensing_matrices(seed, 4, 9, axes[:2])
+    matrices = sensing_matrices("uniform", seed, 4, 9, axes[:2])
     assert np.allclose(matrices[:, :, 0], axes[0] / np.linalg.norm(axes[0]))
     turned = rotate_towards(matrices, 2, axes[2:])
     assert np.allclose(turned @ turned.mT, matrices @ matrices.mT)

@@ -49,7 +49,7 @@ def test_unmeasured_pixels_come_back_as_nan(small, snr):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"matrices": np.ones((2, 6, 3))}, "full column rank"),
+        ({"matrices": np.zeros((2, 6, 3))}, "all zero"),
         ({"matrices": np.full((2, 6, 3), np.nan)}, "NaN"),
         ({"matrices": np.ones((2, 3, 6))}, "no more measurements than bands"),
         ({"values": np.ones((4, 2))}, "make 3 measurements"),
@@ -72,3 +72,25 @@ def test_a_camera_that_picks_bands_gives_a_stream_that_decodes(small, snr):
     cube = small * (np.arange(40) < 25)
     m = cppca.Measurements(measure(cube, picks, assignment), picks, assignment)
     assert snr(cube, cppca.decode(cppca.encode(m))) > snr(cube, cppca.reconstruct(m)) - 0.25 > 30
+
+
+@pytest.mark.parametrize("method", ["wiener", "classic"])
+def test_masks_of_deficient_rank_keep_what_they_do_measure(small, snr, method):
+    random = np.random.default_rng(0)
+    masks, assignment = random.integers(0, 2, (64, 40, 16)), random.integers(0, 64, (72, 90))
+    masks[0], masks[1, :, 0], masks[2, :, 3] = 0, 0, masks[2, :, 1] + masks[2, :, 2]
+    own = cppca.Measurements(measure(small, masks, assignment), masks, assignment)
+    decoded = cppca.reconstruct(own, method=method)
+    assert np.allclose(decoded[assignment == 0], small.mean(axis=(0, 1)), rtol=0.1)
+    short, full = (np.isin(assignment, pair) for pair in ((1, 2), (3, 4)))
+    assert snr(small[short], decoded[short]) > snr(small[full], decoded[full]) - 3 > 20
+
+
+def test_each_pixel_may_have_its_own_matrix():
+    random = np.random.default_rng(0)
+    cube, masks = random.random((200, 200, 4)), random.random((200, 200, 4, 2)) < 0.5
+    own = cppca.Measurements(np.einsum("rcn,rcnk->rck", cube, masks), masks)
+    assert np.array_equal(own.assignment.ravel(), np.arange(40000))
+    last = own.strip(len(own.spans) - 1)
+    expected = measure(cube[last.first_row :], last.projection.matrices, last.assignment)
+    assert np.allclose(last.values, expected)

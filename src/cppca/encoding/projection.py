@@ -1,5 +1,6 @@
 """A whole cube through the sensor side, without quantisation."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ def project(
     cube: Any,
     *,
     subrate: float = 0.2,
+    design: str = "uniform",
     seed: int = 0,
     n_partitions: int | None = None,
     prior: PriorLike = None,
@@ -43,10 +45,21 @@ def project(
             if self_prior
             else prior_covariance(prior, layout.n_bands, source.metadata.nanometres(), weights)
         )
-        options = {"n_partitions": n_partitions, "seed": seed, "weights": weights}
-        sensor = sensor_for(layout.n_bands, subrate, covariance, self_prior=self_prior, **options)
+        sensor = sensor_for(
+            layout.n_bands,
+            subrate,
+            covariance,
+            self_prior=self_prior,
+            design=design,
+            n_partitions=n_partitions,
+            seed=seed,
+            weights=weights,
+        )
         rules = Screen.of(source.metadata)
-        acquisition = Acquisition(sensor, sensor.projection, rules, sample.bands.mean)
+        applied = sensor.projection
+        if not sensor.orthonormal:
+            applied = replace(applied, matrices=sensor.matrices)
+        acquisition = Acquisition(sensor, applied, rules, sample.bands.mean)
 
         narrow = np.can_cast(layout.dtype, np.float32) and sensor.n_measurements < layout.n_bands
         spread = float(np.sqrt(sample.bands.covariance.mean()))

@@ -60,6 +60,7 @@ def make_sensor(
     n_bands: int,
     *,
     subrate: float,
+    design: str = "uniform",
     seed: int = 0,
     n_partitions: int | None = None,
     prior: PriorLike = None,
@@ -74,5 +75,11 @@ def make_sensor(
     weights = None if weights is None else check_weights(weights, n_bands)
     covariance = prior_covariance(prior, n_bands, None, weights)
     return sensor_for(
-        n_bands, subrate, covariance, n_partitions=n_partitions, seed=seed, weights=weights
+        n_bands,
+        subrate,
+        covariance,
+        design=design,
+        n_partitions=n_partitions,
+        seed=seed,
+        weights=weights,
     )

@@ -1,36 +1,26 @@
-"""Seeded orthonormal matrices, defined from integers so that every machine gets the same."""
+"""Orthonormal matrices: from a design's integers, or spanning a camera's own columns."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.errors import InputError
+from cppca.sensing.designs import DESIGNS
 
-MAX_SEED = (1 << 64) - 1
 MAX_MATRIX_ENTRIES = 1 << 25
 _INDEPENDENT = 1e-9
+# A camera's column counts if this much of its matrix's longest is new in it.
+_NEW = 1e-8
+# Entries worked on at once, so that temporary arrays stay small beside the result.
+_GROUP_ENTRIES = 1 << 18
 
 
-def random_integers(seed: int, n_partitions: int, n_directions: int, n_bands: int) -> Array:
-    """Odd integers from −65535 to 65535, shape (partitions, directions, bands).
-
-    Each run of four bands is one SplitMix64 output. An entry depends on its position and the
-    seed alone, so a smaller matrix is a corner of a larger one.
-    """
-    partition, direction, run = (
-        np.arange(size, dtype=np.uint64) for size in (n_partitions, n_directions, -(-n_bands // 4))
-    )
-    word = (partition[:, None, None] << 32) + (direction[:, None] << 16) + (run + 1)
-    word *= np.uint64(0x9E3779B97F4A7C15)
-    word += np.uint64(seed)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        word ^= word >> shift
-        word *= np.uint64(factor)
-    word ^= word >> 31
-    fields = word.astype("<u8", copy=False).view("<i2")[..., :n_bands]
-    integers: Array = 2.0 * fields + 1.0
-    return integers
+def groups(n_partitions: int, n_entries: int) -> Iterator[slice]:
+    """Runs of partitions, each of `n_entries`, that are few enough to work on at once."""
+    size = max(1, _GROUP_ENTRIES // n_entries)
+    return (slice(first, first + size) for first in range(0, n_partitions, size))
 
 
 def orthonormalise(columns: Array) -> Array:
@@ -40,28 +30,80 @@ def orthonormalise(columns: Array) -> Array:
     # Rounding would choose the direction of a dependent column, differently on each machine.
     if not (np.abs(diagonal) > _INDEPENDENT * np.abs(triangle).max(axis=-2)).all():
         raise InputError("The axes are not linearly independent; use others, or another seed.")
-    unique: Array = orthonormal * np.sign(diagonal)[..., None, :]
-    return unique
+    orthonormal *= np.sign(diagonal)[..., None, :]
+    return orthonormal
 
 
-def sensing_matrices(seed: int, n_partitions: int, n_measurements: int, learned: Array) -> Array:
+def span(matrices: Array) -> Array:
+    """Gram-Schmidt on any columns: one that adds nothing to those before it becomes zero."""
+    n_partitions, n_bands, n_measurements = matrices.shape
+    result = np.empty(matrices.shape)
+    for group in groups(n_partitions, n_bands * n_measurements):
+        columns = matrices[group].astype(np.float64)
+        least = np.maximum(_NEW * np.linalg.norm(columns, axis=1).max(axis=1), 1e-30)[:, None]
+        orthonormal, triangle = np.linalg.qr(columns)
+        diagonal = np.diagonal(triangle, axis1=1, axis2=2)
+        orthonormal *= np.sign(diagonal)[:, None]
+        if (weak := (np.abs(diagonal) <= least).any(axis=1)).any():
+            orthonormal[weak] = _skipping_repeats(columns[weak], least[weak])
+        result[group] = orthonormal
+    return result
+
+
+def _skipping_repeats(columns: Array, least: Array) -> Array:
+    """QR would invent a direction for a repeated column, and take it from the later ones."""
+    for index in range(columns.shape[2]):
+        earlier, column = columns[..., :index], columns[..., index : index + 1]
+        for _ in range(2):  # Twice is enough to stay orthogonal.
+            column -= earlier @ (earlier.mT @ column)
+        length = np.linalg.norm(column, axis=1)
+        column /= np.where(length > least, length, np.inf)[:, None]
+    return columns
+
+
+def unmixing(orthonormal: Array, matrices: Array) -> Array:
+    """What takes the values of `matrices` to those of their `span`; repeats are averaged."""
+    n_partitions, n_bands, n_measurements = matrices.shape
+    result = np.empty((n_partitions, n_measurements, n_measurements))
+    for group in groups(n_partitions, n_bands * n_measurements):
+        mixing = orthonormal[group].mT @ matrices[group]
+        present: Array = np.count_nonzero(mixing, axis=2) > 0
+        full, part = present.all(axis=1), result[group]
+        part[full] = np.linalg.inv(mixing[full])
+        part[~full] = np.linalg.pinv(mixing[~full]) * present[~full, None]
+    return result
+
+
+def sensing_matrices(
+    design: str, seed: int, n_partitions: int, n_measurements: int, learned: Array
+) -> Array:
     """Orthonormal matrices, shape (partitions, bands, measurements).
 
     Every matrix starts with the `learned` axes, shape (axes, bands), and goes on with its own
     random directions orthogonal to them. Blind sensing has no learned axes.
     """
     if not len(learned):
-        return _blind_matrices(seed, n_partitions, n_measurements, learned.shape[1])
+        return _blind_matrices(design, seed, n_partitions, n_measurements, learned.shape[1])
+    return _build(design, seed, n_partitions, n_measurements, learned)
+
+
+def _build(design: str, seed: int, n_partitions: int, n_measurements: int, learned: Array) -> Array:
     n_learned, n_bands = learned.shape
-    random = random_integers(seed, n_partitions, n_measurements - n_learned, n_bands)
-    shared = np.broadcast_to(learned, (n_partitions, n_learned, n_bands))
-    return orthonormalise(np.concatenate([shared, random], axis=1).mT)
+    matrices = np.empty((n_partitions, n_bands, n_measurements))
+    for group in groups(n_partitions, n_bands * n_measurements):
+        partitions = np.arange(n_partitions)[group]
+        random = DESIGNS[design].directions(seed, partitions, n_measurements - n_learned, n_bands)
+        shared = np.broadcast_to(learned, (len(partitions), n_learned, n_bands))
+        matrices[group] = orthonormalise(np.concatenate([shared, random], axis=1).mT)
+    return matrices
 
 
 @lru_cache(maxsize=1)
-def _blind_matrices(seed: int, n_partitions: int, n_measurements: int, n_bands: int) -> Array:
+def _blind_matrices(
+    design: str, seed: int, n_partitions: int, n_measurements: int, n_bands: int
+) -> Array:
     """Kept, since one sensor usually takes many scenes."""
-    matrices = orthonormalise(random_integers(seed, n_partitions, n_measurements, n_bands).mT)
+    matrices = _build(design, seed, n_partitions, n_measurements, np.zeros((0, n_bands)))
     matrices.flags.writeable = False
     return matrices
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,10 @@ import numpy as np
 from cppca.arrays import Array, check_cube
 from cppca.errors import InputError
 from cppca.sensing.layout import Layout
-from cppca.sensing.partitions import UNSENSED, multiply
-from cppca.sensing.screening import SetAside, invalid
+from cppca.sensing.partitions import MAX_PARTITIONS, UNSENSED, multiply, partition_type, row_shift
+from cppca.sensing.screening import SetAside, invalid, may_be_invalid
 from cppca.sensing.sensor import Sensor, real_array
 from cppca.sensing.strips import Strip
-
-_MAX_CONDITION = 1e8
 
 
 class Measurements:
@@ -41,21 +38,29 @@ class Measurements:
     layout: Layout
     #: What these were read from, which no output may replace.
     files: tuple[Path, ...] = ()
+    #: Every strip comes from the one sensor.
+    sensor_numbers: Sequence[int] | None = None
 
     def __init__(
         self, values: Any, matrices: Any, assignment: Any = None, *, noise_variance: float = 0.0
     ) -> None:
-        custom = real_array("matrices", matrices)
-        custom = custom[None] if custom.ndim == 2 else custom
+        custom, shape = real_array("matrices", matrices), real_array("values", values).shape
+        each_pixel = custom.ndim == 4 and custom.shape[:2] == shape[:-1]
+        if custom.ndim == 2 or each_pixel:
+            custom = custom.reshape(-1, *custom.shape[-2:])
         if custom.ndim != 3 or custom.shape[2] > custom.shape[1]:
             raise InputError(
-                f"matrices has shape {custom.shape}; give (partitions, bands, measurements) "
-                "with no more measurements than bands."
+                f"matrices has shape {custom.shape}; give (partitions, bands, measurements) or "
+                "(rows, cols, bands, measurements), with no more measurements than bands."
             )
         n_partitions, n_bands, n_measurements = custom.shape
-        sensor = Sensor.seeded(n_bands, n_measurements, n_partitions)
-        sensor = replace(sensor, custom=custom.astype(np.float64))
+        in_order = each_pixel or n_partitions > MAX_PARTITIONS
+        shift = math.prod(shape[1:-1]) % n_partitions if in_order else row_shift(n_partitions)
+        sensor = Sensor(n_bands, n_measurements, n_partitions, shift, custom=custom)
         check_rank(sensor)
+        sensor = replace(
+            sensor, custom=custom.astype(np.uint8 if custom.dtype == bool else custom.dtype)
+        )
         self._adopt(values, sensor, assignment, noise_variance)
 
     @classmethod
@@ -116,7 +121,7 @@ class Measurements:
         values = values.astype(dtype).reshape(*grid, -1)
         lost = invalid(values, None).any(axis=2)
         lost |= np.ma.getmaskarray(given).any(axis=-1).reshape(grid)
-        partitions = np.where(lost, UNSENSED, partitions.reshape(grid)).astype(np.int16)
+        partitions = np.where(lost, UNSENSED, partitions.reshape(grid))
         nothing = np.full((1, sensor.n_bands), np.nan, dtype)
         asides = []
         for rows in layout.strips():
@@ -171,28 +176,20 @@ class Measurements:
         """One strip, as the values that orthonormal matrices would have given."""
         rows = slice(self.spans[index].start, self.spans[index].stop)
         values, assignment = self._values[rows], self._assignment[rows]
-        if self.sensor.custom is not None:
+        if not self.sensor.orthonormal:
             vectors = values.reshape(assignment.size, -1)
-            values = multiply(vectors, assignment, self._unmixing).reshape(values.shape)
+            values = multiply(vectors, assignment, self.sensor.unmixing).reshape(values.shape)
         return Strip(rows.start, values, assignment, self._projection, None, self._asides[index])
-
-    @cached_property
-    def _unmixing(self) -> Array:
-        return self.sensor.unmixing(self._projection.matrices)
 
 
 def check_rank(sensor: Sensor) -> None:
-    """Refuse a camera's own matrices unless they are finite and of full column rank."""
-    matrices = sensor.matrices
-    if invalid(matrices, None).any():
+    """Refuse a camera's own matrices unless they are finite and measure something."""
+    if sensor.custom is None:
+        return
+    if may_be_invalid(sensor.custom, None):
         raise InputError("The matrices hold NaN or infinite values; give finite ones.")
-    singular = np.linalg.svd(matrices, compute_uv=False)
-    weak = np.flatnonzero(~(singular[:, -1] * _MAX_CONDITION > np.maximum(singular[:, 0], 1e-20)))
-    if weak.size:
-        raise InputError(
-            f"Matrix {weak[0]} does not have full column rank: some of its measurements repeat "
-            "others. Drop the redundant columns and their values."
-        )
+    if not sensor.custom.any():
+        raise InputError("The matrices are all zero, so they see no direction; give the camera's.")
 
 
 def _check_assignment(given: Any, shape: tuple[int, ...], n_partitions: int) -> Array:
@@ -204,4 +201,4 @@ def _check_assignment(given: Any, shape: tuple[int, ...], n_partitions: int) -> 
             f"assignment runs from {assignment.min()} to {assignment.max()}; give whole numbers "
             f"from 0 to {n_partitions - 1}, one for each matrix, or −1 for an unmeasured pixel."
         )
-    return assignment.astype(np.int16)
+    return assignment.astype(partition_type(n_partitions))

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.sensing.matrices import MAX_MATRIX_ENTRIES
 
+#: Of a seeded sensor. A camera's own matrices may be one for each pixel.
 MAX_PARTITIONS = 1 << 14
 UNSENSED = -1
 
@@ -40,11 +41,18 @@ def row_shift(n_partitions: int) -> int:
     return int(shifts[distances.min(axis=1).argmax()])
 
 
+def partition_type(n_partitions: int) -> type[np.signedinteger[Any]]:
+    """The type of an assignment. NumPy sorts 16-bit numbers several times faster."""
+    return np.int16 if n_partitions <= MAX_PARTITIONS else np.int32
+
+
 def pattern(first_row: int, n_rows: int, n_columns: int, n_partitions: int, shift: int) -> Array:
     """Each pixel's partition, (column + shift × row) mod partitions."""
+    kind = partition_type(n_partitions)
     rows = np.arange(first_row, first_row + n_rows) * shift % n_partitions
     columns = np.arange(n_columns) % n_partitions
-    return np.add.outer(rows.astype(np.int16), columns.astype(np.int16)) % np.int16(n_partitions)
+    partitions: Array = np.add.outer(rows.astype(kind), columns.astype(kind)) % kind(n_partitions)
+    return partitions
 
 
 class Batch(NamedTuple):

@@ -40,6 +40,8 @@ class SetAside:
     #: Bands flagged bad, which travel beside the measurements, and their (pixels, bands) values.
     flagged_bands: Array = field(default_factory=_no_indices)
     flagged: Array = field(default_factory=_no_indices)
+    #: The least and the greatest of the other samples, if known.
+    limits: tuple[float, float] | None = None
 
     def scenery(self, n_bands: int) -> Moments:
         """The pixels whose fill looks like a spectrum, not a marker. Invalid samples count as 0."""
@@ -53,6 +55,9 @@ class SetAside:
 
     def restore(self, pixels: Array, nodata: float | None) -> None:
         """Put everything back into decoded (pixels, bands), and move valid samples off `nodata`."""
+        if self.limits is not None:
+            low, high = np.array(self.limits, pixels.dtype)
+            np.clip(pixels, low, high, out=pixels)
         if self.flagged_bands.size:
             pixels[:, self.flagged_bands] = convert(self.flagged, pixels.dtype)
         if nodata is not None and (clashes := pixels == nodata).any():
@@ -74,17 +79,26 @@ def invalid(values: Array, nodata: float | None) -> Array:
 
 
 def screen(
-    block: Array, nodata: float | None, bad_bands: Array, typical: Array | None = None
+    block: Array,
+    nodata: float | None,
+    bad_bands: Array,
+    typical: Array | None = None,
+    *,
+    marked: Array | None = None,
 ) -> tuple[Array, SetAside]:
     """Split (rows, cols, bands) into spectra that are safe to project and what is set aside.
 
     The spectra are (pixels, bands) in the stored type; those of fill pixels mean nothing. A
     band with no valid sample takes its value from the `typical` spectrum, and a bad band is 0.
+    `marked`, which broadcasts to the block, is true at further invalid samples.
     """
     _, n_columns, n_bands = block.shape
     pixels = np.ascontiguousarray(block).reshape(-1, n_bands)
     bits = pixels.view(f"u{pixels.itemsize}")
     missing = invalid(pixels, nodata) if may_be_invalid(pixels, nodata) else None
+    if marked is not None and marked.any():
+        marks = np.broadcast_to(marked, block.shape).reshape(pixels.shape)
+        missing = marks.copy() if missing is None else missing | marks
     owners, labels = _find_fills(bits, n_columns, missing)
     sensed = np.flatnonzero(labels == 0)
     constant = _constant_bands(bits, sensed)
@@ -96,7 +110,7 @@ def screen(
         for label, owner in enumerate(owners, start=1):
             members = labels == label
             missing[members] = bits[members] != bits[owner]
-        empty = constant[invalid(constants, nodata)]
+        empty = constant[missing[:, constant][sensed].all(axis=0)]
         if empty.size:
             missing[np.ix_(labels == 0, empty)] = False
         positions = np.flatnonzero(missing)

@@ -10,10 +10,13 @@ import numpy as np
 from cppca.arrays import MAX_BANDS, Array
 from cppca.errors import InputError
 from cppca.options import positive_number, whole_number
-from cppca.sensing.matrices import MAX_MATRIX_ENTRIES, MAX_SEED, orthonormalise, sensing_matrices
+from cppca.sensing.designs import DESIGNS, MAX_SEED, check_design
+from cppca.sensing.matrices import MAX_MATRIX_ENTRIES, sensing_matrices, span, unmixing
 from cppca.sensing.partitions import MAX_PARTITIONS, default_partitions, pattern, row_shift
 from cppca.sensing.strips import Projection
 
+#: Eight shots of 512 × 512 × 31, with one matrix for each pixel.
+MAX_CUSTOM_ENTRIES = 1 << 26
 _MAX_WEIGHT_RATIO = 1e12
 
 
@@ -31,16 +34,24 @@ class Sensor:
     learned: Array = field(default_factory=lambda: np.zeros((0, 0)))
     #: (bands,): what each band is multiplied by before it is projected.
     weights: Array | None = None
-    #: (partitions, bands, measurements)
+    #: (partitions, bands, measurements), of any real type and any rank.
     custom: Array | None = None
     noise_variance: float = 0.0
+    design: str = "uniform"
 
     def __post_init__(self) -> None:
         whole_number("The number of bands", self.n_bands, 1, MAX_BANDS)
         whole_number("The number of measurements", self.n_measurements, 1, self.n_bands)
-        most = min(MAX_PARTITIONS, MAX_MATRIX_ENTRIES // (self.n_bands * self.n_measurements))
+        n_entries = self.n_bands * self.n_measurements
+        most = min(MAX_PARTITIONS, MAX_MATRIX_ENTRIES // n_entries)
+        most = most if self.custom is None else MAX_CUSTOM_ENTRIES // n_entries
         whole_number("n_partitions", self.n_partitions, 1, most)
         whole_number("seed", self.seed, 0, MAX_SEED)
+        if check_design(self.design).whole and (len(self.learned) or self.weights is not None):
+            raise InputError(
+                f"The design {self.design!r} has no multiplier, so it cannot follow a prior or "
+                "weights; leave them out, or give design='smooth'."
+            )
 
     @classmethod
     def seeded(
@@ -55,30 +66,64 @@ class Sensor:
 
     @cached_property
     def projection(self) -> Projection:
-        """Orthonormal matrices that measure the same subspaces, of the weighted spectra."""
-        if self.custom is None:
-            learned = self.learned.reshape(-1, self.n_bands)
-            matrices = sensing_matrices(self.seed, self.n_partitions, self.n_measurements, learned)
-            n_learned = len(learned)
-        else:
-            matrices = orthonormalise(self.custom)
+        """Orthonormal matrices that measure the same subspaces, of the weighted spectra.
+
+        A custom column that adds nothing becomes zero, as does its value. It has a noise of 1,
+        which keeps every covariance of the values invertible and changes no estimate.
+        """
+        matrices, n_learned = self._orthonormal, len(self.learned)
+        if self.custom is not None:
             # Columns that every matrix shares are no fair probes of the error.
-            n_learned = int(np.argmin((self.custom == self.custom[0]).all(axis=(0, 1))))
+            shared = (self.custom.min(axis=0) == self.custom.max(axis=0)).all(axis=0)
+            n_learned = int(np.argmin(shared))
         noise = None
-        if self.noise_variance:
-            unmixing = self.unmixing(matrices)
-            noise = self.noise_variance * unmixing.mT @ unmixing
+        if self.noise_variance or self.deficient:
+            noise = np.eye(self.n_measurements) * ~matrices.any(axis=1, keepdims=True)
+            noise += self.noise_variance * self.unmixing.mT @ self.unmixing
         return Projection(matrices, np.zeros(self.n_bands), n_learned, noise)
+
+    @cached_property
+    def _orthonormal(self) -> Array:
+        if not self.orthonormal:
+            return span(self._given)
+        learned = self.learned.reshape(-1, self.n_bands)
+        counts = self.n_partitions, self.n_measurements
+        return sensing_matrices(self.design, self.seed, *counts, learned)
+
+    @property
+    def _given(self) -> Array:
+        """The matrices of a sensor that is not `orthonormal`."""
+        if self.custom is not None:
+            return self.custom
+        sizes = np.arange(self.n_partitions), self.n_measurements, self.n_bands
+        return DESIGNS[self.design].directions(self.seed, *sizes).mT
+
+    @property
+    def orthonormal(self) -> bool:
+        """Whether the sensor's values are those of `projection`, with no need of `unmixing`."""
+        return self.custom is None and not DESIGNS[self.design].whole
+
+    @cached_property
+    def deficient(self) -> bool:
+        """Whether any matrix has a column that adds nothing to its others."""
+        return not self.orthonormal and not self._orthonormal.any(axis=1).all()
 
     @property
     def matrices(self) -> Array:
         """What a stored spectrum is multiplied by: (partitions, bands, measurements)."""
-        return self.custom if self.custom is not None else self.weighted(self.projection.matrices)
+        if self.orthonormal:
+            return self.weighted(self._orthonormal)
+        return self._given.astype(np.float64, copy=False)
+
+    @cached_property
+    def unmixing(self) -> Array:
+        """What takes this sensor's values to those of `projection`: (partitions, K, K)."""
+        return unmixing(self._orthonormal, self._orthonormal if self.orthonormal else self._given)
 
     @property
     def invertible(self) -> bool:
         """Whether the values fix the spectrum, so that every Gaussian gives the same filter."""
-        return self.n_measurements == self.n_bands and not self.noise_variance
+        return self.n_measurements == self.n_bands and not (self.noise_variance or self.deficient)
 
     @property
     def importance(self) -> Array | float:
@@ -92,10 +137,6 @@ class Sensor:
     def unweighted(self, spectra: Array) -> Array:
         """Weighted spectra, back in the stored units."""
         return spectra if self.weights is None else spectra / self.weights
-
-    def unmixing(self, orthonormal: Array) -> Array:
-        """What takes this sensor's values to those of its `orthonormal` matrices."""
-        return np.linalg.inv(orthonormal.mT @ (orthonormal if self.custom is None else self.custom))
 
     def measures_like(self, other: "Sensor") -> bool:
         """Whether both have the same matrices, pattern and noise."""

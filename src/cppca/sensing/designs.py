@@ -1,0 +1,83 @@
+"""The rules that turn a seed into integer directions, the same on every machine.
+
+Each takes a seed, the numbers of some partitions, and the numbers of directions and bands, and
+gives whole numbers as float64, shape (partitions, directions, bands). See docs/format.md.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.errors import InputError
+
+MAX_SEED = (1 << 64) - 1
+
+
+def uniform(seed: int, partitions: Array, n_directions: int, n_bands: int) -> Array:
+    """Independent odd integers from −65535 to 65535.
+
+    Each run of four bands is one SplitMix64 output. An entry depends on its position and the
+    seed alone, so a smaller matrix is a corner of a larger one.
+    """
+    direction, run = (np.arange(size, dtype=np.uint64) for size in (n_directions, -(-n_bands // 4)))
+    word = (partitions.astype(np.uint64)[:, None, None] << 32) + (direction[:, None] << 16) + run
+    word += np.uint64(1)
+    word *= np.uint64(0x9E3779B97F4A7C15)
+    word += np.uint64(seed)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        word ^= word >> shift
+        word *= np.uint64(factor)
+    word ^= word >> 31
+    fields = word.astype("<u8", copy=False).view("<i2")[..., :n_bands]
+    integers: Array = 2.0 * fields + 1.0
+    return integers
+
+
+def smooth(seed: int, partitions: Array, n_directions: int, n_bands: int) -> Array:
+    """A random walk along the bands that forgets over a third of them, plus white noise."""
+    draws = uniform(seed, partitions, 2 * n_directions, n_bands)
+    length = n_bands // 3 + 1
+    walk = draws[:, ::2].copy()
+    walk[..., 0] *= math.isqrt(length // 2 + 1)
+    for band in range(1, n_bands):
+        walk[..., band] += walk[..., band - 1] - walk[..., band - 1] // length
+    directions: Array = walk + math.isqrt(length // 20 + 1) * draws[:, 1::2]
+    return directions
+
+
+def sums(seed: int, partitions: Array, n_directions: int, n_bands: int) -> Array:
+    """Bins of nearby bands, and signed sums of scattered ones: three additions a band at most."""
+    draws = uniform(seed, partitions, 4, n_bands).astype(np.int64)
+    n_bins = max(1, min(16, 7 * n_directions // 10))
+    n_signed, bands = n_directions - n_bins, np.arange(n_bands)
+    rows = np.arange(len(partitions))[:, None]
+    directions = np.zeros((len(partitions), n_directions, n_bands))
+    places = (bands + draws[:, 0, :1]) % n_bands * n_bins * 2**17 + draws[:, 1] * n_bands
+    directions[rows, bands * n_bins // n_bands, np.argsort(places, kind="stable")] = 1
+    for deal in (2, 3) if n_signed else ():
+        order = np.argsort(draws[:, deal] >> 2, kind="stable")
+        directions[rows, n_bins + bands % n_signed, order] = (draws[rows, deal, order] & 2) - 1
+    return directions
+
+
+class Design(NamedTuple):
+    directions: Callable[[int, Array, int, int], Array]
+    #: Whether a sensor applies the integers as they are, and not after Gram-Schmidt.
+    whole: bool = False
+
+
+#: A design's position here is its code in a stream.
+DESIGNS: Mapping[str, Design] = {
+    "uniform": Design(uniform),
+    "smooth": Design(smooth),
+    "sums": Design(sums, whole=True),
+}
+
+
+def check_design(name: object) -> Design:
+    if not isinstance(name, str) or name not in DESIGNS:
+        raise InputError(f"design is {name!r}; give one of {', '.join(map(repr, DESIGNS))}.")
+    return DESIGNS[name]
