@@ -1,7 +1,8 @@
 """The lazy cube that every format and array is seen as."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cppca.arrays import Array, check_cube
+from cppca.cube.companions import Companion, masked
 from cppca.cube.metadata import Metadata
 
 _STRIP_BYTES = 1 << 23
@@ -34,6 +36,7 @@ class Cube(ABC):
         flat: bool = False,
         files: Iterable[Path] = (),
         row_chunk: int = 1,
+        companions: Mapping[str, Companion] | None = None,
     ) -> None:
         rows, columns, bands = map(int, shape)
         self.shape = rows, columns, bands
@@ -43,6 +46,8 @@ class Cube(ABC):
         self.flat = flat
         self.files = tuple(files)
         self.row_chunk = row_chunk
+        self.companions = dict(companions or {})
+        self.left_out: tuple[str, ...] = ()
 
     @abstractmethod
     def read_rows(self, start: int, stop: int) -> Array:
@@ -50,6 +55,14 @@ class Cube(ABC):
 
         The result may be a view of the caller's own array, so copy it before changing it.
         """
+
+    def marked(self, start: int, stop: int, block: Array) -> Array | None:
+        """The invalid samples of `block`, rows `start` to `stop`, besides no-data and NaN.
+
+        The result broadcasts to the block, and is None if the cube has no other way to mark any.
+        """
+        marks = masked(self.companions, start, stop)
+        return reduce(np.logical_or, marks) if marks else None
 
     def rows_in(self, n_bytes: int) -> int:
         """How many rows fit in this many bytes; at least one."""

@@ -62,6 +62,7 @@ class Metadata:
     crs: str | None = None
     transform: tuple[float, ...] | None = None
     interleave: str | None = None
+    coding: str | None = None
     envi: Mapping[str, str] = field(default_factory=dict)
     tags: Mapping[str, str] = field(default_factory=dict)
 
@@ -79,7 +80,9 @@ class Metadata:
 
     def __eq__(self, other: object) -> bool:
         # Dictionaries, unlike dataclasses, take the one NaN object for equal to itself.
-        return isinstance(other, Metadata) and self._present() == other._present()
+        return isinstance(other, Metadata) and (
+            self._present() | {"coding": None} == other._present() | {"coding": None}
+        )
 
     def __repr__(self) -> str:
         def brief(name: str, value: Any) -> str:
@@ -321,7 +324,9 @@ def _transform(value: Any) -> tuple[float, ...]:
 
 _FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(_MEASURES, (_each(_finite), "a list of finite numbers")),
-    **dict.fromkeys(("wavelength_units", "crs"), (lambda value: _text(value) or None, "text")),
+    **dict.fromkeys(
+        ("wavelength_units", "crs", "coding"), (lambda value: _text(value) or None, "text")
+    ),
     **dict.fromkeys(("envi", "tags"), (_texts, "a mapping of text to text")),
     "good_bands": (_each(_flag), "a list of True and False"),
     "band_names": (_each(_text), "a list of text"),

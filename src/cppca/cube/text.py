@@ -3,6 +3,17 @@
 import math
 from collections.abc import Iterable
 
+# Left to choose among all encodings, a detector takes the "µm" of a short text for Chinese.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+
+
+def decode_text(data: bytes) -> str:
+    """The text of a file, in whichever encoding it was saved."""
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(data, threshold=math.inf, cp_isolation=_ENCODINGS).best()
+    return str(match or "")
+
 
 def format_number(value: float) -> str:
     """The shortest text that reads back as exactly this number."""

@@ -74,7 +74,7 @@ class RawArray:
 
 
 class RawWriter(Writer):
-    """Fills a RawArray at `offset`. Each strip opens the file, so any process may write one."""
+    """Fills a RawArray at `offset`. Each strip opens the file, so any thread may write one."""
 
     parallel = True
 

@@ -6,7 +6,7 @@ A module has `read(path, *, <the options it takes>) -> Cube`, and may have a con
 
 import importlib
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cppca.arrays import check_cube
+from cppca.cube.companions import Companion
 from cppca.cube.lazy import Cube
 from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, InputError
@@ -91,6 +92,7 @@ def create(
     shape: tuple[int, ...],
     dtype: npt.DTypeLike,
     metadata: Metadata | None = None,
+    companions: Mapping[str, Companion] | None = None,
     flat: bool = False,
     row_chunk: int = 32,
     overwrite: bool = False,
@@ -112,7 +114,9 @@ def create(
     check_cube(shape, sample)
     sample = sample.newbyteorder("=")
     metadata = (metadata or Metadata()).fitted(shape[2], sample)
-    output = Output(file, shape, sample, metadata, flat, row_chunk, overwrite, tuple(protect))
+    output = Output(
+        file, shape, sample, metadata, flat, row_chunk, overwrite, tuple(protect), companions or {}
+    )
     context: AbstractContextManager[Writer] = _load(name).create(output)
     return context
 

@@ -1,7 +1,7 @@
 """What every format's writer is given and must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.companions import Companion
 from cppca.cube.metadata import Metadata
 from cppca.errors import InputError
 from cppca.files import PathLike, atomic_outputs, writing
@@ -27,6 +28,7 @@ class Output:
     row_chunk: int
     overwrite: bool
     protect: tuple[PathLike, ...]
+    companions: Mapping[str, Companion]
 
     def staged(
         self, paths: Sequence[Path] = (), *, folder: bool = False
@@ -45,16 +47,19 @@ class Output:
 class Writer(ABC):
     """Takes a cube's rows a strip at a time.
 
-    If `parallel`, strips may come in any order, from threads or from pickled copies in other
-    processes, provided each starts at a multiple of `row_chunk`. If not, they come from one
-    thread, in order.
+    If `parallel`, strips may come in any order, from several threads, provided each starts at a
+    multiple of `row_chunk`. If not, they come from one thread, in order. If `remote_safe`, each
+    strip is a file of its own, so pickled copies on other hosts may write them too. `left_out`
+    names what the format cannot hold.
     """
 
     parallel = False
+    remote_safe = False
 
     def __init__(self, output: Output) -> None:
         self._path = output.path
         self._shape = output.shape
+        self.left_out = tuple(f"the array {name}" for name in output.companions)
 
     def write_rows(self, start: int, block: Array) -> None:
         """Write a (rows, cols, bands) block whose first row is row `start` of the cube."""

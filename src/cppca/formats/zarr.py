@@ -87,7 +87,7 @@ def _settling() -> Iterator[None]:
 
 
 class _ZarrWriter(Writer):
-    parallel = True
+    parallel = remote_safe = True
 
     def __init__(self, output: Output, array: Any) -> None:
         super().__init__(output)
