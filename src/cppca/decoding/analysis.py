@@ -10,7 +10,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.decoding.delivery import Window, to_array
-from cppca.decoding.fitting import FittedDecoder, Segment
+from cppca.decoding.fitting import FittedDecoder, Segment, Source
 from cppca.decoding.inputs import Decodable, float_type, open_source
 from cppca.decoding.renderers import Errors, Renderer, Scores
 from cppca.options import whole_number
@@ -22,6 +22,8 @@ from cppca.stream.reader import StreamReader
 
 #: The estimate for an exact result: the precision of a double, in dB.
 EXACT_SNR = 313.0
+# Another machine's decoder may round a few samples the other way, which moves an SNR this far.
+_RECORDED = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,10 @@ def estimate_snr(measurements: Decodable, *, jobs: int | None = None) -> float:
 
 def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -> SnrEstimate:
     """`estimate_snr` with an interval, which odd pixels or a tiny K make wide."""
-    fitted = FittedDecoder(open_source(measurements))
+    source = open_source(measurements)
+    if measured := measured_snr(source):
+        return measured
+    fitted = FittedDecoder(source)
     tally = Tally(fitted)
     with start_workers(jobs) as workers:
         for _ in fitted.segments(workers):
@@ -97,6 +102,13 @@ def estimate_error_map(measurements: Decodable, *, jobs: int | None = None) -> A
     Tally(fitted)
     with start_workers(jobs) as workers:
         return _image(fitted, Errors(fitted.strips), workers)[..., 0]
+
+
+def measured_snr(source: Source) -> SnrEstimate | None:
+    """The SNR that the encoder measured, if the source records it."""
+    if (measured := getattr(source, "measured", None)) is None:
+        return None
+    return SnrEstimate(*(min(measured.snr + side * _RECORDED, EXACT_SNR) for side in (0, -1, 1)))
 
 
 def moments_of(fitted: FittedDecoder, workers: Workers) -> Moments:

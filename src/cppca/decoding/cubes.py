@@ -11,7 +11,8 @@ from cppca.cube.lazy import Cube
 from cppca.decoding.delivery import Window, to_array, write_height
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.inputs import Decodable, float_type, metadata_of, open_input, open_source
-from cppca.decoding.renderers import RefinedSpectra, Spectra
+from cppca.decoding.refining import RefinedSpectra
+from cppca.decoding.renderers import Spectra
 from cppca.errors import InputError, require
 from cppca.files import PathLike
 from cppca.parallel import Progress, start_workers

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.decoding.models import ModelLike, open_model
 from cppca.errors import InputError
 from cppca.parallel import Workers
 from cppca.recovery import find_decoder
@@ -96,8 +97,15 @@ class FittedDecoder:
         source: Source,
         method: str = "wiener",
         n_components: Components | None = None,
+        model: ModelLike | None = None,
     ) -> None:
         self.decoder = find_decoder(method)
+        if model is not None and self.decoder.takes_components:
+            raise InputError(
+                f"The {method} decoder finds its own axes; leave out the model, "
+                "or use the wiener method."
+            )
+        self._model = None if model is None else open_model(model, source.sensor.n_bands)
         if n_components is not None:
             if not self.decoder.takes_components:
                 raise InputError(
@@ -116,12 +124,16 @@ class FittedDecoder:
         # A plain filter of invertible measurements needs no fit.
         plain = not (self.decoder.takes_components or self.decoder.refiner_module)
         unfitted = plain and source.sensor.invertible
-        self._invertible = Gaussian.standard(source.sensor.n_bands) if unfitted else None
+        self._given = Gaussian.standard(source.sensor.n_bands) if unfitted else None
+        if self._model and not unfitted:
+            moments = Moments(1, self._model.mean, self._model.covariance)
+            moments = moments.scaled(source.sensor.weights)
+            self._given = Gaussian.near(moments.mean, moments.scatter)
         self._fitted: dict[int, list[Segment]] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FittedDecoder, (self.source, self.method, self._n_components)
+        return FittedDecoder, (self.source, self.method, self._n_components, self._model)
 
     def segments(self, workers: Workers) -> Iterator[Segment]:
         for section in range(len(self._sections)):
@@ -147,10 +159,10 @@ class FittedDecoder:
                         )
 
     def _segments_to_filter(self, section: int, workers: Workers) -> list[Segment]:
-        if not self._invertible or self.on_estimate:
+        if not self._given or self.on_estimate:
             return self._section(section, workers)
         nothing = Moments.of(np.zeros((0, 0)))
-        return [Segment(self._sections[section], self._invertible, 0, np.zeros(0), nothing, None)]
+        return [Segment(self._sections[section], self._given, 0, np.zeros(0), nothing, None)]
 
     def _unbroken(self, strips: range) -> Iterator[range]:
         """Runs of strips with no lost rows between them."""
@@ -162,7 +174,7 @@ class FittedDecoder:
 
     def _model_beside(self, strip: int, side: int, own: Segment, workers: Workers) -> Model | None:
         other = strip + side
-        if self._invertible or other in own.strips or not 0 <= other < len(self.source.spans):
+        if self._given or other in own.strips or not 0 <= other < len(self.source.spans):
             return None
         section = next(i for i, strips in enumerate(self._sections) if other in strips)
         segment = next(s for s in self._section(section, workers) if other in s.strips)

@@ -53,7 +53,9 @@ class ErrorEstimate:
                 squares += (strip.distortion @ probes**2).sum(axis=1)[assignment]
             members = assignment % len(self.folds) == fold
             errors[members] = self.calibration * squares[members]
-        if strip.distortion is not None:
+        if strip.coding_errors is not None:
+            errors += strip.coding_errors.ravel()
+        elif strip.distortion is not None:
             errors += (amplification(model, strip.projection, self.importance) @ strip.distortion)[
                 assignment
             ]

@@ -21,6 +21,13 @@ class Gaussian(Model):
     def standard(cls, n_bands: int) -> "Gaussian":
         return cls(np.zeros(n_bands), np.eye(n_bands))
 
+    @classmethod
+    def near(cls, mean: Array, covariance: Array) -> "Gaussian":
+        """With a covariance that may be singular, or that rounding has made indefinite."""
+        variances, axes = np.linalg.eigh(covariance)
+        floor = max(1e-12 * variances.sum(), -2 * variances[0]) or 1.0
+        return cls(mean, (axes * np.maximum(variances, floor)) @ axes.T)
+
     def spread(self) -> Array:
         return self.covariance
 

@@ -62,6 +62,8 @@ class Strip:
     #: (measurements,): the variance of each true value about its quantised one, if quantised.
     distortion: Array | None = None
     aside: SetAside = field(default_factory=SetAside)
+    #: (rows, cols): the squared error that coding added to each spectrum, if the encoder said.
+    coding_errors: Array | None = None
 
     @property
     def vectors(self) -> Array:
