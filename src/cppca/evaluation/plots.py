@@ -1,12 +1,13 @@
 """Pictures of a comparison and of a sweep."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from cppca.arrays import Array
 from cppca.cube.lazy import Cube
@@ -25,29 +26,59 @@ def png(figure: Figure) -> bytes:
 
 def images(preview: Preview) -> Figure:
     """The original, the reconstruction with the same stretch, and each pixel's error."""
-    n_rows, n_columns = preview.errors.shape
-    ratio = n_rows / n_columns
-    figure = Figure((11, 0.55 + 3.3 * min(max(ratio, 0.35), 1.8)), layout="constrained")
-    panels = figure.subplots(1, 3, sharex=True, sharey=True)
-    style: dict[str, Any] = {
-        "extent": (-0.5, n_columns * preview.stride - 0.5, n_rows * preview.stride - 0.5, -0.5),
-        "aspect": "equal" if 0.1 < ratio < 10 else "auto",
-        "interpolation": "nearest" if max(n_rows, n_columns) < 300 else "auto",
-    }
-    low, high = np.array([_range(band, 1, 99) for band in preview.original.transpose(2, 0, 1)]).T
-    for panel, values in zip(panels, (preview.original, preview.decoded), strict=False):
-        colours = np.nan_to_num(np.clip((values - low) / (high - low), 0, 1))
-        panel.imshow(np.dstack([colours, np.isfinite(values).any(axis=2)]), **style)
-    errors = panels[2].imshow(
-        preview.errors, cmap="magma", vmin=0, vmax=_range(preview.errors, 0, 99.8)[1], **style
-    )
-    figure.colorbar(errors, cax=panels[2].inset_axes((1.03, 0, 0.04, 1)), extend="max")
-    for panel, title in zip(
-        panels, ("Original", "Decoded", "RMS error of each pixel"), strict=True
-    ):
-        panel.set_title(title, fontsize=11)
-        panel.tick_params(labelsize=8, colors="#555")
+    figure, (panels,) = _image_grid(preview, 1, 3)
+    _show_colours(panels[0], "Original", preview.original, preview)
+    _show_colours(panels[1], "Decoded", preview.decoded, preview)
+    _show_errors({"RMS error of each pixel": (panels[2], preview)})
     return figure
+
+
+def decoders(comparisons: Mapping[str, Comparison]) -> Figure:
+    """An original beside what each named decoder made of it, over their errors on one scale."""
+    first = next(iter(comparisons.values())).preview
+    figure, (above, below) = _image_grid(first, 2, 1 + len(comparisons))
+    _show_colours(above[0], "Original", first.original, first)
+    below[0].set_axis_off()
+    maps = {}
+    for (name, result), top, bottom in zip(comparisons.items(), above[1:], below[1:], strict=True):
+        _show_colours(top, f"{name}: {result.snr:.1f} dB", result.preview.decoded, first)
+        maps[f"{name}: RMS error"] = bottom, result.preview
+    _show_errors(maps)
+    return figure
+
+
+def _image_grid(preview: Preview, n_down: int, n_across: int) -> tuple[Figure, Array]:
+    n_rows, n_columns = preview.errors.shape
+    height = 0.55 + 9.9 / n_across * min(max(n_rows / n_columns, 0.35), 1.8)
+    figure = Figure((11, n_down * height), layout="constrained")
+    return figure, figure.subplots(n_down, n_across, sharex=True, sharey=True, squeeze=False)
+
+
+def _show(panel: Axes, title: str, image: Array, stride: int, **style: Any) -> AxesImage:
+    n_rows, n_columns = image.shape[:2]
+    panel.set_title(title, fontsize=11, parse_math=False)
+    panel.tick_params(labelsize=8, colors="#555")
+    return panel.imshow(
+        image,
+        extent=(-0.5, n_columns * stride - 0.5, n_rows * stride - 0.5, -0.5),
+        aspect="equal" if 0.1 < n_rows / n_columns < 10 else "auto",
+        interpolation="nearest" if max(n_rows, n_columns) < 300 else "auto",
+        **style,
+    )
+
+
+def _show_colours(panel: Axes, title: str, values: Array, preview: Preview) -> None:
+    """Three bands, stretched as suits the original."""
+    low, high = np.array([_range(band, 1, 99) for band in preview.original.transpose(2, 0, 1)]).T
+    colours = np.nan_to_num(np.clip((values - low) / (high - low), 0, 1))
+    _show(panel, title, np.dstack([colours, np.isfinite(values).any(axis=2)]), preview.stride)
+
+
+def _show_errors(maps: Mapping[str, tuple[Axes, Preview]]) -> None:
+    top = max(_range(preview.errors, 0, 99.8)[1] for _, preview in maps.values())
+    for title, (panel, preview) in maps.items():
+        image = _show(panel, title, preview.errors, preview.stride, cmap="magma", vmin=0, vmax=top)
+    panel.figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)), extend="max")
 
 
 def band_errors(comparison: Comparison, cube: Cube) -> Figure:
