@@ -1,0 +1,163 @@
+"""The bytes of what a tile sets aside: fills, constant bands and single samples, bit for bit."""
+
+from typing import Any
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.sensing.screening import MAX_FILLS, SetAside
+from cppca.stream.fields import Fields, ensure
+from cppca.stream.v2.series import pack_integers, take_varint, unpack_integers, varint
+
+_FILLS, _CONSTANTS, _SAMPLES, _FLAGGED = 1, 2, 4, 8
+
+
+def pack_aside(aside: SetAside, n_pixels: int, n_bands: int, dtype: np.dtype[Any]) -> bytes:
+    """Everything but the flagged bands' values and the limits."""
+    parts = {}
+    if len(aside.fills):
+        fills = _pack_samples(aside.fills, dtype)
+        parts[_FILLS] = varint(len(aside.fills)) + fills + _pack_labels(aside.labels)
+    if aside.constant_bands.size:
+        parts[_CONSTANTS] = _pack_set(aside.constant_bands) + _pack_samples(aside.constants, dtype)
+    if aside.positions.size:
+        parts[_SAMPLES] = _pack_scattered(aside, n_pixels, n_bands, dtype)
+    if aside.flagged_bands.size:
+        parts[_FLAGGED] = _pack_set(aside.flagged_bands)
+    return bytes([sum(parts)]) + b"".join(parts.values())
+
+
+def unpack_aside(fields: Fields, n_pixels: int, n_bands: int, dtype: np.dtype[Any]) -> SetAside:
+    (present,) = fields.take(1)
+    ensure(present < 2 * _FLAGGED, "it sets aside something unknown")
+    found: dict[str, Any] = {}
+    if present & _FILLS:
+        n_fills = take_varint(fields)
+        ensure(0 < n_fills <= MAX_FILLS, "it has too many fills")
+        found["fills"] = _unpack_samples(fields, n_fills * n_bands, dtype).reshape(-1, n_bands)
+        found["labels"] = _unpack_labels(fields, n_pixels, n_fills)
+    if present & _CONSTANTS:
+        bands = found["constant_bands"] = _unpack_set(fields, n_bands)
+        found["constants"] = _unpack_samples(fields, len(bands), dtype)
+    if present & _SAMPLES:
+        found["positions"], found["samples"] = _unpack_scattered(fields, n_pixels, n_bands, dtype)
+    if present & _FLAGGED:
+        found["flagged_bands"] = _unpack_set(fields, n_bands)
+    return SetAside(**found)
+
+
+def _pack_scattered(aside: SetAside, n_pixels: int, n_bands: int, dtype: np.dtype[Any]) -> bytes:
+    """The samples' places, as a table of some width read down its columns, and their values.
+
+    A width of 1 lists spectrum by spectrum, `n_bands` image by image, and a whole row's samples
+    down the tile's columns, as dead detector elements lie.
+    """
+    size = n_pixels * n_bands
+    widths = sorted({1, n_bands, _period(aside.positions, n_pixels, n_bands)})
+    turned = {}
+    for width in widths:
+        row, column = np.divmod(aside.positions, width)
+        turned[width] = column * (size // width) + row
+    width = min(widths, key=lambda width: _count_runs(turned[width], size))
+    order = np.argsort(turned[width], kind="stable")
+    places = _pack_set(turned[width][order])
+    return varint(width) + places + _pack_samples(aside.samples[order], dtype)
+
+
+def _unpack_scattered(
+    fields: Fields, n_pixels: int, n_bands: int, dtype: np.dtype[Any]
+) -> tuple[Array, Array]:
+    size, width = n_pixels * n_bands, take_varint(fields)
+    ensure(width and size % width == 0, "it lists samples in an impossible order")
+    column, row = np.divmod(_unpack_set(fields, size), size // width)
+    positions = row * width + column
+    order = np.argsort(positions, kind="stable")
+    return positions[order], _unpack_samples(fields, len(order), dtype)[order]
+
+
+def _period(positions: Array, n_pixels: int, n_bands: int) -> int:
+    """The likely length of a row: the whole part of the tile after which most places recur."""
+    divisors = np.flatnonzero(n_pixels % np.arange(1, n_pixels // 2 + 1) == 0) + 1
+    if not divisors.size:
+        return 1
+    probes = positions[:: -(-len(positions) // 64), None]
+    later = (probes + divisors * n_bands) % (n_pixels * n_bands)
+    recur = positions[np.minimum(np.searchsorted(positions, later), len(positions) - 1)] == later
+    # A table with h rows has at least one run for each h places.
+    return int(divisors[np.argmax(recur.mean(axis=0) * (1 - divisors / n_pixels))]) * n_bands
+
+
+def _count_runs(members: Array, size: int) -> int:
+    present = np.zeros(size + 1, bool)
+    present[members] = True
+    return int(np.count_nonzero(~present[members + 1]))
+
+
+def _pack_set(members: Array) -> bytes:
+    """Increasing numbers, as the gaps before their runs and the runs' lengths."""
+    firsts = np.flatnonzero(np.diff(members, prepend=-2) != 1)
+    lengths = np.diff(firsts, append=len(members))
+    gaps = np.diff(members, prepend=-1)[firsts] - 1
+    return varint(len(firsts)) + _pack_counts(gaps) + _pack_counts(lengths - 1)
+
+
+def _unpack_set(fields: Fields, size: int) -> Array:
+    n_runs = take_varint(fields)
+    ensure(0 < n_runs <= size, "it sets aside more than it holds")
+    gaps, lengths = _unpack_counts(fields, n_runs, size), _unpack_counts(fields, n_runs, size) + 1
+    ensure(gaps.sum() + lengths.sum() <= size, "it sets aside more than it holds")
+    members: Array = np.repeat(np.cumsum(gaps), lengths) + np.arange(lengths.sum())
+    return members
+
+
+def _pack_labels(labels: Array) -> bytes:
+    firsts = np.flatnonzero(np.diff(labels.astype(np.int64), prepend=-1))
+    lengths = np.diff(firsts, append=len(labels))
+    return varint(len(firsts)) + _pack_counts(labels[firsts]) + _pack_counts(lengths - 1)
+
+
+def _unpack_labels(fields: Fields, n_pixels: int, n_fills: int) -> Array:
+    n_runs = take_varint(fields)
+    ensure(n_runs <= n_pixels, "its fills do not match its pixels")
+    labels = _unpack_counts(fields, n_runs, n_fills)
+    lengths = _unpack_counts(fields, n_runs, n_pixels) + 1
+    ensure(lengths.sum() == n_pixels, "its fills do not match its pixels")
+    return np.repeat(labels.astype(np.uint8), lengths)
+
+
+def _pack_samples(samples: Array, dtype: np.dtype[Any]) -> bytes:
+    return _pack_changes(np.ascontiguousarray(samples, dtype).ravel().view(f"i{dtype.itemsize}"))
+
+
+def _unpack_samples(fields: Fields, count: int, dtype: np.dtype[Any]) -> Array:
+    return _unpack_changes(fields, count).astype(f"i{dtype.itemsize}").view(dtype)
+
+
+def _pack_counts(counts: Array) -> bytes:
+    return _pack_changes(counts.astype(np.int64))
+
+
+def _unpack_counts(fields: Fields, count: int, most: int) -> Array:
+    counts = _unpack_changes(fields, count)
+    ensure(((counts >= 0) & (counts <= most)).all(), "it sets aside more than it holds")
+    return counts
+
+
+def _pack_changes(values: Array) -> bytes:
+    """Each value less the one 1 or 2 before it, or as it is: whichever is shortest."""
+    options = []
+    for lag in range(3):
+        changes = values.copy()
+        if lag:
+            changes[lag:] -= values[:-lag]
+        options.append(bytes([lag]) + pack_integers(changes))
+    return min(options, key=len)
+
+
+def _unpack_changes(fields: Fields, count: int) -> Array:
+    (lag,) = fields.take(1)
+    ensure(lag < 3, "it has a series of an unknown kind")
+    values = unpack_integers(fields, count)
+    for start in range(lag):
+        values[start::lag] = np.cumsum(values[start::lag])
+    return values

@@ -1,0 +1,62 @@
+"""Plain bits, lowest first, held in 32-bit words; and a code for numbers of up to 64 bits."""
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.stream.v2.compiled import kernel
+
+#: The most bytes that a number takes.
+NUMBER_BYTES = 16
+
+
+def bit_words(data: bytes) -> Array:
+    """Bytes as words to take bits from, with zeros after them."""
+    return np.frombuffer(data + bytes(8 + -len(data) % 4), "<u4").astype(np.uint32)
+
+
+def bit_bytes(words: Array, n_bits: int) -> bytes:
+    return words[: (n_bits + 31) // 32].astype("<u4", copy=False).tobytes()[: (n_bits + 7) // 8]
+
+
+@kernel
+def put_bits(words: Array, position: int, value: int, count: int) -> int:
+    """Write the low `count` bits of a value, 32 at most. Returns the next position."""
+    index, used = position >> 5, position & 31
+    both = words[index] & ((1 << used) - 1) | (value & ((1 << count) - 1)) << used
+    words[index] = both
+    words[index + 1] = both >> 32
+    return position + count
+
+
+@kernel
+def peek_bits(words: Array, position: int) -> int:
+    """The 32 bits from a position on. Past the end they are zeros."""
+    index = min(position >> 5, len(words) - 2)
+    both = np.int64(words[np.uint64(index)]) | np.int64(words[np.uint64(index + 1)]) << 32
+    return (both >> (position & 31)) & 0xFFFFFFFF  # type: ignore[return-value]
+
+
+@kernel
+def put_number(words: Array, position: int, number: int) -> int:
+    """Write an unsigned number: as many 0s as it has bits, a 1, and its bits but the highest."""
+    length = 0
+    while length < 64 and (number >> length) != 0:
+        length += 1
+    for place in range(2 * length if length else 1):
+        bit = np.int64(place == length) if place <= length else number >> (place - length - 1)
+        position = put_bits(words, position, bit, np.int64(1))  # type: ignore[arg-type]
+    return position
+
+
+@kernel
+def take_number(words: Array, position: int) -> tuple[int, int]:
+    """What `put_number` wrote, and the next position."""
+    length = 0
+    while length < 64 and not peek_bits(words, position + length) & 1:
+        length += 1
+    position += length + 1
+    if length == 0:
+        return 0, position
+    top = 1 << (length - 1)
+    low = peek_bits(words, position) | peek_bits(words, position + 32) << 32
+    return top | low & (top - 1), position + length - 1
