@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cppca
+from cppca.cube.adapters import as_cube
+from cppca.cube.companions import VALIDITY, Companion
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.2]), st.sampled_from([0, 1e6]))
@@ -50,3 +52,40 @@ def test_unsigned_differences_do_not_wrap_and_equal_cubes_are_exact():
 def test_cubes_of_different_shapes_are_refused(small):
     with pytest.raises(cppca.InputError, match=r"\(72, 90, 40\).*\(71, 90, 40\)"):
         cppca.compare(small, small[1:])
+
+
+@given(st.integers(-(2**63), 2**63 - 1000), st.integers(0, 3))
+def test_64_bit_integers_are_compared_to_the_last_count(level, error):
+    for cube in (
+        np.arange(24).reshape(2, 4, 3) + level,
+        np.arange(24, dtype="u8").reshape(2, 4, 3) + (level + 2**63),
+    ):
+        decoded = cube.copy()
+        decoded[1, 2, 0] += error
+        result = cppca.compare(cube, decoded)
+        assert (result.exact, result.max_error) == (not error, error)
+        assert result.snr == pytest.approx(10 * np.log10(1134 / error**2) if error else np.inf)
+
+
+def test_exact_means_that_every_sample_is_equal():
+    cube = np.arange(24.0).reshape(2, 4, 3)
+    cube[0, 1] = np.nan
+    assert cppca.compare(cube, cube.astype(np.float32)).exact
+    for place, value in (((1, 1, 1), np.nan), ((0, 1, 1), 5), ((0, 1, 1), np.inf), (0, 1e-200)):
+        decoded = cube.copy()
+        decoded[(0, 0, 0) if place == 0 else place] = value
+        assert not cppca.compare(cube, decoded).exact
+    assert np.isfinite(cppca.compare(cube, decoded).snr)
+    odd = np.full((2, 2, 2), 2**53 + 1)
+    assert cppca.compare(odd, odd.astype(float)).max_error == 1
+
+
+def test_masked_samples_are_left_out(small):
+    original, decoded = as_cube(small), small + 1
+    mask = np.ones(small.shape[:2], np.uint8)
+    mask[10:20, :5] = decoded[10:20, :5] = 0
+    original.companions = {"mask": Companion(mask, ("rows", "cols"), {VALIDITY: "mask"})}
+    result = cppca.compare(original, decoded)
+    assert (result.max_error, result.n_valid) == (1, small.size - 50 * 40)
+    assert result.snr == pytest.approx(cppca.compare(small[mask > 0], decoded[mask > 0]).snr)
+    assert cppca.compare(decoded, original).n_lost == 50 * 40

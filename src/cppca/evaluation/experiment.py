@@ -1,29 +1,24 @@
 """The paper's experiment: how many components should the classic decoder recover?"""
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.adapters import as_cube
 from cppca.cube.lazy import Cube
-from cppca.decoding.cubes import open_cube, reconstruct
-from cppca.encoding.projection import project
+from cppca.decoding.cubes import open_cube
 from cppca.errors import InputError
-from cppca.evaluation.metrics import Reference
+from cppca.evaluation.trials import N_PARTITIONS, Decode, Trials
 from cppca.options import whole_number
 from cppca.parallel import Progress, start_workers
 from cppca.recovery import classic
-from cppca.recovery.statistics import Statistics
+from cppca.sensing.designs import check_design
 from cppca.sensing.sensor import count_measurements
 
 SUBRATES = (0.2, 0.3, 0.4, 0.5)
-N_PARTITIONS = 20
 _MAX_SAMPLES = 1 << 27
 
 
@@ -36,27 +31,69 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class SweepPoint:
-    """One subrate. Figures are means over the seeds."""
+    """One subrate of a `Sweep`. Every SNR is the paper's per-pixel one, in dB, averaged over seeds.
+
+    Attributes
+    ----------
+    subrate : float
+    n_measurements : int
+        K, the measurements of each pixel.
+    curve : list of float
+        The classic decoder's SNR with L = 1, 2, … components.
+    optimal, fitted, heuristic, validated : (n_components, snr)
+        The classic decoder with the best L; with L = round(α K / ln N) for the cube's own α, and
+        for α = 1; and with the L that validation chose.
+    wiener_snr : float
+    decoder_snrs : dict of str to float
+        The SNR of each of your own decoders.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> (result,) = cppca.sweep(cppca.synthetic_scene(30, 40, 20), subrates=[0.5], n_seeds=1)
+    >>> result.points[0].n_measurements, result.points[0].heuristic.n_components
+    (10, 3)
+    """
 
     subrate: float
     n_measurements: int
-    #: The SNR for L = 1, 2, …
     curve: list[float]
     optimal: Choice
-    #: The heuristic with the cube's own α, and with α = 1.
     fitted: Choice
     heuristic: Choice
     validated: Choice
     wiener_snr: float
+    decoder_snrs: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """What `sweep` found on one cube.
+
+    Attributes
+    ----------
+    name : str
+    n_bands : int
+    alpha : float
+        The slope, through the origin, of the best L against K / ln N.
+    points : list of SweepPoint
+        One for each subrate.
+    design : str
+        The design of the matrices.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> (result,) = cppca.sweep({"fields": cppca.synthetic_scene(30, 40, 20)}, n_seeds=1)
+    >>> result.name, [point.subrate for point in result.points]
+    ('fields', [0.2, 0.3, 0.4, 0.5])
+    """
+
     name: str
     n_bands: int
-    #: The slope through the origin of the optimal L against K / ln N.
     alpha: float
     points: list[SweepPoint]
+    design: str
 
 
 def sweep(
@@ -64,109 +101,134 @@ def sweep(
     *,
     subrates: Sequence[float] = SUBRATES,
     n_seeds: int = 3,
+    design: str = "uniform",
+    decoders: Decode | Mapping[str, Decode] | None = None,
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> list[Sweep]:
-    """Run the paper's experiment on a cube, a list of cubes, or a mapping of names to cubes.
+    """Run the paper's experiment, and score other decoders on the same measurements.
 
-    For each subrate, with 20 partitions and seeds 0, 1, …, it tries every L from 1 to 30.
+    Each cube is projected at each subrate with 20 partitions. The classic decoder then tries
+    every number of components L from 1 to 30, and `wiener` is scored beside it.
+
+    Parameters
+    ----------
+    cubes : cube, list of cubes, or mapping of names to cubes
+        Arrays, paths or `Cube`s, each of at most 2²⁷ samples.
+    subrates : sequence of float
+        The shares of measurements to keep.
+    n_seeds : int
+        Figures are means over the seeds 0, 1, ….
+    design : str
+        The matrices, as for `project`. The paper's are "uniform".
+    decoders : function, or mapping of names to functions, optional
+        Your own. Each is called with `Measurements`, one call at a time, and returns an array of
+        their `shape`. What `project` set aside is put back into it, as it is for ours.
+    jobs : int, optional
+        Threads to use; by default one a core.
+    progress : callable, optional
+        Called with what is being done, how much of it is done, and how much there is.
+
+    Returns
+    -------
+    list of Sweep
+        One for each cube. `sweep_tables` prints them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import cppca
+    >>> def transpose(m):
+    ...     return np.einsum("rcbk,rck->rcb", m.matrices[m.assignment], m.values)
+    >>> cube = cppca.synthetic_scene(30, 40, 20)
+    >>> (result,) = cppca.sweep(cube, subrates=[0.5], n_seeds=1, decoders=transpose)
+    >>> result.points[0].decoder_snrs["transpose"] < result.points[0].wiener_snr
+    True
     """
+    opened, named = _open_cubes(cubes), _name_decoders(decoders)
+    seeds = range(whole_number("n_seeds", n_seeds, 1, 1000))
+    if not opened or not len(subrates):
+        raise InputError("There is nothing to sweep; give at least one cube and one subrate.")
+    check_design(design)
+    results = []
+    for name, cube in opened.items():
+        counts = [count_measurements(subrate, cube.shape[2]) for subrate in subrates]
+        cases, ours = [(subrate, seed) for subrate in subrates for seed in seeds], []
+        with start_workers(jobs, None, progress) as workers:
+            trials = Trials(cube, design, workers)
+            for figures in workers.map(trials.ours, cases):
+                ours.append(figures)
+                workers.report(f"Sweeping {name}", len(ours), len(cases))
+        # Theirs run on the caller's thread and BLAS settings, since they may not be thread-safe.
+        theirs = [
+            {
+                title: float(np.mean([trials.theirs(title, decode, (subrate, s)) for s in seeds]))
+                for title, decode in named.items()
+            }
+            for subrate in subrates
+        ]
+        means = [np.mean(ours[i : i + n_seeds], axis=0) for i in range(0, len(cases), n_seeds)]
+        results.append(_summarise(name, cube.shape[2], design, subrates, counts, means, theirs))
+    return results
+
+
+def _open_cubes(cubes: Any) -> dict[str, Cube]:
     if not isinstance(cubes, Mapping):
         listed = cubes if isinstance(cubes, list | tuple) else [cubes]
         cubes = {f"cube {number}": cube for number, cube in enumerate(listed, start=1)}
     opened = {str(name): open_cube(cube) for name, cube in cubes.items()}
-    seeds = range(whole_number("n_seeds", n_seeds, 1, 1000))
-    if not opened or not len(subrates):
-        raise InputError("There is nothing to sweep; give at least one cube and one subrate.")
     for name, cube in opened.items():
         if cube.shape[2] < 2 or math.prod(cube.shape) > _MAX_SAMPLES:
             raise InputError(
                 f"{name} has shape {cube.shape}; a sweep decodes a cube hundreds of times, so "
                 f"give a crop of at most {_MAX_SAMPLES:,} samples, with two bands or more."
             )
-    results = []
-    with start_workers(jobs, None, progress) as workers:
-        for name, cube in opened.items():
-            counts = [count_measurements(subrate, cube.shape[2]) for subrate in subrates]
-            loaded = as_cube(np.ascontiguousarray(cube.read_rows(0, len(cube))))
-            loaded.metadata = cube.metadata
-            reference, trials = Reference(loaded, workers), []
-            cases = [(loaded, reference, subrate, seed) for subrate in subrates for seed in seeds]
-            for trial in workers.map(lambda case: _trial(*case), cases):
-                trials.append(trial)
-                workers.report(f"Sweeping {name}", len(trials), len(cases))
-            means = [
-                np.mean(trials[i : i + n_seeds], axis=0) for i in range(0, len(cases), n_seeds)
-            ]
-            results.append(_summarise(name, cube.shape[2], subrates, counts, means))
-    return results
+    return opened
 
 
-def _trial(cube: Cube, reference: Reference, subrate: float, seed: int) -> list[float]:
-    """The SNR for each L; then the validated L, its SNR, and the SNR of `wiener`."""
-    measurements = project(cube, subrate=subrate, seed=seed, n_partitions=N_PARTITIONS, jobs=1)
-    strips = [measurements.strip(index) for index in range(len(measurements.spans))]
-    statistics = reduce(operator.add, map(Statistics.of, strips))
-    if not statistics.n_pixels:
-        raise InputError("The cube has no pixels that differ; give a real scene.")
-    data = statistics.occupied()
-
-    def score(values: Array) -> float:
-        decoded = as_cube(values)
-        decoded.metadata = cube.metadata
-        return reference.compare(decoded, workers).pixel_snr
-
-    def score_model(model: classic.Subspace) -> float:
-        linear = model.filter(strips[0].projection)
-        parts = [linear.apply(strip) for strip in strips]
-        for strip, part in zip(strips, parts, strict=True):
-            strip.aside.restore(part, cube.metadata.nodata)
-        return score(np.concatenate(parts).reshape(cube.shape))
-
-    n_measurements = measurements.n_measurements
-    heuristic = classic.heuristic_components(n_measurements, cube.shape[2])
-    mean = data.least_squares_mean()
-    axes = classic.recover_axes(
-        data, mean, min(max(classic.SEARCH_LIMIT, heuristic), n_measurements)
-    )
-    validated = classic.fit(statistics, "validate")
-    with start_workers(1) as workers:
-        counts = range(1, axes.shape[1] + 1)
-        curve = [score_model(classic.with_axes(data, mean, axes[:, :count])) for count in counts]
-        wiener = score(reconstruct(measurements, jobs=1))
-        return [*curve, validated.axes.shape[1], score_model(validated), wiener]
+def _name_decoders(decoders: Any) -> dict[str, Decode]:
+    if callable(decoders):
+        name = getattr(decoders, "__name__", "")
+        decoders = {name if name.isidentifier() and name != "wiener" else "yours": decoders}
+    decoders = {} if decoders is None else decoders
+    if not isinstance(decoders, Mapping) or not all(map(callable, decoders.values())):
+        raise InputError(
+            "decoders must be a function from Measurements to a cube, or a mapping of names to "
+            "such functions."
+        )
+    if "wiener" in decoders:
+        raise InputError("A decoder is named 'wiener', as ours is; give it another name.")
+    return {str(name): decode for name, decode in decoders.items()}
 
 
 def _summarise(
-    name: str, n_bands: int, subrates: Sequence[float], counts: list[int], means: list[Array]
+    name: str,
+    n_bands: int,
+    design: str,
+    subrates: Sequence[float],
+    counts: list[int],
+    means: list[Array],
+    theirs: list[dict[str, float]],
 ) -> Sweep:
     best = [int(np.argmax(mean[:-3][: classic.SEARCH_LIMIT])) + 1 for mean in means]
     predictors = np.array(counts) / math.log(n_bands)
     alpha = float(predictors @ best / (predictors @ predictors))
     points = []
-    for subrate, count, optimal, mean in zip(subrates, counts, best, means, strict=True):
+    for subrate, count, optimal, mean, others in zip(
+        subrates, counts, best, means, theirs, strict=True
+    ):
         *curve, validated, validated_snr, wiener = mean.tolist()
         wanted = optimal, *(classic.heuristic_components(count, n_bands, a) for a in (alpha, 1))
         first, second, third = (
             Choice(n, curve[n - 1]) for n in np.minimum(wanted, len(curve)).tolist()
         )
-        points.append(
-            SweepPoint(
-                subrate,
-                count,
-                curve,
-                first,
-                second,
-                third,
-                Choice(validated, validated_snr),
-                wiener,
-            )
-        )
-    return Sweep(name, n_bands, alpha, points)
+        choices = first, second, third, Choice(validated, validated_snr)
+        points.append(SweepPoint(float(subrate), count, curve, *choices, wiener, others))
+    return Sweep(name, n_bands, alpha, points, design)
 
 
 def sweep_rows(result: Sweep) -> list[list[str]]:
-    """One of the paper's Tables 1 to 4, with rows for `validate` and `wiener` added."""
+    """One of the paper's Tables 1 to 4, with rows for `validate` and the other decoders added."""
     points = result.points
     rows = [["subrate", *(f"{point.subrate:.2f}" for point in points)]]
     for title, choices in (
@@ -177,12 +239,34 @@ def sweep_rows(result: Sweep) -> list[list[str]]:
     ):
         rows.append([title, *(f"{choice.n_components:.0f}" for choice in choices)])
         rows.append(["SNR (dB)", *(f"{choice.snr:.2f}" for choice in choices)])
-    return [*rows, ["wiener SNR (dB)", *(f"{point.wiener_snr:.2f}" for point in points)]]
+    snrs = [{"wiener": point.wiener_snr} | point.decoder_snrs for point in points]
+    return rows + [[f"{name} SNR (dB)", *(f"{s[name]:.2f}" for s in snrs)] for name in snrs[0]]
 
 
 def sweep_tables(results: Sequence[Sweep]) -> str:
-    """The paper's tables as text: one for each cube, and then one of α."""
-    tables = [(f"SNR and L for {result.name}", sweep_rows(result)) for result in results]
+    """The paper's tables as text: one for each cube, and then one of α.
+
+    Parameters
+    ----------
+    results : list of Sweep
+        What `sweep` returned.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> import cppca
+    >>> results = cppca.sweep({"fields": cppca.synthetic_scene(30, 40, 20)}, n_seeds=1)
+    >>> print(*cppca.sweep_tables(results).splitlines()[:2], sep="\\n")
+    Table 1: SNR and L for fields
+    subrate                     0.20        0.30        0.40        0.50
+    """
+    tables = []
+    for result in results:
+        design = "" if result.design == "uniform" else f", {result.design} design"
+        tables.append((f"SNR and L for {result.name}{design}", sweep_rows(result)))
     alphas = [[result.name, str(result.n_bands), f"{result.alpha:.4f}"] for result in results]
     tables.append(("Estimation of parameter α", [["dataset", "bands (N)", "value of α"], *alphas]))
     texts = []

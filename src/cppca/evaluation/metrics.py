@@ -10,6 +10,7 @@ from cppca.arrays import Array
 from cppca.cube.lazy import Cube
 from cppca.decoding.cubes import open_cube
 from cppca.errors import InputError
+from cppca.evaluation.sums import Sums
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.sensing.screening import invalid, may_be_invalid
 
@@ -42,25 +43,53 @@ class Preview:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Ratios are in dB, and infinite where there is no error."""
+    """How far a decoded cube is from its original, over the samples that are valid in both.
 
-    #: 10 log₁₀ of the original's summed squares about its mean spectrum over the summed error.
+    Ratios are in dB, and infinite where those samples have no error.
+
+    Attributes
+    ----------
+    exact : bool
+        Whether every sample is equal, no-data and NaN included.
+    snr : float
+        10 log₁₀ of the original's summed squares about its mean spectrum over the summed
+        squared error.
+    pixel_snr : float
+        The paper's measure: the mean of each pixel's own SNR, over the pixels that have an error.
+    psnr : float
+        The original's range of values, squared, over the mean squared error.
+    rmse, max_error : float
+        The root-mean-square error, and the largest of any sample, in stored units.
+    spectral_angle : float
+        The mean angle between original and decoded spectra, in degrees.
+    n_valid, n_lost, n_invented : int
+        Samples valid in both; valid only in the original; valid only in the decoded cube.
+    worst_bands : list of (band, snr, wavelength_nm)
+        The five bands with the lowest SNR, worst first, counted from 0.
+    band_snr, band_rmse : array of shape (bands,)
+        NaN for a band with no valid sample. A constant band has no SNR either.
+    preview : Preview
+        Small images of both cubes and of the error.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> result = cppca.compare([[0, 0], [20, 20]], [[0, 2], [20, 20]])
+    >>> result.exact, result.snr, result.rmse, result.worst_bands[0].band
+    (False, 20.0, 1.0, 1)
+    """
+
+    exact: bool
     snr: float
-    #: The paper's measure: the mean of each pixel's own SNR, over the pixels that have an error.
     pixel_snr: float
-    #: The original's range of values, squared, over the mean squared error.
     psnr: float
     rmse: float
     max_error: float
-    #: The mean angle between original and decoded spectra, in degrees.
     spectral_angle: float
-    #: Samples valid in both; valid only in the original; valid only in the decoded cube.
     n_valid: int
     n_lost: int
     n_invented: int
-    #: The five bands with the lowest SNR, worst first.
     worst_bands: list[BandError]
-    #: (bands,). NaN for a band that is constant or has no valid sample.
     band_snr: Array = field(repr=False)
     band_rmse: Array = field(repr=False)
     preview: Preview = field(repr=False)
@@ -76,7 +105,33 @@ class Comparison:
 def compare(
     original: Any, decoded: Any, *, jobs: int | None = None, progress: Progress | None = None
 ) -> Comparison:
-    """Compare two cubes of any kind. `decoded` may be a stream, which `wiener` then decodes."""
+    """Measure what a decoded cube lost, a strip at a time.
+
+    No-data, NaN, infinite and masked samples are left out, as each cube declares them.
+
+    Parameters
+    ----------
+    original, decoded : array, Cube, path, stream or Measurements
+        Of one shape: (rows, cols, bands) or (samples, bands). A stream is bytes, a path or a
+        seekable binary file; `wiener` decodes it, and measurements too.
+    jobs : int, optional
+        Threads to use; by default one a core.
+    progress : callable, optional
+        Called with what is being done, how much of it is done, and how much there is.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cube = cppca.synthetic_scene(40, 50, 30)
+    >>> cppca.compare(cube, cppca.project(cube, subrate=0.3)).snr > 25
+    True
+    >>> cppca.compare(cube, cube).exact
+    True
+    """
     first, second = open_cube(original), open_cube(decoded)
     with start_workers(jobs, None, progress) as workers:
         return Reference(first, workers).compare(second, workers)
@@ -102,7 +157,7 @@ class Reference:
                 "compare cubes of one shape."
             )
         spans = _spans(decoded if decoded.row_chunk > 1 else cube)
-        total, pictures = _Sums(cube.shape[2]), []
+        total, pictures = Sums(cube.shape[2]), []
         for span, (sums, picture) in zip(
             spans, workers.map(lambda span: self._strip(decoded, span), spans), strict=True
         ):
@@ -115,6 +170,10 @@ class Reference:
         # About the mean of the samples that were compared, which lost rows may have moved.
         signal = np.maximum(total.squares - total.sums**2 / np.maximum(total.counts, 1), 0)
         signal[total.highs <= total.lows] = 0
+        # Squares of the smallest errors underflow, yet they are errors.
+        error = max(error, math.ulp(0)) if total.largest else 0.0
+        levels = self._mean - self._mean.max()
+        peak = (total.highs + levels).max() - (total.lows + levels).min()
         band_snr = np.array(
             [_decibels(s, e) if s else np.nan for s, e in zip(signal, total.errors, strict=True)]
         )
@@ -123,11 +182,12 @@ class Reference:
         picture = np.concatenate(pictures)
         row, column = divmod(total.worst[1], cube.shape[1])
         return Comparison(
+            exact=not total.n_unequal,
             snr=_decibels(signal.sum(), error),
             pixel_snr=total.decibels / total.n_inexact
             if total.n_inexact
             else _decibels(signal.sum(), error),
-            psnr=_decibels((total.highs.max() - total.lows.min()) ** 2, error / n_valid),
+            psnr=_decibels(peak**2 * n_valid, error),
             rmse=math.sqrt(error / n_valid),
             max_error=total.largest,
             spectral_angle=math.degrees(total.angles / max(1, total.n_angles)),
@@ -152,7 +212,7 @@ class Reference:
 
     def _sum(self, span: range) -> Array:
         block = self._cube.read_rows(span.start, span.stop)
-        valid = _validity(block, self._cube)
+        valid = validity(self._cube, span, block)
         if valid is None:
             sums = block.sum(axis=(0, 1), dtype=np.float64)
             return np.array([np.full(len(sums), block[..., 0].size), sums])
@@ -160,16 +220,18 @@ class Reference:
             [valid.sum(axis=(0, 1)), block.sum(axis=(0, 1), dtype=np.float64, where=valid)]
         )
 
-    def _strip(self, decoded: Cube, span: range) -> tuple["_Sums", Array]:
+    def _strip(self, decoded: Cube, span: range) -> tuple[Sums, Array]:
         n_columns, n_bands = self._cube.shape[1:]
-        first, second = (
-            np.ascontiguousarray(cube.read_rows(span.start, span.stop)).reshape(-1, n_bands)
-            for cube in (self._cube, decoded)
-        )
-        sums, valid = _Sums(n_bands), None
-        ours, theirs = _validity(first, self._cube), _validity(second, decoded)
-        if ours is not None or theirs is not None:
-            ours, theirs = (np.ones(first.shape, bool) if v is None else v for v in (ours, theirs))
+        cubes = self._cube, decoded
+        blocks = [np.ascontiguousarray(cube.read_rows(span.start, span.stop)) for cube in cubes]
+        masks = [validity(cube, span, block) for cube, block in zip(cubes, blocks, strict=True)]
+        first, second = (block.reshape(-1, n_bands) for block in blocks)
+        sums, valid = Sums(n_bands), None
+        if any(mask is not None for mask in masks):
+            ours, theirs = (
+                np.ones(first.shape, bool) if mask is None else mask.reshape(first.shape)
+                for mask in masks
+            )
             valid = ours & theirs
             sums.n_lost, sums.n_invented = (
                 int(np.count_nonzero(v) - np.count_nonzero(valid)) for v in (ours, theirs)
@@ -192,79 +254,19 @@ class Reference:
         return sums, np.dstack([*images, errors[shown]])
 
 
-class _Sums:
-    """What adds up over pixels."""
-
-    def __init__(self, n_bands: int) -> None:
-        self.counts, self.sums, self.squares, self.errors = np.zeros((4, n_bands))
-        self.lows, self.highs = np.full(n_bands, np.inf), np.full(n_bands, -np.inf)
-        self.decibels = self.angles = self.largest = 0.0
-        self.n_inexact = self.n_angles = self.n_lost = self.n_invented = 0
-        #: The largest root-mean-square error of a pixel, and its number.
-        self.worst = (-1.0, 0)
-
-    def add(self, other: "_Sums") -> None:
-        extremes: dict[str, Any] = {
-            "lows": np.minimum,
-            "highs": np.maximum,
-            "largest": max,
-            "worst": max,
-        }
-        for name, theirs in vars(other).items():
-            ours = getattr(self, name)
-            setattr(self, name, extremes[name](ours, theirs) if name in extremes else ours + theirs)
-
-    def gather(self, first: Array, second: Array, valid: Array | None, mean: Array) -> Array:
-        """Take in (pixels, bands) of both cubes, and return each pixel's RMS error."""
-        n_pixels, n_bands = first.shape
-        if valid is None:
-            counts = np.full(n_pixels, n_bands)
-            self.counts += n_pixels
-            lows, highs = first.min(axis=0), first.max(axis=0)
-        else:
-            counts = np.count_nonzero(valid, axis=1)
-            self.counts += np.count_nonzero(valid, axis=0)
-            lows, highs = (
-                np.where(valid, first, np.inf).min(axis=0),
-                np.where(valid, first, -np.inf).max(axis=0),
-            )
-            first, second = np.where(valid, first, 0), np.where(valid, second, 0)
-        self.lows, self.highs = np.minimum(self.lows, lows), np.maximum(self.highs, highs)
-        values = first.astype(np.float64)
-        misses = second.astype(np.float64)
-        misses -= values
-        lengths, errors = np.vecdot(values, values), np.vecdot(misses, misses)
-        along = np.vecdot(values, misses)
-        # From the parts of the error along and across the spectrum, which stays exact when small.
-        across = np.sqrt(np.maximum(errors * lengths - along**2, 0))
-        self.angles += float(np.arctan2(across, lengths + along)[lengths > 0].sum())
-        self.n_angles += int(np.count_nonzero(lengths))
-        self.largest = max(self.largest, float(misses.max()), float(-misses.min()))
-        values -= mean
-        if valid is not None:
-            values *= valid
-        self.sums += np.ones(n_pixels) @ values
-        self.squares += np.einsum("ij,ij->j", values, values)
-        self.errors += np.einsum("ij,ij->j", misses, misses)
-        spreads = np.vecdot(values, values) - (values @ np.ones(n_bands)) ** 2 / np.maximum(
-            counts, 1
-        )
-        inexact = (errors > 0) & (spreads > 0) & (counts > 1)
-        self.decibels += float(10 * np.log10(spreads[inexact] / errors[inexact]).sum())
-        self.n_inexact += int(np.count_nonzero(inexact))
-        rms: Array = np.sqrt(errors / np.where(counts > 0, counts, np.nan))
-        return rms
-
-
 def _decibels(signal: float, error: float) -> float:
     if not error or not signal:
         return -math.inf if error else math.inf
-    return 10 * math.log10(signal / error)
+    return 10 * (math.log10(signal) - math.log10(error))
 
 
-def _validity(values: Array, cube: Cube) -> Array | None:
-    nodata = cube.metadata.nodata
-    return ~invalid(values, nodata) if may_be_invalid(values, nodata) else None
+def validity(cube: Cube, span: range, block: Array) -> Array | None:
+    """Which samples of `block`, these rows of the cube, are valid. None means all of them."""
+    nodata, marked = cube.metadata.nodata, cube.marked(span.start, span.stop, block)
+    if marked is None:
+        return ~invalid(block, nodata) if may_be_invalid(block, nodata) else None
+    valid: Array = ~(invalid(block, nodata) | marked)
+    return valid
 
 
 def _spans(cube: Cube) -> list[range]:

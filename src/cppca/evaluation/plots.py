@@ -12,8 +12,7 @@ from matplotlib.image import AxesImage
 from cppca.arrays import Array
 from cppca.cube.lazy import Cube
 from cppca.evaluation.experiment import Sweep
-from cppca.evaluation.metrics import Comparison, Preview
-from cppca.sensing.screening import invalid
+from cppca.evaluation.metrics import Comparison, Preview, validity
 
 _INK, _ACCENT, _GREY = "#1f4e79", "#d1495b", "#8a94a0"
 
@@ -110,12 +109,7 @@ def spectra(preview: Preview, original: Cube, decoded: Cube) -> Figure:
     panels = figure.subplots(2, 2, sharex=True, height_ratios=(3, 1.2)).T
     pixels = (("Median", (row, column)), ("Worst", preview.worst_pixel))
     for (top, bottom), (name, pixel) in zip(panels, pixels, strict=True):
-        first, second = (
-            np.where(
-                invalid(values := cube[pixel], cube.metadata.nodata), np.nan, values.astype(float)
-            )
-            for cube in (original, decoded)
-        )
+        first, second = (_spectrum(cube, *pixel) for cube in (original, decoded))
         positions = _spectral_axis(top, original, "Stored value")
         marker = "." if len(first) < 16 else ""
         top.plot(*_line(positions, first), color=_INK, lw=1.6, marker=marker, label="original")
@@ -123,37 +117,47 @@ def spectra(preview: Preview, original: Cube, decoded: Cube) -> Figure:
         top.set_title(f"{name} pixel: row {pixel[0]}, column {pixel[1]}", fontsize=11)
         top.set_xlabel("")
         _spectral_axis(bottom, original, "Error")
-        bottom.plot(
-            *_line(positions, second - first),
-            color=_GREY,
-            lw=1,
-            marker=marker,
-        )
+        bottom.plot(*_line(positions, second - first), color=_GREY, lw=1, marker=marker)
     panels[0, 0].legend(frameon=False, fontsize=9)
     return figure
 
 
 def sweep_curves(results: Sequence[Sweep]) -> Figure:
-    """SNR against L for each cube and subrate, with the best L and the heuristic's marked."""
-    n_across = min(2, len(results))
-    n_down = -(-len(results) // n_across)
-    figure = Figure((5.5 * n_across, 3.6 * n_down), layout="constrained")
-    for number, result in enumerate(results, start=1):
-        panel = figure.add_subplot(n_down, n_across, number)
-        for point in result.points:
-            panel.plot(
-                range(1, len(point.curve) + 1), point.curve, label=f"subrate {point.subrate:g}"
-            )
-        panel.plot(
-            *np.transpose([p.optimal for p in result.points]), "ko", mfc="none", label="best L"
-        )
-        panel.plot(
-            *np.transpose([p.heuristic for p in result.points]), "k+", label="heuristic, α = 1"
-        )
-        panel.set_title(result.name, parse_math=False)
-        _tidy(panel, "Components, L", "Per-pixel SNR (dB)")
-        panel.legend(frameon=False, fontsize=8, ncols=2)
+    """For each cube: the classic decoder's SNR against L, and every decoder's against subrate."""
+    figure = Figure((11, 3.2 * len(results)), layout="constrained")
+    for result, (left, right) in zip(
+        results, figure.subplots(len(results), 2, squeeze=False), strict=True
+    ):
+        points = sorted(result.points, key=lambda point: point.subrate)
+        for point in points:
+            counts = range(1, len(point.curve) + 1)
+            left.plot(counts, point.curve, label=f"subrate {point.subrate:g}")
+        left.plot(*np.transpose([p.optimal for p in points]), "ko", mfc="none", label="best L")
+        left.plot(*np.transpose([p.heuristic for p in points]), "k+", label="heuristic, α = 1")
+        lines = {
+            "classic, best L": [point.optimal.snr for point in points],
+            "wiener": [point.wiener_snr for point in points],
+            **{name: [p.decoder_snrs[name] for p in points] for name in points[0].decoder_snrs},
+        }
+        for name, snrs in lines.items():
+            right.plot([point.subrate for point in points], snrs, "o-", ms=4, label=name)
+        for panel, title, across in (
+            (left, "the classic decoder", "Components, L"),
+            (right, "every decoder", "Subrate"),
+        ):
+            panel.set_title(f"{result.name}: {title}", fontsize=11, parse_math=False)
+            _tidy(panel, across, "Per-pixel SNR (dB)")
+            # Given outright, since matplotlib would hide a name that starts with an underscore.
+            labels = [str(line.get_label()).replace("$", r"\$") for line in panel.lines]
+            panel.legend(panel.lines, labels, frameon=False, fontsize=8, ncols=2)
     return figure
+
+
+def _spectrum(cube: Cube, row: int, column: int) -> Array:
+    """With NaN for invalid samples."""
+    block = cube.read_rows(row, row + 1)
+    valid, values = validity(cube, range(row, row + 1), block), block[0, column].astype(float)
+    return values if valid is None else np.where(valid[0, column], values, np.nan)
 
 
 def _spectral_axis(panel: Axes, cube: Cube, label: str) -> Array:

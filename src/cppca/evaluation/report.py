@@ -2,17 +2,19 @@
 
 import base64
 import math
+from functools import partial
 from html import escape
 from importlib.resources import files
 from string import Template
 from typing import Any
 
 from cppca.cube.lazy import Cube
-from cppca.decoding.cubes import open_cube
+from cppca.decoding.cubes import DecodedCube, open_cube
 from cppca.evaluation import plots
 from cppca.evaluation.metrics import Comparison, compare
 from cppca.files import PathLike, atomic_output
 from cppca.parallel import Progress
+from cppca.stream.reader import StreamReader
 
 # A band this far under the whole cube's SNR, and under this SNR, is called weak.
 _WEAK_MARGIN, _WEAK_SNR = 10, 20
@@ -27,7 +29,31 @@ def write_report(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
-    """Compare two cubes as `compare` does, and write the page."""
+    """Compare two cubes as `compare` does, and show the result on one HTML page.
+
+    The page holds its own images: both cubes, a map of the error, each band's error, and the
+    spectra of a typical pixel and of the worst.
+
+    Parameters
+    ----------
+    original, decoded, jobs, progress
+        As for `compare`.
+    path : str or path
+        The page to write.
+    overwrite : bool
+        Replace a file that exists.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cube = cppca.synthetic_scene(40, 50, 30)
+    >>> cppca.write_report(cube, cppca.project(cube, subrate=0.3), "report.html").n_valid
+    60000
+    """
     first, second = open_cube(original), open_cube(decoded)
     with atomic_output(path, overwrite=overwrite, protect=first.files + second.files) as temporary:
         comparison = compare(first, second, jobs=jobs, progress=progress)
@@ -37,10 +63,11 @@ def write_report(
 
 def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
     preview, nanometres = comparison.preview, original.metadata.nanometres()
+    decibels = partial(_decibels, exact=comparison.exact)
     tiles = (
-        ("SNR", _decibels(comparison.snr), "about the mean spectrum"),
-        ("Per-pixel SNR", _decibels(comparison.pixel_snr), "mean over pixels"),
-        ("PSNR", _decibels(comparison.psnr), "against the range of values"),
+        ("SNR", decibels(comparison.snr), "about the mean spectrum"),
+        ("Per-pixel SNR", decibels(comparison.pixel_snr), "mean over pixels"),
+        ("PSNR", decibels(comparison.psnr), "against the range of values"),
         ("RMS error", f"{comparison.rmse:.4g}", "in stored units"),
         ("Largest error", f"{comparison.max_error:.4g}", "of any one sample"),
         ("Spectral angle", f"{comparison.spectral_angle:.3g}°", "mean over pixels"),
@@ -50,7 +77,7 @@ def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
         (
             worst.band,
             f"{worst.wavelength_nm:.1f} nm" if worst.wavelength_nm else "–",
-            _decibels(worst.snr),
+            decibels(worst.snr),
             f"{comparison.band_rmse[worst.band]:.4g}",
             names[worst.band][:60] if names else "–",
         )
@@ -89,8 +116,8 @@ def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
 
 def _findings(comparison: Comparison, original: Cube, decoded: Cube) -> list[str]:
     findings = [f"{comparison.n_valid:,} valid samples were compared."]
-    if decoded.files and decoded.files[0].suffix == ".cppca":
-        size, n_samples = decoded.files[0].stat().st_size, math.prod(original.shape)
+    if isinstance(decoded, DecodedCube) and isinstance(decoded.fitted.source, StreamReader):
+        size, n_samples = decoded.fitted.source.n_bytes, math.prod(original.shape)
         findings.append(
             f"The stream is {size:,} bytes: {8 * size / n_samples:.3g} bits per sample, "
             f"{n_samples * original.dtype.itemsize / size:.1f} times smaller than the cube."
@@ -107,5 +134,5 @@ def _findings(comparison: Comparison, original: Cube, decoded: Cube) -> list[str
     return findings
 
 
-def _decibels(value: float) -> str:
-    return "exact" if value == math.inf else f"{value:.1f} dB"
+def _decibels(value: float, *, exact: bool) -> str:
+    return "exact" if exact else f"{value:.1f} dB".replace("inf", "∞")

@@ -7,10 +7,13 @@ from cppca.cube.adapters import as_cube
 from cppca.cube.lazy import Cube
 from cppca.cube.metadata import Metadata
 from cppca.options import whole_number
+from cppca.sensing.designs import MAX_SEED
 
 _SCALE = 10_000
 _NOISE = 8.0
 _PIXELS_PER_FIELD = 500
+# It is made whole in doubles, at about 24 bytes a sample.
+_MAX_SAMPLES = 1 << 28
 
 
 def synthetic_scene(
@@ -19,12 +22,34 @@ def synthetic_scene(
     """Fields, a river, a road and roofs, as int16 reflectance × 10,000 from 400 to 2,500 nm.
 
     Each pixel is a mix of eight materials, with uneven lighting and sensor noise.
+
+    Parameters
+    ----------
+    n_rows, n_columns : int
+        Each at most 2,048.
+    n_bands : int
+        Evenly spaced. The scene may have up to 2²⁸ samples in all.
+    seed : int
+        Chooses the fields, the roofs and the noise.
+
+    Returns
+    -------
+    Cube
+        Of shape (n_rows, n_columns, n_bands), with its wavelengths as metadata.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cppca.synthetic_scene(20, 30, 10)
+    <Cube 20 rows × 30 cols × 10 bands, int16, 400 to 2500 Nanometers>
     """
     shape = [
         whole_number(*size, 1, 2048) for size in (("n_rows", n_rows), ("n_columns", n_columns))
     ]
-    wavelengths = np.linspace(400, 2500, whole_number("n_bands", n_bands, 1, MAX_BANDS)).round(1)
-    random = np.random.default_rng(seed)
+    most_bands = min(MAX_BANDS, _MAX_SAMPLES // (shape[0] * shape[1]))
+    n_bands = whole_number(f"With {n_rows} × {n_columns} pixels, n_bands", n_bands, 1, most_bands)
+    wavelengths = np.linspace(400, 2500, n_bands).round(1)
+    random = np.random.default_rng(whole_number("seed", seed, 0, MAX_SEED))
     lighting = 1 + 0.06 * _texture(random, shape, 12)[..., None]
     spectra = _abundances(random, shape) * lighting @ _materials(wavelengths) * _SCALE
     cube = as_cube(np.rint(spectra + random.normal(0, _NOISE, spectra.shape)).astype(np.int16))
