@@ -1,5 +1,9 @@
 import csv
 import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -65,3 +69,24 @@ def reference(shared):
             return list(csv.DictReader(file))
 
     return load
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start a command in `tmp_path`, to be sent input and signals."""
+
+    def listen():  # A test runner in the background passes on signals as ignored.
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+
+    with ExitStack() as stack:
+
+        def start(*arguments, **options):
+            pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+            options = pipes | {"cwd": tmp_path, "preexec_fn": listen} | options
+            process = subprocess.Popen([sys.executable, "-m", "cppca", *arguments], **options)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield start

@@ -1,12 +1,12 @@
-"""Outputs that appear whole or not at all, and never in place of an input."""
+"""Outputs that appear whole or not at all, or grow as a recording; never in place of an input."""
 
 import os
 import secrets
 import shutil
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -117,6 +117,33 @@ def atomic_outputs(
                 _publish(list(zip(temporaries, targets, strict=True)), scratch)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def growing_output(
+    path: PathLike, *, overwrite: bool = False, protect: Iterable[PathLike] = ()
+) -> Iterator[Callable[[bytes], None]]:
+    """Yield a function that adds bytes to a file, which is kept whatever happens next.
+
+    The file appears, or replaces an old one, with its first bytes.
+    """
+    inputs = tuple(protect)
+    check_output(path, overwrite=overwrite, protect=inputs)
+    file = None
+
+    def append(data: bytes) -> None:
+        nonlocal file
+        with writing(path):
+            if file is None:
+                with atomic_output(path, overwrite=overwrite, protect=inputs) as temporary:
+                    temporary.write_bytes(data)
+                file = stack.enter_context(Path(path).open("ab", buffering=0))  # noqa: SIM115
+                return
+            while data:
+                data = data[file.write(data) :]
+
+    with ExitStack() as stack:
+        yield append
 
 
 def _publish(moves: list[tuple[Path, Path]], scratch: Path) -> None:

@@ -1,14 +1,17 @@
 """The command line, run as a user runs it."""
 
 import json
+import logging
 import os
 import pty
 import resource
+import shlex
 import signal
 import subprocess
 import sys
 import termios
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,37 +19,7 @@ import pytest
 import cppca
 
 COMMAND = [sys.executable, "-m", "cppca"]
-RAW = [
-    "--columns",
-    "90",
-    "--bands",
-    "40",
-    "--dtype",
-    "int16",
-    "--interleave",
-    "bil",
-    "--bits-per-sample",
-    "1",
-]
-
-
-@pytest.fixture
-def run(tmp_path, small):
-    """Run in a folder that holds `scène 1.hdr`. A failure must be one clear error."""
-    cppca.write(tmp_path / "scène 1.hdr", small)
-
-    def run(*arguments, fails=None, **options):
-        done = subprocess.run([*COMMAND, *arguments], cwd=tmp_path, capture_output=True, **options)
-        errors = done.stderr.decode()
-        assert "Traceback" not in errors
-        assert (
-            (done.returncode != 0 and fails in errors)
-            if fails
-            else (done.returncode, errors) == (0, "")
-        )
-        return json.loads(done.stdout) if "--json" in arguments else done.stdout
-
-    return run
+RAW = shlex.split("--columns 90 --bands 40 --dtype int16 --interleave bil --bits-per-sample 1")
 
 
 def test_a_round_trip_reports_consistent_figures(run, tmp_path):
@@ -61,20 +34,20 @@ def test_a_round_trip_reports_consistent_figures(run, tmp_path):
     assert b"lossy" in run("encode", "scène 1.hdr", "s.cppca", "--overwrite", "--prior", "self")
 
 
-def test_the_demo_draws_a_picture_and_can_run_twice(run, tmp_path):
-    assert run("demo", "--json")["snr"] > 35
-    assert b"cppca-demo-2" in run("demo")
+def test_the_demo_draws_a_picture_and_can_run_twice(call, tmp_path):
+    assert call("demo", "--json")["snr"] > 35
+    assert b"cppca-demo-2" in call("demo")
     assert (tmp_path / "cppca-demo" / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_learn_export_and_sweep_write_their_files(run, tmp_path):
-    run("encode", "scène 1.hdr", "s.cppca")
-    run("learn", "s.cppca", "scène 1.hdr", "--output", "site.prior")
-    assert run("info", "site.prior", "--json")["pixels"] == 2 * 72 * 90
-    run("export", "sensor.npz", "--bands", "40", "--subrate", "0.25", "--prior", "site.prior")
+def test_learn_export_and_sweep_write_their_files(call, tmp_path):
+    call("encode", "scène 1.hdr", "s.cppca")
+    call("learn", "s.cppca", "scène 1.hdr", "--output", "site.prior")
+    assert call("info", "site.prior", "--json")["pixels"] == 2 * 72 * 90
+    call("export", "sensor.npz", "--bands", "40", "--subrate", "0.25", "--prior", "site.prior")
     with np.load(tmp_path / "sensor.npz") as archive:
         assert archive["fixed_matrices"].shape == (128, 40, 10)
-    assert b"optimal L" in run("sweep", "scène 1.hdr", "--seeds", "1", "--subrates", "0.2,0.3")
+    assert b"optimal L" in call("sweep", "scène 1.hdr", "--seeds", "1", "--subrates", "0.2,0.3")
     assert len(json.loads((tmp_path / "sweep.json").read_text())["cubes"][0]["points"]) == 2
     assert (tmp_path / "sweep.png").exists()
 
@@ -88,12 +61,12 @@ def test_a_piped_stream_that_loses_its_first_packet_is_salvaged(run, tmp_path, s
     assert snr(small[16:], np.load(tmp_path / "out.npy")[16:]) > 40
 
 
-def test_raw_samples_and_a_file_of_weights_are_read(run, tmp_path, small):
+def test_raw_samples_and_a_file_of_weights_are_read(call, tmp_path, small):
     small.astype(">i2").tofile(tmp_path / "dump.bin")
     (tmp_path / "weights.txt").write_text("\ufeff" + "1,\r\n" * 40, "utf-8")
     layout = ["--shape", "72,90,40", "--dtype", ">i2", "--interleave", "bip"]
-    run("encode", "dump.bin", "s.cppca", "--weights", "weights.txt", *layout)
-    assert run("compare", "dump.bin", "s.cppca", "--json", *layout)["snr"] > 39.5
+    call("encode", "dump.bin", "s.cppca", "--weights", "weights.txt", *layout)
+    assert call("compare", "dump.bin", "s.cppca", "--json", *layout)["snr"] > 39.5
 
 
 @pytest.mark.parametrize(
@@ -111,15 +84,15 @@ def test_raw_samples_and_a_file_of_weights_are_read(run, tmp_path, small):
         (["stream", "scène 1.hdr", "s.cppca", *RAW], "No line"),
     ],
 )
-def test_bad_input_gets_one_error_and_changes_no_file(run, tmp_path, arguments, message):
+def test_bad_input_gets_one_error_and_changes_no_file(call, tmp_path, arguments, message):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    run(*arguments, fails=message)
+    call(*arguments, fails=message)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_an_output_is_replaced_only_on_request(run, tmp_path):
+def test_an_output_is_replaced_only_on_request(call, tmp_path):
     (tmp_path / "s.cppca").write_text("precious")
-    run("encode", "scène 1.hdr", "s.cppca", fails="--overwrite")
+    call("encode", "scène 1.hdr", "s.cppca", fails="--overwrite")
     assert (tmp_path / "s.cppca").read_text() == "precious"
 
 
@@ -138,25 +111,51 @@ def test_a_full_disk_leaves_nothing_behind(run, tmp_path, small, name):
     assert set(tmp_path.iterdir()) == before
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_during_a_write_leaves_no_output(tmp_path, small, how):
-    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": tmp_path}
-
-    def listen():  # A test runner in the background passes on an ignored SIGINT.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(
-        [*COMMAND, "stream", "-", "s.cppca", *RAW], preexec_fn=listen, **pipes
-    ) as process:
-        process.stdin.write(small.tobytes())
-        process.stdin.flush()
-        while not list(tmp_path.glob("*/*")):
-            time.sleep(0.01)
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_signals_during_a_write_leave_no_partial_folder(start, tmp_path, small, how):
+    cppca.encode_file(np.tile(small, (8, 4, 1)), tmp_path / "s.cppca", subrate=0.3)
+    process = start("decode", "s.cppca", "out.hdr", "--method", "adaptive")
+    while not list(tmp_path.glob(".*.partial")):
+        assert process.poll() is None
+        time.sleep(0.002)
+    for _ in range(3):
         process.send_signal(how)
-        assert process.wait() != 0
-        assert b"Traceback" not in process.stderr.read()
-    left = [path.name for path in tmp_path.iterdir()]
-    assert all(name.endswith(".partial") for name in left) if how == signal.SIGKILL else not left
+        time.sleep(0.002)
+    assert process.wait() in (128 + how, -how)
+    assert b"Traceback" not in process.stderr.read()
+    assert [path.name for path in tmp_path.iterdir()] == ["s.cppca"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "ascii"])
+def test_redirected_output_takes_any_encoding(tmp_path, small, encoding):
+    cppca.encode_file(small, tmp_path / "s.cppca")
+    program = """
+from cppca.cli import main
+for name in main.commands:
+    main([name, "--help"], standalone_mode=False)
+main(["decode", "s.cppca", "\u5149 \xe8\udcff.npy"])
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program.encode("ascii", "backslashreplace")],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONIOENCODING": encoding},
+        capture_output=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert b"Wrote" in done.stdout
+    assert encoding == "ascii" or b"round(alpha K" in b" ".join(done.stdout.split())
+
+
+def test_main_runs_in_any_thread_and_leaves_the_process_as_it_was(call):
+    def state():
+        logger = logging.getLogger("cppca")
+        return signal.getsignal(signal.SIGTERM), logger.level, logger.handlers[:], dict(os.environ)
+
+    before = state()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(call, "encode", "scène 1.hdr", "s.cppca").result()
+    assert call("info", "s.cppca", "--json")["shape"] == [72, 90, 40]
+    assert state() == before
 
 
 def test_a_closed_pipe_ends_quietly(small):

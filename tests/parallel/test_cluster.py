@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import dask.array
 import numpy as np
@@ -11,6 +12,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import cppca
+from cppca.files import atomic_outputs
+from cppca.parallel import start_workers
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -57,6 +60,39 @@ def test_the_commands_take_a_scheduler(client, job, tmp_path, name):
     command = ["decode", "in.cppca", name, "--scheduler", client.scheduler.address]
     subprocess.run([sys.executable, "-m", "cppca", *command], cwd=tmp_path, check=True)
     assert np.array_equal(cppca.read(tmp_path / name), job[3])
+
+
+def test_no_task_writes_into_an_output_that_was_abandoned(client, tmp_path):
+    def write(folder, number):
+        time.sleep(0.3 * bool(number))
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def interrupted():
+        with (
+            atomic_outputs([tmp_path / "out.zarr"], folder=True) as (folder,),
+            start_workers(1, client.scheduler.address) as workers,
+        ):
+            results = workers.spread(write, folder, range(20))
+            next(results)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    time.sleep(0.5)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP])
+def test_a_stopped_command_leaves_no_partial_folder(client, job, tmp_path, start, how):
+    cppca.encode_file(np.tile(job[0], (4, 1, 1)), tmp_path / "in.cppca", subrate=0.4)
+    process = start("decode", "in.cppca", "out.zarr", "--scheduler", client.scheduler.address)
+    while not list(tmp_path.glob(".*.partial/*/cube/0*")):
+        assert process.poll() is None
+        time.sleep(0.002)
+    process.send_signal(how)
+    assert process.wait() == 128 + how
+    time.sleep(0.5)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.cppca"]
 
 
 def test_a_worker_lost_mid_run_loses_nothing(client, job, tmp_path):

@@ -3,13 +3,14 @@
 Commands reach the library through `cppca`, whose names load on first use, so `--help` is quick.
 """
 
-import signal
+import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from cppca.cli import codec, quality, sensor
+from cppca.cli import codec, printing, quality, sensor, signals, stream
 from cppca.errors import CPPCAError
 
 
@@ -17,11 +18,17 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **named: Any) -> Any:
+        if args is None and "numpy" not in sys.modules:
+            # The process is ours. OpenBLAS would start threads that only spin, as it loads.
+            os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        with printing.any_encoding():
+            return super().main(args, *rest, **named)
+
     def invoke(self, ctx: click.Context) -> Any:
-        # Unwinding removes partial outputs.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
-            return super().invoke(ctx)
+            with signals.on_stop(signals.leave), printing.notices():
+                return super().invoke(ctx)
         except CPPCAError as error:
             raise click.ClickException(str(error)) from None
         except MemoryError:
@@ -42,7 +49,7 @@ class _Commands(click.Group):
         codec.info,
         quality.compare,
         sensor.learn,
-        sensor.stream,
+        stream.stream,
         sensor.export,
         quality.sweep,
     ],

@@ -104,3 +104,8 @@ def open_input(path: Path, options: dict[str, Any]) -> Any:
     """The input as the `reading` options describe it. Without any, its path says enough."""
     given = take_reading(options)
     return cppca.read(path, **given) if given else path
+
+
+def files_named(options: dict[str, Any]) -> list[Path]:
+    """The files that options name, which no output may replace."""
+    return [Path(options["prior"])] if options.get("prior") not in (None, "self") else []

@@ -1,15 +1,55 @@
 """Figures as text or JSON, and progress bars."""
 
+import codecs
+import io
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
 # Beyond the precision of a double.
 _EXACT = 313
+_IN_ASCII = {"×": "x", "−": "-", "α": "alpha", "±": "+/-", "≥": ">=", "≤": "<=", "σ": "sigma"}
+
+
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    letters = error.object[error.start : error.end]
+    return "".join(_IN_ASCII.get(letter) or ascii(letter)[1:-1] for letter in letters), error.end
+
+
+@contextmanager
+def any_encoding() -> Iterator[None]:
+    """Spell out what the output's encoding lacks, as when it is redirected on Windows."""
+    codecs.register_error("cppca", _spell)
+    streams = [item for item in (sys.stdout, sys.stderr) if isinstance(item, io.TextIOWrapper)]
+    before = [stream.errors for stream in streams]
+    for stream in streams:
+        stream.reconfigure(errors="cppca")
+    try:
+        yield
+    finally:
+        for stream, errors in zip(streams, before, strict=True):
+            with suppress(OSError):  # This flushes, and the reader may have gone.
+                stream.reconfigure(errors=errors)
+
+
+@contextmanager
+def notices() -> Iterator[None]:
+    """Show what the library logs, such as that it is compiling, on the standard error."""
+    logger, handler = logging.getLogger("cppca"), logging.StreamHandler(sys.stderr)
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def to_json(figures: Any) -> str:
@@ -28,6 +68,10 @@ def show(figures: Any, lines: dict[str, Any], as_json: bool) -> None:
 
 def decibels(value: float) -> str:
     return "exact" if value >= _EXACT else f"{value:.2f} dB"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def size(n_bytes: int, bits_per_sample: float, ratio: float) -> str:

@@ -3,15 +3,16 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 
+from cppca.blas import single_threaded_blas
 from cppca.options import whole_number
-from cppca.parallel.threads import Progress, Workers, single_threaded_blas
+from cppca.parallel.threads import Progress, Workers
 
-__all__ = ["Progress", "Workers", "start_workers"]
+__all__ = ["Progress", "Workers", "single_threaded_blas", "start_workers"]
 
 # Each thread holds a few strips, and past this many the Python between the products is the limit.
 _MOST_DEFAULT_JOBS = 8
@@ -22,7 +23,10 @@ _STRIP_TEMPORARIES = 24 << 20
 def start_workers(
     jobs: int | None = None, scheduler: Any = None, progress: Progress | None = None
 ) -> Iterator[Workers]:
-    """`jobs` threads, by default one a core, or the workers of a Dask `scheduler`."""
+    """`jobs` threads, by default one a core, or the workers of a Dask `scheduler`.
+
+    One job starts no thread. No task is still running when this ends, even by an error.
+    """
     if jobs is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         jobs = min(cores or 1, _MOST_DEFAULT_JOBS)
@@ -37,7 +41,10 @@ def start_workers(
             else:
                 from cppca.parallel.cluster import ClusterWorkers, connect
 
-                with connect(scheduler) as client:
-                    yield ClusterWorkers(pool, jobs, progress, client)
+                with (
+                    connect(scheduler) as client,
+                    closing(ClusterWorkers(pool, jobs, progress, client)) as workers,
+                ):
+                    yield workers
         finally:
             pool.shutdown(cancel_futures=True)

@@ -1,17 +1,21 @@
 """The same strip functions on the workers of a Dask cluster."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+from cppca.blas import single_threaded_blas
 from cppca.errors import CPPCAError, InputError, require
-from cppca.parallel.threads import Item, Progress, Result, Workers, in_order, single_threaded_blas
+from cppca.parallel.threads import Item, Progress, Result, Workers, in_order
 
 dask, distributed = (
     require(name, extra="dask", purpose="Running on a cluster") for name in ("dask", "distributed")
 )
 _CONNECT_SECONDS = 10
+# Long enough for a worker to compile and finish a few strips; a cluster that takes more is stuck.
+_CLOSE_SECONDS = 30
 
 
 @contextmanager
@@ -42,6 +46,7 @@ class ClusterWorkers(Workers):
         super().__init__(pool, jobs, progress)
         self._client = client
         self._sent: dict[int, tuple[Any, Any]] = {}
+        self._unfinished: list[Any] = []
 
     def spread(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Iterable[Item]
@@ -55,7 +60,7 @@ class ClusterWorkers(Workers):
             self._sent[id(shared)] = shared, self._client.submit(_Sealed(shared), pure=False)
         handle = self._sent[id(shared)][1]
         run = dask.delayed(_run, pure=False)
-        tasks = (self._client.compute(run(function, handle, item)) for item in items)
+        tasks = (self._start(run(function, handle, item)) for item in items)
         try:
             yield from in_order(tasks, 2 * threads)
         except (distributed.KilledWorker, CancelledError) as error:
@@ -63,6 +68,20 @@ class ClusterWorkers(Workers):
                 f"The Dask cluster gave up on a task ({type(error).__name__}). Check that it is "
                 "still running, and that its workers have this cppca and 500 MB a thread."
             ) from error
+
+    def close(self) -> None:
+        """Wait for the tasks that were started, or they would write into an abandoned output.
+
+        Cancelling them would only hide them: Dask cannot stop a task that is running.
+        """
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        while not all(task.done() for task in self._unfinished) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def _start(self, delayed: Any) -> Any:
+        task = self._client.compute(delayed)
+        self._unfinished = [task, *(other for other in self._unfinished if not other.done())]
+        return task
 
 
 class _Sealed:

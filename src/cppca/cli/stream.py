@@ -1,0 +1,146 @@
+"""stream: encode a camera's lines as they arrive."""
+
+import signal
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import cppca
+from cppca.cli import options, printing, signals
+from cppca.cli.options import FILE
+from cppca.files import growing_output, reading
+
+if TYPE_CHECKING:
+    from cppca.encoding.recording import Recording
+
+
+@click.command()
+@click.argument("source", metavar="INPUT", type=FILE)
+@click.argument("output", type=FILE)
+@click.option("--columns", type=int, required=True, help="Pixels in a line.")
+@click.option("--bands", type=int, required=True, help="Bands in a pixel.")
+@click.option(
+    "--dtype", required=True, metavar="TYPE", help="The sample type, such as uint16 or '>i2'."
+)
+@click.option(
+    "--interleave",
+    type=click.Choice(["bil", "bip"], case_sensitive=False),
+    required=True,
+    help="bil if a line comes band after band; bip if pixel after pixel.",
+)
+@click.option(
+    "--bits-per-sample",
+    type=float,
+    metavar="B",
+    help="A budget that is never exceeded, headers' allowance apart.",
+)
+@click.option(
+    "--subrate",
+    type=float,
+    metavar="R",
+    help="The share of measurements to keep.  [default with a budget: 1]",
+)
+@click.option("--step", type=float, help="The quantiser's step, in place of a budget.")
+@options.seeding
+@options.nodata
+@options.overwrite
+@options.as_json
+def stream(
+    source: Path,
+    output: Path,
+    columns: int,
+    bands: int,
+    dtype: str,
+    interleave: str,
+    nodata: float | None,
+    overwrite: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Encode raw lines as they arrive, in one pass.
+
+    INPUT and OUTPUT may be - for a pipe. The output grows as lines are coded. Ctrl-C, `kill` or
+    an error closes the stream and keeps it; after `kill -9`, `decode --salvage` recovers it.
+
+    \b
+    Example:
+      camera | cppca stream - - --columns 614 --bands 224 --dtype int16 \\
+          --interleave bil --bits-per-sample 0.5 | downlink
+    """
+    piped, received = str(output) == "-", list[int]()
+    if piped and sys.stdout.isatty():
+        raise click.UsageError("The stream is binary; send it to a file or a pipe.")
+    if piped and as_json:
+        raise click.UsageError("The stream takes the standard output; leave out --json.")
+
+    def stop(number: int) -> None:
+        if received and piped:  # Asked again: whatever reads the pipe may have stalled.
+            signals.leave(number)
+        received.append(number)
+
+    with ExitStack() as stack:
+        lines: Any
+        if str(source) == "-":
+            lines = sys.stdin.buffer
+        else:
+            with reading(source):
+                lines = stack.enter_context(source.open("rb"))
+        stack.enter_context(signals.on_stop(stop))
+        from cppca.encoding.recording import RawLines, record
+        from cppca.parallel import single_threaded_blas
+
+        stack.enter_context(single_threaded_blas())
+        metadata = cppca.Metadata(nodata=nodata, interleave=interleave)
+        encoder = cppca.StreamEncoder(columns, bands, dtype, metadata=metadata, **given)
+        write: Any = _to_stdout
+        if not piped:
+            protect = [source, *options.files_named(given)]
+            file = growing_output(output, overwrite=overwrite, protect=protect)
+            write = stack.enter_context(file)
+        raw = RawLines(columns, bands, dtype, interleave)
+        recording = record(lines, raw, encoder, write, lambda: bool(received))
+        if isinstance(recording.error, BrokenPipeError):
+            raise recording.error
+        held = _held(recording, "The stream" if piped else str(output))
+        if recording.error or received:
+            with suppress(OSError):  # After SIGHUP there may be no terminal to tell.
+                cause = f"Stopped by {signal.Signals(received[0]).name}. " if received else ""
+                click.echo(cause + held, err=True)
+        if recording.error:
+            raise recording.error
+        if received:
+            signals.leave(received[0])
+    if recording.left_over:
+        raise click.ClickException(
+            f"The input ended {recording.left_over:,} bytes into a line of {raw.line_bytes:,}; "
+            f"check --columns, --bands and --dtype. {held}"
+        )
+    if not recording.n_lines:
+        raise click.ClickException(f"The input is empty; check what sends it. {held}")
+    if not piped:
+        bits = 8 * recording.n_bytes / (recording.n_lines * columns * bands)
+        ratio = recording.n_lines * raw.line_bytes / recording.n_bytes
+        size = {"n_bytes": recording.n_bytes, "bits_per_sample": bits, "ratio": ratio}
+        text = {
+            "Wrote": f"{output} ({printing.count(recording.n_lines, 'line')})",
+            "Size": printing.size(recording.n_bytes, bits, ratio),
+        }
+        printing.show({"n_lines": recording.n_lines, **size}, text, as_json)
+
+
+def _to_stdout(data: bytes) -> None:
+    while data:  # An unbuffered write that a signal interrupts takes only a part.
+        data = data[sys.stdout.buffer.write(data) :]
+    sys.stdout.buffer.flush()
+
+
+def _held(recording: "Recording", name: str) -> str:
+    if not recording.n_lines:
+        return "No line was recorded."
+    held = f"{name} holds {printing.count(recording.n_lines, 'line')}"
+    if recording.closed:
+        return f"{held}, and is closed."
+    return f"{held}, but has no end; recover them with `cppca decode --salvage`."
