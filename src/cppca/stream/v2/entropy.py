@@ -193,7 +193,7 @@ def take_run(decoder: Decoder, numbers: Array, values: Array) -> None:
             continue
         for index in batch:
             table = np.int64(numbers[index]) & (N_TABLES - 1)
-            shift = max(int(table - FIRST_SHIFTED + 4) >> 2, 0)
+            shift: int = max(int(table - FIRST_SHIFTED + 4) >> 2, 0)
             low = (peek_bits(bits, position) & ((1 << shift) - 1)) - ((1 << shift) >> 1)
             position += shift
             value = np.int64(values[index])
