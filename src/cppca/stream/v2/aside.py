@@ -7,7 +7,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.sensing.screening import MAX_FILLS, SetAside
 from cppca.stream.fields import Fields, ensure
-from cppca.stream.v2.series import pack_integers, take_varint, unpack_integers, varint
+from cppca.stream.v2.series import pack_changes, take_varint, unpack_changes, varint
 
 _FILLS, _CONSTANTS, _SAMPLES, _FLAGGED = 1, 2, 4, 8
 
@@ -98,7 +98,7 @@ def _pack_set(members: Array) -> bytes:
     firsts = np.flatnonzero(np.diff(members, prepend=-2) != 1)
     lengths = np.diff(firsts, append=len(members))
     gaps = np.diff(members, prepend=-1)[firsts] - 1
-    return varint(len(firsts)) + _pack_counts(gaps) + _pack_counts(lengths - 1)
+    return varint(len(firsts)) + pack_changes(gaps) + pack_changes(lengths - 1)
 
 
 def _unpack_set(fields: Fields, size: int) -> Array:
@@ -113,7 +113,7 @@ def _unpack_set(fields: Fields, size: int) -> Array:
 def _pack_labels(labels: Array) -> bytes:
     firsts = np.flatnonzero(np.diff(labels.astype(np.int64), prepend=-1))
     lengths = np.diff(firsts, append=len(labels))
-    return varint(len(firsts)) + _pack_counts(labels[firsts]) + _pack_counts(lengths - 1)
+    return varint(len(firsts)) + pack_changes(labels[firsts]) + pack_changes(lengths - 1)
 
 
 def _unpack_labels(fields: Fields, n_pixels: int, n_fills: int) -> Array:
@@ -126,38 +126,14 @@ def _unpack_labels(fields: Fields, n_pixels: int, n_fills: int) -> Array:
 
 
 def _pack_samples(samples: Array, dtype: np.dtype[Any]) -> bytes:
-    return _pack_changes(np.ascontiguousarray(samples, dtype).ravel().view(f"i{dtype.itemsize}"))
+    return pack_changes(np.ascontiguousarray(samples, dtype).ravel().view(f"i{dtype.itemsize}"))
 
 
 def _unpack_samples(fields: Fields, count: int, dtype: np.dtype[Any]) -> Array:
-    return _unpack_changes(fields, count).astype(f"i{dtype.itemsize}").view(dtype)
-
-
-def _pack_counts(counts: Array) -> bytes:
-    return _pack_changes(counts.astype(np.int64))
+    return unpack_changes(fields, count).astype(f"i{dtype.itemsize}").view(dtype)
 
 
 def _unpack_counts(fields: Fields, count: int, most: int) -> Array:
-    counts = _unpack_changes(fields, count)
+    counts = unpack_changes(fields, count)
     ensure(((counts >= 0) & (counts <= most)).all(), "it sets aside more than it holds")
     return counts
-
-
-def _pack_changes(values: Array) -> bytes:
-    """Each value less the one 1 or 2 before it, or as it is: whichever is shortest."""
-    options = []
-    for lag in range(3):
-        changes = values.copy()
-        if lag:
-            changes[lag:] -= values[:-lag]
-        options.append(bytes([lag]) + pack_integers(changes))
-    return min(options, key=len)
-
-
-def _unpack_changes(fields: Fields, count: int) -> Array:
-    (lag,) = fields.take(1)
-    ensure(lag < 3, "it has a series of an unknown kind")
-    values = unpack_integers(fields, count)
-    for start in range(lag):
-        values[start::lag] = np.cumsum(values[start::lag])
-    return values

@@ -106,10 +106,10 @@ def put_run(encoder: Encoder, values: Array, numbers: Array) -> None:
     places = encoder.places[counts[0] :]
     position = counts[1]
     for index in range(len(values)):
-        table = np.int64(numbers[index]) & (N_TABLES - 1)
+        table = np.int64(numbers[index]) & (2 * N_TABLES - 1)
         value = np.int64(values[index])
-        if table >= FIRST_SHIFTED:
-            shift = (table - FIRST_SHIFTED + 4) >> 2
+        shift = (table % N_TABLES - FIRST_SHIFTED + 4) >> 2
+        if shift > 0:
             value += 1 << (shift - 1)
             position = put_bits(bits, position, value, shift)  # type: ignore[arg-type]
             value >>= shift
@@ -187,13 +187,15 @@ def take_run(decoder: Decoder, numbers: Array, values: Array) -> None:
         batch = range(np.uint64(start), np.uint64(min(start + _BATCH, len(values))))
         unfinished = np.int32(0)
         for index in batch:
-            unfinished |= np.int32((numbers[index] >= FIRST_SHIFTED) | (values[index] == 0))
+            unfinished |= np.int32(
+                (numbers[index] & (N_TABLES - 1) >= FIRST_SHIFTED) | (values[index] == 0)
+            )
             values[index] -= MIDDLE
         if not unfinished:
             continue
         for index in batch:
-            table = np.int64(numbers[index]) & (N_TABLES - 1)
-            shift: int = max(int(table - FIRST_SHIFTED + 4) >> 2, 0)
+            table = np.int64(numbers[index]) & (2 * N_TABLES - 1)
+            shift: int = max(int(table % N_TABLES - FIRST_SHIFTED + 4) >> 2, 0)
             low = (peek_bits(bits, position) & ((1 << shift) - 1)) - ((1 << shift) >> 1)
             position += shift
             value = np.int64(values[index])

@@ -1,7 +1,8 @@
 """The entropy coder's fixed tables, which integer arithmetic defines.
 
 A family has 128 tables of one shape, four to each doubling of the mean magnitude that they
-expect: from 2⁻¹⁰, where a zero costs 0.002 bit, to 2²².
+expect: from 2⁻¹⁰, where a zero costs 0.002 bit, to 2²². Another 128 are the same but centred on
+¼, for the errors of a rounded prediction when it is known which way it was rounded.
 """
 
 from functools import cache
@@ -33,6 +34,7 @@ PEAK: Shape = (1024, 128, 11, 0)
 # Scales and means are in units of 2⁻¹⁶, and probabilities of 2⁻²⁴.
 _UNIT = 1 << 16
 _CERTAIN = 1 << 24
+_SLOT = _CERTAIN // TOTAL
 # The exponent and two more bits of the float32 2⁻¹⁰.
 _FIRST_CODE = (127 - 10) * 4
 
@@ -73,38 +75,50 @@ def table_for(mean: np.float32) -> int:
 @cache
 def family(shape: Shape) -> Tables:
     means = [(9 + 2 * (table % 4)) << (table // 4 + 3) for table in range(FIRST_SHIFTED)]
-    counts = [_counts(shape, mean) for mean in means]
-    return tabulate(np.array(counts + counts[-4:] * ((N_TABLES - FIRST_SHIFTED) // 4)))
+    rows = []
+    for centre in (0, _UNIT // 4):
+        counts = [_counts(shape, mean, centre) for mean in means]
+        rows += counts + counts[-4:] * ((N_TABLES - FIRST_SHIFTED) // 4)
+    return tabulate(np.array(rows))
 
 
-def _counts(shape: Shape, mean: int) -> list[int]:
+def _counts(shape: Shape, mean: int, centre: int) -> list[int]:
     """The slots of each symbol, in the table for a mean magnitude."""
     scale = mean
     if mean < 2 * _UNIT:
         # Rounding to integers shrinks small values, so find the scale that leaves this mean.
         scale = 0
         for bit in range(17, 6, -1):
-            if sum(_tails(shape, scale + (1 << bit))) <= mean * (_CERTAIN // _UNIT):
+            below, above = _tails(shape, scale + (1 << bit), centre)
+            if sum(below) + sum(above) <= mean * (_CERTAIN // _UNIT):
                 scale += 1 << bit
-    tails = _tails(shape, scale)
-    slot = _CERTAIN // TOTAL
-    side = [max(1, (near - far + slot) // (2 * slot)) for near, far in pairwise(tails)]
-    escape = max(1, tails[-1] // slot)
-    side += [0] * (MIDDLE - 1 - len(side))
-    return [escape, *side[::-1], TOTAL - 2 * sum(side) - escape, *side]
+    below, above = _tails(shape, scale, centre)
+    escape = max(1, (below[-1] + above[-1]) // _SLOT)
+    unused = [0] * (MIDDLE - len(above))
+    below, above = (
+        [max(1, (near - far + _SLOT // 2) // _SLOT) for near, far in pairwise(side)] + unused
+        for side in (below, above)
+    )
+    return [escape, *below[::-1], TOTAL - sum(below) - sum(above) - escape, *above]
 
 
-def _tails(shape: Shape, scale: int) -> list[int]:
-    """The probabilities of a magnitude of at least 1, 2, ..., reach + 1."""
-    tails: list[int] = []
+def _tails(shape: Shape, scale: int, centre: int) -> tuple[list[int], list[int]]:
+    """The probabilities of a value of −k or less, and of k or more, for k up to reach + 1."""
     a, b, c, d = shape
     one = 4096 * scale**4
-    certain = _CERTAIN * one**4
+    half = _CERTAIN // 2 * one**4
     a, b, c = a * scale**3, b * scale**2, c * scale
+
+    def beyond(edge: int) -> int:
+        return half // (one + edge * (a + edge * (b + edge * (c + edge * d)))) ** 4
+
+    below: list[int] = []
+    above: list[int] = []
     for edge in range(_UNIT // 2, MIDDLE * _UNIT, _UNIT):
-        tail = certain // (one + edge * (a + edge * (b + edge * (c + edge * d)))) ** 4
-        # A pair of bins that earns less than one slot is left to the escape.
-        if len(tails) > 1 and tails[-1] - tail < _CERTAIN // TOTAL:
+        tail = beyond(edge - centre)
+        # A bin that earns less than half a slot is left to the escape.
+        if len(above) > 1 and above[-1] - tail < _SLOT // 2:
             break
-        tails.append(tail)
-    return tails
+        above.append(tail)
+        below.append(beyond(edge + centre) if centre else tail)
+    return below, above

@@ -56,6 +56,26 @@ def unpack_integers(fields: Fields, count: int) -> Array:
     return values
 
 
+def pack_changes(values: Array) -> bytes:
+    """Each value less the one 1 or 2 before it, or as it is: whichever is shortest."""
+    values, options = np.ravel(values).astype(np.int64), []
+    for lag in range(3):
+        changes = values.copy()
+        if lag:
+            changes[lag:] -= values[:-lag]
+        options.append(bytes([lag]) + pack_integers(changes))
+    return min(options, key=len)
+
+
+def unpack_changes(fields: Fields, count: int) -> Array:
+    (lag,) = fields.take(1)
+    ensure(lag < 3, "it has a series of an unknown kind")
+    values = unpack_integers(fields, count)
+    for start in range(lag):
+        values[start::lag] = np.cumsum(values[start::lag])
+    return values
+
+
 @kernel
 def _follow(level: int, folded: int, first: bool) -> int:
     """A running mean of the values' lengths in bits, up to 32, times 16."""
