@@ -1,18 +1,18 @@
 """Pictures of a comparison and of a sweep."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from cppca.arrays import Array
 from cppca.cube.lazy import Cube
 from cppca.evaluation.experiment import Sweep
-from cppca.evaluation.metrics import Comparison, Preview
-from cppca.sensing.screening import invalid
+from cppca.evaluation.metrics import Comparison, Preview, validity
 
 _INK, _ACCENT, _GREY = "#1f4e79", "#d1495b", "#8a94a0"
 
@@ -25,29 +25,59 @@ def png(figure: Figure) -> bytes:
 
 def images(preview: Preview) -> Figure:
     """The original, the reconstruction with the same stretch, and each pixel's error."""
-    n_rows, n_columns = preview.errors.shape
-    ratio = n_rows / n_columns
-    figure = Figure((11, 0.55 + 3.3 * min(max(ratio, 0.35), 1.8)), layout="constrained")
-    panels = figure.subplots(1, 3, sharex=True, sharey=True)
-    style: dict[str, Any] = {
-        "extent": (-0.5, n_columns * preview.stride - 0.5, n_rows * preview.stride - 0.5, -0.5),
-        "aspect": "equal" if 0.1 < ratio < 10 else "auto",
-        "interpolation": "nearest" if max(n_rows, n_columns) < 300 else "auto",
-    }
-    low, high = np.array([_range(band, 1, 99) for band in preview.original.transpose(2, 0, 1)]).T
-    for panel, values in zip(panels, (preview.original, preview.decoded), strict=False):
-        colours = np.nan_to_num(np.clip((values - low) / (high - low), 0, 1))
-        panel.imshow(np.dstack([colours, np.isfinite(values).any(axis=2)]), **style)
-    errors = panels[2].imshow(
-        preview.errors, cmap="magma", vmin=0, vmax=_range(preview.errors, 0, 99.8)[1], **style
-    )
-    figure.colorbar(errors, cax=panels[2].inset_axes((1.03, 0, 0.04, 1)), extend="max")
-    for panel, title in zip(
-        panels, ("Original", "Decoded", "RMS error of each pixel"), strict=True
-    ):
-        panel.set_title(title, fontsize=11)
-        panel.tick_params(labelsize=8, colors="#555")
+    figure, (panels,) = _image_grid(preview, 1, 3)
+    _show_colours(panels[0], "Original", preview.original, preview)
+    _show_colours(panels[1], "Decoded", preview.decoded, preview)
+    _show_errors({"RMS error of each pixel": (panels[2], preview)})
     return figure
+
+
+def decoders(comparisons: Mapping[str, Comparison]) -> Figure:
+    """An original beside what each named decoder made of it, over their errors on one scale."""
+    first = next(iter(comparisons.values())).preview
+    figure, (above, below) = _image_grid(first, 2, 1 + len(comparisons))
+    _show_colours(above[0], "Original", first.original, first)
+    below[0].set_axis_off()
+    maps = {}
+    for (name, result), top, bottom in zip(comparisons.items(), above[1:], below[1:], strict=True):
+        _show_colours(top, f"{name}: {result.snr:.1f} dB", result.preview.decoded, first)
+        maps[f"{name}: RMS error"] = bottom, result.preview
+    _show_errors(maps)
+    return figure
+
+
+def _image_grid(preview: Preview, n_down: int, n_across: int) -> tuple[Figure, Array]:
+    n_rows, n_columns = preview.errors.shape
+    height = 0.55 + 9.9 / n_across * min(max(n_rows / n_columns, 0.35), 1.8)
+    figure = Figure((11, n_down * height), layout="constrained")
+    return figure, figure.subplots(n_down, n_across, sharex=True, sharey=True, squeeze=False)
+
+
+def _show(panel: Axes, title: str, image: Array, stride: int, **style: Any) -> AxesImage:
+    n_rows, n_columns = image.shape[:2]
+    panel.set_title(title, fontsize=11, parse_math=False)
+    panel.tick_params(labelsize=8, colors="#555")
+    return panel.imshow(
+        image,
+        extent=(-0.5, n_columns * stride - 0.5, n_rows * stride - 0.5, -0.5),
+        aspect="equal" if 0.1 < n_rows / n_columns < 10 else "auto",
+        interpolation="nearest" if max(n_rows, n_columns) < 300 else "auto",
+        **style,
+    )
+
+
+def _show_colours(panel: Axes, title: str, values: Array, preview: Preview) -> None:
+    """Three bands, stretched as suits the original."""
+    low, high = np.array([_range(band, 1, 99) for band in preview.original.transpose(2, 0, 1)]).T
+    colours = np.nan_to_num(np.clip((values - low) / (high - low), 0, 1))
+    _show(panel, title, np.dstack([colours, np.isfinite(values).any(axis=2)]), preview.stride)
+
+
+def _show_errors(maps: Mapping[str, tuple[Axes, Preview]]) -> None:
+    top = max(_range(preview.errors, 0, 99.8)[1] for _, preview in maps.values())
+    for title, (panel, preview) in maps.items():
+        image = _show(panel, title, preview.errors, preview.stride, cmap="magma", vmin=0, vmax=top)
+    panel.figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)), extend="max")
 
 
 def band_errors(comparison: Comparison, cube: Cube) -> Figure:
@@ -79,12 +109,7 @@ def spectra(preview: Preview, original: Cube, decoded: Cube) -> Figure:
     panels = figure.subplots(2, 2, sharex=True, height_ratios=(3, 1.2)).T
     pixels = (("Median", (row, column)), ("Worst", preview.worst_pixel))
     for (top, bottom), (name, pixel) in zip(panels, pixels, strict=True):
-        first, second = (
-            np.where(
-                invalid(values := cube[pixel], cube.metadata.nodata), np.nan, values.astype(float)
-            )
-            for cube in (original, decoded)
-        )
+        first, second = (_spectrum(cube, *pixel) for cube in (original, decoded))
         positions = _spectral_axis(top, original, "Stored value")
         marker = "." if len(first) < 16 else ""
         top.plot(*_line(positions, first), color=_INK, lw=1.6, marker=marker, label="original")
@@ -92,37 +117,47 @@ def spectra(preview: Preview, original: Cube, decoded: Cube) -> Figure:
         top.set_title(f"{name} pixel: row {pixel[0]}, column {pixel[1]}", fontsize=11)
         top.set_xlabel("")
         _spectral_axis(bottom, original, "Error")
-        bottom.plot(
-            *_line(positions, second - first),
-            color=_GREY,
-            lw=1,
-            marker=marker,
-        )
+        bottom.plot(*_line(positions, second - first), color=_GREY, lw=1, marker=marker)
     panels[0, 0].legend(frameon=False, fontsize=9)
     return figure
 
 
 def sweep_curves(results: Sequence[Sweep]) -> Figure:
-    """SNR against L for each cube and subrate, with the best L and the heuristic's marked."""
-    n_across = min(2, len(results))
-    n_down = -(-len(results) // n_across)
-    figure = Figure((5.5 * n_across, 3.6 * n_down), layout="constrained")
-    for number, result in enumerate(results, start=1):
-        panel = figure.add_subplot(n_down, n_across, number)
-        for point in result.points:
-            panel.plot(
-                range(1, len(point.curve) + 1), point.curve, label=f"subrate {point.subrate:g}"
-            )
-        panel.plot(
-            *np.transpose([p.optimal for p in result.points]), "ko", mfc="none", label="best L"
-        )
-        panel.plot(
-            *np.transpose([p.heuristic for p in result.points]), "k+", label="heuristic, α = 1"
-        )
-        panel.set_title(result.name, parse_math=False)
-        _tidy(panel, "Components, L", "Per-pixel SNR (dB)")
-        panel.legend(frameon=False, fontsize=8, ncols=2)
+    """For each cube: the classic decoder's SNR against L, and every decoder's against subrate."""
+    figure = Figure((11, 3.2 * len(results)), layout="constrained")
+    for result, (left, right) in zip(
+        results, figure.subplots(len(results), 2, squeeze=False), strict=True
+    ):
+        points = sorted(result.points, key=lambda point: point.subrate)
+        for point in points:
+            counts = range(1, len(point.curve) + 1)
+            left.plot(counts, point.curve, label=f"subrate {point.subrate:g}")
+        left.plot(*np.transpose([p.optimal for p in points]), "ko", mfc="none", label="best L")
+        left.plot(*np.transpose([p.heuristic for p in points]), "k+", label="heuristic, α = 1")
+        lines = {
+            "classic, best L": [point.optimal.snr for point in points],
+            "wiener": [point.wiener_snr for point in points],
+            **{name: [p.decoder_snrs[name] for p in points] for name in points[0].decoder_snrs},
+        }
+        for name, snrs in lines.items():
+            right.plot([point.subrate for point in points], snrs, "o-", ms=4, label=name)
+        for panel, title, across in (
+            (left, "the classic decoder", "Components, L"),
+            (right, "every decoder", "Subrate"),
+        ):
+            panel.set_title(f"{result.name}: {title}", fontsize=11, parse_math=False)
+            _tidy(panel, across, "Per-pixel SNR (dB)")
+            # Given outright, since matplotlib would hide a name that starts with an underscore.
+            labels = [str(line.get_label()).replace("$", r"\$") for line in panel.lines]
+            panel.legend(panel.lines, labels, frameon=False, fontsize=8, ncols=2)
     return figure
+
+
+def _spectrum(cube: Cube, row: int, column: int) -> Array:
+    """With NaN for invalid samples."""
+    block = cube.read_rows(row, row + 1)
+    valid, values = validity(cube, range(row, row + 1), block), block[0, column].astype(float)
+    return values if valid is None else np.where(valid[0, column], values, np.nan)
 
 
 def _spectral_axis(panel: Axes, cube: Cube, label: str) -> Array:
