@@ -4,19 +4,22 @@ One NaN or −9999 would spread over every measurement of its pixel and ruin the
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.sensing.extremes import band_extremes, varying_bands
+from cppca.sensing.fills import Fills, as_bits
+from cppca.sensing.imputation import impute
+from cppca.sensing.markers import far_constants, far_values
 from cppca.sensing.moments import Moments
 from cppca.sensing.partitions import convert
+from cppca.sensing.spikes import find_spikes, probe_pixels
 
 MAX_FILLS = 8
 # Floats this large are markers such as −3.4e38, declared or not, and their squares overflow.
 _HUGE = 1e30
-_FEWEST_REPEATS = 8
-_PROBE_BANDS = 8
-_GLIMPSE = 512
 
 
 def _no_indices() -> Array:
@@ -34,7 +37,7 @@ class SetAside:
     #: Bands with one value in all sensed pixels, and those values.
     constant_bands: Array = field(default_factory=_no_indices)
     constants: Array = field(default_factory=_no_indices)
-    #: Other invalid samples, as pixel × bands + band, and their values.
+    #: Other invalid samples and gross outliers, as pixel × bands + band, and their values.
     positions: Array = field(default_factory=_no_indices)
     samples: Array = field(default_factory=_no_indices)
     #: Bands flagged bad, which travel beside the measurements, and their (pixels, bands) values.
@@ -92,48 +95,134 @@ def screen(
     band with no valid sample takes its value from the `typical` spectrum, and a bad band is 0.
     `marked`, which broadcasts to the block, is true at further invalid samples.
     """
-    _, n_columns, n_bands = block.shape
+    n_rows, n_columns, n_bands = block.shape
     pixels = np.ascontiguousarray(block).reshape(-1, n_bands)
-    bits = pixels.view(f"u{pixels.itemsize}")
-    missing = invalid(pixels, nodata) if may_be_invalid(pixels, nodata) else None
+    fills, marks = Fills(pixels, n_columns, MAX_FILLS), None
     if marked is not None and marked.any():
         marks = np.broadcast_to(marked, block.shape).reshape(pixels.shape)
-        missing = marks.copy() if missing is None else missing | marks
-    owners, labels = _find_fills(bits, n_columns, missing)
-    sensed = np.flatnonzero(labels == 0)
-    constant = _constant_bands(bits, sensed)
-    constants = pixels[sensed[:1]][:, constant].ravel()
-    flagged_bands = np.setdiff1d(bad_bands, constant) if sensed.size else _no_indices()
+    probe, good = probe_pixels(n_rows, n_columns), np.ones(n_bands, bool)
+    good[bad_bands.astype(int)] = False
+    examine = partial(_Scene, pixels, fills.labels, marks, probe, nodata, good, typical)
+    scene = examine()
+    if scene.void.size:
+        fills.include(scene.void)
+        scene = examine()
 
-    clean, positions = pixels, _no_indices()
-    if missing is not None:
-        for label, owner in enumerate(owners, start=1):
-            members = labels == label
-            missing[members] = bits[members] != bits[owner]
-        empty = constant[missing[:, constant][sensed].all(axis=0)]
-        if empty.size:
-            missing[np.ix_(labels == 0, empty)] = False
-        positions = np.flatnonzero(missing)
-        if empty.size or positions.size:
-            clean = pixels.copy()
-            clean[:, empty] = 0 if typical is None else convert(typical[empty], clean.dtype)
-            _impute(clean, missing, sensed, np.union1d(constant, bad_bands))
+    clean = scene.spectra
+    if fills.spectra:
+        clean = pixels.copy() if scene.changed else pixels
+        if scene.changed:
+            clean[scene.sensed] = scene.spectra
+    flagged_bands = np.flatnonzero(~good & scene.varying)
     flagged = clean[:, flagged_bands]
     if flagged_bands.size:
-        flagged[labels > 0] = flagged[sensed[0]]
+        flagged[fills.labels > 0] = flagged[scene.sensed[0]]
     if bad_bands.size:
         clean = clean.copy() if clean is pixels else clean
         clean[:, bad_bands] = 0
+    positions = scene.positions
+    if fills.strays.size:
+        stray, band = np.nonzero(as_bits(pixels[fills.strays]))
+        positions = np.sort(np.append(positions, fills.strays[stray] * n_bands + band))
     return clean, SetAside(
-        fills=pixels[owners],
-        labels=labels if owners else _no_indices(),
-        constant_bands=constant,
-        constants=constants,
+        fills=np.array(fills.spectra, pixels.dtype).reshape(-1, n_bands),
+        labels=fills.labels if fills.spectra else _no_indices(),
+        constant_bands=scene.constant,
+        constants=pixels[scene.sensed[:1]][:, scene.constant].ravel(),
         positions=positions,
-        samples=pixels.ravel()[positions],
+        samples=pixels.take(positions),
         flagged_bands=flagged_bands,
         flagged=flagged.astype(np.float64),
     )
+
+
+class _Scene:
+    """The pixels that are not fill, with stand-ins for their invalid samples and outliers."""
+
+    def __init__(
+        self,
+        pixels: Array,
+        labels: Array,
+        marks: Array | None,
+        probe: Array,
+        nodata: float | None,
+        good: Array,
+        typical: Array | None,
+    ) -> None:
+        self.sensed = np.flatnonzero(labels == 0)
+        self.spectra, self.changed = pixels, False
+        self.varying = np.zeros(len(good), bool)
+        #: The constant bands, the positions of missing samples, and the pixels with no others.
+        self.constant = self.positions = self.void = _no_indices()
+        if not self.sensed.size:
+            return
+        if len(self.sensed) < len(pixels):
+            self.spectra = pixels.take(self.sensed, axis=0)
+            marks = None if marks is None else marks[self.sensed]
+            probe = np.minimum(np.searchsorted(self.sensed, probe), len(self.sensed) - 1)
+        self._extremes = band_extremes(self.spectra)
+        self.varying = varying_bands(self.spectra, *self._extremes)
+        self.constant = np.flatnonzero(~self.varying)
+        self._usable, self._typical = np.flatnonzero(self.varying & good), typical
+        self._missing: Array | None = None
+        if self.varying.any():
+            self._find_invalid(nodata, marks)
+            self._find_outliers(probe)
+        if self.constant.size:
+            self._replace_empty_bands(nodata, marks)
+        if self._missing is not None:
+            pixel, band = np.divmod(np.flatnonzero(self._missing), len(good))
+            self.positions = self.sensed[pixel] * len(good) + band
+            self.void = self.sensed[np.flatnonzero(np.bincount(pixel) == self.varying.sum())]
+
+    def _find_invalid(self, nodata: float | None, marks: Array | None) -> None:
+        if may_be_invalid(np.array(self._extremes)[:, self.varying], nodata):
+            marks = invalid(self.spectra, nodata) | (False if marks is None else marks)
+        if marks is not None and (missing := marks & self.varying).any():
+            # Until far values are found too, any valid one must do as a stand-in.
+            valid = self.varying & ~missing
+            stand_in = self.spectra.take(valid.argmax()) if valid.any() else 0
+            np.copyto(self._writable(), stand_in, where=missing)
+            self._missing, self._extremes = missing, band_extremes(self.spectra)
+
+    def _find_outliers(self, probe: Array) -> None:
+        # Junk in bad bands would hide the gap to a marker in good ones.
+        varying = np.flatnonzero(self.varying)
+        for bands in (self._usable, varying) if len(varying) > len(self._usable) else (varying,):
+            if bands.size and (far := far_values(self.spectra, bands, *self._extremes)) is not None:
+                self._add(far)
+        if self._missing is not None:
+            self._impute(self._missing)
+        if (spikes := find_spikes(self.spectra, self._usable, *self._extremes, probe)) is not None:
+            self._impute(self._add(spikes & self.varying))
+
+    def _replace_empty_bands(self, nodata: float | None, marks: Array | None) -> None:
+        constants, typical = self.spectra[0, self.constant], self._typical
+        empty = invalid(constants, nodata)
+        if marks is not None:
+            empty |= marks[:, self.constant].all(axis=0)
+        if empty.all() and not self.varying.any():
+            self.void = self.sensed
+        if self._usable.size:
+            empty |= far_constants(
+                constants, np.array(self._extremes)[:, self._usable], surely=typical is None
+            )
+        if (bands := self.constant[empty]).size:
+            stand_ins = 0 if typical is None else convert(typical[bands], constants.dtype)
+            self._writable()[:, bands] = stand_ins
+
+    def _add(self, missing: Array) -> Array:
+        self._missing = missing if self._missing is None else self._missing | missing
+        return self._missing
+
+    def _impute(self, missing: Array) -> None:
+        impute(self._writable(), missing, self._usable, self._typical)
+        self._extremes = band_extremes(self.spectra)
+
+    def _writable(self) -> Array:
+        if not self.changed:
+            self.spectra, self.changed = self.spectra.copy(), True
+        return self.spectra
 
 
 def may_be_invalid(pixels: Array, nodata: float | None) -> bool:
@@ -142,98 +231,6 @@ def may_be_invalid(pixels: Array, nodata: float | None) -> bool:
         return False
     low, high = pixels.min().item(), pixels.max().item()
     return not (low >= -_HUGE and high <= _HUGE) or (nodata is not None and low <= nodata <= high)
-
-
-def _find_fills(bits: Array, n_columns: int, missing: Array | None) -> tuple[list[int], Array]:
-    """One pixel of each fill spectrum, and every pixel's label."""
-    n_pixels, n_bands = bits.shape
-    labels = np.zeros(n_pixels, np.uint8)
-    owners: list[int] = []
-    if missing is not None and (void := np.flatnonzero(missing.all(axis=1))).size:
-        owners.append(int(void[0]))
-        labels[void] = 1
-
-    # Resampled scenes repeat every spectrum a few times, and few bands repeat by chance.
-    many_bands = n_bands >= _PROBE_BANDS
-    fewest = max(_FEWEST_REPEATS, 0 if many_bands else n_pixels // 20)
-    for suspect in _suspects(bits, n_columns, many_bands):
-        if labels[suspect] or len(owners) == MAX_FILLS:
-            continue
-        spectrum = bits[suspect]
-        members = np.flatnonzero((bits[:, n_bands // 2] == spectrum[n_bands // 2]) & (labels == 0))
-        members = members[(bits[members] == spectrum).all(axis=1)]
-        at_edge = np.isin(members % n_columns, (0, n_columns - 1)).any()
-        repeated = len(members) >= fewest and (at_edge or len(members) >= n_pixels // 50)
-        if repeated or (many_bands and (spectrum == spectrum[0]).all()):
-            owners.append(int(suspect))
-            labels[members] = len(owners)
-    return owners, labels
-
-
-def _suspects(bits: Array, n_columns: int, many_bands: bool) -> Array:
-    """Pixels that may hold fill: those that recur in a glimpse of the strip, and level ones."""
-    n_pixels, n_bands = bits.shape
-    probes = np.arange(_PROBE_BANDS) * (n_bands - 1) // (_PROBE_BANDS - 1)
-    seen = np.zeros(n_pixels, bool)
-    seen[:: n_pixels // _GLIMPSE | 1] = seen[::n_columns] = seen[n_columns - 1 :: n_columns] = True
-    glimpse = np.flatnonzero(seen)
-    factors = np.uint64(0x9E3779B97F4A7C15) ** np.arange(_PROBE_BANDS, dtype=np.uint64)
-    keys = bits[glimpse[:, None], probes] @ factors
-    _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
-    usual = len(glimpse) / len(counts) if len(counts) > MAX_FILLS else 0
-    common = np.argsort(-counts, kind="stable")[:MAX_FILLS]
-    suspects: Array = glimpse[firsts[common[counts[common] >= 4 * max(1, usual)]]]
-    if many_bands:
-        level = np.flatnonzero(bits[:, 0] == bits[:, -1])
-        level = level[(bits[level[:, None], probes] == bits[level, :1]).all(axis=1)]
-        firsts = np.unique(bits[level, 0], return_index=True)[1]
-        suspects = np.concatenate([suspects, level[firsts[:MAX_FILLS]]])
-    return suspects
-
-
-def _constant_bands(bits: Array, sensed: Array) -> Array:
-    if not sensed.size:
-        return _no_indices()
-    first = bits[sensed[0]]
-    glimpse = bits[sensed[:: max(1, len(sensed) // 16)]]
-    bands = np.flatnonzero((glimpse == first).all(axis=0))
-    constant: Array = bands[(bits[:, bands][sensed] == first[bands]).all(axis=0)]
-    return constant
-
-
-def _impute(pixels: Array, missing: Array, sensed: Array, unusable: Array) -> None:
-    """Replace missing samples by what the pixel's nearest valid bands suggest.
-
-    It interpolates standard scores rather than values, so absorption features keep their shape.
-    """
-    damaged = sensed[np.count_nonzero(missing, axis=1)[sensed] > 0]
-    if not damaged.size:
-        return
-    glimpse = sensed[:: max(1, len(sensed) // 512)]
-    valid = ~missing[glimpse]
-    values = np.where(valid, pixels[glimpse], 0).astype(np.float64)
-    counts = np.maximum(valid.sum(axis=0), 1)
-    mean = values.sum(axis=0) / counts
-    spread = np.sqrt((((values - mean) * valid) ** 2).sum(axis=0) / counts)
-
-    gaps = missing[damaged]
-    usable = ~gaps & (spread > 0)
-    usable[:, unusable] = False
-    n_bands = pixels.shape[1]
-    bands = np.arange(n_bands, dtype=np.int16)
-    pixel, band = np.nonzero(gaps)
-    below = np.maximum.accumulate(np.where(usable, bands, -1), axis=1)[pixel, band]
-    above = np.minimum.accumulate(np.where(usable, bands, n_bands)[:, ::-1], axis=1)
-    pixel, above = damaged[pixel], above[pixel, n_bands - 1 - band]
-    score, total = np.zeros((2, len(band)))
-    for source in (below, above):
-        found = np.flatnonzero((source >= 0) & (source < n_bands))
-        near = source[found]
-        weight = 1 / np.abs(near - band[found])
-        score[found] += weight * (pixels[pixel[found], near] - mean[near]) / spread[near]
-        total[found] += weight
-    estimate = mean[band] + spread[band] * score / np.where(total > 0, total, 1)
-    pixels[pixel, band] = convert(estimate, pixels.dtype)
 
 
 def _neighbour(nodata: float, dtype: np.dtype[np.generic]) -> float:
