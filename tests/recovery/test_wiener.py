@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cppca
-from cppca.decoding import fitting
+from cppca.decoding import sections
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.strips import Projection, Strip
 
@@ -69,7 +69,7 @@ def test_a_change_of_scene_gets_a_model_of_its_own(small, snr):
 
 
 def test_sections_leave_no_seam_and_windows_match(small, monkeypatch):
-    monkeypatch.setattr(fitting, "_SECTION_PIXELS", 7000)
+    monkeypatch.setattr(sections, "_SECTION_PIXELS", 7000)
     pixels = small.reshape(-1, 40)
     line = pixels[np.random.default_rng(0).integers(0, len(pixels), (120, 200))]
     data = cppca.encode(line, subrate=0.4)

@@ -1,51 +1,52 @@
 """What the measurements say without the cube: its principal components and its error."""
 
-import math
-import operator
 from dataclasses import dataclass
-from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.decoding.delivery import Window, to_array
-from cppca.decoding.fitting import FittedDecoder, Segment, Source
+from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.inputs import Decodable, float_type, open_source
 from cppca.decoding.renderers import Errors, Renderer, Scores
+from cppca.decoding.sections import metadata_in
+from cppca.decoding.tally import EXACT_SNR as EXACT_SNR
+from cppca.decoding.tally import SnrEstimate as SnrEstimate
+from cppca.decoding.tally import Tally as Tally
+from cppca.decoding.tally import measured_snr as measured_snr
 from cppca.options import whole_number
 from cppca.parallel import Workers, start_workers
 from cppca.recovery.classic import heuristic_components
-from cppca.recovery.estimate import rounded_error
-from cppca.sensing.moments import Moments, eigenpairs
-from cppca.stream.reader import StreamReader
-
-#: The estimate for an exact result: the precision of a double, in dB.
-EXACT_SNR = 313.0
-# Another machine's decoder may round a few samples the other way, which moves an SNR this far.
-_RECORDED = 0.01
+from cppca.sensing.moments import NOTHING, Moments, eigenpairs
 
 
 @dataclass(frozen=True, eq=False)
 class PrincipalComponents:
-    """`mean + scores @ axes` approximates the cube."""
+    """What `principal_components` found: `mean + scores @ axes` approximates the cube.
 
-    #: (components, bands), orthonormal, strongest first.
+    Attributes
+    ----------
+    axes : array of shape (components, bands)
+        Orthonormal rows, strongest first. They are 0 in constant bands and bands flagged bad.
+    variances : array of shape (components,)
+    mean : array of shape (bands,)
+        Of the valid pixels; 0 in a band that has none.
+    scores : array of shape (rows, cols, components), or (samples, components)
+        NaN for no-data and fill.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
+    >>> found = cppca.principal_components(measurements, n_components=3)
+    >>> (found.mean + found.scores @ found.axes).shape
+    (40, 40, 20)
+    """
+
     axes: Array
-    #: (components,)
     variances: Array
-    #: (bands,)
     mean: Array
-    #: (rows, cols, components) or (samples, components); NaN for no-data and fill.
     scores: Array
-
-
-class SnrEstimate(NamedTuple):
-    """An SNR in dB, with an interval that should hold the truth."""
-
-    snr: float
-    low: float
-    high: float
 
 
 def principal_components(
@@ -57,7 +58,28 @@ def principal_components(
 ) -> PrincipalComponents:
     """The leading axes, their variances and each pixel's scores, without building the cube.
 
-    `n_components` is 10 by default, or for "classic" the paper's heuristic L.
+    Parameters
+    ----------
+    measurements : Measurements, bytes or path
+        The result of `project`, or a stream.
+    n_components : int, optional
+        10 by default, or for "classic" the paper's heuristic L.
+    method : {"wiener", "classic", "adaptive"}
+        The decoder whose model gives the axes; "adaptive" shares that of "wiener".
+    jobs : int, optional
+        The number of threads; one for each core by default.
+
+    Returns
+    -------
+    PrincipalComponents
+
+    Examples
+    --------
+    >>> import cppca
+    >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
+    >>> found = cppca.principal_components(measurements, n_components=3)
+    >>> found.axes.shape, found.scores.shape
+    ((3, 20), (40, 40, 3))
     """
     source = open_source(measurements)
     sensor, fitted = source.sensor, FittedDecoder(source, method)
@@ -74,20 +96,72 @@ def principal_components(
 
 
 def estimate_snr(measurements: Decodable, *, jobs: int | None = None) -> float:
-    """The SNR of the `wiener` reconstruction in dB, estimated without the original.
+    """The SNR of the `wiener` reconstruction, without the original.
 
-    An exact reconstruction gets 313 dB, the precision of a double.
+    Parameters
+    ----------
+    measurements : Measurements, bytes or path
+        The result of `project`, or a stream.
+    jobs : int, optional
+        The number of threads; one for each core by default.
+
+    Returns
+    -------
+    float
+        In dB: the middle of `estimate_snr_interval`, which says how it is found and when it
+        cannot be. An exact reconstruction gets 313 dB, the precision of a double.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cube = cppca.synthetic_scene(60, 60, 30)
+    >>> measurements = cppca.project(cube, subrate=0.4)
+    >>> truth = cppca.compare(cube, cppca.reconstruct(measurements)).snr
+    >>> abs(cppca.estimate_snr(measurements) - truth) < 1
+    True
     """
     return estimate_snr_interval(measurements, jobs=jobs).snr
 
 
 def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -> SnrEstimate:
-    """`estimate_snr` with an interval, which odd pixels or a tiny K make wide."""
+    """The SNR of the `wiener` reconstruction, with an interval that should hold the truth.
+
+    An intact stream records the SNR that its encoder measured. Otherwise each measurement is
+    predicted from its pixel's others. Odd pixels, noise or very few measurements widen the
+    interval.
+
+    Parameters
+    ----------
+    measurements : Measurements, bytes or path
+        The result of `project`, or a stream.
+    jobs : int, optional
+        The number of threads; one for each core by default.
+
+    Returns
+    -------
+    SnrEstimate
+        `snr`, `low` and `high`, in dB.
+
+    Raises
+    ------
+    InputError
+        If the matrices leave the error unknown: they miss some spectral directions, or take one
+        measurement a pixel. Such measurements still decode.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cube = cppca.synthetic_scene(60, 60, 30)
+    >>> measurements = cppca.project(cube, subrate=0.4)
+    >>> estimate = cppca.estimate_snr_interval(measurements)
+    >>> estimate.low < cppca.compare(cube, cppca.reconstruct(measurements)).snr < estimate.high
+    True
+    """
     source = open_source(measurements)
     if measured := measured_snr(source):
         return measured
     fitted = FittedDecoder(source)
-    tally = Tally(fitted)
+    tally = Tally(fitted, strict=True)
     with start_workers(jobs) as workers:
         for _ in fitted.segments(workers):
             pass
@@ -97,67 +171,61 @@ def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -
 
 
 def estimate_error_map(measurements: Decodable, *, jobs: int | None = None) -> Array:
-    """Each pixel's estimated root-mean-square error under `wiener`; NaN for no-data and fill."""
+    """Each pixel's root-mean-square error under `wiener`, estimated without the original.
+
+    Parameters
+    ----------
+    measurements : Measurements, bytes or path
+        The result of `project`, or a stream. It is refused if `estimate_snr_interval` would be.
+    jobs : int, optional
+        The number of threads; one for each core by default.
+
+    Returns
+    -------
+    float32 array of shape (rows, cols), or (samples,)
+        In the cube's units; NaN for no-data and fill.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
+    >>> cppca.estimate_error_map(measurements).shape
+    (40, 40)
+    """
     fitted = FittedDecoder(open_source(measurements))
     Tally(fitted)
     with start_workers(jobs) as workers:
         return _image(fitted, Errors(fitted.strips), workers)[..., 0]
 
 
-def measured_snr(source: Source) -> SnrEstimate | None:
-    """The SNR that the encoder measured, if the source records it."""
-    if (measured := getattr(source, "measured", None)) is None:
-        return None
-    return SnrEstimate(*(min(measured.snr + side * _RECORDED, EXACT_SNR) for side in (0, -1, 1)))
-
-
 def moments_of(fitted: FittedDecoder, workers: Workers) -> Moments:
-    """Of all the spectra, as the models of the segments have them."""
-    parts = (
-        Moments(segment.n_pixels, segment.model.mean, segment.n_pixels * segment.model.spread())
-        for segment in fitted.segments(workers)
-    )
-    weights = fitted.source.sensor.weights
-    return reduce(operator.add, parts).scaled(None if weights is None else 1 / weights)
+    """Of the spectra as they were sensed, where only bands that were measured vary."""
+    return band_moments(fitted, workers)[0]
+
+
+def band_moments(fitted: FittedDecoder, workers: Workers) -> tuple[Moments, Array, Array]:
+    """`moments_of`; and the true mean and unmeasured variance of each band, flagged ones too."""
+    source, total = fitted.source, NOTHING
+    varying, beside = np.zeros(source.layout.n_bands, bool), np.zeros((3, source.layout.n_bands))
+    for segment in fitted.segments(workers):
+        count, model = segment.n_pixels, segment.model
+        total += Moments(count, model.mean, count * model.spread())
+        varying |= segment.varying
+        beside += segment.beside
+    weights = source.sensor.weights
+    total = total.scaled(None if weights is None else 1 / weights)
+    means, squares = beside[1:] / np.maximum(beside[0], 1)
+    empty = means == metadata_in(source).nodata
+    means, variances = np.where(empty, 0, [means, np.maximum(squares - means**2, 0)])
+    sensed = Moments(total.count, total.mean, total.scatter * np.outer(varying, varying))
+    return sensed, np.where(varying, total.mean, means), np.where(varying, 0, variances)
 
 
 def axes_of(fitted: FittedDecoder, count: int, workers: Workers) -> tuple[Array, Array, Array]:
     """The leading axes, their variances, and the mean."""
-    moments = moments_of(fitted, workers)
-    variances, axes = eigenpairs(moments.covariance)
-    return axes[:count], variances[:count], moments.mean
-
-
-class Tally:
-    """Has a fitted estimate the error of each segment that it fits, and adds them up."""
-
-    def __init__(self, fitted: FittedDecoder) -> None:
-        self._source = fitted.source
-        self._seen: set[range] = set()
-        self._means = Moments(0, np.zeros(0), np.zeros(0))
-        self._sums = np.zeros(5)
-        self._varying = np.zeros(self._source.layout.n_bands, bool)
-        fitted.on_estimate = self._add
-
-    def estimate(self) -> SnrEstimate | None:
-        if not self._seen:
-            return None
-        within, n_samples, *errors = self._sums.tolist()
-        signal = within + float(self._means.scatter[self._varying].sum())
-        if isinstance(self._source, StreamReader) and self._source.layout.dtype.kind != "f":
-            errors = [n_samples * rounded_error(error / max(1, n_samples)) for error in errors]
-            errors = [error if error > 0.01 else 0 for error in errors]
-        ratios = (signal / error if signal and error else math.inf for error in errors)
-        return SnrEstimate(*(min(10 * math.log10(ratio), EXACT_SNR) for ratio in ratios))
-
-    def _add(self, segment: Segment) -> None:
-        if (estimate := segment.estimate) and segment.strips not in self._seen:
-            self._seen.add(segment.strips)
-            mean = self._source.sensor.unweighted(segment.model.mean)
-            self._means += Moments(segment.n_pixels, mean, np.zeros(len(mean))) + segment.fill
-            self._varying |= segment.varying
-            n_samples = segment.n_pixels * segment.varying.sum()
-            self._sums += (estimate.signal, n_samples, estimate.error, estimate.high, estimate.low)
+    sensed, mean, _ = band_moments(fitted, workers)
+    variances, axes = eigenpairs(sensed.covariance)
+    return axes[:count], variances[:count], mean
 
 
 def _image(fitted: FittedDecoder, renderer: Renderer, workers: Workers) -> Array:

@@ -11,8 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from cppca.arrays import MAX_BANDS, Array
+from cppca.decoding.sections import Source, metadata_in
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
+from cppca.recovery.gaussian import Gaussian
 from cppca.sensing.moments import eigenpairs
 from cppca.sensing.sensor import real_array
 
@@ -20,6 +22,8 @@ _KEYS = ("mean", "covariance", "n_pixels")
 # How far rounding to single precision can take a covariance from symmetric and positive.
 _ROUNDING = 1e-5
 _LARGEST = 1e80
+# Least variance, relative to the total: keeps a singular covariance solvable.
+_FLOOR = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,6 +150,20 @@ def open_model(model: ModelLike, n_bands: int) -> SceneModel:
             "fit it to a scene with the same bands."
         )
     return model
+
+
+def as_sensed(model: SceneModel, source: Source) -> Gaussian:
+    """The Gaussian of what a source's sensor sees: weighted spectra, with 0 in flagged bands."""
+    metadata, weights = metadata_in(source), source.sensor.weights
+    good = np.array(metadata.good_bands or ())
+    factors = np.ones(model.n_bands) if weights is None else weights
+    factors = factors * good if good.any() else factors
+    variances, axes = np.linalg.eigh(model.covariance * np.outer(factors, factors))
+    # A few pixels understate the weakest directions, and leave some with no variance at all.
+    n_pixels = model.n_pixels or math.inf
+    middle = variances[-1 - int(min(model.n_bands, n_pixels)) // 2]
+    floor = max(middle * min(1, model.n_bands / n_pixels), _FLOOR * variances.sum(), -variances[0])
+    return Gaussian(model.mean * factors, (axes * np.maximum(variances, floor or 1)) @ axes.T)
 
 
 def _read_array(archive: zipfile.ZipFile, key: str, refusal: str) -> Array:

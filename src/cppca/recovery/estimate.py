@@ -2,16 +2,19 @@
 
 A random measurement probes what the other K − 1 missed: its leave-one-out residual is
 (C⁻¹r)ₖ / (C⁻¹)ₖₖ. The error that a model expects is scaled by how much larger those residuals
-are than it expects. A model flatters the pixels it was fitted to, so each partition is judged
-by a model that never saw it.
+are than it expects, after declared noise is taken from both. A model flatters the pixels it was
+fitted to, so each partition is judged by a model that never saw it.
 """
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.errors import InputError
 from cppca.recovery import wiener
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
@@ -23,6 +26,8 @@ from cppca.sensing.strips import Projection, Strip
 _LEAST_DOUBT = 0.07
 # A stream states its distortions to within this factor.
 _STATED = 2**0.25
+# A direction that is measured this much less than the average is as good as unseen.
+_UNSEEN = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,76 +41,87 @@ class ErrorEstimate:
     high: float
     #: Fold f holds out the partitions j with j mod folds = f.
     folds: list[Gaussian]
-    #: What takes held-out errors, which are a little high, to `error`.
+    #: What takes the probes' summed squares to `error`.
     calibration: float
     #: (bands,): what each band's squared error counts for.
     importance: Array | float
+    #: Why these figures cannot be trusted, if they cannot.
+    obstacle: str | None = None
+
+    def check(self) -> None:
+        if self.obstacle:
+            raise InputError(
+                f"The error cannot be estimated, since {self.obstacle}. Use more varied matrices "
+                "or more shots, or compare the decoded cube with a known one."
+            )
 
     def per_pixel(self, strip: Strip, model: Gaussian) -> Array:
         """The estimated squared error of each pixel of a strip, summed over bands."""
-        assignment = strip.assignment.ravel()
+        self.check()
+        assignment, projection = strip.assignment.ravel(), strip.projection
         errors = np.zeros(assignment.size)
         for fold, held_out in enumerate(self.folds):
-            probes = _probes(held_out, strip.projection, self.importance)
-            residuals = held_out.transform_residuals(strip, probes)
-            squares = np.vecdot(residuals, residuals)
+            probes = _Probes.of(held_out, projection, self.importance)
+            residuals = held_out.transform_residuals(strip, probes.matrices)
+            squares = np.vecdot(residuals, residuals) + probes.unprobed[assignment]
             if strip.distortion is not None:
-                squares += (strip.distortion @ probes**2).sum(axis=1)[assignment]
-            members = assignment % len(self.folds) == fold
+                squares += (strip.distortion @ probes.matrices**2).sum(axis=1)[assignment]
+            members = projection.numbers[assignment] % len(self.folds) == fold
             errors[members] = self.calibration * squares[members]
         if strip.coding_errors is not None:
             errors += strip.coding_errors.ravel()
         elif strip.distortion is not None:
-            errors += (amplification(model, strip.projection, self.importance) @ strip.distortion)[
-                assignment
-            ]
+            factors = amplification(model, projection, self.importance)
+            errors += (factors @ strip.distortion)[assignment]
         return np.where(assignment == UNSENSED, 0, errors)
 
 
 def estimate_error(
-    statistics: Statistics, model: Gaussian, importance: Array | float, *, map: Map = map
+    statistics: Statistics,
+    model: Gaussian,
+    importance: Array | float,
+    *,
+    fitted: bool = True,
+    map: Map = map,
 ) -> ErrorEstimate:
-    """Judge `model`, which was fitted to `statistics`."""
-    projection, n_pixels = statistics.projection, statistics.n_pixels
-    n_partitions, n_bands, n_measurements = projection.matrices.shape
+    """Judge `model`, which was `fitted` to `statistics` or else to other pixels."""
+    n_bands, n_pixels = len(model.mean), statistics.n_pixels
     if not n_pixels:
         return ErrorEstimate(0.0, 0.0, 0.0, 0.0, [], 1.0, importance)
-    gains = statistics.counts @ amplification(model, projection, importance) / n_pixels
-    quantisation = float(gains @ statistics.distortion)
-    data, filters = statistics.unquantised(), model.gains(projection)
-    recovered = float((filters * importance * (data.scatter_about(model.mean) @ filters)).sum())
-    if n_measurements == n_bands and projection.noise is None:
-        low, high = quantisation / _STATED, quantisation * _STATED
-        return ErrorEstimate(recovered, quantisation, low, high, [], 1.0, importance)
+    statistics = statistics.occupied()
+    data, projection = statistics.unquantised(), statistics.projection
+    if projection.invertible:
+        coding = _coding_error(statistics, model, importance)
+        spread = Gaussian(*wiener.exact_moments(data)) if not fitted else model
+        signal = n_pixels * float((spread.covariance.diagonal() * importance).sum())
+        return ErrorEstimate(
+            signal, coding, coding / _STATED, coding * _STATED, [], 1.0, importance
+        )
 
-    n_folds = 2 if n_pixels > 200 * n_bands and n_partitions >= 8 else 4
-    membership = np.arange(n_partitions) % n_folds
-    fitted, held_out, folds = _errors(data, model, importance), np.zeros(n_partitions), []
-    for fold in range(min(n_folds, n_partitions)):
-        inside = membership == fold
-        training = data.select(np.flatnonzero(~inside))
-        if training.n_pixels:
-            folds.append(wiener.fit(training, map=map))
-        else:  # With no other partition to learn from, the unfitted start is the witness.
-            folds.append(wiener.fit(data, most_rounds=0))
-        held_out[inside] = _errors(data.select(slice(fold, None, n_folds)), folds[-1], importance)
-
-    present = (fitted > 0) & (held_out > 0)
+    own = _Verdict.of(data, model, importance, map)
+    held_out, folds = own, [model]
+    if fitted:
+        n_folds = 2 if n_pixels > 200 * n_bands and len(data.counts) >= 8 else 4
+        held_out, folds = _cross_validate(data, n_folds, importance, map)
     # The truth lies between the two. The typical partition sets the gap, so that an odd
     # pixel, which only held-out errors reveal, counts in full.
-    gap = (
-        max(0.0, 1 - float(np.median(fitted[present] / held_out[present]))) if present.any() else 0
-    )
-    calibration = 1 - gap / (2 * n_folds - 1)
-    unmeasured = calibration * float(held_out.sum())
-    surprises = held_out - statistics.counts * held_out.sum() / n_pixels
-    chance = float(np.linalg.norm(surprises) / held_out.sum()) if held_out.any() else 0.0
-    n_probes = max(1, n_measurements - projection.n_learned)
-    doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * chance, 1 / n_probes)
+    present = (own.squares > 0) & (held_out.squares > 0)
+    ratios = own.squares[present] / held_out.squares[present]
+    gap = max(0.0, 1 - float(np.median(ratios))) if present.any() else 0.0
+    kept = 1 - gap / (2 * len(folds) - 1)
+    noise, missed = float(own.noise.sum()), float(held_out.missed.sum())
+    unmeasured = noise + kept * max(0.0, missed + float(held_out.noise.sum()) - noise)
+    surprises = held_out.missed - data.counts * missed / n_pixels
+    chance = float(np.linalg.norm(surprises)) / unmeasured if unmeasured else 0.0
+    n_probes = max(1.0, data.counts @ projection.random.sum(axis=1) / n_pixels)
+    doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 10), 1 / n_probes)
+    coding = _coding_error(statistics, model, importance)
     low, error, high = (
-        quantisation * _STATED**side + unmeasured * math.exp(side * doubt) for side in (-1, 0, 1)
+        coding * _STATED**side + unmeasured * math.exp(side * doubt) for side in (-1, 0, 1)
     )
-    return ErrorEstimate(recovered + unmeasured, error, low, high, folds, calibration, importance)
+    calibration = unmeasured / (float(held_out.squares.sum()) or 1.0)
+    signal = float(own.recovered.sum()) + unmeasured
+    return ErrorEstimate(signal, error, low, high, folds, calibration, importance, _obstacle(data))
 
 
 def rounded_error(variance: float) -> float:
@@ -116,24 +132,127 @@ def rounded_error(variance: float) -> float:
     return sum((2 * step - 1) * math.erfc((step - 0.5) / scale) for step in range(1, 6))
 
 
+def rounded_bounds(variance: float) -> tuple[float, float]:
+    """The least and the most that rounding and clipping make of errors with this mean square.
+
+    Real errors are larger in some samples than in others, which the normal curve does not allow.
+    """
+    normal = rounded_error(variance)
+    return min(normal, variance), max(normal, min(1.4 * variance, variance + 1 / 12))
+
+
 def amplification(model: Gaussian, projection: Projection, importance: Array | float) -> Array:
     """Squared error in the spectrum per unit of error in a value: (partitions, measurements)."""
-    factors: Array = (model.gains(projection) ** 2 * importance).sum(axis=2)
+    gains = model.gains(projection)
+    factors: Array = np.einsum("jkn,jkn,n->jk", gains, gains, importance * np.ones(len(model.mean)))
     return factors
 
 
-def _probes(model: Gaussian, projection: Projection, importance: Array | float) -> Array:
-    """Matrices that take a pixel's residuals to a vector as long as its estimated error."""
-    precisions = np.linalg.inv(model.measured_covariance(projection))
-    # Only random directions are fair probes; without any, the learned ones have to do.
-    first = projection.n_learned % precisions.shape[1]
-    expected = np.trace(precisions[:, first:, first:], axis1=1, axis2=2)
-    scale = np.sqrt((model.residual_variances(projection) * importance).sum(axis=1) / expected)
-    probes: Array = precisions[:, :, first:] * scale[:, None, None]
-    return probes
+def _coding_error(statistics: Statistics, model: Gaussian, importance: Array | float) -> float:
+    if not math.isnan(statistics.coding_error):
+        return statistics.coding_error
+    if not statistics.distortion.any():
+        return 0.0
+    factors = sum(
+        share.counts @ amplification(model, share.projection, importance)
+        for share in statistics.shares()
+    )
+    return float(factors @ statistics.distortion) / statistics.n_pixels
 
 
-def _errors(data: Statistics, model: Gaussian, importance: Array | float) -> Array:
-    probes = _probes(model, data.projection, importance)
-    errors: Array = (probes * (data.scatter_about(model.mean) @ probes)).sum(axis=(1, 2))
-    return np.maximum(errors, 0)
+def _obstacle(data: Statistics) -> str | None:
+    """What keeps these matrices from testing a model, given enough pixels to blame them."""
+    n_bands = len(data.coverage)
+    if data.counts @ data.projection.used.sum(axis=1) < 4 * n_bands:
+        return None
+    levels = np.linalg.eigvalsh(data.coverage)
+    if n_unseen := np.count_nonzero(levels < _UNSEEN * levels.mean()):
+        return f"the matrices hardly see {n_unseen} of the {n_bands} spectral directions"
+    return None
+
+
+class _Probes(NamedTuple):
+    """How a model expects the pixels of each partition to fare."""
+
+    #: (partitions, K, K): they take residuals to a vector as long as the pixel's estimated error.
+    matrices: Array
+    #: (partitions,): the expected error where nothing at all was measured.
+    unprobed: Array
+    #: (partitions,): the part of the expected error that is sensor noise.
+    noise: Array
+    #: (partitions,): the part of the probes' expected square that is sensor noise.
+    probed_noise: Array
+    #: (partitions,)
+    expected: Array
+    #: (partitions, K, K): takes a scatter of residuals to the summed square of the estimates.
+    recovery: Array
+
+    @classmethod
+    def of(cls, model: Gaussian, projection: Projection, importance: Array | float) -> "_Probes":
+        whiteners, cross = model.whitened(projection)
+        overlaps = (cross * importance) @ cross.mT
+        expected = (model.covariance.diagonal() * importance).sum() - np.einsum("jkk->j", overlaps)
+        expected = np.maximum(expected, 0)
+        precisions, recovery = whiteners.mT @ whiteners, whiteners.mT @ overlaps @ whiteners
+        # Only random directions are fair probes; without any, the learned ones have to do.
+        fair = projection.random
+        fair = np.where(fair.any(axis=1, keepdims=True), fair, projection.used)
+        usual = np.einsum("jkk,jk->j", precisions, fair)
+        scale = np.sqrt(expected / np.where(usual > 0, usual, 1))
+        matrices = precisions * (fair * scale[:, None])[:, None]
+        noise = probed_noise = np.zeros(len(expected))
+        if projection.noise is not None:
+            noise = (recovery * projection.noise).sum(axis=(1, 2))
+            probed_noise = (matrices * (projection.noise @ matrices)).sum(axis=(1, 2))
+        return cls(matrices, expected * (usual == 0), noise, probed_noise, expected, recovery)
+
+
+class _Verdict(NamedTuple):
+    """Sums over the pixels of each partition."""
+
+    #: Of the probes.
+    squares: Array
+    #: The error: sensor noise that the filter lets through, and the rest.
+    noise: Array
+    missed: Array
+    #: The squared deviation of the estimates from the mean.
+    recovered: Array
+
+    @classmethod
+    def of(
+        cls, data: Statistics, model: Gaussian, importance: Array | float, map: Map
+    ) -> "_Verdict":
+        parts = map(partial(_judge, model=model, importance=importance), data.shares())
+        return cls(*np.concatenate(list(parts), axis=1))
+
+
+def _judge(data: Statistics, model: Gaussian, importance: Array | float) -> Array:
+    probes, scatter = _Probes.of(model, data.projection, importance), data.scatter_about(model.mean)
+    squares = np.maximum((probes.matrices * (scatter @ probes.matrices)).sum(axis=(1, 2)), 0)
+    squares += data.counts * probes.unprobed
+    # The noise is known, so only the scene's part of the probes says how wrong the model is.
+    scene = np.maximum(probes.expected - probes.probed_noise, 1e-9 * probes.expected + 1e-300)
+    missed = (squares - data.counts * probes.probed_noise) * (
+        (probes.expected - probes.noise) / scene
+    )
+    recovered = (probes.recovery * scatter).sum(axis=(1, 2))
+    return np.array([squares, data.counts * probes.noise, missed, recovered])
+
+
+def _cross_validate(
+    data: Statistics, n_folds: int, importance: Array | float, map: Map
+) -> tuple[_Verdict, list[Gaussian]]:
+    """Each partition as judged by a model that was fitted without it, and those models."""
+    membership = data.projection.numbers % n_folds
+    verdicts, folds = np.zeros((len(_Verdict._fields), len(membership))), []
+    for fold in range(n_folds):
+        inside = membership == fold
+        if inside.all() or not inside.any():
+            # With no other partition to learn from, the unfitted start is the witness.
+            folds.append(wiener.fit(data, most_rounds=0))
+        else:
+            folds.append(wiener.fit(data.select(np.flatnonzero(~inside)), map=map))
+        if inside.any():
+            members = data.select(np.flatnonzero(inside))
+            verdicts[:, inside] = _Verdict.of(members, folds[-1], importance, map)
+    return _Verdict(*verdicts), folds

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.recovery.algebra import shares, times, whiten
 from cppca.recovery.model import Model
 from cppca.sensing.partitions import multiply
 from cppca.sensing.strips import Projection, Strip
@@ -21,37 +22,39 @@ class Gaussian(Model):
     def standard(cls, n_bands: int) -> "Gaussian":
         return cls(np.zeros(n_bands), np.eye(n_bands))
 
-    @classmethod
-    def near(cls, mean: Array, covariance: Array) -> "Gaussian":
-        """With a covariance that may be singular, or that rounding has made indefinite."""
-        variances, axes = np.linalg.eigh(covariance)
-        floor = max(1e-12 * variances.sum(), -2 * variances[0]) or 1.0
-        return cls(mean, (axes * np.maximum(variances, floor)) @ axes.T)
-
     def spread(self) -> Array:
         return self.covariance
 
     def measured_covariance(self, projection: Projection) -> Array:
         """PᵀΣP + noise for each partition."""
-        measured: Array = projection.matrices.mT @ self.covariance @ projection.matrices
-        return measured if projection.noise is None else measured + projection.noise
+        return self._crossed(projection)[0]
+
+    def whitened(self, projection: Projection) -> tuple[Array, Array]:
+        """Each partition's W that makes its values white, and W PᵀΣ."""
+        measured, cross = self._crossed(projection)
+        whiteners = whiten(measured)
+        return whiteners, whiteners @ cross
 
     def gains(self, projection: Projection) -> Array:
         """(PᵀΣP + noise)⁻¹ PᵀΣ for each partition."""
-        rows = projection.matrices.mT
-        if projection.noise is None and rows.shape[1] == rows.shape[2]:
-            return rows
-        cross = rows @ self.covariance
-        measured = cross @ projection.matrices
-        if projection.noise is not None:
-            measured += projection.noise
-        return np.linalg.solve(measured, cross)
+        if projection.invertible:
+            return projection.matrices.mT
+        gains = np.empty(projection.matrices.mT.shape)
+        for share in shares(gains):
+            whiteners, cross = self.whitened(projection.select(share))
+            np.matmul(whiteners.mT, cross, out=gains[share])
+        return gains
 
     def residual_variances(self, projection: Projection) -> Array:
         """The squared error that the model expects of its filter: (partitions, bands)."""
-        explained = (self.gains(projection) * (projection.matrices.mT @ self.covariance)).sum(1)
+        explained = np.square(self.whitened(projection)[1]).sum(axis=1)
         variances: Array = np.maximum(np.diagonal(self.covariance) - explained, 0)
         return variances
+
+    def _crossed(self, projection: Projection) -> tuple[Array, Array]:
+        cross = times(projection.matrices.mT, self.covariance)
+        measured = cross @ projection.matrices
+        return measured if projection.noise is None else measured + projection.noise, cross
 
     def transform_residuals(self, strip: Strip, matrices: Array) -> Array:
         """(values − what the mean would give) @ matrices[partition], for each pixel."""

@@ -1,9 +1,7 @@
 """Cut a flight line where its scene changes, and give each part a Gaussian of its own."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import pairwise
 from typing import Generic, TypeVar
 
@@ -13,7 +11,7 @@ from cppca.arrays import Array
 from cppca.recovery import wiener
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map, Model
-from cppca.recovery.statistics import Statistics
+from cppca.recovery.statistics import Statistics, pool
 
 # A part needs this many pixels a band before a covariance of its own can pay.
 _FEWEST_PIXELS, _PLENTY_OF_PIXELS = 10, 600
@@ -35,7 +33,7 @@ class Part(Generic[AnyModel]):
 
 def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part[Gaussian]]:
     """Model consecutive blocks of rows, as one part or as several if that lowers the error."""
-    statistics = reduce(operator.add, blocks)
+    statistics = pool(blocks)
     n_bands = statistics.projection.matrices.shape[1]
     if statistics.n_pixels < _PLENTY_OF_PIXELS * n_bands:
         whole = Part(len(blocks), statistics, wiener.fit(statistics, map=map))
@@ -62,7 +60,7 @@ def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part
         return []
 
     def fit(run: Sequence[Statistics]) -> Part[Gaussian]:
-        statistics = reduce(operator.add, run)
+        statistics = pool(run)
         return Part(len(run), statistics, wiener.fit(statistics, start=model))
 
     return list(map(fit, [blocks[start:stop] for start, stop in pairwise([0, *cuts, len(blocks)])]))

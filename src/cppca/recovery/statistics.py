@@ -1,13 +1,22 @@
 """Each partition's count, mean and scatter: all that fitting needs, and they add up."""
 
+import operator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.recovery.algebra import shares, whiten
 from cppca.sensing.moments import Moments
-from cppca.sensing.partitions import batches
+from cppca.sensing.partitions import UNSENSED, batches
+from cppca.sensing.screening import invalid
 from cppca.sensing.strips import Projection, Strip
+
+# The fields that are of all pixels together, and so simply add.
+_TOTALS = ("distortion", "varying", "fill", "beside", "coding_error")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +36,10 @@ class Statistics:
     varying: Array
     #: Pixels of undeclared fill, which no fit uses but an SNR counts.
     fill: Moments
+    #: (3, bands): the count, sum and summed square of the values of constant and flagged bands.
+    beside: Array | float = 0.0
+    #: The summed squared error of coding as the encoder measured it, or NaN if it did not.
+    coding_error: float = np.nan
 
     @classmethod
     def of(cls, strip: Strip) -> "Statistics":
@@ -53,18 +66,27 @@ class Statistics:
         if counts.sum() > 1:
             varying[strip.aside.constant_bands] = False
         varying[strip.aside.flagged_bands] = False
-        total = distortion * counts.sum()
-        fill = strip.aside.scenery(n_bands)
-        return cls(strip.projection, counts, origins + shifts, scatter, total, varying, fill)
+        sensed, coded = strip.assignment != UNSENSED, strip.coding_errors
+        return cls(
+            strip.projection,
+            counts,
+            origins + shifts,
+            scatter,
+            distortion * counts.sum(),
+            varying,
+            strip.aside.scenery(n_bands),
+            _beside(strip, sensed.ravel()),
+            float(coded[sensed].sum()) if coded is not None else np.nan if sensed.any() else 0.0,
+        )
 
-    @property
+    @cached_property
     def n_pixels(self) -> int:
         return int(self.counts.sum())
 
     def __add__(self, other: "Statistics") -> "Statistics":
-        fill = self.fill + other.fill
+        """With more pixels of the same sensor; `pool` takes any."""
         if not other.n_pixels or not self.n_pixels:
-            return replace(self if self.n_pixels else other, fill=fill)
+            return replace(self if self.n_pixels else other, **_totals([self, other]))
         other = other.expressed_in(self.projection)
         n_planes = max(self.means.shape[1], other.means.shape[1])
         first, second = self._padded(n_planes), other._padded(n_planes)
@@ -74,9 +96,8 @@ class Statistics:
         scatter = (gap * share * first.counts[:, None])[:, :, None] * gap[:, None]
         scatter += first.scatter
         scatter += second.scatter
-        distortion, varying = self.distortion + other.distortion, self.varying | other.varying
         means = first.means + share * gap
-        return Statistics(self.projection, counts, means, scatter, distortion, varying, fill)
+        return Statistics(self.projection, counts, means, scatter, **_totals([self, other]))
 
     def unquantised(self) -> "Statistics":
         """The expected moments of the true values: every plane, with lost variance restored.
@@ -89,8 +110,9 @@ class Statistics:
             return full
         kept = np.einsum("jkk->k", full.scatter)
         taken = self.distortion * (self.distortion / np.maximum(self.distortion + kept, 1e-300))
-        shares = self.counts / max(1, self.n_pixels)
-        scatter = full.scatter + shares[:, None, None] * np.diag(taken)
+        scatter = full.scatter.copy() if full is self else full.scatter
+        diagonals = np.einsum("jkk->jk", scatter)
+        diagonals += np.outer(self.counts / max(1, self.n_pixels), taken) * self.projection.used
         return replace(full, scatter=scatter, distortion=np.zeros_like(self.distortion))
 
     def occupied(self) -> "Statistics":
@@ -99,13 +121,21 @@ class Statistics:
 
     def select(self, partitions: Array | slice) -> "Statistics":
         """The statistics of some partitions only. A slice copies nothing."""
-        whole = self.projection
-        noise = None if whole.noise is None else whole.noise[partitions]
-        projection = replace(whole, matrices=whole.matrices[partitions], noise=noise)
         counts = self.counts[partitions]
-        distortion = self.distortion * counts.sum() / max(1, self.n_pixels)
-        means, scatter = self.means[partitions], self.scatter[partitions]
-        return Statistics(projection, counts, means, scatter, distortion, self.varying, self.fill)
+        share = counts.sum() / max(1, self.n_pixels)
+        return replace(
+            self,
+            projection=self.projection.select(partitions),
+            counts=counts,
+            means=self.means[partitions],
+            scatter=self.scatter[partitions],
+            distortion=self.distortion * share,
+            coding_error=self.coding_error * share,
+        )
+
+    def shares(self) -> list["Statistics"]:
+        """The partitions, dealt out for threads to work on."""
+        return [self.select(share) for share in shares(self.projection.matrices)]
 
     def gaps(self, mean: Array) -> Array:
         """How far each partition's mean lies from that of the spectrum `mean`."""
@@ -120,17 +150,33 @@ class Statistics:
         scatter: Array = self.scatter + (self.counts[:, None] * gaps)[:, :, None] * gaps[:, None]
         return scatter
 
+    @cached_property
+    def coverage(self) -> Array:
+        """The mean over pixels of P Pᵀ: how much of each direction is measured."""
+        n_bands = self.projection.matrices.shape[1]
+        total = np.zeros((n_bands, n_bands))
+        for share in self.shares():
+            weights = np.sqrt(share.counts / max(1, self.n_pixels))[:, None, None]
+            rows = np.multiply(share.projection.matrices.mT, weights, order="C").reshape(
+                -1, n_bands
+            )
+            total += rows.T @ rows
+        return total
+
     def least_squares_mean(self) -> Array:
         """The spectrum whose projections lie nearest to the partitions' means."""
-        matrices = self.projection.matrices
-        weights = np.sqrt(self.counts / max(1, self.n_pixels))[:, None]
-        rows = (matrices.mT * weights[..., None]).reshape(-1, matrices.shape[1])
+        matrices, mean = self.projection.matrices, self.projection.offset
+        n_bands, weights = len(mean), self.counts[:, None] / max(1, self.n_pixels)
+
+        def pull(mean: Array) -> Array:
+            return np.asarray((matrices @ (self.gaps(mean) * weights)[..., None]).sum(axis=0)[:, 0])
+
+        if self.projection.invertible:
+            return np.asarray(mean + pull(mean))
         # Directions that no partition measures stay level with the rest of the spectrum.
-        n_bands = rows.shape[1]
-        normal = rows.T @ rows + 1e-9 * (np.eye(n_bands) - (1 - 1e-6) / n_bands)
-        mean = self.projection.offset
+        whitener = whiten(self.coverage + 1e-9 * (np.eye(n_bands) - (1 - 1e-6) / n_bands))
         for _ in range(2):  # The second round removes what the ridge took from a large offset.
-            mean = mean + np.linalg.solve(normal, (self.gaps(mean) * weights).ravel() @ rows)
+            mean = mean + whitener @ pull(mean) @ whitener
         return mean
 
     def _padded(self, n_planes: int) -> "Statistics":
@@ -148,9 +194,50 @@ class Statistics:
         rotations = own.turn_to(projection)
         leading = rotations[:, : self.means.shape[1]]
         offsets = (own.offset - projection.offset) @ projection.matrices
-        means = np.vecdot(self.means[:, None], leading.mT) + offsets
-        scatter = leading.mT @ self.scatter @ leading
-        distortion = (self.distortion @ rotations**2).mean(axis=0)
-        return Statistics(
-            projection, self.counts, means, scatter, distortion, self.varying, self.fill
+        return replace(
+            self,
+            projection=projection,
+            means=np.vecdot(self.means[:, None], leading.mT) + offsets,
+            scatter=leading.mT @ self.scatter @ leading,
+            distortion=(self.distortion @ rotations**2).mean(axis=0),
         )
+
+
+def pool(parts: Iterable[Statistics]) -> Statistics:
+    """The sum of statistics of any sensors. Different sensors give a union of partitions."""
+    groups: list[Statistics] = []
+    for part in parts:
+        for place, group in enumerate(groups):
+            empty = not (part.n_pixels and group.n_pixels)
+            if empty or group.projection.spans_like(part.projection):
+                groups[place] += part
+                break
+        else:
+            groups.append(part)
+    if len(groups) == 1:
+        return groups[0]
+    union = Projection.union([group.projection for group in groups])
+    n_planes = union.matrices.shape[2]
+    return Statistics(
+        union,
+        np.concatenate([group.counts for group in groups]),
+        np.concatenate([group.gaps(union.offset) for group in groups]),
+        np.concatenate([group._padded(n_planes).scatter for group in groups]),
+        **_totals(groups),
+    )
+
+
+def _totals(parts: list[Statistics]) -> dict[str, Any]:
+    return {name: reduce(operator.add, (getattr(p, name) for p in parts)) for name in _TOTALS}
+
+
+def _beside(strip: Strip, sensed: Array) -> Array:
+    aside, count = strip.aside, np.count_nonzero(sensed)
+    sums = np.zeros((3, len(strip.projection.offset)))
+    valid = ~invalid(aside.constants, None)
+    constants = aside.constants[valid].astype(np.float64)
+    sums[:, aside.constant_bands[valid]] = count * constants ** np.arange(3)[:, None]
+    if aside.flagged_bands.size:
+        values = aside.flagged[sensed].astype(np.float64)
+        sums[:, aside.flagged_bands] = [(values**power).sum(axis=0) for power in range(3)]
+    return sums

@@ -43,16 +43,14 @@ def fit(
     if not statistics.n_pixels:
         return Gaussian(statistics.projection.offset, np.eye(n_bands))
     data = statistics.occupied().unquantised()
+    if data.projection.invertible:
+        mean, covariance = exact_moments(data)
+        return Gaussian(mean, _positive(covariance, (1e-15 * np.abs(mean).max()) ** 2 or 1e-150))
     n_partitions, _, n_measurements = data.projection.matrices.shape
     mean = data.least_squares_mean() if start is None else start.mean
     scatter = data.scatter_about(mean)
     total = np.trace(scatter.sum(axis=0)) / data.n_pixels * n_bands / n_measurements
     total = max(total, (1e-15 * np.abs(mean).max()) ** 2) or 1.0
-    if n_measurements == n_bands and data.projection.noise is None:
-        matrices = data.projection.matrices
-        covariance = (matrices @ scatter @ matrices.mT).sum(axis=0) / data.n_pixels
-        return Gaussian(mean, _positive(covariance, total))
-
     covariance = _first_guess(data, scatter, total) if start is None else start.covariance
     shares = early = _shares(data, 1)
     if start is None and data.n_pixels > 100 * n_bands:
@@ -62,7 +60,7 @@ def fit(
     # A handful of pixels, each measured in many directions, is fitted far too easily.
     shrinkage += 60 * n_measurements / n_bands / data.n_pixels
     # Only the random directions tell of what lies outside the learned axes.
-    shrinkage *= np.sqrt(n_measurements / max(1, n_measurements - data.projection.n_learned))
+    shrinkage *= np.sqrt(n_measurements / max(1, data.projection.random.sum(axis=1).mean()))
     if _is_noiseless(data):
         shrinkage = 0.0
     elif data.n_pixels < 4 * n_bands:
@@ -86,6 +84,12 @@ def fit(
             break
     # The target has next to nothing along the leading axes; give back what it took from them.
     return Gaussian(mean, _positive(root @ root.T * (1 + shrinkage), total))
+
+
+def exact_moments(data: Statistics) -> tuple[Array, Array]:
+    """The mean and covariance of spectra whose every direction was measured."""
+    mean, matrices = data.least_squares_mean(), data.projection.matrices
+    return mean, (matrices @ data.scatter_about(mean) @ matrices.mT).sum(axis=0) / data.n_pixels
 
 
 def step(

@@ -47,6 +47,10 @@ class Moments:
         return Moments(self.count, self.mean * factors, self.scatter * squares)
 
 
+#: Of no pixels, so adding it changes nothing.
+NOTHING = Moments(0, np.zeros(0), np.zeros(0))
+
+
 def eigenpairs(covariance: Array) -> tuple[Array, Array]:
     """Variances, largest first, and their axes as rows, each with its largest entry positive."""
     variances, columns = np.linalg.eigh(covariance)

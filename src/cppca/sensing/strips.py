@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.sensing.partitions import UNSENSED, multiply
+from cppca.sensing.partitions import UNSENSED, multiply, partition_type
 from cppca.sensing.screening import SetAside
 
 
@@ -15,14 +15,60 @@ from cppca.sensing.screening import SetAside
 class Projection:
     """How a spectrum x of partition j became a value: matrices[j]ᵀ (x − offset) + noise."""
 
-    #: (partitions, bands, measurements), with orthonormal columns.
+    #: (partitions, bands, measurements), with columns that are orthonormal or zero.
     matrices: Array
     #: (bands,)
     offset: Array
-    #: How many leading columns are learned axes; the others are random.
+    #: How many leading columns are learned axes that all partitions share.
     n_learned: int = 0
     #: (partitions, measurements, measurements): the covariance of sensor noise, if any.
     noise: Array | None = None
+    #: (partitions, 2), if these are not one sensor's partitions in order: each one's number in
+    #: its own sensor, and how many of its leading columns are learned.
+    origins: Array | None = None
+
+    @classmethod
+    def union(cls, members: Sequence["Projection"]) -> "Projection":
+        """The partitions of all the members, one after another, about the first one's offset."""
+        if len(members) == 1:
+            return members[0]
+        matrices, noise = np.concatenate([member.matrices for member in members]), None
+        if any(member.noise is not None for member in members):
+            size = matrices.shape[2]
+            silent = (np.zeros((len(member.matrices), size, size)) for member in members)
+            pairs = zip(members, silent, strict=True)
+            noise = np.concatenate([zero if m.noise is None else m.noise for m, zero in pairs])
+        origins = np.concatenate([member._origins for member in members])
+        return cls(matrices, members[0].offset, 0, noise, origins)
+
+    def select(self, partitions: Array | slice) -> "Projection":
+        """Some partitions only. A slice copies nothing."""
+        noise = None if self.noise is None else self.noise[partitions]
+        matrices, origins = self.matrices[partitions], self._origins[partitions]
+        return replace(self, matrices=matrices, noise=noise, origins=origins)
+
+    @property
+    def numbers(self) -> Array:
+        """Each partition's number in its own sensor."""
+        return self._origins[:, 0]
+
+    @cached_property
+    def used(self) -> Array:
+        """(partitions, measurements): the columns that are not zero."""
+        if self.noise is None:
+            return np.ones(self.matrices.shape[::2], bool)
+        return np.asarray(self.matrices.any(axis=1))
+
+    @property
+    def random(self) -> Array:
+        """(partitions, measurements): the columns that are neither zero nor learned."""
+        random: Array = self.used & (np.arange(self.matrices.shape[2]) >= self._origins[:, 1:])
+        return random
+
+    @property
+    def invertible(self) -> bool:
+        """Whether the values fix the spectrum."""
+        return self.noise is None and self.matrices.shape[1] == self.matrices.shape[2]
 
     @cached_property
     def measured_offset(self) -> Array:
@@ -35,6 +81,12 @@ class Projection:
         pairs = (self.offset, other.offset), (self.matrices, other.matrices)
         return self is other or all(np.array_equal(*pair) for pair in pairs)
 
+    def spans_like(self, other: "Projection") -> bool:
+        """Whether each partition measures the same subspace in both, along whatever axes."""
+        if self is other or self.matrices.shape != other.matrices.shape:
+            return self is other
+        return bool(np.abs(self._shadows - other._shadows).max() < 1e-9)
+
     def turn_to(self, other: "Projection") -> Array:
         """Rotations that take values to `other`, which must measure the same subspaces."""
         rotations: Array = self.matrices.mT @ other.matrices
@@ -42,11 +94,26 @@ class Projection:
 
     def with_basis(self, matrices: Array, offset: Array) -> "Projection":
         """The same measurements, taken about `offset` along other axes of the same subspaces."""
-        turned = Projection(matrices, offset, self.n_learned)
+        turned = replace(self, matrices=matrices, offset=offset)
         if self.noise is None:
             return turned
         rotations = self.turn_to(turned)
-        return replace(turned, noise=rotations.mT @ self.noise @ rotations)
+        unused = np.eye(matrices.shape[2]) * ~turned.used[:, None]
+        return replace(turned, noise=rotations.mT @ self.noise @ rotations + unused)
+
+    @cached_property
+    def _origins(self) -> Array:
+        if self.origins is not None:
+            return self.origins
+        numbers = np.arange(len(self.matrices))
+        return np.stack([numbers, np.full_like(numbers, self.n_learned)], axis=1)
+
+    @cached_property
+    def _shadows(self) -> Array:
+        """The share of one arbitrary vector that lies in each partition's subspace."""
+        vector = np.sin(np.arange(1.0, self.matrices.shape[1] + 1) ** 2)
+        shadows: Array = np.square(vector @ self.matrices).sum(axis=1) / (vector @ vector)
+        return shadows
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +141,17 @@ class Strip:
     def n_sensed(self) -> int:
         return int(np.count_nonzero(self.assignment != UNSENSED))
 
+    def compact(self) -> "Strip":
+        """The same measurements, with a projection of just the partitions that have pixels."""
+        sensed = self.assignment != UNSENSED
+        present, numbers = np.unique(self.assignment[sensed], return_inverse=True)
+        assignment = np.full(sensed.shape, UNSENSED, partition_type(len(present)))
+        assignment[sensed] = numbers
+        first = present[0] if present.size else 0
+        gapless = not present.size or present[-1] - first + 1 == len(present)
+        chosen = slice(first, first + max(1, len(present))) if gapless else present
+        return replace(self, assignment=assignment, projection=self.projection.select(chosen))
+
     def expressed_in(self, projection: Projection, dtype: np.dtype[np.generic]) -> "Strip":
         """The same measurements in another basis of the same subspaces."""
         own = self.projection
@@ -91,10 +169,26 @@ class Strip:
 
 
 def join(strips: Sequence[Strip], start: int, stop: int) -> Strip:
-    """Rows `start` to `stop` of consecutive strips as one, without what they set aside."""
-    fullest = max(strips, key=lambda strip: strip.n_sensed)
+    """Rows `start` to `stop` of consecutive strips as one, without what they set aside.
+
+    Strips of different sensors get the union of their partitions.
+    """
+    members: list[Projection] = []
+    for strip in sorted(strips, key=lambda strip: -strip.n_sensed):
+        if not any(member.spans_like(strip.projection) for member in members):
+            members.append(strip.projection)
+    union = Projection.union(members)
+    members[1:] = [replace(member, offset=union.offset) for member in members[1:]]
+    firsts = np.cumsum([0, *(len(member.matrices) for member in members)])
     dtype = np.result_type(*(strip.values for strip in strips))
-    strips = [strip.expressed_in(fullest.projection, dtype) for strip in strips]
+
+    def joined(strip: Strip) -> Strip:
+        place = next(i for i, member in enumerate(members) if member.spans_like(strip.projection))
+        numbers = np.where(strip.assignment == UNSENSED, UNSENSED, strip.assignment + firsts[place])
+        assignment = numbers.astype(partition_type(firsts[-1]))
+        return replace(strip.expressed_in(members[place], dtype), assignment=assignment)
+
+    strips = [joined(strip) for strip in strips]
     n_planes = max(strip.values.shape[2] for strip in strips)
     values = np.concatenate(
         [np.pad(s.values, ((0, 0), (0, 0), (0, n_planes - s.values.shape[2]))) for s in strips]
@@ -104,4 +198,4 @@ def join(strips: Sequence[Strip], start: int, stop: int) -> Strip:
     n_sensed = max(1, sum(strip.n_sensed for strip in strips))
     distortion = np.sum(errors, axis=0) / n_sensed if errors else None
     rows = slice(start - strips[0].first_row, stop - strips[0].first_row)
-    return Strip(start, values[rows], assignment[rows], fullest.projection, distortion)
+    return Strip(start, values[rows], assignment[rows], union, distortion)

@@ -1,0 +1,47 @@
+"""Linear algebra on stacks of small matrices, where NumPy's own routines are slow."""
+
+import numpy as np
+
+from cppca.arrays import Array
+
+# Up to this size, a row at a time makes fewer calls than halving does.
+_LEAF = 6
+# Shares go by size, which bounds memory, and not by threads, which would change the sums.
+_SHARE_ENTRIES = 1 << 18
+
+
+def whiten(covariances: Array) -> Array:
+    """The lower triangular W with W C Wᵀ = I, for each positive definite C."""
+    triangles: Array = np.linalg.cholesky(covariances)
+    _invert(triangles)
+    return triangles
+
+
+def _invert(lower: Array) -> None:
+    """In place. Products of halves run several times as fast as a general inverse."""
+    size = lower.shape[-1]
+    if size <= _LEAF:
+        for row in range(size):
+            pivot = 1 / lower[..., row, row]
+            before = np.einsum("...a,...ab->...b", lower[..., row, :row], lower[..., :row, :row])
+            lower[..., row, :row], lower[..., row, row] = -pivot[..., None] * before, pivot
+        return
+    half = size // 2
+    first, second = lower[..., :half, :half], lower[..., half:, half:]
+    _invert(first)
+    _invert(second)
+    lower[..., half:, :half] = -(second @ (lower[..., half:, :half] @ first))
+
+
+def times(stack: Array, matrix: Array) -> Array:
+    """`stack @ matrix` as one large product."""
+    product: Array = stack.reshape(-1, stack.shape[-1]) @ matrix
+    return product.reshape(*stack.shape[:-1], matrix.shape[1])
+
+
+def shares(matrices: Array) -> list[slice]:
+    """A stack cut into runs that are small enough to stay in cache, and at least two."""
+    count = min(len(matrices), max(2, matrices.size // _SHARE_ENTRIES))
+    return [
+        slice(len(matrices) * i // count, len(matrices) * (i + 1) // count) for i in range(count)
+    ]
