@@ -1,0 +1,131 @@
+"""Trellis-coded quantisation, which loses a third as much as plain rounding does.
+
+There are two quantisers on a lattice of integers: the even points, and the odd points with
+zero. The parities of the indices so far choose between them, through a machine of eight states,
+so an encoder that looks ahead can use the whole lattice at the price of half of it.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.stream.v2.compiled import kernel
+from cppca.stream.v2.frequencies import MIDDLE, PRECISION
+from cppca.stream.v2.planes.shapes import N_PAIRED, SHAPES, slots
+
+#: The lattice's spacing in steps. It leaves the error that rounding to the step would.
+LATTICE = 0.58
+#: The squared error, in units of the lattice, that one bit is worth.
+BIT_PRICE = 0.36
+#: Independent machines take the values of a plane in turn, so that they can run side by side.
+MOST_LANES = 128
+_N_STATES = 8
+# Costs are tabulated for magnitudes up to 16, in 16ths, and repeat every 4 from there.
+_CELLS, _CELLS_IN_UNIT, _PERIOD = 256, 16, 64
+_COST_UNIT = 1 / 32
+
+
+def count_lanes(n_pixels: int) -> int:
+    """As many as leave each machine 64 values, since one that ends early wastes its foresight."""
+    return min(MOST_LANES, 1 << (n_pixels >> 7).bit_length())
+
+
+@kernel
+def following(state: np.int32, index: np.int32) -> np.int32:
+    """The next state. The lowest bit of a state says whether it uses the odd quantiser."""
+    return np.int32((state >> 1) ^ (-(state & 1) & 5) ^ ((index & 1) << 1))
+
+
+@cache
+def cost_table() -> Array:
+    """For each shape, class and magnitude, four bytes: the cost of a point of each residue."""
+    magnitudes = (np.arange(_CELLS)[:, None] + 0.5) / _CELLS_IN_UNIT
+    residues = np.arange(4)
+    points = residues + 4 * np.maximum((magnitudes + 1.5 - residues) // 4, 0).astype(int)
+    points[:, 3] *= magnitudes[:, 0] >= 1.5
+    counts = np.array([slots(shape)[: 2 * N_PAIRED] for shape in range(len(SHAPES))])
+    counts = counts.reshape(-1, 2, counts.shape[2])[:, residues % 2, MIDDLE + (points + 1) // 2]
+    bits = PRECISION - np.log2(np.maximum(counts, 0.25))
+    costs = ((magnitudes - points) ** 2 + BIT_PRICE * bits) / _COST_UNIT
+    costs = np.minimum(np.rint(costs - costs.min(axis=2, keepdims=True)), 255)
+    return np.ascontiguousarray(costs, np.uint8).view("<u4").astype(np.uint32).ravel()
+
+
+@kernel
+def search(values: Array, classes: Array, costs: Array, n_lanes: int, paths: Array) -> Array:
+    """Viterbi's search. Fills `paths`, uint32 scratch for each value, with the chosen residues.
+
+    `costs` is the part of `cost_table` for the plane's shape.
+    """
+    number = values.dtype.type
+    for i in range(len(values)):
+        cell = abs(values[i]) * number(_CELLS_IN_UNIT)
+        wrapped = cell - number(_PERIOD) * np.floor(cell * number(1 / _PERIOD))
+        cell = cell if cell < number(_CELLS) else wrapped + number(_CELLS - _PERIOD)
+        paths[i] = min(classes[i], np.int32(N_PAIRED - 1)) * _CELLS + (np.int32(cell) & _CELLS - 1)
+    for i in range(len(values)):
+        paths[i] = costs[paths[i]]
+
+    totals = np.empty(_N_STATES * MOST_LANES, np.int32)
+    for i in range(len(totals)):
+        totals[i] = 0 if i < MOST_LANES else 1 << 16
+    for start in range(0, len(values), n_lanes):
+        row = paths[start : start + n_lanes]
+        for i in range(min(len(row), MOST_LANES)):
+            word = row[i]
+            c0, c1, c2, c3 = word & 255, word >> 8 & 255, word >> 16 & 255, word >> 24
+            s0, s1 = totals[i], totals[i + MOST_LANES]
+            s2, s3 = totals[i + 2 * MOST_LANES], totals[i + 3 * MOST_LANES]
+            s4, s5 = totals[i + 4 * MOST_LANES], totals[i + 5 * MOST_LANES]
+            s6, s7 = totals[i + 6 * MOST_LANES], totals[i + 7 * MOST_LANES]
+            totals[i], d0 = _better(s0 + c0, s4 + c2)
+            totals[i + MOST_LANES], d1 = _better(s2 + c0, s6 + c2)
+            totals[i + 2 * MOST_LANES], d2 = _better(s0 + c2, s4 + c0)
+            totals[i + 3 * MOST_LANES], d3 = _better(s2 + c2, s6 + c0)
+            totals[i + 4 * MOST_LANES], d4 = _better(s3 + c3, s7 + c1)
+            totals[i + 5 * MOST_LANES], d5 = _better(s1 + c3, s5 + c1)
+            totals[i + 6 * MOST_LANES], d6 = _better(s3 + c1, s7 + c3)
+            totals[i + 7 * MOST_LANES], d7 = _better(s1 + c1, s5 + c3)
+            row[i] = d0 & 1 | d1 & 2 | d2 & 4 | d3 & 8 | d4 & 16 | d5 & 32 | d6 & 64 | d7 & 128
+
+    states = np.empty(n_lanes, np.uint32)
+    for i in range(n_lanes):
+        best = 0
+        for state in range(1, _N_STATES):
+            if totals[i + state * MOST_LANES] < totals[i + best * MOST_LANES]:
+                best = state
+        states[i] = best
+    for start in range((len(values) - 1) // n_lanes * n_lanes, -1, -n_lanes):
+        row = paths[start : start + n_lanes]
+        for i in range(len(row)):
+            state = states[i] & 7
+            upper, odd = row[i] >> state & 1, state >> 2
+            row[i] = odd | ((state >> 1 ^ upper ^ odd) & 1) << 1
+            states[i] = upper << 2 | ((state ^ odd) & 1) << 1 | odd
+    return paths
+
+
+@kernel
+def _better(lower: int, upper: int) -> tuple[np.int32, np.int32]:
+    """The cheaper of the two ways into a state, and all ones if that is from the upper state."""
+    a, b = np.int32(lower), np.int32(upper)
+    return min(a, b), np.int32(np.int32(b - a) >> 31)
+
+
+@kernel
+def round_to(values: Array, residues: Array, indices: Array) -> float:
+    """Move each value to its point of that residue. Gives the indices, and the squared error."""
+    number = values.dtype.type
+    error = np.int64(0)
+    for i in range(len(values)):
+        magnitude, residue = abs(values[i]), number(np.int32(residues[i]))
+        fours = np.floor((magnitude + number(1.5) - residue) * number(0.25))
+        point = residue + number(4) * max(fours, number(0))
+        point = number(0) if (residue == number(3)) & (fours < number(0)) else point
+        miss = magnitude - point
+        error += np.int32(min(miss * miss, number(1024)) * number(1 << 16))
+        index = np.floor((point + number(1)) * number(0.5))
+        indices[i] = indices.dtype.type(np.copysign(index, values[i]))
+        values[i] = np.copysign(point, values[i])
+    return float(error / (1 << 16))

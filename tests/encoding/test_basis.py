@@ -1,0 +1,80 @@
+"""The basis that measurements are coded in."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cppca.encoding.basis import choose_basis
+from cppca.errors import StreamError
+from cppca.sensing.sensor import Sensor
+from cppca.stream.fields import Fields
+from cppca.stream.v2.basis import Basis
+
+
+def model(n_bands, noise=1.0):
+    """The mean and covariance of spectra with six smooth components."""
+    bands = np.linspace(0, 1, n_bands)
+    shapes = np.cos(np.outer(np.arange(6) * 3.0, bands) + 0.3) * 400 * 0.4 ** np.arange(6)[:, None]
+    return 2000 + 900 * np.sin(5 * bands), shapes.T @ shapes + np.eye(n_bands) * noise
+
+
+def read_back(basis, sensor):
+    fields = Fields(basis.payload + b"next")
+    parsed = Basis.parse(fields, sensor)
+    assert fields.rest() == b"next"
+    assert parsed.payload == basis.payload
+    projection = parsed.projection(sensor)
+    assert projection.matches(basis.projection(sensor))
+    return projection
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.integers(1, 30), st.floats(0, 1.5), st.floats(-12, 9), st.integers(0, 9), st.booleans())
+def test_a_basis_measures_the_sensors_own_subspaces(n_bands, subrate, power, digits, learned):
+    count = min(max(1, round(subrate * n_bands)), n_bands)
+    axes = np.arange(1.0, n_bands + 1)[None][: learned and count > 1]
+    sensor = Sensor.seeded(n_bands, count, 3, learned=axes)
+    basis = choose_basis(sensor, *model(n_bands), 10**power, 10**digits)
+    turned, plain = read_back(basis, sensor).matrices, sensor.projection.matrices
+    np.testing.assert_allclose(turned @ turned.mT, plain @ plain.mT, atol=1e-8)
+    np.testing.assert_allclose(turned.mT @ turned - np.eye(count), 0, atol=1e-8)
+
+
+@pytest.mark.parametrize("n_bands", [100, 700])
+def test_the_planes_are_the_principal_components(n_bands):
+    sensor, (mean, covariance) = Sensor.seeded(n_bands, n_bands), model(n_bands)
+    projection = read_back(choose_basis(sensor, mean, covariance, 3.0, 100_000), sensor)
+    matrix = projection.matrices[0]
+    variances = np.vecdot(matrix.T, matrix.T @ covariance)
+    np.testing.assert_allclose(variances, np.linalg.eigvalsh(covariance)[::-1], rtol=0.05)
+    assert np.abs(projection.offset - mean).max() < 0.1
+
+
+def test_noisy_bands_keep_planes_of_their_own_with_no_axes_stored():
+    noise = np.ones(60)
+    noise[[7, 30, 44]] = 6, 24, 12
+    sensor = Sensor.seeded(60, 60)
+    basis = choose_basis(sensor, np.zeros(60), np.diag(noise), 4.0, 20)
+    assert basis.n_axes == 0
+    np.testing.assert_array_equal(basis.leading(3), np.eye(60)[:, [30, 44, 7]])
+
+
+def test_a_huge_step_gives_a_bare_basis():
+    assert len(choose_basis(Sensor.seeded(200, 200), *model(200), 1e12, 10_000).payload) < 30
+
+
+@pytest.mark.parametrize("count", [12, 40])
+def test_damaged_bytes_are_refused_or_give_an_orthonormal_basis(count):
+    sensor, rng = Sensor.seeded(40, count, 2), np.random.default_rng(0)
+    payload = choose_basis(sensor, *model(40), 3.0, 10_000).payload
+    for place in range(len(payload)):
+        data = bytearray(payload)
+        data[place] ^= 1 << rng.integers(8)
+        try:
+            projection = Basis.parse(Fields(bytes(data)), sensor).projection(sensor)
+        except StreamError:
+            continue
+        assert np.isfinite(projection.offset).all()
+        grams = projection.matrices.mT @ projection.matrices
+        np.testing.assert_allclose(grams - np.eye(count), 0, atol=1e-6)
