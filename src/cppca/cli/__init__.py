@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from cppca.cli import codec, printing, quality, sensor, signals, stream
+from cppca.cli import analysis, codec, printing, quality, sensor, signals, stream
 from cppca.errors import CPPCAError
 
 
@@ -48,6 +48,7 @@ class _Commands(click.Group):
         codec.decode,
         codec.info,
         quality.compare,
+        analysis.detect,
         sensor.learn,
         stream.stream,
         sensor.export,
