@@ -94,3 +94,15 @@ def test_each_pixel_may_have_its_own_matrix():
     last = own.strip(len(own.spans) - 1)
     expected = measure(cube[last.first_row :], last.projection.matrices, last.assignment)
     assert np.allclose(last.values, expected)
+
+
+def test_without_setting_aside_the_values_are_all_that_is_kept(small):
+    cube = small.astype(np.float32)
+    cube[:, :5], cube[..., 7], cube[9, 9, 9] = 0, 0, 30000
+    m = cppca.project(cube, set_aside=False)
+    assert np.allclose(m.values, measure(cube, m.matrices, m.assignment), atol=0.05)
+    bare = cppca.Measurements(m.values, m.matrices, m.assignment)
+    assert np.allclose(cppca.reconstruct(m), cppca.reconstruct(bare), atol=1)
+    cube[3, 30, 3] = np.nan
+    with pytest.raises(cppca.InputError, match="invalid samples"):
+        cppca.project(cube, set_aside=False)

@@ -9,13 +9,20 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import MAX_BANDS, Array
+from cppca.blas import single_threaded_blas
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
-from cppca.options import whole_number
+from cppca.options import positive_number, whole_number
+from cppca.recovery import wiener
+from cppca.recovery.statistics import Statistics, pool
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.sensor import Sensor, real_array
+from cppca.sensing.sensor import Sensor, check_weights, real_array
 
 _MAX_ARRAY_BYTES = 1 << 34
+# Matrices rounded to this many bits err 80 dB below the signal, so the seed stands for them.
+_ENOUGH_BITS = 16
+# Pixels that tell which of two sets of matrices took the values.
+_WITNESSES = 1 << 14
 _KEYS = (
     "values",
     "matrices",
@@ -25,9 +32,15 @@ _KEYS = (
     "n_bands",
     "n_partitions",
     "learned_axes",
+    "design",
+    "weights",
+    "bits",
+    "fixed_matrices",
+    "fixed_scale",
 )
 
 
+@single_threaded_blas()
 def export_sensor(
     sensor: Sensor,
     path: PathLike,
@@ -36,28 +49,79 @@ def export_sensor(
     overwrite: bool = False,
     protect: Iterable[PathLike] = (),
 ) -> None:
-    """Write a sensor's matrices, in floating and in `bits`-bit fixed point, and its pattern."""
+    """Write a sensor's matrices, in floating and in `bits`-bit fixed point, and its pattern.
+
+    Add your sensor's `values` to these arrays, and `load_measurements` reads them back.
+
+    Parameters
+    ----------
+    sensor : Sensor
+        What `cppca.make_sensor` returned.
+    path : path
+        A .npz file. It gets `matrices` and `fixed_matrices`, both (partitions, bands, K), with
+        `fixed_scale`; the pattern; and what makes the matrices again. The "sums" design adds
+        `sum_indices` and `sum_signs`, both (partitions, bands, 3): the sums that each band is
+        added to, and with which sign. An unused place has the index −1 and the sign 0.
+    bits : int
+        The width of a signed fixed-point entry, from 2 to 32.
+    overwrite : bool
+        Whether an existing file may be replaced.
+    protect : iterable of paths
+        Files that must not be replaced in any case, such as inputs.
+
+    Examples
+    --------
+    >>> import cppca, numpy as np
+    >>> cppca.export_sensor(cppca.make_sensor(50, subrate=0.2), "sensor.npz", bits=8)
+    >>> with np.load("sensor.npz") as arrays:
+    ...     arrays["fixed_matrices"].shape, arrays["fixed_matrices"].dtype.name
+    ((65, 50, 10), 'int8')
+    """
     bits = whole_number("bits", bits, 2, 32)
     if Path(path).suffix.lower() != ".npz":
         raise InputError(f"The matrices are written as NumPy arrays; end {path} with .npz.")
     matrices, count = sensor.matrices, sensor.n_partitions
-    scale = 2.0 ** math.floor(math.log2((2 ** (bits - 1) - 1) / np.abs(matrices).max()))
+    fixed, scale = _fixed_point(sensor, bits)
     arrays: dict[str, Any] = {
         "matrices": matrices,
-        "fixed_matrices": np.rint(matrices * scale).astype(np.min_scalar_type(-(2 ** (bits - 1)))),
+        "fixed_matrices": fixed,
         "fixed_scale": scale,
         "row_shift": sensor.shift,
         "pattern": sensor.assignment(0, min(count, 256), min(count, 256)),
+        "bits": bits,
+        "design": sensor.design,
         "seed": np.uint64(sensor.seed),
         "n_bands": sensor.n_bands,
         "n_partitions": count,
         "learned_axes": sensor.learned.reshape(-1, sensor.n_bands).astype(np.int64),
     }
+    if sensor.weights is not None:
+        arrays["weights"] = sensor.weights
+    if _is_whole(sensor):
+        places = np.argsort(fixed == 0, axis=2, kind="stable")[..., :3]
+        signs, spare = np.take_along_axis(fixed, places, axis=2), 3 - places.shape[2]
+        padding = (0, 0), (0, 0), (0, spare)
+        arrays["sum_indices"] = np.pad(
+            np.where(signs, places, -1), padding, constant_values=-1
+        ).astype(np.int16)
+        arrays["sum_signs"] = np.pad(signs, padding).astype(np.int8)
     with (
         atomic_output(path, overwrite=overwrite, protect=protect) as temporary,
         temporary.open("wb") as file,
     ):
         np.savez(file, **arrays)
+
+
+def _is_whole(sensor: Sensor) -> bool:
+    return sensor.custom is None and not sensor.orthonormal
+
+
+def _fixed_point(sensor: Sensor, bits: int) -> tuple[Array, float]:
+    """The matrices times a power of two and rounded, and that power."""
+    matrices = sensor.matrices
+    room = (2 ** (bits - 1) - 1) / np.abs(matrices).max()
+    scale = 1.0 if _is_whole(sensor) else 2.0 ** math.floor(math.log2(room))
+    return np.rint(matrices * scale).astype(np.min_scalar_type(-(2 ** (bits - 1)))), scale
 
 
 def holds_measurements(path: Any) -> bool:
@@ -69,8 +133,31 @@ def holds_measurements(path: Any) -> bool:
     return "values.npy" in names and bool(names & {"matrices.npy", "seed.npy"})
 
 
+@single_threaded_blas()
 def load_measurements(path: PathLike) -> Measurements:
-    """Read `values` with either `matrices`, or the `seed` and sizes that `cppca export` wrote."""
+    """Read `values` with either `matrices`, or the `seed` and sizes that `cppca export` wrote.
+
+    If the file describes a sensor both in floating point and in fewer than 16 bits, the values
+    themselves show which of the two took them.
+
+    Parameters
+    ----------
+    path : path
+        A .npz file. `values`, `matrices` and the optional `assignment` and `noise_variance` are
+        as for `Measurements`. Sums of `fixed_matrices` must be divided by `fixed_scale`.
+
+    Returns
+    -------
+    Measurements
+
+    Examples
+    --------
+    >>> import cppca, numpy as np
+    >>> taken = cppca.project(cppca.synthetic_scene(30, 40, 50), design="sums", seed=7)
+    >>> np.savez("capture.npz", values=taken.values, n_bands=50, design="sums", seed=7)
+    >>> cppca.load_measurements("capture.npz")
+    <Measurements of a 30 × 40 × 50 cube: 10 a pixel, 65 partitions>
+    """
     if not holds_measurements(Path(path)):
         raise FileError(
             f"{path} holds no measurements: it needs the arrays `values` and `matrices`. "
@@ -87,8 +174,37 @@ def load_measurements(path: PathLike) -> Measurements:
         measurements = Measurements(values, arrays["matrices"], assignment, noise_variance=noise)
     else:
         measurements = Measurements.from_sensor(values, sensor, assignment, noise_variance=noise)
+    if (rounded := _coarse_matrices(arrays, measurements.sensor)) is not None:
+        fixed = Measurements(values, rounded, measurements.assignment, noise_variance=noise)
+        measurements = min(measurements, fixed, key=_expected_error)
     measurements.files = (Path(path).absolute(),)
     return measurements
+
+
+def _coarse_matrices(arrays: dict[str, Array], sensor: Sensor) -> Array | None:
+    """The file's fixed-point matrices, if they differ enough from the sensor's to matter."""
+    if "fixed_matrices" in arrays and "fixed_scale" in arrays:
+        fixed = real_array("fixed_matrices", arrays["fixed_matrices"])
+        scale = positive_number("fixed_scale", _scalar(arrays, "fixed_scale"))
+    elif "bits" in arrays:
+        fixed, scale = _fixed_point(sensor, whole_number("bits", _scalar(arrays, "bits"), 2, 32))
+    else:
+        return None
+    rounded: Array = fixed / scale
+    # The greatest entry fills at least half of a signed word.
+    fine = max(fixed.max(), -float(fixed.min())) >= 2 ** (_ENOUGH_BITS - 2)
+    if fine or rounded.shape != sensor.matrices.shape or np.array_equal(rounded, sensor.matrices):
+        return None
+    return rounded
+
+
+def _expected_error(measurements: Measurements) -> float:
+    """The wrong matrices look like noise in the scene, which no filter can recover."""
+    stride = max(1, measurements.assignment.size // _WITNESSES)
+    strips = map(measurements.strip, range(0, len(measurements.spans), stride))
+    data = pool(map(Statistics.of, strips))
+    variances = wiener.fit(data).residual_variances(data.projection)
+    return float((variances * measurements.sensor.importance).sum())
 
 
 def _seeded_sensor(arrays: dict[str, Array]) -> Sensor | None:
@@ -108,7 +224,10 @@ def _seeded_sensor(arrays: dict[str, Array]) -> Sensor | None:
     ):
         raise InputError("learned_axes is not what `cppca export` wrote; copy it unchanged.")
     count, seed = _scalar(arrays, "n_partitions"), _scalar(arrays, "seed")
-    sensor = Sensor.seeded(n_bands, n_measurements, count, seed=seed, learned=learned.astype(float))
+    weights = check_weights(arrays["weights"], n_bands) if "weights" in arrays else None
+    design = _scalar(arrays, "design") if "design" in arrays else "uniform"
+    options = {"seed": seed, "learned": learned.astype(float), "weights": weights, "design": design}
+    sensor = Sensor.seeded(n_bands, n_measurements, count, **options)
     if given is None:
         return sensor
     same = given.shape == sensor.matrices.shape

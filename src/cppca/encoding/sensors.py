@@ -68,18 +68,54 @@ def make_sensor(
 ) -> Sensor:
     """The sensor that `project` uses with these options, for people who build one.
 
-    `sensor.matrices` is (partitions, bands, K), and `sensor.assignment(first_row, n_rows,
-    n_columns)` gives each pixel's partition.
+    Parameters
+    ----------
+    n_bands : int
+        The bands of a spectrum.
+    subrate : float
+        K / bands, above 0 and at most 1.
+    design : {"uniform", "smooth", "sums"}
+        How the random directions are drawn. "uniform" is the paper's. "smooth" sees about 1 dB
+        more of real spectra. "sums" needs no multiplier: its matrices hold 0 and ±1, so the
+        values of an integer cube are exact sums. It takes neither a prior nor weights.
+    seed : int
+        From 0 to 2⁶⁴ − 1. It gives the same matrices on every machine.
+    n_partitions : int, optional
+        How many matrices are dealt to the pixels. The default suits the subrate.
+    prior : Prior or path, optional
+        Most measurements then follow the principal axes of other scenes.
+    weights : (bands,) array, optional
+        What each band is multiplied by first. The matrices include them.
+
+    Returns
+    -------
+    Sensor
+        `sensor.matrices` is (partitions, bands, K), and `sensor.assignment(first_row, n_rows,
+        n_columns)` gives each pixel's partition.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> sensor = cppca.make_sensor(50, subrate=0.2, design="sums", n_partitions=32)
+    >>> sensor.matrices.shape
+    (32, 50, 10)
+    >>> int(abs(sensor.matrices).sum(axis=2).max())  # additions for each sample
+    3
     """
+    from cppca.blas import single_threaded_blas  # The line encoder must not import threadpoolctl.
+
     n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
     weights = None if weights is None else check_weights(weights, n_bands)
-    covariance = prior_covariance(prior, n_bands, None, weights)
-    return sensor_for(
-        n_bands,
-        subrate,
-        covariance,
-        design=design,
-        n_partitions=n_partitions,
-        seed=seed,
-        weights=weights,
-    )
+    with single_threaded_blas():
+        covariance = prior_covariance(prior, n_bands, None, weights)
+        sensor = sensor_for(
+            n_bands,
+            subrate,
+            covariance,
+            design=design,
+            n_partitions=n_partitions,
+            seed=seed,
+            weights=weights,
+        )
+        _ = sensor.projection  # Its last bits depend on BLAS's threads, so it is built here.
+    return sensor

@@ -19,10 +19,36 @@ Components: TypeAlias = int | Literal["heuristic", "validate"]
 #: The paper searches L from 1 to this.
 SEARCH_LIMIT = 30
 _KRYLOV_STEPS, _AXES_AT_ONCE = 40, 64
+# Coverage is uneven at this many times the scatter that uniform matrices have by chance, or
+# if some direction gets under this share of the mean.
+_UNEVEN, _UNSEEN = 3, 1e-3
+# As a share of the mean coverage: keeps the axes out of directions that nothing measures.
+_RIDGE = 1e-2
 
 
 def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) -> int:
-    """The paper's number of components, L = round(α K / ln N), kept within 1…K."""
+    """The paper's number of components, L = round(α K / ln N), kept within 1…K.
+
+    Parameters
+    ----------
+    n_measurements : int
+        K, the measurements of each pixel, from 1 to `n_bands`.
+    n_bands : int
+        N, the bands of a spectrum.
+    alpha : float
+        α, which the paper fits to each scene and finds to be near 1.
+
+    Returns
+    -------
+    int
+        L, which the "classic" decoder uses unless told otherwise.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cppca.heuristic_components(45, 224)
+    8
+    """
     n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
     n_measurements = whole_number("n_measurements", n_measurements, 1, n_bands)
     alpha = positive_number("alpha", alpha)
@@ -118,9 +144,35 @@ def recover_axes(data: Statistics, mean: Array, count: int) -> Array:
     n_partitions, n_bands, _ = data.projection.matrices.shape
     ritz = np.ascontiguousarray(ritz_vectors(data, mean, count).transpose(2, 0, 1))
     rows = data.projection.matrices.mT.reshape(-1, n_bands)
-    unmeasured = np.eye(n_bands) - rows.T @ rows / n_partitions
+    coverage = rows.T @ rows / n_partitions
+    if not _is_even(coverage, n_partitions):
+        return _best_covered(coverage, ritz)
+    unmeasured = np.eye(n_bands) - coverage
     groups = np.split(ritz, range(_AXES_AT_ONCE, count, _AXES_AT_ONCE))
     return np.hstack([_top_eigenvectors(unmeasured, group) for group in groups])
+
+
+def _is_even(coverage: Array, n_partitions: int) -> bool:
+    """Whether the mean of PⱼPⱼᵀ sees every direction about alike, as the paper assumes."""
+    n_bands = len(coverage)
+    subrate = np.trace(coverage) / n_bands
+    by_chance = n_bands * subrate * (1 - subrate) / n_partitions
+    if np.square(coverage - subrate * np.eye(n_bands)).sum() > _UNEVEN * by_chance + 1e-9:
+        return False
+    return bool(np.linalg.eigvalsh(coverage)[0] > _UNSEEN * subrate)
+
+
+def _best_covered(coverage: Array, ritz: Array) -> Array:
+    """For each axis, the direction w with the greatest Σⱼ (uⱼᵀw)² / Σⱼ ‖Pⱼᵀw‖².
+
+    POCS would drift to the directions that are seldom measured, which lie near all its sets.
+    With even coverage the two agree.
+    """
+    shares, directions = np.linalg.eigh(coverage)
+    whitener = directions / np.sqrt(shares + _RIDGE * shares.mean())
+    axes = whitener @ _top_eigenvectors(0 * coverage, ritz @ whitener)
+    unit: Array = axes / np.linalg.norm(axes, axis=0)
+    return unit
 
 
 def _top_eigenvectors(unmeasured: Array, ritz: Array) -> Array:

@@ -4,6 +4,7 @@ Each takes a seed, the numbers of some partitions, and the numbers of directions
 gives whole numbers as float64, shape (partitions, directions, bands). See docs/format.md.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from cppca.arrays import Array
 from cppca.errors import InputError
 
 MAX_SEED = (1 << 64) - 1
+# More bins than this see less than signed sums do.
+_MOST_BINS = 16
 
 
 def uniform(seed: int, partitions: Array, n_directions: int, n_bands: int) -> Array:
@@ -40,26 +43,40 @@ def smooth(seed: int, partitions: Array, n_directions: int, n_bands: int) -> Arr
     """A random walk along the bands that forgets over a third of them, plus white noise."""
     draws = uniform(seed, partitions, 2 * n_directions, n_bands)
     length = n_bands // 3 + 1
-    walk = draws[:, ::2].copy()
-    walk[..., 0] *= math.isqrt(length // 2 + 1)
-    for band in range(1, n_bands):
-        walk[..., band] += walk[..., band - 1] - walk[..., band - 1] // length
-    directions: Array = walk + math.isqrt(length // 20 + 1) * draws[:, 1::2]
+    walk = np.moveaxis(draws[:, ::2], 2, 0).astype(np.int64, order="C")
+    walk[0] *= math.isqrt(length // 2 + 1)
+    for before, step in itertools.pairwise(walk):
+        step += before - before // length
+    directions: Array = np.moveaxis(walk, 0, 2) + math.isqrt(length // 20 + 1) * draws[:, 1::2]
     return directions
 
 
 def sums(seed: int, partitions: Array, n_directions: int, n_bands: int) -> Array:
-    """Bins of nearby bands, and signed sums of scattered ones: three additions a band at most."""
+    """Bins of nearby bands, and signed sums of scattered ones: three additions a band at most.
+
+    Each bin's first band is in no signed sum, and each signed sum's first band is in no earlier
+    one. Those bands alone form a triangular matrix, so the rank is always full.
+    """
     draws = uniform(seed, partitions, 4, n_bands).astype(np.int64)
-    n_bins = max(1, min(16, 7 * n_directions // 10))
-    n_signed, bands = n_directions - n_bins, np.arange(n_bands)
+    starts, jitters, keys, hops = draws.swapaxes(0, 1)
+    n_bins = max(1, min(_MOST_BINS, 7 * n_directions // 10))
+    n_signed, ranks = n_directions - n_bins, np.arange(n_bands)
     rows = np.arange(len(partitions))[:, None]
     directions = np.zeros((len(partitions), n_directions, n_bands))
-    places = (bands + draws[:, 0, :1]) % n_bands * n_bins * 2**17 + draws[:, 1] * n_bands
-    directions[rows, bands * n_bins // n_bands, np.argsort(places, kind="stable")] = 1
-    for deal in (2, 3) if n_signed else ():
-        order = np.argsort(draws[:, deal] >> 2, kind="stable")
-        directions[rows, n_bins + bands % n_signed, order] = (draws[rows, deal, order] & 2) - 1
+    # In these units a bin is 2¹⁷ N wide, and a band strays by up to half of that either way.
+    places = (ranks + starts[:, :1]) % n_bands * n_bins * 2**17 + jitters * n_bands
+    order, bins = np.argsort(places, kind="stable"), ranks * n_bins // n_bands
+    directions[rows, bins, order] = 1
+    if not n_signed:
+        return directions
+    others = order[:, np.diff(bins, prepend=-1) == 0]
+    others = np.take_along_axis(others, np.argsort(keys[rows, others] >> 3, kind="stable"), axis=1)
+    turn, first = np.divmod(ranks[: n_bands - n_bins], n_signed)
+    choices = np.where(turn == 0, n_signed - 1 - first, n_signed - 1)
+    second = (first + 1 + (hops[rows, others] >> 1) % np.maximum(choices, 1)) % n_signed
+    signs = keys[rows, others]
+    directions[rows, n_bins + first, others] = (signs & 2) - 1
+    directions[rows, n_bins + second, others] += ((signs >> 1 & 2) - 1) * (choices > 0)
     return directions
 
 

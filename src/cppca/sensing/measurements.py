@@ -21,17 +21,31 @@ from cppca.sensing.strips import Strip
 class Measurements:
     """What a compressive sensor kept: `values[pixel] = spectrum @ matrices[assignment[pixel]]`.
 
-    `cppca.project` makes these from a cube. Build them yourself from a real camera's data:
+    `cppca.project` makes these from a cube. Build them yourself from a real camera's data.
 
-    values
-        (rows, cols, K) or (samples, K). A pixel with a NaN or a masked value comes back as NaN.
-    matrices
-        (partitions, bands, K), each of full column rank. They need not be orthonormal.
-    assignment
-        (rows, cols) or (samples,): each pixel's partition, or −1 where nothing was measured.
-        The default is the pattern that `cppca.project` uses.
-    noise_variance
+    Parameters
+    ----------
+    values : (rows, cols, K) or (samples, K) array
+        A pixel with a NaN or a masked value comes back as NaN.
+    matrices : (partitions, bands, K) array, or (rows, cols, bands, K) for one a pixel
+        Any real numbers, such as masks of 0 and 1. They need be neither orthonormal nor of
+        full rank. There may be 67 million entries in all.
+    assignment : (rows, cols) or (samples,) array, optional
+        Each pixel's partition, or −1 where nothing was measured. The default is the pattern
+        that `cppca.project` uses; more than 16,384 matrices go to the pixels in row order.
+    noise_variance : float
         The variance of independent sensor noise in each value, which the decoders then remove.
+
+    Examples
+    --------
+    >>> import cppca, numpy as np
+    >>> cube = np.asarray(cppca.synthetic_scene(30, 40, 20))
+    >>> masks = np.random.default_rng(0).integers(0, 2, (30, 40, 20, 6))
+    >>> measurements = cppca.Measurements(np.einsum("rcb,rcbk->rck", cube, masks), masks)
+    >>> measurements
+    <Measurements of a 30 × 40 × 20 cube: 6 a pixel, 1200 partitions>
+    >>> cppca.reconstruct(measurements).shape
+    (30, 40, 20)
     """
 
     sensor: Sensor
@@ -70,6 +84,31 @@ class Measurements:
         """Your own values, taken with the matrices of `cppca.make_sensor`.
 
         A stream then stores the sensor's seed rather than its matrices.
+
+        Parameters
+        ----------
+        values : (rows, cols, K) or (samples, K) array
+            Each pixel's `spectrum @ sensor.matrices[partition]`.
+        sensor : Sensor
+            What `cppca.make_sensor` returned.
+        assignment : (rows, cols) or (samples,) array, optional
+            Each pixel's partition, or −1 where nothing was measured; by default the sensor's.
+        noise_variance : float
+            The variance of independent sensor noise in each value.
+
+        Returns
+        -------
+        Measurements
+
+        Examples
+        --------
+        >>> import cppca, numpy as np
+        >>> cube = np.asarray(cppca.synthetic_scene(30, 40, 20))
+        >>> sensor = cppca.make_sensor(20, subrate=0.3)
+        >>> matrices = sensor.matrices[sensor.assignment(0, 30, 40)]
+        >>> values = np.einsum("rcb,rcbk->rck", cube, matrices)
+        >>> cppca.Measurements.from_sensor(values, sensor).shape
+        (30, 40, 20)
         """
         measurements = cls.__new__(cls)
         measurements._adopt(values, sensor, assignment, noise_variance)
@@ -98,7 +137,6 @@ class Measurements:
     ) -> None:
         self._values, self._assignment, self._asides = values, assignment, asides
         self.sensor, self.layout = sensor, layout
-        self._projection = sensor.projection
         self.spans: Sequence[range] = layout.strips()
 
     def _adopt(self, given: Any, sensor: Sensor, assignment: Any, noise_variance: float) -> None:
@@ -127,7 +165,8 @@ class Measurements:
         for rows in layout.strips():
             labels = (partitions[rows.start : rows.stop] == UNSENSED).ravel().view(np.uint8)
             asides.append(SetAside(nothing, labels) if labels.any() else SetAside())
-        sensor = replace(sensor, noise_variance=float(noise_variance))
+        if noise_variance != sensor.noise_variance:  # A copy would build its matrices again.
+            sensor = replace(sensor, noise_variance=float(noise_variance))
         self._set(values, partitions, sensor, layout, asides)
 
     @property
@@ -179,7 +218,9 @@ class Measurements:
         if not self.sensor.orthonormal:
             vectors = values.reshape(assignment.size, -1)
             values = multiply(vectors, assignment, self.sensor.unmixing).reshape(values.shape)
-        return Strip(rows.start, values, assignment, self._projection, None, self._asides[index])
+        return Strip(
+            rows.start, values, assignment, self.sensor.projection, None, self._asides[index]
+        )
 
 
 def check_rank(sensor: Sensor) -> None:

@@ -22,19 +22,47 @@ _MAX_WEIGHT_RATIO = 1e12
 
 @dataclass(frozen=True, eq=False)
 class Sensor:
-    """Seeded matrices with any learned axes in front, or a camera's `custom` matrices."""
+    """Seeded matrices with any learned axes in front, or a camera's `custom` matrices.
+
+    Get one from `cppca.make_sensor`, or as the `sensor` of measurements or of a line encoder.
+
+    Attributes
+    ----------
+    n_bands, n_measurements, n_partitions : int
+        N, K and the number of matrices.
+    matrices : (partitions, bands, K) array
+        A pixel's values are `spectrum @ matrices[partition]`.
+    shift : int
+        Pixel (row, column) is in partition (column + shift × row) mod partitions.
+    design : str
+        The rule for the random directions.
+    seed : int
+        What that rule starts from.
+    learned : (axes, bands) array
+        The axes that every matrix starts with, as integers of any scale.
+    weights : (bands,) array or None
+        What each band is multiplied by before it is projected.
+    custom : (partitions, bands, K) array or None
+        A camera's own matrices, of any real type and any rank.
+    noise_variance : float
+        Of the sensor's noise in each value.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> sensor = cppca.make_sensor(50, subrate=0.2, n_partitions=8)
+    >>> sensor.assignment(0, 2, 5)  # first row, rows, columns
+    array([[0, 1, 2, 3, 4],
+           [3, 4, 5, 6, 7]], dtype=int16)
+    """
 
     n_bands: int
     n_measurements: int
     n_partitions: int
-    #: Pixel (row, column) is in partition (column + shift × row) mod partitions.
     shift: int
     seed: int = 0
-    #: (axes, bands) integers, of any scale.
     learned: Array = field(default_factory=lambda: np.zeros((0, 0)))
-    #: (bands,): what each band is multiplied by before it is projected.
     weights: Array | None = None
-    #: (partitions, bands, measurements), of any real type and any rank.
     custom: Array | None = None
     noise_variance: float = 0.0
     design: str = "uniform"

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+import cppca
+from cppca.encoding.steering import Steering
+from cppca.sensing.partitions import multiply
+from cppca.sensing.strips import Strip
+
+
+def steer(cube, height=16, subrate=0.2, design="smooth"):
+    """The first rows that each new sensor measures."""
+    options = {"design": design, "seed": 0, "n_partitions": None, "weights": None}
+    steering, changes = Steering(cube.shape[2], subrate, **options), []
+    for row in range(0, len(cube), height):
+        block, sensor = cube[row : row + height], steering.sensor
+        assignment = sensor.assignment(row, *block.shape[:2])
+        values = multiply(block.reshape(-1, cube.shape[2]), assignment, sensor.matrices)
+        strip = Strip(row, values.reshape(*assignment.shape, -1), assignment, sensor.projection)
+        steering.observe(strip)
+        if steering.sensor is not sensor:
+            assert steering.sensor.n_measurements == sensor.n_measurements
+            changes.append(row + height)
+    return changes
+
+
+@pytest.mark.parametrize("height", [1, 16])
+def test_the_sensor_changes_after_sixteen_lines_and_again_only_with_the_scene(small, height):
+    same = np.tile(small[:16], (3, 1, 1))
+    first, blind, learned = steer(np.concatenate([same, same[..., ::-1]]), height)
+    assert first == 16
+    assert 48 < blind <= 64 < learned <= 80
+
+
+def test_nothing_is_steered_where_nothing_can_be_gained(small):
+    assert steer(small, subrate=1) == steer(small, subrate=0.01) == steer(0 * small) == []
+    with pytest.raises(cppca.InputError, match="no multiplier"):
+        steer(small, design="sums")
