@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cppca.encoding.basis import choose_basis
+from cppca.encoding.rotation import find_squares
 from cppca.errors import StreamError
 from cppca.sensing.sensor import Sensor
 from cppca.stream.fields import Fields
@@ -58,6 +59,26 @@ def test_noisy_bands_keep_planes_of_their_own_with_no_axes_stored():
     basis = choose_basis(sensor, np.zeros(60), np.diag(noise), 4.0, 20)
     assert basis.n_axes == 0
     np.testing.assert_array_equal(basis.leading(3), np.eye(60)[:, [30, 44, 7]])
+
+
+def test_a_smooth_component_is_parted_from_noise_of_the_same_variance():
+    rng, (rows, columns) = np.random.default_rng(0), np.divmod(np.arange(64 * 64), 64)
+    images = np.array([np.sin(rows / 5) * np.cos(columns / 7), rng.standard_normal(len(rows))])
+    images = (images - images.mean(axis=1, keepdims=True)) / images.std(axis=1, keepdims=True)
+    directions = np.linalg.qr(rng.standard_normal((20, 2)))[0]
+    spectra = 50 * images.T @ directions.T
+    arguments = Sensor.seeded(20, 20), np.zeros(20), np.cov(spectra.T), 5.0, len(rows)
+    mixed = choose_basis(*arguments).leading(2)
+    parted = choose_basis(*arguments, spectra[find_squares(rows, columns)]).leading(2)
+    assert np.abs(mixed.T @ directions).max() < 0.8
+    assert np.abs(parted.T @ directions).max() > 0.999
+
+
+def test_squares_are_neighbours_in_two_rows_or_else_in_one():
+    rows, columns = np.divmod(np.arange(8), 4)
+    assert find_squares(rows, columns).T.tolist() == [[0, 1, 4, 5], [2, 3, 6, 7]]
+    assert find_squares(rows * 9, columns).T.tolist() == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert find_squares(rows[:0], columns[:0]).shape == (4, 0)
 
 
 def test_a_huge_step_gives_a_bare_basis():

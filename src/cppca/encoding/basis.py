@@ -7,6 +7,7 @@ partitions share, they become a few strong images and many weak ones.
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.encoding.rotation import MOST_TURNED, best_rotation
 from cppca.errors import StreamError
 from cppca.sensing.moments import eigenpairs
 from cppca.sensing.sensor import Sensor
@@ -16,9 +17,9 @@ from cppca.stream.v2.basis import MAX_AXES, Basis
 WATER_LEVEL = 0.087
 # Planes have structure in space, so some of a plane under the water level is still coded. The
 # choice of axes allows for that by assuming a level this much lower.
-_STRUCTURE = 0.8
+_STRUCTURE = 0.65
 # The basis is stored twice. Axes are smooth, so they take this share of the bits of noise.
-_COPIES, _SMOOTHNESS = 2, 0.8
+_COPIES, _SMOOTHNESS = 2, 0.5
 # An axis whose entries are smaller than this, in steps of its own, is mostly rounding error.
 _LEAST_ENTRY = 0.6
 # The longest axis and the largest offset, in those steps.
@@ -27,22 +28,40 @@ _POWER_STEPS = 2
 
 
 def choose_basis(
-    sensor: Sensor, mean: Array, covariance: Array, step: float, n_pixels: int
+    sensor: Sensor,
+    mean: Array,
+    covariance: Array,
+    step: float,
+    n_pixels: int,
+    squares: Array | None = None,
 ) -> Basis:
-    """The basis for `n_pixels` weighted spectra of this mean and covariance, at about `step`."""
+    """The basis for `n_pixels` weighted spectra of this mean and covariance, at about `step`.
+
+    `squares` are (4, squares, bands) stored spectra of neighbours, as `find_squares` picks them.
+    They improve the basis of an invertible sensor.
+    """
     n_bands, n_learned = sensor.n_bands, 0 if sensor.invertible else sensor.projection.n_learned
-    covariance = covariance / (WATER_LEVEL * step**2)
+    root = np.sqrt(WATER_LEVEL * _STRUCTURE) * step
+    covariance = covariance / root**2
     if n_learned:
         learned = sensor.projection.matrices[0, :, :n_learned]
         covariance = covariance - learned @ (learned.T @ covariance)
         covariance -= covariance @ learned @ learned.T
     n_planes = 0 if sensor.deficient else sensor.n_measurements - n_learned
-    axes = _worthwhile_axes(
-        covariance / _STRUCTURE, n_bands - n_learned, n_planes, n_pixels, sensor.invertible
-    )
+    choice = _Choice(covariance, n_bands - n_learned, n_planes, n_pixels, sensor.invertible)
+    variances, axes = choice.worthwhile()
+    if sensor.invertible and squares is not None and squares.size and len(axes) > 1:
+        leading = axes[:MOST_TURNED]
+        values = squares @ sensor.weighted(leading.T) - mean @ leading.T
+        rotation = best_rotation(values / root)
+        axes[:MOST_TURNED] = rotation @ leading
+        variances[:MOST_TURNED] = rotation**2 @ variances[:MOST_TURNED]
+        order = np.argsort(-variances, kind="stable")
+        variances, axes = variances[order], axes[order]
     unit = max(step * np.sqrt(4 * _COPIES / max(1, n_pixels)), float(np.ptp(mean)) / _RANGE)
+    axes = axes * (unit * np.minimum(choice.lengths(variances), _RANGE)[:, None])
     while True:
-        basis = Basis.of_spectra(mean, axes * unit, unit)
+        basis = Basis.of_spectra(mean, axes, unit)
         try:
             if sensor.invertible:
                 return _with_order(basis, covariance)
@@ -65,39 +84,50 @@ def leading_eigenpairs(covariance: Array) -> tuple[Array, Array]:
     return variances, turns @ span.T
 
 
-def _worthwhile_axes(
-    covariance: Array, n_directions: int, n_planes: int, n_pixels: int, by_band: bool
-) -> Array:
-    """The leading axes that save more bits than they take, each as long as its precision needs.
+class _Choice:
+    """What each number of axes would cost, for a covariance in water levels.
 
-    `covariance` is in water levels and has rank `n_directions`, of which `n_planes` are measured.
-    The planes that follow no axis are bands if `by_band`, or else random directions.
+    It has rank `n_directions`, of which `n_planes` are measured. The planes that follow no axis
+    are bands if `by_band`, or else random directions.
     """
-    n_bands = len(covariance)
-    variances, axes = (part[:n_planes] for part in leading_eigenpairs(covariance))
-    counts, squares = np.arange(len(axes) + 1), np.vstack([np.zeros(n_bands), axes**2])
-    # For each count of axes: what they leave of each band's direction, and its variance.
-    left = np.maximum(1 - np.cumsum(squares, axis=0), 0)
-    tails = np.diagonal(covariance) - np.cumsum(np.append(0, variances)[:, None] * squares, axis=0)
-    if not by_band:
-        left = (n_directions - counts)[:, None].astype(float)
-        tails = tails.sum(axis=1, keepdims=True)
-    tails = np.maximum(tails, 0) / np.maximum(left, 1e-9)
-    shares = (n_planes - counts) / np.maximum(n_directions - counts, 1)
-    planes = shares[:-1] * variances + (1 - shares[:-1]) * tails[1:].mean(axis=1)
 
-    # An error in an axis leaks its variance into the later planes, which costs the weak ones most.
-    later = np.append(variances, np.full(n_directions - len(axes), tails[-1].mean()))
-    gaps = np.maximum(variances[:, None] - later, 0)
-    harm = gaps * (1 / np.maximum(later, 1) - 1 / np.maximum(variances, 1)[:, None])
-    lengths = np.sqrt(WATER_LEVEL * n_pixels * shares[:-1] * harm.sum(axis=1) / (_COPIES * n_bands))
-    entries = lengths / np.sqrt(n_bands)
-    stored = _COPIES * _SMOOTHNESS * n_bands * _cost(entries**2 / WATER_LEVEL)
-    costs = n_pixels * shares * (left * _cost(tails)).sum(axis=1)
-    costs[1:] += np.cumsum(n_pixels * _cost(planes) + stored)
-    count = min(int(np.argmin(costs)), np.count_nonzero(entries > _LEAST_ENTRY))
-    scaled: Array = axes[:count] * np.minimum(lengths[:count, None], _RANGE)
-    return scaled
+    def __init__(
+        self, covariance: Array, n_directions: int, n_planes: int, n_pixels: int, by_band: bool
+    ) -> None:
+        self._n_bands, self._n_pixels = len(covariance), n_pixels
+        variances, self._axes = (part[:n_planes] for part in leading_eigenpairs(covariance))
+        counts = np.arange(len(variances) + 1)
+        squares = np.vstack([np.zeros(self._n_bands), self._axes**2])
+        # For each count of axes: what they leave of each band's direction, and its variance.
+        left = np.maximum(1 - np.cumsum(squares, axis=0), 0)
+        explained = np.cumsum(np.append(0, variances)[:, None] * squares, axis=0)
+        tails = np.maximum(np.diagonal(covariance) - explained, 0)
+        if not by_band:
+            left, tails = (n_directions - counts)[:, None], tails.sum(axis=1, keepdims=True)
+        tails /= np.maximum(left, 1e-9)
+        shares = (n_planes - counts) / np.maximum(n_directions - counts, 1)
+        planes = shares[:-1] * variances + (1 - shares[:-1]) * tails[1:].mean(axis=1)
+        self._costs = n_pixels * shares * (left * _cost(tails)).sum(axis=1)
+        self._costs[1:] += n_pixels * np.cumsum(_cost(planes))
+        self._variances, self._shares = variances, shares
+        self._all = np.append(variances, np.full(n_directions - len(variances), tails[-1].mean()))
+
+    def worthwhile(self) -> tuple[Array, Array]:
+        """The variances and the leading unit axes that save more bits than they take."""
+        entries = self.lengths(self._variances) / np.sqrt(self._n_bands)
+        stored = _COPIES * _SMOOTHNESS * self._n_bands * _cost(entries**2 / WATER_LEVEL)
+        best = int(np.argmin(self._costs + np.append(0, np.cumsum(stored))))
+        count = min(best, np.count_nonzero(entries > _LEAST_ENTRY))
+        return self._variances[:count].copy(), self._axes[:count].copy()
+
+    def lengths(self, variances: Array) -> Array:
+        """How long leading axes must be for their rounding to cost as much as their bits do."""
+        # An error in an axis leaks its variance into the later planes, and harms weak ones most.
+        gaps = np.maximum(variances[:, None] - self._all, 0)
+        harm = gaps * (1 / np.maximum(self._all, 1) - 1 / np.maximum(variances, 1)[:, None])
+        precisions = self._n_pixels * self._shares[: len(variances)] * harm.mean(axis=1) / _COPIES
+        lengths: Array = np.sqrt(WATER_LEVEL * precisions)
+        return lengths
 
 
 def _with_order(basis: Basis, covariance: Array) -> Basis:

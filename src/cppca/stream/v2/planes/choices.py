@@ -13,11 +13,15 @@ from cppca.stream.v2.planes.contexts import (
     Scratch,
     boost,
     class_of,
+    larger,
     patches,
+    smaller,
 )
 
-# Sums are of integers in this unit, since a sum of floats cannot use vector instructions.
-_UNIT = 256
+# A sum of floats cannot use vector instructions, but this many sums side by side can.
+_RUN = 64
+# Values enough to judge a plane by, and what keeps a small tile's trust from following its noise.
+_ENOUGH, _INERTIA = 4000, 8
 # A mean square over a squared mean: π / 2 if normal. Past each of these, the next shape suits.
 _SPIKY, _SPIKIER = 1.68, 1.9
 _NATS = np.log(2) / 2**20
@@ -84,23 +88,31 @@ def fit_levels(
 @kernel
 def fit_blend(values: Array, scratch: Scratch, trust: np.int64) -> tuple[np.int64, np.int64]:
     """A better trust than this one, by one step of Newton's method, and the plane's shape."""
-    one, unit = np.float32(1), np.float32(_UNIT)
     logs, scales = scratch.logs, scratch.scales
-    slope = curvature = count = first = second = drift = np.int64(0)
-    for i in range(len(values)):
-        expected = scales[i] * boost(logs[i], trust)
-        ratio = min(np.float32(abs(values[i])) / expected, np.float32(6))
-        lever = max(np.float32(logs[i]) * np.float32(_NATS), np.float32(-2))
-        weight = unit * min(expected * expected, one)
-        slope += np.int32(weight * lever * ratio)
-        drift += np.int32(weight * lever)
-        curvature += np.int32(weight * lever * lever + np.float32(0.5))
-        count += np.int32(weight)
-        first += np.int32(weight * ratio)
-        second += np.int32(weight * ratio * ratio)
-    # The constant keeps a small tile's trust from following its noise.
-    spread = curvature - drift * (drift / (count + 1)) + 8 * _UNIT
-    better = trust + round(FULL_TRUST * (slope - drift * (first / (count + 1))) / spread)
-    spikiness = second / (first + 1) * count / (first + 1)
-    shape = np.int64(spikiness > _SPIKY) + np.int64(spikiness > _SPIKIER)
-    return min(max(better, np.int64(0)), np.int64(FULL_TRUST)), shape
+    sums = np.zeros(6 * _RUN, np.float32)
+    for start in range(0, len(values), _RUN * (1 + len(values) // _ENOUGH)):
+        run, run_logs, run_scales = values[start : start + _RUN], logs[start:], scales[start:]
+        for i in range(min(len(run), _RUN)):
+            expected = run_scales[i] * boost(run_logs[i], trust)
+            ratio = smaller(np.float32(abs(run[i])) / expected, np.float32(6))
+            lever = larger(np.float32(run_logs[i]) * np.float32(_NATS), np.float32(-2))
+            weight = smaller(expected * expected, np.float32(1))
+            sums[i] += weight
+            sums[i + _RUN] += weight * ratio
+            sums[i + 2 * _RUN] += weight * ratio * ratio
+            sums[i + 3 * _RUN] += weight * lever
+            sums[i + 4 * _RUN] += weight * lever * lever
+            sums[i + 5 * _RUN] += weight * lever * ratio
+    count = ratios = squares = levers = curvature = slope = 1e-3
+    for i in range(_RUN):
+        count, ratios, squares = (
+            count + sums[i],
+            ratios + sums[i + _RUN],
+            squares + sums[i + 2 * _RUN],
+        )
+        levers, curvature = levers + sums[i + 3 * _RUN], curvature + sums[i + 4 * _RUN]
+        slope += sums[i + 5 * _RUN]
+    change = (slope - levers * ratios / count) / (curvature - levers * levers / count + _INERTIA)
+    better = np.int64(min(max(float(trust) + FULL_TRUST * change + 0.5, 0.0), float(FULL_TRUST)))
+    spikiness = squares * count / (ratios * ratios)
+    return better, np.int64(spikiness > _SPIKY) + np.int64(spikiness > _SPIKIER)

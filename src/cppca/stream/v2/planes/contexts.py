@@ -97,6 +97,17 @@ def _frequencies(places: Array) -> Array:
 
 
 @kernel
+def smaller(a: np.float32, b: np.float32) -> np.float32:
+    """One instruction, where `min` takes three to mind NaN."""
+    return a if a < b else b
+
+
+@kernel
+def larger(a: np.float32, b: np.float32) -> np.float32:
+    return a if a > b else b
+
+
+@kernel
 def boost(log: np.int32, trust: np.int64) -> np.float32:
     """The activity to the power of the trust. A float's bits are close to its logarithm."""
     return np.int32(log * np.int32(trust) + _ONE).view(np.float32)
@@ -142,11 +153,11 @@ def learn(scratch: Scratch, points: Array, trust: np.int64, n_earlier: np.int64)
     for i in range(len(scales)):
         expected, point = scales[i] * boost(logs[i], trust), np.float32(abs(points[i]))
         # A zero was probably a little under a half, and says nothing if less was expected.
-        seen = max(point, min(expected, np.float32(0.375)))
-        evidence = max(expected, np.float32(0.25) * point)
-        weight = rate * min(np.float32(1.5) * evidence * evidence, np.float32(1))
+        seen = larger(point, smaller(expected, np.float32(0.375)))
+        evidence = larger(expected, np.float32(0.25) * point)
+        weight = rate * smaller(np.float32(1.5) * evidence * evidence, np.float32(1))
         moved = activity[i] + weight * (seen / scales[i] - activity[i])
-        activity[i] = min(max(moved, _LEAST), _MOST)
+        activity[i] = smaller(larger(moved, _LEAST), _MOST)
     pile = (width + 3) // BLOCK
     above, left, right, below = padded, padded[width - pile :], activity[pile:], activity[width:]
     for i in range(len(scales)):

@@ -34,7 +34,7 @@ def put_planes(
     There is an encoder for each shape. A plane that gains too little becomes of kind ZERO.
     """
     n_pixels = planes.shape[1]
-    residues, numbers = np.empty(n_pixels, np.uint32), np.empty(n_pixels, np.uint16)
+    residues, numbers = np.empty(n_pixels, np.int32), np.empty(n_pixels, np.uint16)
     trust, shape, n_coded = np.int64(FULL_TRUST), np.int64(0), np.int64(0)
     for index in range(len(planes)):
         values, chosen = planes[index], settings[index]

@@ -17,7 +17,7 @@ N_PAIRED = FIRST_SHIFTED // 2
 FIRST_CODE = (127 - 3) * 4 + 2
 #: Student's distributions, from nearly normal to very spiky: (degrees of freedom, the squared
 #: scale at a mean magnitude of 1 in 64ths, the least weight of the odd quantiser's zero in 64ths).
-SHAPES = ((23, 94, 6), (7, 79, 13), (3, 53, 26))
+SHAPES = ((39, 97, 5), (7, 79, 13), (3, 53, 26))
 
 
 @cache
@@ -39,7 +39,7 @@ def _counts(shape: int, number: int, odd: int) -> list[int]:
     code = number + 2
     mean = (9 + 2 * (code % 4)) << (code // 4 + 10)
     variance = spread * mean**2 >> 22
-    variance = variance**2 // (variance + 11500)
+    variance = variance**2 // (variance + 13000)
     width, power = freedom * variance, (freedom + 1) // 2
     weights = [
         (width**power << 32) // (width + (max(2 * k - odd, 0) ** 2 << 16)) ** power

@@ -49,12 +49,12 @@ def cost_table() -> Array:
     bits = PRECISION - np.log2(np.maximum(counts, 0.25))
     costs = ((magnitudes - points) ** 2 + BIT_PRICE * bits) / _COST_UNIT
     costs = np.minimum(np.rint(costs - costs.min(axis=2, keepdims=True)), 255)
-    return np.ascontiguousarray(costs, np.uint8).view("<u4").astype(np.uint32).ravel()
+    return np.ascontiguousarray(costs, np.uint8).view("<i4").astype(np.int32).ravel()
 
 
 @kernel
-def search(values: Array, classes: Array, costs: Array, n_lanes: int, paths: Array) -> Array:
-    """Viterbi's search. Fills `paths`, uint32 scratch for each value, with the chosen residues.
+def search(values: Array, classes: Array, costs: Array, n_lanes: int, paths: Array) -> None:
+    """Viterbi's search. Fills the int32 `paths` with the residue, modulo 4, of each value's point.
 
     `costs` is the part of `cost_table` for the plane's shape.
     """
@@ -65,36 +65,36 @@ def search(values: Array, classes: Array, costs: Array, n_lanes: int, paths: Arr
         cell = cell if cell < number(_CELLS) else wrapped + number(_CELLS - _PERIOD)
         paths[i] = min(classes[i], np.int32(N_PAIRED - 1)) * _CELLS + (np.int32(cell) & _CELLS - 1)
     for i in range(len(values)):
-        paths[i] = costs[paths[i]]
+        paths[i] = costs[np.uint32(paths[i])]
 
-    totals = np.empty(_N_STATES * MOST_LANES, np.int32)
+    # Floats, since Numba would widen integers to 64 bits and halve the speed.
+    totals = np.empty(_N_STATES * MOST_LANES, np.float32)
     for i in range(len(totals)):
         totals[i] = 0 if i < MOST_LANES else 1 << 16
     for start in range(0, len(values), n_lanes):
         row = paths[start : start + n_lanes]
         for i in range(min(len(row), MOST_LANES)):
-            word = row[i]
-            c0, c1, c2, c3 = word & 255, word >> 8 & 255, word >> 16 & 255, word >> 24
+            c0, c1 = np.float32(np.uint8(row[i])), np.float32(np.uint8(row[i] >> 8))
+            c2, c3 = np.float32(np.uint8(row[i] >> 16)), np.float32(np.uint8(row[i] >> 24))
             s0, s1 = totals[i], totals[i + MOST_LANES]
             s2, s3 = totals[i + 2 * MOST_LANES], totals[i + 3 * MOST_LANES]
             s4, s5 = totals[i + 4 * MOST_LANES], totals[i + 5 * MOST_LANES]
             s6, s7 = totals[i + 6 * MOST_LANES], totals[i + 7 * MOST_LANES]
-            totals[i], d0 = _better(s0 + c0, s4 + c2)
-            totals[i + MOST_LANES], d1 = _better(s2 + c0, s6 + c2)
-            totals[i + 2 * MOST_LANES], d2 = _better(s0 + c2, s4 + c0)
-            totals[i + 3 * MOST_LANES], d3 = _better(s2 + c2, s6 + c0)
-            totals[i + 4 * MOST_LANES], d4 = _better(s3 + c3, s7 + c1)
-            totals[i + 5 * MOST_LANES], d5 = _better(s1 + c3, s5 + c1)
-            totals[i + 6 * MOST_LANES], d6 = _better(s3 + c1, s7 + c3)
-            totals[i + 7 * MOST_LANES], d7 = _better(s1 + c1, s5 + c3)
-            row[i] = d0 & 1 | d1 & 2 | d2 & 4 | d3 & 8 | d4 & 16 | d5 & 32 | d6 & 64 | d7 & 128
+            totals[i + 7 * MOST_LANES], ways = _better(s1 + c1, s5 + c3, np.float32(0))
+            totals[i + 6 * MOST_LANES], ways = _better(s3 + c1, s7 + c3, ways)
+            totals[i + 5 * MOST_LANES], ways = _better(s1 + c3, s5 + c1, ways)
+            totals[i + 4 * MOST_LANES], ways = _better(s3 + c3, s7 + c1, ways)
+            totals[i + 3 * MOST_LANES], ways = _better(s2 + c2, s6 + c0, ways)
+            totals[i + 2 * MOST_LANES], ways = _better(s0 + c2, s4 + c0, ways)
+            totals[i + MOST_LANES], ways = _better(s2 + c0, s6 + c2, ways)
+            totals[i], ways = _better(s0 + c0, s4 + c2, ways)
+            row[i] = np.int32(ways)
 
-    states = np.empty(n_lanes, np.uint32)
+    states = np.empty(n_lanes, np.int32)
     for i in range(n_lanes):
         best = 0
         for state in range(1, _N_STATES):
-            if totals[i + state * MOST_LANES] < totals[i + best * MOST_LANES]:
-                best = state
+            best = state if totals[i + state * MOST_LANES] < totals[i + best * MOST_LANES] else best
         states[i] = best
     for start in range((len(values) - 1) // n_lanes * n_lanes, -1, -n_lanes):
         row = paths[start : start + n_lanes]
@@ -103,29 +103,34 @@ def search(values: Array, classes: Array, costs: Array, n_lanes: int, paths: Arr
             upper, odd = row[i] >> state & 1, state >> 2
             row[i] = odd | ((state >> 1 ^ upper ^ odd) & 1) << 1
             states[i] = upper << 2 | ((state ^ odd) & 1) << 1 | odd
-    return paths
 
 
 @kernel
-def _better(lower: int, upper: int) -> tuple[np.int32, np.int32]:
-    """The cheaper of the two ways into a state, and all ones if that is from the upper state."""
-    a, b = np.int32(lower), np.int32(upper)
-    return min(a, b), np.int32(np.int32(b - a) >> 31)
+def _better(
+    lower: np.float32, upper: np.float32, ways: np.float32
+) -> tuple[np.float32, np.float32]:
+    """The cheaper of the two ways into a state, and `ways` with one more bit to say which."""
+    above = upper < lower
+    return upper if above else lower, ways + ways + (np.float32(1) if above else np.float32(0))
 
 
 @kernel
 def round_to(values: Array, residues: Array, indices: Array) -> float:
     """Move each value to its point of that residue. Gives the indices, and the squared error."""
     number = values.dtype.type
-    error = np.int64(0)
-    for i in range(len(values)):
-        magnitude, residue = abs(values[i]), number(np.int32(residues[i]))
-        fours = np.floor((magnitude + number(1.5) - residue) * number(0.25))
-        point = residue + number(4) * max(fours, number(0))
-        point = number(0) if (residue == number(3)) & (fours < number(0)) else point
-        miss = magnitude - point
-        error += np.int32(min(miss * miss, number(1024)) * number(1 << 16))
-        index = np.floor((point + number(1)) * number(0.5))
-        indices[i] = indices.dtype.type(np.copysign(index, values[i]))
-        values[i] = np.copysign(point, values[i])
-    return float(error / (1 << 16))
+    errors = np.zeros(MOST_LANES, np.float32)
+    for start in range(0, len(values), MOST_LANES):
+        row, chosen, found = values[start : start + MOST_LANES], residues[start:], indices[start:]
+        for i in range(len(row)):
+            magnitude, residue = abs(row[i]), number(chosen[i])
+            fours = np.floor((magnitude + number(1.5) - residue) * number(0.25))
+            lowest = residue if residue < number(3) else number(0)
+            point = lowest if fours < number(0) else residue + number(4) * fours
+            errors[i] += np.float32((magnitude - point) * (magnitude - point))
+            index = np.floor((point + number(1)) * number(0.5))
+            found[i] = indices.dtype.type(np.copysign(index, row[i]))
+            row[i] = np.copysign(point, row[i])
+    error = 0.0
+    for i in range(MOST_LANES):
+        error += errors[i]
+    return error
