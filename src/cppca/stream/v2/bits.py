@@ -3,6 +3,7 @@
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.stream.fields import Fields
 from cppca.stream.v2.compiled import kernel
 
 #: The most bytes that a number takes.
@@ -16,6 +17,22 @@ def bit_words(data: bytes) -> Array:
 
 def bit_bytes(words: Array, n_bits: int) -> bytes:
     return words[: (n_bits + 31) // 32].astype("<u4", copy=False).tobytes()[: (n_bits + 7) // 8]
+
+
+def pack_digits(values: Array, widths: Array) -> bytes:
+    """The low bits of int64 values, as many of each as its width says."""
+    n_bits = int(widths.sum())
+    words = np.empty(n_bits // 32 + 2, np.uint32)
+    if n_bits:
+        _put_digits(words, values.ravel(), widths.astype(np.uint8).ravel())
+    return bit_bytes(words, n_bits)
+
+
+def unpack_digits(fields: Fields, widths: Array) -> Array:
+    values = np.zeros(widths.shape, np.int64)
+    if data := fields.take((int(widths.sum()) + 7) // 8):
+        _take_digits(bit_words(data), values.ravel(), widths.astype(np.uint8).ravel())
+    return values
 
 
 @kernel
@@ -60,3 +77,22 @@ def take_number(words: Array, position: int) -> tuple[int, int]:
     top = 1 << (length - 1)
     low = peek_bits(words, position) | peek_bits(words, position + 32) << 32
     return top | low & (top - 1), position + length - 1
+
+
+@kernel
+def _put_digits(words: Array, values: Array, widths: Array) -> None:
+    position = 0
+    for index in range(len(values)):
+        width = int(widths[index])
+        position = put_bits(words, position, values[index], min(width, 32))
+        if width > 32:
+            position = put_bits(words, position, values[index] >> 32, width - 32)
+
+
+@kernel
+def _take_digits(words: Array, values: Array, widths: Array) -> None:
+    position = 0
+    for index in range(len(values)):
+        bits = peek_bits(words, position) | peek_bits(words, position + 32) << 32
+        values[index] = bits & ((1 << (widths[index] & 63)) - 1)
+        position += widths[index]

@@ -164,7 +164,7 @@ def take_symbols(decoder: Decoder, numbers: Array, symbols: Array) -> None:
     a, b, c, d, used = state[0], state[1], state[2], state[3], state[4]
     last_word, last_table = len(words) - 1, len(decoder.tables.reaches) - 1
     for index in range(len(symbols)):
-        table = min(np.int64(numbers[index]), last_table)
+        table = min(int(numbers[index]), last_table)
         slot = a & (TOTAL - 1)
         symbol = owners[np.uint64(table << PRECISION | slot)]
         span = np.int64(spans[np.uint64((table << SYMBOL_BITS) + symbol)])
@@ -195,8 +195,9 @@ def take_run(decoder: Decoder, numbers: Array, values: Array) -> None:
             continue
         for index in batch:
             table = np.int64(numbers[index]) & (2 * N_TABLES - 1)
-            shift: int = max(int(table % N_TABLES - FIRST_SHIFTED + 4) >> 2, 0)
-            low = (peek_bits(bits, position) & ((1 << shift) - 1)) - ((1 << shift) >> 1)
+            shift = max(int(table % N_TABLES - FIRST_SHIFTED + 4) >> 2, 0)
+            span = 1 << shift
+            low = (peek_bits(bits, position) & (span - 1)) - (span >> 1)
             position += shift
             value = np.int64(values[index])
             if value == -MIDDLE:

@@ -27,7 +27,7 @@ FIRST_SHIFTED = 56
 #: (1 + (a z + b z² + c z³ + d z⁴) / 4096)⁻⁴.
 Shape = tuple[int, int, int, int]
 #: A normal distribution whose spread is not quite known.
-BELL: Shape = (672, 290, 50, 8)
+BELL: Shape = (700, 280, 50, 4)
 #: Close to Laplace's distribution.
 PEAK: Shape = (1024, 128, 11, 0)
 
