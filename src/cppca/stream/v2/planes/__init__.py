@@ -38,6 +38,7 @@ FAINT = 0.05
 #: Steps lie between these, so that every square is finite.
 LEAST_STEP, MOST_STEP = 1e-150, 1e100
 _STEP = struct.Struct("<d")
+# A value this many steps from zero makes a faint plane worth trying.
 _SPIKE = 4
 # The most steps that a value may span, in double and in single precision; and the steps that
 # single precision can square.

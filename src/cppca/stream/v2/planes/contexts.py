@@ -125,21 +125,24 @@ def table_of(number: np.int32, odd: np.int32) -> np.int32:
 
 
 @kernel
-def predict(scratch: Scratch, groups: Groups, levels: Array, trust: np.int64) -> None:
-    """Set the scales and classes for a plane."""
-    _, logs, scales, classes = scratch
+def spread(levels: Array, groups: Groups, scales: Array) -> None:
+    """Fill `scales` with the magnitude of each coefficient's level."""
     width = groups.columns.shape[1]
     for row in range(len(groups.rows)):
         pattern, line = groups.columns[groups.rows[row]], scales[row * width :]
-        if row < BLOCK or row % BLOCK == 0:
+        if row <= BLOCK:  # These rows hold every frequency.
             for i in range(width):
-                line[i] = np.int32((levels[pattern[i]] + FIRST_CODE) << 21 | 1 << 20).view(
-                    np.float32
-                )
+                middle = (levels[pattern[i]] + FIRST_CODE) << 21 | 1 << 20
+                line[i] = np.int32(middle).view(np.float32)
         else:
-            earlier = scales[row % BLOCK * width :]
+            earlier = scales[(row % BLOCK or BLOCK * np.int64(groups.rows[row])) * width :]
             for i in range(width):
                 line[i] = earlier[i]
+
+
+@kernel
+def classify(scratch: Scratch, trust: np.int64) -> None:
+    _, logs, scales, classes = scratch
     for i in range(len(scales)):
         classes[i] = class_of(scales[i] * boost(logs[i], trust), _LAST_CLASS)
 

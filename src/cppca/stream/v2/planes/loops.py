@@ -7,12 +7,22 @@ from cppca.stream.v2.compiled import kernel
 from cppca.stream.v2.entropy import Decoder, Encoder, put_run, take_run
 from cppca.stream.v2.frequencies import N_TABLES, SYMBOL_BITS
 from cppca.stream.v2.planes.choices import fit_blend, fit_levels
-from cppca.stream.v2.planes.contexts import FULL_TRUST, Groups, Scratch, learn, predict, table_of
+from cppca.stream.v2.planes.contexts import (
+    FULL_TRUST,
+    Groups,
+    Scratch,
+    classify,
+    learn,
+    spread,
+    table_of,
+)
 from cppca.stream.v2.planes.trellis import following, round_to, search
 
 #: A plane's kind, trust and shape are the first columns of its row of settings. Levels follow.
 KIND, TRUST, SHAPE, LEVELS = range(4)
 ZERO, PLAIN, TRANSFORMED = range(3)
+# A larger change of trust moves the levels enough to be worth fitting them again.
+_TRUST_SLACK = 3
 
 
 @kernel
@@ -40,17 +50,14 @@ def put_planes(
         values, chosen = planes[index], settings[index]
         if chosen[KIND] == ZERO:
             continue
-        for turn in range(2):
-            fit_levels(
-                values, scratch.logs, groups, sizes, trust, chosen[LEVELS:], chosen[KIND] == PLAIN
-            )
-            predict(scratch, groups, chosen[LEVELS:], trust)
-            if turn:
+        plain, levels = chosen[KIND] == PLAIN, chosen[LEVELS:]
+        for _ in range(2):
+            fit_levels(values, scratch.logs, groups, sizes, trust, levels, plain)
+            spread(levels, groups, scratch.scales)
+            before, (trust, shape) = trust, fit_blend(values, scratch, trust)
+            if abs(trust - before) <= _TRUST_SLACK:
                 break
-            better, shape = fit_blend(values, scratch, trust)
-            if better == trust:
-                break
-            trust = better
+        classify(scratch, trust)
         search(values, scratch.classes, costs[shape], n_lanes, residues)
         error = round_to(values, residues, indices)
         if errors[index] - error < least_gain:
@@ -84,7 +91,8 @@ def take_planes(
         values, chosen = planes[index], settings[index]
         if chosen[KIND] == ZERO:
             continue
-        predict(scratch, groups, chosen[LEVELS:], chosen[TRUST])
+        spread(chosen[LEVELS:], groups, scratch.scales)
+        classify(scratch, chosen[TRUST])
         decoder = decoders[chosen[SHAPE]]
         for i in range(n_lanes):
             states[i] = 0

@@ -52,8 +52,7 @@ def _counts(shape: int, number: int, odd: int) -> list[int]:
     side[0] = max(side[0], 1)
     escape = 1 + side[-1] * (MIDDLE // freedom)
     zero = TOTAL - 2 * sum(side) - escape
-    # Rounding must not starve the zero, which the others then pay for.
-    while zero < max(1, TOTAL * weights[0] // total - 2):
-        side[len(side) - 1 - side[::-1].index(max(side))] -= 1
-        zero += 2
+    # What rounding leaves over goes to the zero, unless that is rare and would be starved.
+    while zero < max(1, TOTAL * weights[0] // total // 2):
+        side[0], zero = side[0] - 1, zero + 2
     return [escape, *side[::-1], zero, *side]
