@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cppca
@@ -103,7 +103,8 @@ def test_real_features_are_left_alone(small):
     junk[10:13] = random.uniform(0, 1e4, (3, 90, 40))
     glint[4, 4] *= 5
     counts, white = random.poisson(small[:32] / 1000), random.normal(size=(32, 90, 40))
-    for block in (fire, plume, noisy, junk, glint, counts, white, small[:32, :, ::14]):
+    units, few = random.random((32, 90, 5)) * [1, 1, 1, 1e9, 1], small[:32, :, ::14]
+    for block in (fire, plume, noisy, junk, glint, counts, white, units, few):
         assert not set_aside(block)[0].any()
 
 
@@ -118,3 +119,22 @@ def test_real_scenes_lose_only_their_spikes(scene):
         mask = np.concatenate([set_aside(strip)[0] for strip in np.array_split(scene(name), 4)])
         assert np.count_nonzero(mask.sum(axis=2) > 2) == expected
         assert np.count_nonzero(mask) < expected * mask.shape[2] + 10
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(["u1", "i2", "u2", "i4", "u8", "f2", "f4", "f8"]),
+    st.tuples(st.integers(1, 12), st.integers(1, 12), st.integers(1, 20)),
+    st.integers(0, 10**6),
+)
+def test_any_bits_at_all_are_screened_without_loss(dtype, shape, seed):
+    random = np.random.default_rng(seed)
+    block = (random.random(shape) * random.choice([2, 200])).astype(dtype)
+    junk = random.integers(0, 256, (*shape[:2], block[0, 0].nbytes), np.uint8).view(dtype)
+    block = np.where(random.random(shape) < random.choice([0, 0.01, 0.3, 1]), junk, block)
+    marked = random.random(shape[: 2 + seed % 2]).reshape(*shape[:2], -1) < random.choice([0, 0.6])
+    spectra, aside = screen(block, None, NO_BANDS, marked=marked)
+    assert not invalid(np.delete(spectra, np.flatnonzero(aside.labels), axis=0), None).any()
+    decoded = spectra.copy()
+    aside.restore(decoded, None)
+    assert decoded.tobytes() == block.tobytes()

@@ -11,9 +11,12 @@ from cppca.arrays import Array
 # How wide a gap must be, in spans of the values within it: to a marker that recurs, to a few
 # lone values, and to any number of values.
 _MARKER_GAP, _LONE_GAP, _ANY_GAP = 0.5, 1.5, 100
+# Any such gap takes more than this share of the whole range.
+_LEAST_SHARE = 0.2
 _FEW_VALUES, _FEWEST_REPEATS = 3, 8
 # Fewer distinct values than this are classes or low counts, among which gaps are natural.
 _FEWEST_LEVELS = 12
+_CROWDED = 0.25
 _GLIMPSE_SAMPLES = 1024
 
 
@@ -23,22 +26,30 @@ def far_values(pixels: Array, bands: Array, low: Array, high: Array) -> Array | 
     `low` and `high` are each band's extremes, which with a glimpse clear nearly every strip.
     """
     glimpse = pixels[:: len(pixels) * len(bands) // _GLIMPSE_SAMPLES | 1].take(bands, axis=1)
-    levels = _distinct(np.concatenate([glimpse.ravel(), low[bands], high[bands]]))
-    if len(levels) >= _FEWEST_LEVELS:
-        first, last = _within_gaps(levels, np.full(len(levels), _FEWEST_REPEATS))
-        if (first, last) == (levels[0], levels[-1]):
+    seen = np.sort(np.concatenate([glimpse.ravel(), low[bands], high[bands]], dtype=np.float64))
+    gaps = seen[1:] - seen[:-1]
+    if gaps.max() <= _LEAST_SHARE * (seen[-1] - seen[0]):
+        return None
+    levels, gaps = np.append(seen[0], seen[1:][gaps > 0]), gaps[gaps > 0]
+    if len(levels) < _FEWEST_LEVELS:  # A marker may have hidden the rest, if they are uneven.
+        if gaps.max() <= _FEWEST_LEVELS * gaps.min():
             return None
-    elif not _has_gap(levels):
+    elif _within_gaps(levels, np.full(len(levels), _FEWEST_REPEATS)) == (levels[0], levels[-1]):
         return None
     samples = pixels.take(bands, axis=1)
     levels, counts = np.unique(samples, return_counts=True)
     first, last = _within_gaps(levels, counts)
     if (first, last) == (levels[0], levels[-1]):
         return None
-    chosen = np.zeros(pixels.shape[1], bool)
-    chosen[bands] = True
-    far: Array = ((pixels < first) | (pixels > last)) & chosen
-    return far
+    far: Array = (pixels < first) | (pixels > last)
+    chosen = np.isin(np.arange(pixels.shape[1]), bands)
+    # A band that lies out there with values of its own is merely in other units.
+    sizes = np.count_nonzero(far, axis=0)
+    for band in np.flatnonzero(chosen & (sizes > len(pixels) * _CROWDED)):
+        values = pixels[far[:, band], band]
+        chosen[band] = sizes[band] < len(pixels) and len(np.unique(values)) <= _FEW_VALUES
+    far &= chosen
+    return far if far.any() else None
 
 
 def far_constants(constants: Array, others: Array, *, surely: bool) -> Array:
@@ -50,18 +61,6 @@ def far_constants(constants: Array, others: Array, *, surely: bool) -> Array:
     return far
 
 
-def _distinct(values: Array) -> Array:
-    ordered = np.sort(values.astype(np.promote_types(values.dtype, np.float32)))
-    levels: Array = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-    return levels
-
-
-def _has_gap(levels: Array) -> bool:
-    """Whether so few levels are uneven enough that a marker may have hidden the rest."""
-    gaps = np.diff(levels.astype(np.float64))
-    return len(gaps) > 1 and gaps.max() > _FEWEST_LEVELS * gaps.min()
-
-
 def _within_gaps(levels: Array, counts: Array) -> tuple[np.generic, np.generic]:
     """The least and the greatest of some sorted distinct values that no wide gap cuts off."""
     values = levels.astype(np.float64)
@@ -71,7 +70,7 @@ def _within_gaps(levels: Array, counts: Array) -> tuple[np.generic, np.generic]:
 
 def _last_before_gap(values: Array, counts: Array) -> int:
     middle = len(values) // 2
-    if len(values) < 4:
+    if len(values) < 3:
         return len(values) - 1
     # The span starts past any far values at the other end.
     origin = values[max(len(values) // 10, min(_FEW_VALUES, middle // 2))]

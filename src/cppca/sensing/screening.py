@@ -97,12 +97,13 @@ def screen(
     """
     n_rows, n_columns, n_bands = block.shape
     pixels = np.ascontiguousarray(block).reshape(-1, n_bands)
+    extremes = band_extremes(pixels)  # First, since it brings the strip into cache.
     fills, marks = Fills(pixels, n_columns, MAX_FILLS), None
     if marked is not None and marked.any():
         marks = np.broadcast_to(marked, block.shape).reshape(pixels.shape)
     probe, good = probe_pixels(n_rows, n_columns), np.ones(n_bands, bool)
     good[bad_bands.astype(int)] = False
-    examine = partial(_Scene, pixels, fills.labels, marks, probe, nodata, good, typical)
+    examine = partial(_Scene, pixels, extremes, fills.labels, marks, probe, nodata, good, typical)
     scene = examine()
     if scene.void.size:
         fills.include(scene.void)
@@ -142,6 +143,7 @@ class _Scene:
     def __init__(
         self,
         pixels: Array,
+        extremes: tuple[Array, Array],
         labels: Array,
         marks: Array | None,
         probe: Array,
@@ -160,7 +162,8 @@ class _Scene:
             self.spectra = pixels.take(self.sensed, axis=0)
             marks = None if marks is None else marks[self.sensed]
             probe = np.minimum(np.searchsorted(self.sensed, probe), len(self.sensed) - 1)
-        self._extremes = band_extremes(self.spectra)
+            extremes = band_extremes(self.spectra)
+        self._extremes = extremes
         self.varying = varying_bands(self.spectra, *self._extremes)
         self.constant = np.flatnonzero(~self.varying)
         self._usable, self._typical = np.flatnonzero(self.varying & good), typical

@@ -12,7 +12,7 @@ import numpy as np
 
 from cppca.arrays import Array
 
-_GLIMPSE = 48
+_GLIMPSE = 32
 _FEWEST_PIXELS, _FEWEST_BANDS = 8, 3
 # One pixel in about this many is looked at before the whole strip is.
 _PROBE_STRIDE = 16
@@ -35,6 +35,7 @@ _OVER_LEEWAY, _OVER_BESIDE, _FEWEST_GARBLED_BANDS = 2, 3, 16
 _RARITY = 500
 # Faults' own values: how many, how often spikes must show one, and how far that may spread.
 _MOST_FAULTS, _FEWEST_REPEATS, _MOST_GROWTH = 2, 6, 4
+_MOST_GAIN = 1e6
 _SAMPLES_AT_ONCE = 1 << 17
 _BESIDE = np.array([[0], [-1], [1]])
 
@@ -156,7 +157,8 @@ class _Usual:
             return numbers[:0], numbers[:0]
         spectra = _spectra(self.pixels, numbers, self.bands)
         # One run over all the samples is quicker than one for each pixel.
-        odd, samples = np.zeros_like(spectra), spectra.ravel()
+        odd, samples = np.empty_like(spectra), spectra.ravel()
+        odd[-1, -1] = 0
         np.subtract(samples[1:], samples[:-1], out=odd.ravel()[:-1])
         odd -= self.step
         np.abs(odd, out=odd)
@@ -252,5 +254,6 @@ def _middle(values: Array) -> Array:
 
 def _gain(level: Array, witness: Array) -> Array:
     """How much brighter a pixel is than its witness, or 0 if that has no meaning."""
-    gains: Array = np.divide(level, witness, out=np.zeros(witness.shape), where=level * witness > 0)
+    alike = (level * witness > 0) & (np.abs(level) < _MOST_GAIN * np.abs(witness))
+    gains: Array = np.divide(level, witness, out=np.zeros(witness.shape), where=alike)
     return gains
