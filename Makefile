@@ -3,13 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test bounds lint bench
 
 demo: $(VENV)/has-core
 	$(BIN)/cppca demo
 
 test: $(VENV)/has-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+# Kernels that check their indices get a cache of their own, which Numba would not tell apart.
+bounds: $(VENV)/has-test
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest tests/stream/test_damage.py
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .

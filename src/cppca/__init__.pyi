@@ -1,3 +1,4 @@
+from .cube.companions import Companion as Companion
 from .cube.lazy import Cube as Cube
 from .cube.metadata import Metadata as Metadata
 from .decoding.analysis import PrincipalComponents as PrincipalComponents
@@ -12,16 +13,21 @@ from .decoding.cubes import DecodedCube as DecodedCube
 from .decoding.cubes import decode as decode
 from .decoding.cubes import read as read
 from .decoding.cubes import reconstruct as reconstruct
+from .decoding.detection import Detected as Detected
+from .decoding.detection import detect as detect
+from .decoding.detection import detect_file as detect_file
 from .decoding.inspection import info as info
+from .decoding.models import SceneModel as SceneModel
+from .decoding.models import load_model as load_model
 from .decoding.outputs import Decoded as Decoded
 from .decoding.outputs import decode_file as decode_file
 from .decoding.outputs import write as write
-from .encoding.encoder import Encoded as Encoded
 from .encoding.encoder import encode as encode
 from .encoding.encoder import encode_file as encode_file
 from .encoding.learning import learn_prior as learn_prior
 from .encoding.lines import StreamEncoder as StreamEncoder
 from .encoding.projection import project as project
+from .encoding.request import Encoded as Encoded
 from .encoding.sensors import make_sensor as make_sensor
 from .errors import CPPCAError as CPPCAError
 from .errors import FileError as FileError
@@ -29,6 +35,8 @@ from .errors import InputError as InputError
 from .errors import MissingExtraError as MissingExtraError
 from .errors import StreamError as StreamError
 from .errors import TargetError as TargetError
+from .evaluation.experiment import Sweep as Sweep
+from .evaluation.experiment import SweepPoint as SweepPoint
 from .evaluation.experiment import sweep as sweep
 from .evaluation.experiment import sweep_tables as sweep_tables
 from .evaluation.metrics import Comparison as Comparison

@@ -64,7 +64,9 @@ def test_no_data_and_a_prior_work_line_by_line(small, snr):
 
 def test_misuse_is_refused(small):
     for options in (
-        {},
+        {"max_error": -1},
+        {"max_error": 1, "bits_per_sample": 1},
+        {"latency": 0},
         {"subrate": 0.2},
         {"step": 1},
         {"bits_per_sample": 0},
@@ -92,6 +94,30 @@ def test_masks_that_outgrow_the_budget_are_an_error_not_an_overrun(small):
         encode_lines(cube, bits_per_sample=0.05)
 
 
+@pytest.mark.parametrize("bits", [0.15, 0.4, 0.5, 1.5])
+def test_a_budget_is_spent_on_a_scene_whose_noise_is_a_cliff(bits):
+    cube = np.asarray(cppca.synthetic_scene(96, 100, 100))
+    assert 8 * len(b"".join(encode_lines(cube, bits_per_sample=bits)[1])) > 0.9 * bits * cube.size
+
+
+@pytest.mark.parametrize("latency", [1, 5, 40])
+def test_the_latency_can_be_chosen(small, latency):
+    encoder, chunks = encode_lines(small, max_error=2, latency=latency)
+    assert encoder.latency == latency
+    assert [i + 1 for i, chunk in enumerate(chunks[:-1]) if chunk] == [*range(latency, 73, latency)]
+    assert np.abs(cppca.decode(b"".join(chunks)) - small).max() == 2
+    assert len(b"".join(chunks)) < 1.35 * len(cppca.encode(small, max_error=2))
+
+
+def test_after_an_error_the_stream_closes_with_what_was_coded(small):
+    cube = small.astype(np.float32)
+    cube[32:][np.random.default_rng(0).random(cube[32:].shape) < 0.3] = np.nan
+    encoder = cppca.StreamEncoder(90, 40, "float32", bits_per_sample=0.1)
+    with pytest.raises(cppca.TargetError):
+        encoder.push(cube)
+    assert len(cppca.decode(encoder.finish())) == encoder.n_lines == 32
+
+
 def test_the_sensor_imports_only_numpy_and_the_entropy_coder():
     program = """
 import sys
@@ -104,4 +130,5 @@ loaded = {name.split(".")[0] for name, module in sys.modules.items()
 print(*sorted(name for name in loaded - sys.stdlib_module_names if name[0] != "_"))
 """
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert output.split() == ["constriction", "cppca", "lazy_loader", "numpy"]
+    assert {"cppca", "numba", "numpy"} <= set(output.split())
+    assert not {"click", "dask", "h5py", "matplotlib", "rasterio", "xarray"} & set(output.split())

@@ -14,28 +14,18 @@ def large():
     return cube
 
 
-@pytest.mark.parametrize("prior", [None, "self"])
 @pytest.mark.parametrize("bits", [0.05, 0.5, 3])
-def test_a_size_is_met_from_below(small, large, bits, prior):
-    pair = np.tile(small[..., :2], (4, 4, 1)).astype(np.float32) / 7
-    for cube in (small, large, pair):
-        rate = 8 * len(cppca.encode(cube, bits_per_sample=bits, prior=prior)) / cube.size
-        assert 0.95 * bits <= rate <= bits
+def test_a_size_is_met_from_below(small, large, bits):
+    # A pixel of two bands needs as many bits as any other to be worth coding.
+    for cube, asked in ((small, bits), (large, bits), (small[..., :2] / np.float32(7), bits + 1)):
+        rate = 8 * len(cppca.encode(cube, bits_per_sample=asked)) / cube.size
+        assert 0.95 * asked <= rate <= asked
 
 
-@pytest.mark.parametrize("prior", [None, "self"])
 @pytest.mark.parametrize("target", [12, 33, 48])
-def test_a_quality_is_met(small, large, snr, target, prior):
+def test_a_quality_is_met(small, large, snr, target):
     for cube in (small, large, small[..., :4], small[:9, :9] / 1e4, small[..., 5:6]):
-        assert (
-            -0.5
-            < snr(cube, cppca.decode(cppca.encode(cube, snr=target, prior=prior))) - target
-            < 1.5
-        )
-
-
-def test_the_default_is_forty_decibels(small):
-    assert cppca.encode(small) == cppca.encode(small, snr=40)
+        assert -0.5 < snr(cube, cppca.decode(cppca.encode(cube, snr=target))) - target < 1.5
 
 
 @pytest.mark.parametrize("subrate", [0.1, 0.3, 0.6])
@@ -64,7 +54,9 @@ def test_scale_and_offset_change_nothing(small, snr, scale, offset):
 def test_spikes_that_the_sample_misses_do_not_spoil_the_quality(large, snr):
     spiked = large.astype(np.float32)
     spiked[[33, 201, 377], [5, 77, 100], [3, 30, 60]] = 3e5, -1e5, 2e5
-    assert 39.5 < snr(spiked, cppca.decode(cppca.encode(spiked))) < 41.5
+    decoded, ordinary = cppca.decode(cppca.encode(spiked, snr=40)), spiked == large
+    assert np.array_equal(decoded[~ordinary], spiked[~ordinary])
+    assert 39.5 < snr(spiked, decoded, ordinary) < 41.5
 
 
 def test_a_size_or_a_quality_measures_every_band_unless_a_subrate_is_given(small, large, snr):

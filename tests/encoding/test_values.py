@@ -38,7 +38,7 @@ def test_scattered_markers_are_exact_and_harmless(small, snr, marker):
 def test_constant_and_empty_bands_are_exact_even_in_part_of_the_cube(small, snr):
     cube = small / 7.0
     cube[..., 3], cube[..., 4], cube[..., 5], cube[:36, :, 6] = 0, 0.1, np.nan, np.nan
-    decoded = round_trip(cube)
+    decoded = round_trip(cube, snr=40)
     assert np.array_equal(decoded[..., 3:6], cube[..., 3:6], equal_nan=True)
     assert np.array_equal(np.isnan(decoded), np.isnan(cube))
     assert snr(cube, decoded) > 39.5
@@ -66,7 +66,7 @@ def test_junk_in_flagged_bands_neither_spoils_the_rest_nor_is_blanked(small, snr
 def test_masked_samples_come_back_as_no_data(small, snr):
     mask = np.zeros(small.shape, bool)
     mask[10:30, 20:50] = True
-    cube = cppca.DecodedCube(cppca.encode(np.ma.array(small, mask=mask)))
+    cube = cppca.DecodedCube(cppca.encode(np.ma.array(small, mask=mask), snr=40))
     assert np.array_equal(np.asarray(cube) == cube.metadata.nodata, mask)
     assert snr(small, cube, ~mask) > 39.5
 
@@ -74,7 +74,7 @@ def test_masked_samples_come_back_as_no_data(small, snr):
 def test_a_large_cube_that_is_nearly_all_fill_is_still_coded_well(small, snr):
     cube = np.zeros((900, 300, 40), np.int16)
     cube[410:420, 100:190] = small[:10]
-    assert snr(small[:10], round_trip(cube)[410:420, 100:190]) > 39.5
+    assert snr(small[:10], round_trip(cube, snr=40)[410:420, 100:190]) > 39.5
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i1", ">i2", "u4", "i8", "u8", "f2", ">f4"])

@@ -10,14 +10,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cppca
-from cppca.stream.packets import HEADER_SIZE, SETUP, STRIP, find_packets, packet
+from cppca.stream.ending import END_SIZE
+from cppca.stream.packets import HEADER_SIZE, SETUP, TILE, find_packets
+from cppca.stream.writer import StreamWriter
 
 
-@pytest.fixture(scope="module")
-def stream(small):
+@pytest.fixture(scope="module", params=[{"subrate": 0.5, "weights": "equal"}, {"max_error": 4}])
+def stream(request, small):
     cube = small[..., ::4].astype(np.float32)
     cube[3:5, :20], cube[40, 7, 2] = np.nan, np.inf
-    data = cppca.encode(cube, subrate=0.5, weights="equal")
+    data = cppca.encode(cube, **request.param)
     return data, cppca.decode(data), list(find_packets(io.BytesIO(data), verify=True))
 
 
@@ -25,7 +27,7 @@ def assert_salvages_exactly(damaged, start, stop, stream):
     """Strips that lie outside the damaged bytes are recovered; all other rows are no-data."""
     _, clean, packets = stream
     intact = [p for p in packets if p.stop <= start or p.start >= stop]
-    kept = [row for p in intact if p.kind == STRIP for row in p.rows]
+    kept = [row for p in intact if p.kind == TILE for row in p.rows]
     if not kept or not any(p.kind == SETUP for p in intact):
         with pytest.raises(cppca.StreamError):
             cppca.decode(damaged, salvage=True)
@@ -40,7 +42,7 @@ def assert_salvages_exactly(damaged, start, stop, stream):
     assert np.std(decoded[kept][finite] - clean[kept][finite]) < 0.15 * np.std(clean[kept][finite])
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.data())
 def test_a_flipped_bit_is_refused_and_costs_one_packet(stream, data):
     hit = data.draw(st.sampled_from(stream[2]))
@@ -53,7 +55,7 @@ def test_a_flipped_bit_is_refused_and_costs_one_packet(stream, data):
     assert_salvages_exactly(damaged, position, position + 1, stream)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.data())
 def test_missing_bytes_are_refused_and_the_rest_is_salvaged(stream, data):
     size = len(stream[0])
@@ -90,19 +92,39 @@ def test_lost_rows_of_an_integer_cube_get_a_no_data_value(small, caplog):
 
 def reseal(packets, data, kind, change):
     """The stream with some payloads changed, and every checksum and length made right."""
-    output, identity = b"", 0
+    writer, output = StreamWriter(packets[0].stream), b""
     for found in packets[:-1]:
         payload = data[found.start + HEADER_SIZE : found.stop]
         payload = change(payload) if found.kind == kind else payload
-        identity = zlib.crc32(payload) if found.kind == SETUP else identity
-        output += packet(found.kind, payload, identity * (found.kind == STRIP), found.rows)
-    return output + packet(b"E", struct.pack("<Q", len(output)), rows=packets[-1].rows)
+        if found.kind == SETUP:
+            output += writer.setup(None if output else payload)
+        else:
+            output += writer.tile(found.rows, found.columns, payload)
+    return output + writer.end(None)
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(
-    st.sampled_from([SETUP, STRIP]),
-    st.integers(0, 130),
+    st.sampled_from(["first_row", "n_rows", "first_column", "n_columns", "kind", "setup"]),
+    st.sampled_from([0, 1, 7, 90, 65535]) | st.integers(0, 2**32 - 1),
+    st.integers(0, 9),
+)
+def test_forged_headers_cause_only_our_error(stream, field, value, number):
+    hit = stream[2][number % len(stream[2])]
+    value = {"kind": b"SRCIEP"[value % 6 :][:1], "n_rows": value % 65536}.get(field, value)
+    forged = bytearray(stream[0])
+    forged[hit.start : hit.start + HEADER_SIZE] = hit._replace(**{field: value}).header
+    if forged != stream[0]:
+        with pytest.raises(cppca.StreamError):
+            cppca.decode(forged)
+    with contextlib.suppress(cppca.CPPCAError):
+        assert cppca.decode(forged, salvage=True, jobs=1).ndim == 3
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([SETUP, TILE]),
+    st.integers(0, 130) | st.integers(0, 3000),
     st.binary(min_size=1, max_size=4) | st.sampled_from([b"\xff" * 4, b"\0" * 4, b"\xff\x7f"]),
     st.booleans(),
 )
@@ -123,12 +145,12 @@ def test_absurd_fields_with_sound_checksums_cause_only_our_error(
 
 
 def test_resealing_alone_changes_nothing(stream):
-    assert reseal(stream[2], stream[0], SETUP, bytes) == stream[0]
+    assert reseal(stream[2], stream[0], SETUP, bytes)[:-END_SIZE] == stream[0][:-END_SIZE]
 
 
 def test_a_newer_version_says_to_upgrade(stream):
-    head = stream[0][:5] + b"\x02" + stream[0][6 : HEADER_SIZE - 4]
-    with pytest.raises(cppca.StreamError, match=r"version 2.*upgrade"):
+    head = stream[0][:5] + b"\x03" + stream[0][6 : HEADER_SIZE - 4]
+    with pytest.raises(cppca.StreamError, match=r"version 3.*upgrade"):
         cppca.decode(head + struct.pack("<I", zlib.crc32(head)) + stream[0][HEADER_SIZE:])
 
 

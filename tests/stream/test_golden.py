@@ -50,7 +50,7 @@ def test_a_version_1_prior_opens_whole():
     assert (prior.n_pixels, prior.wavelengths[-1]) == (900, 2500)
 
 
-def test_every_processor_and_thread_count_reads_the_same_integers(small, tmp_path):
+def test_every_processor_and_thread_count_reads_the_same_integers(tmp_path):
     program = """
 import hashlib, sys
 import numpy, cppca
@@ -63,7 +63,7 @@ SymbolReader._run = recorded
 numpy.save(sys.argv[2], cppca.reconstruct(sys.argv[1], jobs=1))
 print(digest.hexdigest())
 """
-    cppca.encode_file(small, stream := tmp_path / "scene.cppca", subrate=0.4)
+    stream = GOLDEN / "blind.cppca"
     intel = platform.machine().lower() in ("x86_64", "amd64")
     cores = ("Nehalem", "Sandybridge", "Haswell") if intel else ("ARMV8", "CORTEXA57")
     digests = set()

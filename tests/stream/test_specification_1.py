@@ -1,4 +1,4 @@
-"""A reader and an entropy encoder written from docs/format.md alone, against the golden files."""
+"""A reader and an entropy encoder written from docs/format-1.md alone, against the golden files."""
 
 import bisect
 import io
@@ -15,7 +15,9 @@ import pytest
 from cppca.stream.reader import StreamReader
 
 ROOT = Path(__file__).parents[2]
-TABLE_ROWS = re.findall(r"^\| [aTg] \|(.*)\|$", (ROOT / "docs/format.md").read_text("utf-8"), re.M)
+TABLE_ROWS = re.findall(
+    r"^\| [aTg] \|(.*)\|$", (ROOT / "docs/format-1.md").read_text("utf-8"), re.M
+)
 SHAPES = list(zip(*(map(int, row.split("|")) for row in TABLE_ROWS), strict=True))
 
 

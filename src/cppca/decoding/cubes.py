@@ -11,18 +11,43 @@ from cppca.cube.lazy import Cube
 from cppca.decoding.delivery import Window, to_array, write_height
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.inputs import Decodable, float_type, metadata_of, open_input, open_source
+from cppca.decoding.models import ModelLike
 from cppca.decoding.refining import RefinedSpectra
 from cppca.decoding.renderers import Spectra
+from cppca.decoding.samples import Samples
 from cppca.errors import InputError, require
 from cppca.files import PathLike
-from cppca.parallel import Progress, start_workers
+from cppca.parallel import Progress, single_threaded_blas, start_workers
 from cppca.recovery.classic import Components
 from cppca.sensing.measurements import Measurements
 from cppca.stream.reader import StreamReader
 
 
 class DecodedCube(Cube):
-    """A stream, or measurements, as a lazy cube: only the rows that are read get decoded."""
+    """A stream, or measurements, as a lazy cube: only the rows that are read get decoded.
+
+    Parameters
+    ----------
+    source, method, n_components, model, salvage, stream, device, jobs
+        As for `decode`.
+    verify
+        Whether to visit every packet now, rather than trust the stream's index.
+    floats
+        Whether to give floats, unrounded, in place of the original's type.
+
+    Attributes
+    ----------
+    lost_rows, lost_pixels, damage
+        With `salvage`: the ranges of rows that are wholly lost; the number of lost pixels, in
+        those rows and in others; and all the damage in words, or None. Lost pixels hold no-data.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cube = cppca.DecodedCube(cppca.encode(cppca.synthetic_scene(40, 30, 20)))
+    >>> cube.shape, cube[10:12, :, 5].shape, cube.metadata.coding
+    ((40, 30, 20), (2, 30), 'lossless')
+    """
 
     def __init__(
         self,
@@ -30,34 +55,43 @@ class DecodedCube(Cube):
         *,
         method: str = "wiener",
         n_components: Components | None = None,
+        model: ModelLike | None = None,
         salvage: bool = False,
+        stream: int | None = None,
         device: str = "cpu",
         jobs: int | None = None,
         verify: bool = False,
         floats: bool = False,
     ) -> None:
-        """`verify` checks every strip now, not when it is read; `floats` skips rounding."""
-        opened = open_source(source, salvage=salvage, verify=verify)
+        with single_threaded_blas():
+            opened = open_source(source, salvage=salvage, verify=verify, stream=stream)
+            self.fitted = FittedDecoder(opened, method, n_components, model)
         layout, metadata = opened.layout, metadata_of(opened)
-        self.fitted = FittedDecoder(opened, method, n_components)
+        reader = opened if isinstance(opened, StreamReader) else None
         dtype = float_type(opened) if floats else layout.dtype
         strips, refiner = self.fitted.strips, self.fitted.decoder.refiner
-        if refiner:
-            self.spectra: Spectra = RefinedSpectra(strips, dtype, metadata.nodata, refiner, device)
-        elif device == "cpu":
-            self.spectra = Spectra(strips, dtype, metadata.nodata)
-        else:
+        if device != "cpu" and not refiner:
             raise InputError(f"The {method} decoder runs on the CPU only; leave out the device.")
+        if reader and reader.bounds is not None:
+            self.fitted = FittedDecoder(opened)  # Every method keeps the stream's guarantee.
+            self.spectra: Spectra = Samples(self.fitted.strips, reader, dtype)
+        elif refiner:
+            self.spectra = RefinedSpectra(strips, dtype, metadata.nodata, refiner, device)
+        else:
+            self.spectra = Spectra(strips, dtype, metadata.nodata)
         self._jobs = jobs
         self._recent: tuple[range, Array] = range(0), np.empty(0)
-        #: With `salvage`: the rows that hold no-data, and all the damage in words.
-        self.lost_rows: list[range] = []
-        self.damage: str | None = None
-        if isinstance(opened, StreamReader) and opened.damaged:
-            self.lost_rows, self.damage = opened.lost_rows, opened.describe_damage()
-        height = write_height(self.fitted)
+        self.lost_rows: list[range] = reader.lost_rows if reader else []
+        self.lost_pixels = reader.lost_pixels if reader else 0
+        self.damage = reader.describe_damage() if reader and reader.damaged else None
         super().__init__(
-            layout.shape, dtype, metadata, flat=layout.flat, files=opened.files, row_chunk=height
+            layout.shape,
+            dtype,
+            metadata,
+            flat=layout.flat,
+            files=opened.files,
+            row_chunk=write_height(self.fitted),
+            companions=reader.companions if reader else None,
         )
 
     def read_rows(self, start: int, stop: int) -> Array:
@@ -101,18 +135,45 @@ def reconstruct(
     *,
     method: str = "wiener",
     n_components: Components | None = None,
+    model: ModelLike | None = None,
     device: str = "cpu",
     jobs: int | None = None,
 ) -> Array:
-    """The cube that `measurements` were taken of, as floats.
+    """The cube that some measurements were taken of, as floats.
 
-    `method` is "wiener", "adaptive" (slower and better) or "classic" (the paper's). For
-    "classic", `n_components` is "heuristic" (the default), "validate" or a number.
+    Parameters
+    ----------
+    measurements
+        `Measurements`, the path of a .npz of them, or a stream as bytes, a path or an open file.
+    method
+        "wiener"; "adaptive", which is slower and better; or "classic", the paper's.
+    n_components
+        For "classic", its L: "heuristic" (the default), "validate" or a number.
+    model
+        The result of `fit`, or its path, to use in place of a fit to these measurements.
+    device
+        For "adaptive": "cpu" or "cuda".
+    jobs
+        The number of threads, which never changes the result.
+
+    Returns
+    -------
+    numpy.ndarray
+        (rows, cols, bands), or (samples, bands) if the cube was.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cube = cppca.synthetic_scene(48, 48, 40)
+    >>> recovered = cppca.reconstruct(cppca.project(cube, subrate=0.25))
+    >>> recovered.shape, cppca.compare(cube, recovered).snr > 30
+    ((48, 48, 40), True)
     """
     cube = DecodedCube(
         measurements,
         method=method,
         n_components=n_components,
+        model=model,
         device=device,
         jobs=jobs,
         floats=True,
@@ -125,26 +186,56 @@ def decode(
     *,
     method: str = "wiener",
     n_components: Components | None = None,
+    model: ModelLike | None = None,
     rows: Any = None,
     columns: Any = None,
     bands: Any = None,
     salvage: bool = False,
+    stream: int | None = None,
     device: str = "cpu",
     jobs: int | None = None,
     scheduler: Any = None,
     progress: Progress | None = None,
 ) -> Array:
-    """A stream, given as bytes or a path, as an array of the original's shape and type.
+    """A stream as an array of the original's shape and type.
 
-    `rows` and `columns` are slices or (start, stop) pairs, and `bands` a slice or a list. With
-    `salvage`, a damaged stream gives what is intact, with the lost rows as no-data and named in
-    a logged warning. The other options are those of `reconstruct` and `encode`.
+    Parameters
+    ----------
+    data
+        A stream as bytes, a path or a seekable binary file; or measurements.
+    method, n_components, model, device
+        As for `reconstruct`. A lossless or bounded stream gives the same samples with any.
+    rows, columns
+        Only this window: slices or (start, stop) pairs, counting from 0.
+    bands
+        Only these bands: a slice or a list.
+    salvage
+        Whether a damaged stream gives what is intact. Lost pixels then hold no-data, and a logged
+        warning names them.
+    stream
+        Which stream to take from a file that holds several, counting from 0.
+    jobs, scheduler, progress
+        As for `encode`.
+
+    Returns
+    -------
+    numpy.ndarray
+        (rows, cols, bands), or (samples, bands) if the original was.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> data = cppca.encode(cppca.synthetic_scene(40, 30, 20), snr=35)
+    >>> cppca.decode(data).shape, cppca.decode(data, rows=(8, 12), bands=[3, 7]).shape
+    ((40, 30, 20), (4, 30, 2))
     """
     cube = DecodedCube(
         data,
         method=method,
         n_components=n_components,
+        model=model,
         salvage=salvage,
+        stream=stream,
         device=device,
         jobs=jobs,
         verify=rows is None,
@@ -167,9 +258,30 @@ def read(
 ) -> Cube:
     """Open a file as a lazy (rows, cols, bands) cube; `np.asarray` gives its stored values.
 
-    `variable` picks one array of a container, and `axes`, such as "bands,rows,cols", states the
-    order of its axes. A headerless file needs `shape`, `dtype` and `interleave`. `nodata`
-    declares the no-data value. A stream opens as a `DecodedCube`.
+    Parameters
+    ----------
+    path
+        A file or a folder in any format that cppca reads. A stream opens as a `DecodedCube`.
+    variable
+        Which array to take from a file that holds several.
+    axes
+        The order of its axes, such as "bands,rows,cols", where the file does not say.
+    shape, dtype, interleave
+        For raw samples with no header: (rows, cols, bands), their type, and "bsq", "bil" or "bip".
+    nodata
+        The no-data value, in place of any that the file declares.
+
+    Returns
+    -------
+    Cube
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cppca.write("scene.hdr", cppca.synthetic_scene(8, 6, 20))
+    >>> cube = cppca.read("scene.hdr")
+    >>> cube.shape, cube.metadata.wavelengths[0]
+    ((8, 6, 20), 400.0)
     """
     layout: dict[str, Any] = {"shape": shape, "dtype": dtype, "interleave": interleave}
     return open_cube(path, variable=variable, axes=axes, nodata=nodata, **layout)

@@ -118,7 +118,9 @@ def to_writer(
     source, height = fitted.source, write_height(fitted)
     starts = [max(0, span.start - window.rows.start) for span in source.spans]
     complete = sum(map(len, source.spans)) == source.layout.n_rows
-    parallel = writer.parallel and complete and not any(start % height for start in starts)
+    # Hosts that write parts of one file can undo each other's work.
+    parallel = writer.remote_safe if workers.remote else writer.parallel
+    parallel = parallel and complete and not any(start % height for start in starts)
     place = {"writer": writer} if parallel else {}
     for start, block in _blocks(fitted, renderer, window, workers, place):
         writer.write_rows(start, block)

@@ -1,36 +1,77 @@
 """Describe a stream, a prior, measurements or a cube, without decoding it."""
 
 import os
+from collections import deque
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cppca.cube.lazy import Cube
 from cppca.cube.metadata import Metadata
-from cppca.decoding.inputs import is_cppca, metadata_of, open_input
+from cppca.decoding.inputs import is_cppca, metadata_of, open_input, open_source
 from cppca.errors import InputError
 from cppca.files import reading
-from cppca.stream.packets import MAGIC, PRIOR, VERSION
+from cppca.parallel import start_workers
+from cppca.sensing.measurements import Measurements
+from cppca.stream.companions import companion_spans
+from cppca.stream.contents import SeveralStreams
+from cppca.stream.packets import HEADER_SIZE, PRIOR, VERSION, parse_header
 from cppca.stream.priors import load_prior
 from cppca.stream.reader import StreamReader
 
 
-def info(source: Any, *, verify: bool = False) -> dict[str, Any]:
-    """What a file holds, as plain values. `verify` checks every byte of a stream or a prior."""
-    if _is_prior(source):
+def info(source: Any, *, verify: bool = False, stream: int | None = None) -> dict[str, Any]:
+    """What a file holds, as plain values.
+
+    Parameters
+    ----------
+    source
+        A stream, a prior, measurements or a cube.
+    verify
+        Whether to check every byte of a stream or a prior. Damage is then a `StreamError`.
+    stream
+        Which stream to describe in a file that holds several. Without it, such a file has the
+        kind "streams", and the list "streams" says what is left of each.
+
+    Returns
+    -------
+    dict
+        "kind", "shape", "dtype" and so on; for a stream also its "mode", "coding", "bytes" and
+        the errors that its encoder measured.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> facts = cppca.info(cppca.encode(cppca.synthetic_scene(24, 24, 20), max_error=2))
+    >>> facts["kind"], facts["shape"], facts["coding"]
+    ('stream', [24, 24, 20], 'every sample within 2')
+    """
+    if version := _prior_version(source):
         prior = load_prior(source)
         return {
             "kind": "prior",
-            "format_version": VERSION,
+            "format_version": version,
             "bands": prior.n_bands,
             "axes": len(prior.axes),
             "pixels": prior.n_pixels,
             **_wavelengths(prior.wavelengths),
         }
-    opened = open_input(source, verify=verify)
+    try:
+        opened = open_input(source, verify=verify, stream=stream)
+    except SeveralStreams as several:
+        if verify:
+            raise
+        passes = (open_source(source, salvage=True, stream=n) for n in range(several.count))
+        return {"kind": "streams", "streams": [_describe(each, False) for each in passes]}
     if isinstance(opened, Cube):
         if verify:
             raise InputError("Only streams and priors have checksums; leave out --verify.")
         return {"kind": "cube", **_cube(opened.shape, opened.dtype, opened.metadata, opened.flat)}
+    return _describe(opened, verify)
+
+
+def _describe(opened: Measurements | StreamReader, verify: bool) -> dict[str, Any]:
     layout, sensor = opened.layout, opened.sensor
     facts = {
         "kind": "measurements",
@@ -39,31 +80,59 @@ def info(source: Any, *, verify: bool = False) -> dict[str, Any]:
         "subrate": sensor.n_measurements / sensor.n_bands,
         "partitions": sensor.n_partitions,
         "learned_axes": len(sensor.learned),
+        "design": sensor.design if sensor.custom is None else "custom",
         "seed": sensor.seed if sensor.custom is None else None,
         "weighted": sensor.weights is not None,
     }
     if not isinstance(opened, StreamReader):
         return facts
-    n_strips = len(opened.spans)
-    for index in range(n_strips if verify else 0):
-        opened.strip(index)
+    if verify:
+        _verify(opened)
+    if opened.sensor.invertible and opened.version > 1:  # There are no random matrices.
+        facts |= {"learned_axes": opened.n_axes, "design": None, "seed": None, "partitions": 1}
+    n_strips, bounds, measured = len(opened.spans), opened.bounds, opened.measured
     return facts | {
         "kind": "stream",
-        "format_version": VERSION,
+        "format_version": opened.version,
+        "mode": opened.mode,
+        "coding": opened.coding,
+        "bound": None if bounds is None else float(bounds.max()),
+        **(measured._asdict() if measured else {}),
         "bytes": opened.n_bytes,
         "bits_per_sample": 8 * opened.n_bytes / layout.n_samples,
         "ratio": layout.n_samples * layout.dtype.itemsize / opened.n_bytes,
         "strips": n_strips,
-        "step": opened.step(n_strips // 2),
+        "step": opened.step(n_strips // 2) if bounds is None else None,
+        "companions": list(opened.companions) or None,
+        "damage": opened.describe_damage() if opened.damaged else None,
         "verified": verify,
     }
 
 
-def _is_prior(source: Any) -> bool:
-    if not (isinstance(source, str | os.PathLike) and is_cppca(Path(source))):
-        return isinstance(source, str | os.PathLike) and Path(source).suffix == ".prior"
-    with reading(source), Path(source).open("rb") as file:
-        return file.read(len(MAGIC) + 2) == MAGIC + bytes([VERSION]) + PRIOR
+def _verify(reader: StreamReader) -> None:
+    def check(index: int) -> None:
+        if reader.bounds is None:
+            reader.strip(index)
+        else:
+            shape = len(reader.spans[index]), *reader.layout.shape[1:]
+            reader.samples(index, np.empty(shape, reader.layout.dtype))
+
+    with start_workers() as workers:
+        deque(workers.map(check, range(len(reader.spans))), 0)
+    for companion in reader.companions.values():
+        deque((companion.values[s.start : s.stop] for s in companion_spans(companion)), 0)
+
+
+def _prior_version(source: Any) -> int | None:
+    """The format version of a file that is a prior, going by its name or its first bytes."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    if (named := Path(source).suffix == ".prior") or is_cppca(Path(source)):
+        with reading(source), Path(source).expanduser().open("rb") as file:
+            first = parse_header(file.read(HEADER_SIZE), 0)
+        if named or (first and first.kind == PRIOR):
+            return first.version if first else VERSION
+    return None
 
 
 def _cube(shape: tuple[int, ...], dtype: Any, metadata: Metadata, flat: bool) -> dict[str, Any]:

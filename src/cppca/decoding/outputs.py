@@ -1,5 +1,6 @@
 """A stream to files, in constant memory: the cube or its components, and a map of the error."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cppca.cube.companions import Companion, window_companions
 from cppca.cube.metadata import Metadata
-from cppca.decoding.analysis import SnrEstimate, Tally, axes_of
+from cppca.decoding.analysis import SnrEstimate, Tally, axes_of, measured_snr
 from cppca.decoding.cubes import DecodedCube, open_cube
 from cppca.decoding.delivery import Window, to_writer
 from cppca.decoding.inputs import Decodable
+from cppca.decoding.models import ModelLike
 from cppca.decoding.renderers import Errors, Renderer, Scores
 from cppca.errors import InputError
 from cppca.files import PathLike
@@ -24,27 +27,54 @@ from cppca.recovery.classic import Components
 
 @dataclass(frozen=True)
 class Decoded:
-    """What `decode_file` wrote."""
+    """What `decode_file` wrote.
+
+    Attributes
+    ----------
+    shape
+        (rows, cols, bands).
+    estimate, measured
+        The SNR of the `wiener` decoder, and whether the encoder measured it over the whole cube.
+        If not, it is estimated over the sections that were decoded. None for "classic".
+    coding
+        How the cube was coded, as the file's own metadata says.
+    lost_rows, lost_pixels, damage, nodata
+        With `salvage`, as on `DecodedCube`; and the value that lost pixels hold.
+    left_out
+        What the stream holds that the file's format cannot.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> data = cppca.encode(cppca.synthetic_scene(24, 24, 20), max_error=4)
+    >>> result = cppca.decode_file(data, "out.hdr")
+    >>> result.coding, result.measured
+    ('every sample within 4', True)
+    """
 
     shape: tuple[int, int, int]
-    #: Of the `wiener` decoder, over the sections that were decoded. None for "classic".
     estimate: SnrEstimate | None
-    #: With `salvage`: the rows that hold `nodata`, and all the damage in words.
+    measured: bool
+    coding: str | None
     lost_rows: list[range]
+    lost_pixels: int
     damage: str | None
     nodata: float | None
+    left_out: tuple[str, ...]
 
 
 class _Image(NamedTuple):
     window: Window
     dtype: np.dtype[Any]
     metadata: Metadata
+    companions: dict[str, Companion]
 
     def derived(self, names: list[str]) -> "_Image":
         """Float bands with these names, at the same place on the map."""
         metadata = replace(self.metadata.spatial_only(), band_names=tuple(names), nodata=np.nan)
         window = replace(self.window, bands=tuple(range(len(names))))
-        return _Image(window, np.dtype(np.float32), metadata)
+        companions = {name: c for name, c in self.companions.items() if "bands" not in c.dims}
+        return _Image(window, np.dtype(np.float32), metadata, companions)
 
 
 def decode_file(
@@ -53,22 +83,47 @@ def decode_file(
     *,
     method: str = "wiener",
     n_components: Components | None = None,
+    model: ModelLike | None = None,
     rows: Any = None,
     columns: Any = None,
     bands: Any = None,
     components: int | None = None,
     error_map: PathLike | None = None,
     salvage: bool = False,
+    stream: int | None = None,
     overwrite: bool = False,
     device: str = "cpu",
     jobs: int | None = None,
     scheduler: Any = None,
     progress: Progress | None = None,
 ) -> Decoded:
-    """Like `decode`, but to a file whose name chooses the format.
+    """Like `decode`, but to a file and in constant memory.
 
-    `components` writes that many principal-component images in place of the cube. `error_map`
-    names a second file, for each pixel's estimated root-mean-square error.
+    Parameters
+    ----------
+    data, method, n_components, model, rows, columns, bands, salvage, stream, device
+        As for `decode`.
+    path
+        Its name chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy.
+    components
+        Write this many principal-component images in place of the cube.
+    error_map
+        A second file to write, of each pixel's root-mean-square error.
+    overwrite
+        Whether files of those names may be replaced. An input never is.
+    jobs, scheduler, progress
+        As for `encode`.
+
+    Returns
+    -------
+    Decoded
+
+    Examples
+    --------
+    >>> import cppca
+    >>> data = cppca.encode(cppca.synthetic_scene(40, 30, 20), snr=35)
+    >>> cppca.decode_file(data, "components.npy", components=3).shape
+    (40, 30, 3)
     """
     if components is not None and bands is not None:
         raise InputError("components and bands were given together; choose one of them.")
@@ -78,21 +133,28 @@ def decode_file(
         data,
         method=method,
         n_components=n_components,
+        model=model,
         salvage=salvage,
+        stream=stream,
         device=device,
         verify=rows is None,
     )
     fitted, window = cube.fitted, Window.of(cube.shape, rows, columns, bands)
     down, across = (slice(span.start, span.stop) for span in (window.rows, window.columns))
     metadata = cube.metadata.window(down, across, window.bands, n_bands=cube.shape[2])
-    image = _Image(window, cube.dtype, metadata)
+    companions = window_companions(cube.companions, window.rows, window.columns, window.bands)
+    image = _Image(window, cube.dtype, metadata, companions)
     errors = image.derived(["Estimated RMSE"])
     if components is not None:
         count = whole_number("components", components, 1, cube.shape[2])
         image = image.derived([f"PC {number + 1}" for number in range(count)])
     if error_map is not None:
         _check_error_map(Path(error_map), Path(path), cube)
-    tally = Tally(fitted)
+    measured = (
+        None if fitted.decoder.single_model or model is not None else measured_snr(fitted.source)
+    )
+    # Estimating means fitting a model, which a stream with every band does not otherwise need.
+    tally = Tally(fitted) if error_map is not None or not measured else None
 
     with ExitStack() as outputs, start_workers(jobs, scheduler, progress) as workers:
 
@@ -102,6 +164,7 @@ def decode_file(
                 shape=image.window.shape,
                 dtype=image.dtype,
                 metadata=image.metadata,
+                companions=image.companions,
                 flat=cube.flat,
                 row_chunk=cube.row_chunk,
                 overwrite=overwrite,
@@ -118,8 +181,17 @@ def decode_file(
         to_writer(fitted, renderer, image.window, workers, writer)
         if error_writer:
             to_writer(fitted, Errors(fitted.strips), errors.window, workers, error_writer)
-    nodata = image.metadata.nodata
-    return Decoded(image.window.shape, tally.estimate(), cube.lost_rows, cube.damage, nodata)
+    return Decoded(
+        image.window.shape,
+        measured or (tally.estimate() if tally else None),
+        measured is not None,
+        cube.metadata.coding,
+        cube.lost_rows,
+        cube.lost_pixels,
+        cube.damage,
+        image.metadata.nodata,
+        writer.left_out,
+    )
 
 
 def _check_error_map(error_map: Path, output: Path, cube: DecodedCube) -> None:
@@ -133,9 +205,25 @@ def _check_error_map(error_map: Path, output: Path, cube: DecodedCube) -> None:
 def write(
     path: PathLike, source: Any, *, metadata: Metadata | None = None, overwrite: bool = False
 ) -> None:
-    """Write a cube or an array in the format that the name chooses.
+    """Write a cube in the format that the name chooses. What that cannot hold is logged.
 
-    `metadata` takes the place of the source's own.
+    Parameters
+    ----------
+    path
+        Ends in .hdr (ENVI), .tif, .nc, .zarr or .npy.
+    source
+        A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube`, a path or a stream.
+    metadata
+        Takes the place of the source's own.
+    overwrite
+        Whether a file of that name may be replaced. An input never is.
+
+    Examples
+    --------
+    >>> import cppca, numpy as np
+    >>> cppca.write("x.hdr", np.ones((4, 3, 2)), metadata=cppca.Metadata(wavelengths=[500, 600]))
+    >>> cppca.read("x.hdr").metadata.wavelengths
+    (500.0, 600.0)
     """
     cube = open_cube(source)
     height = min(cube.read_height, len(cube))
@@ -144,6 +232,7 @@ def write(
         shape=cube.shape,
         dtype=cube.dtype,
         metadata=metadata or cube.metadata,
+        companions=cube.companions,
         flat=cube.flat,
         row_chunk=height,
         overwrite=overwrite,
@@ -151,3 +240,5 @@ def write(
     ) as writer:
         for start in range(0, len(cube), height):
             writer.write_rows(start, cube.read_rows(start, min(start + height, len(cube))))
+    if left_out := (*cube.left_out, *writer.left_out):
+        logging.getLogger("cppca").warning("%s leaves out: %s.", path, "; ".join(left_out))

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.encoding.sample import Screen
+from cppca.cube.rules import Rules
 from cppca.sensing.partitions import UNSENSED, multiply
-from cppca.sensing.screening import screen
+from cppca.sensing.screening import SetAside, screen
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 
@@ -26,27 +26,35 @@ class Acquisition:
 
     sensor: Sensor
     projection: Projection
-    rules: Screen
+    rules: Rules
     #: What stands in for a band that has no valid sample in a strip.
     typical: Array
+
+    def screen(self, block: Array, marked: Array | None) -> tuple[Array, SetAside]:
+        rules = self.rules
+        return screen(block, rules.nodata, rules.bad_bands, self.typical, marked=marked)
 
     def measure(
         self,
         first_row: int,
-        block: Array,
+        spectra: Array,
+        aside: SetAside,
+        assignment: Array,
         precision: type[np.floating[Any]],
-        out: Array | None = None,
     ) -> Strip:
-        n_rows, n_columns, _ = block.shape
-        spectra, aside = screen(block, self.rules.nodata, self.rules.bad_bands, self.typical)
-        assignment = self.sensor.assignment(first_row, n_rows, n_columns)
-        if len(aside.fills):
-            assignment.ravel()[aside.labels > 0] = UNSENSED
+        """Of screened spectra. `assignment` is the sensor's pattern there, and loses the fill."""
+        assignment.ravel()[np.flatnonzero(aside.labels)] = UNSENSED
         offset = self.projection.offset.any()
         offsets = -self.projection.measured_offset.astype(precision) if offset else None
-        values = multiply(spectra, assignment, self._matrices[precision], offsets, out)
-        values = values.reshape(n_rows, n_columns, -1)
+        values = multiply(spectra, assignment, self._matrices[precision], offsets)
+        values = values.reshape(*assignment.shape, -1)
         return Strip(first_row, values, assignment, self.projection, None, aside)
+
+    def strip(self, first_row: int, block: Array) -> Strip:
+        """Screen whole rows and measure them."""
+        spectra, aside = self.screen(block, self.rules.marked(first_row, block))
+        assignment = self.sensor.assignment(first_row, *block.shape[:2])
+        return self.measure(first_row, spectra, aside, assignment, np.float64)
 
     @cached_property
     def _matrices(self) -> dict[Any, Array]:

@@ -5,7 +5,9 @@ import math
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,9 +17,12 @@ from cppca.arrays import Array
 from cppca.cube.adapters import DaskCube
 from cppca.cube.lazy import Cube
 from cppca.decoding.cubes import DecodedCube, open_uncoded
-from cppca.encoding.sample import SAMPLE_PIXELS, Sample, Screen, layout_of
-from cppca.encoding.scoring import decibels, ordinary_sums
-from cppca.encoding.sensors import PriorLike, is_self, prior_covariance, sensor_for
+from cppca.encoding.assembly import Assembly
+from cppca.encoding.exact_encoder import ExactEncoder, MaxError, check_bounds
+from cppca.encoding.request import Encoded, Request, guarantee
+from cppca.encoding.sample import SAMPLE_PIXELS, Sample, layout_of, rules_of, sample_blocks
+from cppca.encoding.scoring import Misses, decibels, find_misses, measure, without_bad_bands
+from cppca.encoding.sensors import PriorLike, is_self
 from cppca.encoding.spool import Spool
 from cppca.encoding.study import Study
 from cppca.encoding.targets import Target, choose_target
@@ -27,50 +32,25 @@ from cppca.files import PathLike, atomic_output
 from cppca.formats.registry import READERS
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.screening import screen
-from cppca.stream.writer import StreamWriter
+from cppca.stream.ending import EXACT, Measured, describe_coding
+from cppca.stream.reader import mode_of
 
-DEFAULT_SNR = 40.0
 _SPOOL_IN_MEMORY = 1 << 24
 # A basis that was chosen for one step serves steps within this factor of it.
 _BASIS_REACH = 1.3
 _MOST_BASES, _MOST_DECODES = 4, 8
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """What `encode_file` wrote. Sizes count every byte of the file."""
-
-    n_bytes: int
-    bits_per_sample: float
-    #: The size of the stored values over the size of the file.
-    ratio: float
-    #: What the `wiener` decoder should reach, in dB; infinite if the cube comes back exactly.
-    expected_snr: float
-    n_measurements: int
-    n_bands: int
-
-
-@dataclass(frozen=True)
-class _Request:
-    bits_per_sample: float | None
-    snr: float | None
-    subrate: float | None
-    prior: PriorLike
-    weights: Any
-    seed: int
-    n_partitions: int | None
-    jobs: int | None
-    scheduler: Any
-    progress: Progress | None
+# With a step of under this many gaps between a band's values, losing nothing may cost less.
+_NEARLY_LOSSLESS = 3
 
 
 def encode(
     cube: Any,
     *,
+    max_error: MaxError | None = None,
     bits_per_sample: float | None = None,
     snr: float | None = None,
     subrate: float | None = None,
+    design: str | None = None,
     prior: PriorLike = None,
     weights: Any = None,
     seed: int = 0,
@@ -79,9 +59,65 @@ def encode(
     scheduler: Any = None,
     progress: Progress | None = None,
 ) -> bytes:
-    """Compress a cube, or `Measurements`, to a size or an SNR, at a subrate, or both."""
-    request = _Request(
-        bits_per_sample, snr, subrate, prior, weights, seed, n_partitions, jobs, scheduler, progress
+    """Compress a cube. With no target nothing is lost.
+
+    Parameters
+    ----------
+    cube
+        A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube` or a path. Or
+        `Measurements`, which with no target lose at most 0.25 dB.
+    max_error
+        No valid sample is off by more than this, in stored units: a number, one for each band, or
+        "noise" for each band's own estimated noise. 0 is bit for bit. It takes no other target.
+    bits_per_sample
+        The whole stream is at most this large, and within 5% of it unless it is exact.
+    snr
+        The `wiener` decoder reaches this many dB, to within −0.5 and +1.5, unless it is exact.
+        For a size or an SNR, the cube is coded along axes that are learned from it.
+    subrate
+        Keep only round(subrate × bands) random projections of each pixel. Alone, it loses at most
+        0.25 dB to quantising them; it may also be given with a size or an SNR.
+    design, seed, n_partitions
+        The matrices at a subrate: "smooth" (the default), "uniform" or "sums"; their seed; and
+        how many different ones there are.
+    prior
+        At a subrate, axes to measure along: a `Prior`, its path, or "self" for the cube's own.
+    weights
+        In a lossy stream, one number per band, or "equal" to keep weak bands as well as strong.
+    jobs, scheduler
+        The number of threads, and a Dask address or client to work on. Neither changes a byte.
+    progress
+        Called as `progress(task, done, total)` while the work goes on.
+
+    Returns
+    -------
+    bytes
+        The stream, which `decode` reads.
+
+    Examples
+    --------
+    >>> import cppca, numpy as np
+    >>> cube = np.asarray(cppca.synthetic_scene(32, 32, 40))
+    >>> np.array_equal(cppca.decode(cppca.encode(cube)), cube)
+    True
+    >>> int(np.abs(cppca.decode(cppca.encode(cube, max_error=4)) - cube).max())
+    4
+    >>> len(cppca.encode(cube, bits_per_sample=0.5)) <= 0.5 * cube.size / 8
+    True
+    """
+    request = Request(
+        max_error=max_error,
+        bits_per_sample=bits_per_sample,
+        snr=snr,
+        subrate=subrate,
+        design=design,
+        prior=prior,
+        weights=weights,
+        seed=seed,
+        n_partitions=n_partitions,
+        jobs=jobs,
+        scheduler=scheduler,
+        progress=progress,
     )
     stream = io.BytesIO()
     _encode(open_uncoded(cube), request, stream, io.BytesIO())
@@ -92,9 +128,11 @@ def encode_file(
     cube: Any,
     path: PathLike,
     *,
+    max_error: MaxError | None = None,
     bits_per_sample: float | None = None,
     snr: float | None = None,
     subrate: float | None = None,
+    design: str | None = None,
     prior: PriorLike = None,
     weights: Any = None,
     seed: int = 0,
@@ -104,9 +142,44 @@ def encode_file(
     scheduler: Any = None,
     progress: Progress | None = None,
 ) -> Encoded:
-    """Like `encode`, but to a file and in constant memory."""
-    request = _Request(
-        bits_per_sample, snr, subrate, prior, weights, seed, n_partitions, jobs, scheduler, progress
+    """Like `encode`, but to a file and in constant memory.
+
+    Parameters
+    ----------
+    cube, max_error, bits_per_sample, snr, subrate, design, prior, weights, seed, n_partitions
+        As for `encode`.
+    path
+        The stream to write, such as "scene.cppca". It appears whole or not at all.
+    overwrite
+        Whether a file of that name may be replaced. An input never is.
+    jobs, scheduler, progress
+        As for `encode`.
+
+    Returns
+    -------
+    Encoded
+        The file's size and guarantee, and the errors that were measured.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> result = cppca.encode_file(cppca.synthetic_scene(32, 32, 40), "scene.cppca", snr=30)
+    >>> result.mode, round(result.expected_snr)
+    ('transform', 30)
+    """
+    request = Request(
+        max_error=max_error,
+        bits_per_sample=bits_per_sample,
+        snr=snr,
+        subrate=subrate,
+        design=design,
+        prior=prior,
+        weights=weights,
+        seed=seed,
+        n_partitions=n_partitions,
+        jobs=jobs,
+        scheduler=scheduler,
+        progress=progress,
     )
     if (suffix := Path(path).suffix.lower()) in READERS:
         raise InputError(f"A stream is not a {suffix} file; end the output's name with .cppca.")
@@ -122,124 +195,160 @@ def encode_file(
         return _encode(source, request, stream, scratch)
 
 
+@dataclass(frozen=True)
+class _Work:
+    """What the steps of one encoding share."""
+
+    workers: Workers
+    assembly: Assembly
+    stream: IO[bytes]
+    #: Holds coded strips until the whole stream is settled.
+    scratch: IO[bytes]
+
+
 def _encode(
-    source: Cube | Measurements, request: _Request, stream: IO[bytes], scratch: IO[bytes]
+    source: Cube | Measurements, request: Request, stream: IO[bytes], scratch: IO[bytes]
 ) -> Encoded:
-    snr, scheduler = request.snr, request.scheduler
-    if isinstance(source, Cube) and (request.bits_per_sample, snr, request.subrate) == (None,) * 3:
-        snr = DEFAULT_SNR
-    target = choose_target(request.bits_per_sample, snr)
+    target, scheduler = choose_target(request.bits_per_sample, request.snr), request.scheduler
     if scheduler is None and isinstance(source, DaskCube):
         scheduler = _current_client()
     with start_workers(request.jobs, scheduler, request.progress) as workers:
-        study = _study(source, request, workers)
-        spool, waves = _code(source, study, target, workers, scratch)
-        for _ in range(_MOST_DECODES):
-            waves.finish()
-            n_bytes, totals = _write(spool, stream), waves.totals()
-            signal, error = totals.signal, totals.error + totals.floor
-            if isinstance(source, Measurements):
-                break
-            signal, error = _score(source, stream, study, workers)
-            if waves.confirm(signal, error) or not error:
-                break
-    if waves.trial().over and (refusal := target.refusal(waves.totals())):
-        raise refusal
-    layout = study.layout
-    return Encoded(
-        n_bytes,
-        8 * n_bytes / layout.n_samples,
-        layout.n_samples * layout.dtype.itemsize / n_bytes,
-        decibels(signal, error),
-        study.sensor.n_measurements,
-        layout.n_bands,
-    )
+        companions = source.companions if isinstance(source, Cube) else {}
+        work = _Work(workers, Assembly(companions, workers, scratch), stream, scratch)
+        if isinstance(source, Measurements):
+            request.check_measured(source)
+            return _encode_measurements(source, target, work)
+        if request.is_exact(source.shape[2]):
+            request.sensor(source, None)
+            return _finish(source, _code_exactly(source, _bounds(source, request), work), work)
+        sample = Sample.of_cube(source, SAMPLE_PIXELS, workers.map)
+        sensor = request.sensor(source, sample)
+        study = Study.of_sample(sample, layout_of(source), sensor, rules_of(source))
+        waves = _code_lossily(source, study, target, work)
+        if not sensor.invertible:
+            return _confirm(source, waves, work)
+        if waves.step < _NEARLY_LOSSLESS * sample.grain or waves.trial().over:
+            exact = _code_exactly(source, np.zeros(sensor.n_bands), work)
+            size = exact.size + work.assembly.overhead(exact, exact.size)
+            if target.prefers_lossless(size, waves.totals()):
+                return _finish(source, exact, work)
+        waves.check()
+        return _finish(source, waves.spool, work)
 
 
-def _study(source: Cube | Measurements, request: _Request, workers: Workers) -> Study:
-    """Sample the cube, and make its sensor. Without a subrate, that measures every band."""
-    if isinstance(source, Measurements):
-        _refuse_sensing(source, request)
-        return Study.of_measurements(source, workers)
-    layout, sample = layout_of(source), Sample.of_cube(source, SAMPLE_PIXELS, workers.map)
-    weights, self_prior = sample.weights(request.weights), is_self(request.prior)
-    covariance = (
-        sample.moments.scaled(weights).covariance
-        if self_prior
-        else prior_covariance(request.prior, layout.n_bands, source.metadata.nanometres(), weights)
-    )
-    sensor = sensor_for(
-        layout.n_bands,
-        1 if request.subrate is None else request.subrate,
-        None if request.subrate is None else covariance,
-        self_prior=self_prior,
-        seed=request.seed,
-        n_partitions=request.n_partitions,
-        weights=weights,
-    )
-    return Study.of_sample(sample, layout, sensor, Screen.of(source.metadata))
+def _bounds(cube: Cube, request: Request) -> Array | None:
+    if request.max_error is None:
+        return np.zeros(cube.shape[2])
+    others = {name: getattr(request, name) for name in ("bits_per_sample", "snr", "subrate")}
+    return check_bounds(request.max_error, cube.shape[2], **others)
 
 
-def _code(
-    source: Cube | Measurements, study: Study, target: Target, workers: Workers, scratch: IO[bytes]
-) -> tuple[Spool, Waves]:
+def _code_exactly(cube: Cube, bounds: Array | None, work: _Work) -> Spool:
+    """Design a predictor from a sample, and code every strip once."""
+    layout, sample = layout_of(cube), sample_blocks(cube, work.workers.map)
+    sizes = layout.n_pixels, len(layout.strips()[0]) * layout.n_columns
+    described = layout, work.assembly.description, rules_of(cube)
+    encoder = ExactEncoder.design(*described, bounds, sample, *sizes)
+    spool = Spool(cube, encoder, work.workers, work.scratch)
+    spool.code(spool.units, 0.0)
+    return spool
+
+
+def _code_lossily(source: Cube | Measurements, study: Study, target: Target, work: _Work) -> Waves:
     """Choose a basis for a step and try it, until the strips call for about that step."""
     n_pixels = study.layout.n_pixels
     step, slope = study.first_step(target, n_pixels)
 
-    def attempt(step: float) -> tuple[Spool, Waves]:
-        encoder = study.strip_encoder(step, n_pixels, target.flagged_step)
-        spool = Spool(source, encoder, workers, scratch)
-        return spool, Waves(spool, study, target, step, slope)
+    def pilot(step: float) -> Waves:
+        description = work.assembly.description
+        encoder = study.strip_encoder(step, n_pixels, target.flagged_step, description)
+        spool = Spool(source, encoder, work.workers, work.scratch)
+        return Waves(spool, work.assembly, study, target, step, slope)
 
     for _ in range(_MOST_BASES):
-        spool, waves = attempt(step)
+        waves = pilot(step)
         if abs(math.log(waves.step / step)) < math.log(_BASIS_REACH):
             break
         step = min(waves.step, 4 * step)  # Too large a basis makes any step look too fine.
     waves.finish()
     if waves.trial().over and waves.step >= study.steps.coarsest:
-        return attempt(study.steps.coarsest)  # The barest basis.
-    return spool, waves
+        (waves := pilot(waves.step)).finish()  # With the barest basis.
+    return waves
 
 
-def _write(spool: Spool, stream: IO[bytes]) -> int:
-    writer = StreamWriter()
-    stream.seek(0)
-    stream.writelines(writer.strip(spool.encoder.setup, *coded) for coded in spool.payloads())
-    stream.write(writer.finish())
-    return stream.truncate()
+def _confirm(cube: Cube, waves: Waves, work: _Work) -> Encoded:
+    """With few measurements the error depends on the decoder's fit, so decode and compare."""
+    rules = rules_of(cube)
+    for _ in range(_MOST_DECODES):
+        waves.finish()
+        work.assembly.write(waves.spool, work.stream)
+        misses = reduce(Misses.plus, _misses(cube, waves.spool.spans, work))
+        if waves.confirm(without_bad_bands(misses.bands, rules)):
+            break
+    waves.check()
+    assert waves.spool.survey
+    return _report(waves.spool, measure(waves.spool.survey, misses, rules), work, cube.left_out)
 
 
-def _score(cube: Cube, stream: IO[bytes], study: Study, workers: Workers) -> tuple[float, float]:
-    """Decode the stream, and compare it with the cube."""
-    stream.seek(0)
-    decoded, rules = DecodedCube(stream.read(), jobs=1), Screen.of(cube.metadata)
-    origin = study.sensor.unweighted(study.model.mean)
+def _misses(cube: Cube, spans: list[range], work: _Work) -> Iterator[Misses]:
+    """Of each strip, as the default decoder gives it."""
+    workers, rules = work.workers, rules_of(cube)
+    decoded, together = DecodedCube(work.stream, jobs=workers.jobs), 2 * workers.jobs
 
-    def score(rows: range) -> Array:
-        block, result = (c.read_rows(rows.start, rows.stop) for c in (cube, decoded))
-        aside = screen(block, rules.nodata, rules.bad_bands)[1]
-        block, result = (values.reshape(-1, len(origin)) for values in (block, result))
-        return ordinary_sums(block, result, aside, origin)
+    def compare(top: int, block: Array, rows: range) -> Misses:
+        result = block[rows.start - top : rows.stop - top]
+        return find_misses(cube.read_rows(rows.start, rows.stop), result, rules)[0]
 
-    counts, sums, squares, errors = np.sum(list(workers.map(score, study.layout.strips())), axis=0)
-    return float((squares - sums**2 / np.maximum(counts, 1)).sum()), float(errors.sum())
+    for group in (spans[start : start + together] for start in range(0, len(spans), together)):
+        top, bottom = group[0].start, group[-1].stop
+        yield from workers.map(partial(compare, top, decoded.read_rows(top, bottom)), group)
+        workers.report("Measuring", bottom, len(cube))
 
 
-def _refuse_sensing(source: Measurements, request: _Request) -> None:
-    subrate = request.subrate
-    changed = {
-        "prior": request.prior is not None,
-        "weights": request.weights is not None,
-        "n_partitions": request.n_partitions is not None,
-        "seed": request.seed not in (0, source.sensor.seed),
-        "subrate": subrate is not None and round(subrate * source.n_bands) != source.n_measurements,
-    }
-    for name in filter(changed.get, changed):
-        raise InputError(
-            f"{name} cannot change measurements that were already taken; leave it out."
-        )
+def _encode_measurements(measurements: Measurements, target: Target, work: _Work) -> Encoded:
+    study = Study.of_measurements(measurements, work.workers)
+    waves = _code_lossily(measurements, study, target, work)
+    waves.check()
+    work.assembly.write(waves.spool, work.stream)
+    totals = waves.totals()
+    return _report(
+        waves.spool, None, work, (), decibels(totals.signal, totals.error + totals.floor)
+    )
+
+
+def _finish(cube: Cube, spool: Spool, work: _Work) -> Encoded:
+    """Write strips whose errors were measured as they were coded."""
+    work.assembly.write(spool, work.stream)
+    misses = [cost.misses for _, cost in sorted(spool.costs.items()) if cost.misses]
+    measured = (
+        measure(spool.survey, reduce(Misses.plus, misses), rules_of(cube))
+        if spool.survey
+        else EXACT
+    )
+    return _report(spool, measured, work, cube.left_out)
+
+
+def _report(
+    spool: Spool,
+    measured: Measured | None,
+    work: _Work,
+    left_out: tuple[str, ...],
+    estimate: float = math.nan,
+) -> Encoded:
+    setup, n_bytes = spool.encoder.setup, work.assembly.record(measured, work.stream)
+    layout, figures = setup.layout, measured or (estimate, estimate, None, None, None)
+    return Encoded(
+        n_bytes,
+        8 * n_bytes / layout.n_samples,
+        layout.n_samples * layout.dtype.itemsize / n_bytes,
+        setup.sensor.n_measurements,
+        layout.n_bands,
+        mode_of(setup.bounds, setup.sensor),
+        guarantee(describe_coding(setup.bounds, measured)),
+        *figures,
+        measured == EXACT,
+        left_out,
+    )
 
 
 def _current_client() -> Any:

@@ -1,60 +1,103 @@
 """The encoder of a push-broom sensor: lines in, bytes out, in one pass and bounded memory."""
 
 import math
+import zlib
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from cppca.arrays import MAX_BANDS, MAX_COLUMNS, Array, check_cube
+from cppca.arrays import MAX_BANDS, MAX_COLUMNS, MAX_ROW_SAMPLES, Array, check_cube
+from cppca.blas import single_threaded_blas
 from cppca.cube.metadata import Metadata
-from cppca.encoding.forecast import Forecast
-from cppca.encoding.sample import Sample, Screen
-from cppca.encoding.search import Trial, find_step
-from cppca.encoding.sensors import PriorLike, prior_covariance, sensor_for
-from cppca.encoding.strip_encoder import StripCost, StripEncoder
-from cppca.encoding.study import Study
-from cppca.encoding.targets import choose_target
-from cppca.errors import InputError, TargetError
+from cppca.cube.rules import Rules
+from cppca.encoding.basis import choose_basis
+from cppca.encoding.exact_encoder import MaxError, check_bounds
+from cppca.encoding.line_coders import MAX_STEP, Allowed, ExactLines, LineCoder, LossyLines
+from cppca.encoding.request import STREAM_DESIGN, guarantee
+from cppca.encoding.scoring import Misses, Survey, measure
+from cppca.encoding.sensors import PriorLike, is_self, prior_covariance, sensor_for
+from cppca.encoding.steering import Steering
+from cppca.encoding.tiling import Tile, least_packet
+from cppca.errors import InputError
 from cppca.options import positive_number, whole_number
 from cppca.sensing.layout import Layout
-from cppca.sensing.sensor import check_weights, real_array
-from cppca.stream.packets import HEADER_SIZE
-from cppca.stream.v1.setup import Setup
-from cppca.stream.writer import END_SIZE, StreamWriter, setup_size
+from cppca.sensing.sensor import Sensor, check_weights, count_measurements, real_array
+from cppca.stream.ending import END_SIZE, EXACT, describe_coding
+from cppca.stream.packets import MAX_PAYLOAD
+from cppca.stream.v2.setup import LossySetup
+from cppca.stream.writer import StreamWriter, setup_size
 
-MAX_STEP = 1e30
-_FEWEST_PIXELS = 512
-# A basis is designed to pay for itself over this many strips, and is renewed in any case
-# once its strips are this many times its size, which also repeats what is essential.
-_HORIZON, _LIFETIME = 6, 128
+_FEWEST_PIXELS, _MOST_LINES = 512, (1 << 16) - 1
+# A setup is sent again after this many times its size, then after twice as many, up to the most.
+# So a short pass has a copy in its middle, and a long one spends under 2% on them.
+_FIRST_SPACING, _MOST_SPACING = 6, 64
 
 
 class StreamEncoder:
     """Feed it lines with `push`, send on the bytes that it returns, and end with `finish`.
 
-    Give a `subrate` and a quantiser `step` in the units of the samples, or `bits_per_sample`,
-    with which the subrate is 1 unless given. With a budget, the bytes so far never exceed
-    bits_per_sample × samples so far / 8 + `allowance`. Bytes come out every `latency` lines.
+    With no target nothing is lost. Otherwise give `max_error`, or `bits_per_sample`, or a
+    `subrate` with either a `step` or `bits_per_sample`.
+
+    Parameters
+    ----------
+    n_columns, n_bands, dtype
+        A line is (n_columns, n_bands) samples of this type.
+    max_error
+        No valid sample is off by more than this: a number, one for each band, or "noise" for
+        each band's noise as the first strip shows it.
+    bits_per_sample
+        The bytes so far never exceed bits_per_sample × samples so far / 8 + `allowance`.
+    subrate, step
+        Keep round(subrate × bands) random projections of each pixel, and quantise them with this
+        step, in the units of the samples.
+    design, seed, n_partitions, weights
+        As for `encode`; the weights are numbers.
+    prior
+        At a subrate: a `Prior` or its path, or "self" to steer by the sensor's own measurements.
+    latency
+        The lines that are held before their bytes come out; by default about 16.
+    packet_bytes
+        The most that a packet may take. Each decodes alone, so a loss costs only its pixels.
+    metadata
+        Wavelengths, the no-data value and so on, as `Metadata`.
+
+    Attributes
+    ----------
+    latency, allowance
+        In lines, and the bytes that headers may take beyond a budget.
+
+    Examples
+    --------
+    >>> import cppca, numpy as np
+    >>> scene = np.asarray(cppca.synthetic_scene(32, 40, 20))
+    >>> encoder = cppca.StreamEncoder(40, 20, "int16", max_error=2, latency=8, packet_bytes=1024)
+    >>> downlink = b"".join(encoder.push(line) for line in scene) + encoder.finish()
+    >>> int(np.abs(cppca.decode(downlink) - scene).max())
+    2
     """
 
+    @single_threaded_blas()
     def __init__(
         self,
         n_columns: int,
         n_bands: int,
         dtype: npt.DTypeLike,
         *,
+        max_error: MaxError | None = None,
+        bits_per_sample: float | None = None,
         subrate: float | None = None,
         step: float | None = None,
-        bits_per_sample: float | None = None,
+        design: str | None = None,
         prior: PriorLike = None,
         weights: Any = None,
         seed: int = 0,
         n_partitions: int | None = None,
+        latency: int | None = None,
+        packet_bytes: int | None = None,
         metadata: Metadata | None = None,
     ) -> None:
-        if (step is None) == (bits_per_sample is None) or (step is not None and subrate is None):
-            raise InputError("Give either a subrate and a step, or bits_per_sample.")
         n_columns = whole_number("n_columns", n_columns, 1, MAX_COLUMNS)
         n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
         try:
@@ -63,54 +106,97 @@ class StreamEncoder:
             raise InputError(f"dtype is {dtype!r}; give a NumPy type such as 'uint16'.") from None
         check_cube((1, n_columns, n_bands), sample_type)
         metadata = (metadata or Metadata()).fitted(n_bands, sample_type)
-        self._layout = Layout(0, n_columns, n_bands, sample_type, False, metadata.to_json())
-        self._rules = Screen.of(metadata)
-        weights = None if weights is None else check_weights(weights, n_bands)
-        covariance = prior_covariance(prior, n_bands, metadata.nanometres(), weights)
-        options = {"seed": seed, "n_partitions": n_partitions, "weights": weights}
-        self.sensor = sensor_for(n_bands, 1 if subrate is None else subrate, covariance, **options)
-        self._step = 0.0 if step is None else positive_number("step", step, MAX_STEP)
+        self._layout = layout = Layout(
+            0, n_columns, n_bands, sample_type, False, metadata.to_json()
+        )
+        self._rules, self._packet_bytes = Rules(metadata), packet_bytes
+        latency = layout.strip_height(_FEWEST_PIXELS) if latency is None else latency
+        most = min(_MOST_LINES, MAX_ROW_SAMPLES // (n_columns * n_bands))
+        self.latency = whole_number("latency", latency, 1, most)
 
-        #: The number of lines that are held before their bytes come out.
-        self.latency = self._layout.strip_height(_FEWEST_PIXELS)
-        bare = Setup(self._layout, self.sensor, 0, 1, np.zeros(n_bands), np.zeros((0, n_bands)))
-        #: The bytes that headers may take beyond a budget.
-        self.allowance = 2 * setup_size(bare) + 32 * n_bands + 1024
-        self._lines = np.empty((self.latency, n_columns, n_bands), sample_type)
-        self._n_held = 0
-        self._writer: StreamWriter | None = StreamWriter(repeat=False)
-        self._encoder: StripEncoder | None = None
-        self._target, self._bits = choose_target(bits_per_sample, None), bits_per_sample
-        #: The bytes that may still be spent. The allowance is a loan, which strips pay back.
-        self._credit = self.allowance - END_SIZE if bits_per_sample else math.inf
-        #: Of the basis in use: its bytes so far, and the variance that it left unexplained.
-        self._basis_bytes, self._stray = 0, 0.0
+        lossy = {"bits_per_sample": bits_per_sample, "subrate": subrate, "step": step}
+        exact = max_error is not None or all(value is None for value in lossy.values())
+        bounds = (
+            check_bounds(0 if max_error is None else max_error, n_bands, **lossy) if exact else None
+        )
+        if not exact and ((step is None) == (bits_per_sample is None) or (step and not subrate)):
+            raise InputError(
+                "Give a subrate with either a step or bits_per_sample; or bits_per_sample alone; "
+                "or max_error; or none of these, to lose nothing."
+            )
+        sensing = _sensing(metadata, n_bands, subrate, prior, weights, design, seed, n_partitions)
+        self.sensor = sensing.sensor if isinstance(sensing, Steering) else sensing
+        if packet_bytes is not None:
+            n_planes = 0 if exact else self.sensor.n_measurements
+            least = least_packet(layout, n_planes, 0 if exact else len(self._rules.bad_bands))
+            if whole_number("packet_bytes", packet_bytes, 1, MAX_PAYLOAD) < least:
+                raise InputError(
+                    f"packet_bytes is too small to hold one pixel; give at least {least}."
+                )
+        self._coder: LineCoder
+        self.allowance = 0
+        if exact:
+            self._coder = ExactLines(layout, self._rules, packet_bytes, bounds)
+        else:
+            step = None if step is None else positive_number("step", step, MAX_STEP)
+            self._coder = LossyLines(
+                layout, self._rules, packet_bytes, sensing, step, bits_per_sample
+            )
+            basis = choose_basis(self.sensor, np.zeros(n_bands), np.eye(n_bands), MAX_STEP, 1)
+            bare = LossySetup(layout, "", self.sensor, basis).payload
+            self.allowance = 2 * setup_size(bare, packet_bytes) + 32 * n_bands + 1024
+        self._line_bytes = (bits_per_sample or math.inf) * n_columns * n_bands / 8
+
+        self._held: list[Array] = []
+        self._pending = bytearray()
+        self._writer: StreamWriter | None = None
+        self._setup, self._spacing, self._copied_at = b"", _FIRST_SPACING, 0
+        self._score: tuple[Survey, Misses] | None = None
+        self._open = self._unfinished = True
+
+    @property
+    def n_lines(self) -> int:
+        """The lines that were taken, less any that an error kept from being coded."""
+        return (self._writer.n_rows if self._writer else 0) + len(self._held)
+
+    @property
+    def guarantee(self) -> str:
+        """What the decoded samples can be trusted to be, in a sentence."""
+        if not isinstance(self._coder, ExactLines):
+            return guarantee(describe_coding(None, None))
+        if self._coder.bounds is None:
+            return guarantee("every sample within its band's noise")
+        return guarantee(describe_coding(self._coder.bounds, None))
 
     def push(self, lines: Any) -> bytes:
         """Take one (cols, bands) line or a (lines, cols, bands) block. Return finished bytes."""
-        writer, block = self._open_writer(), self._checked(lines)
-        check_cube((writer.n_rows + self._n_held + len(block), *block.shape[1:]), block.dtype)
-        output = []
+        if not self._open:
+            raise InputError("This stream is finished; make a new StreamEncoder for another.")
+        block = self._checked(lines)
+        check_cube((self.n_lines + len(block), *block.shape[1:]), block.dtype)
         for line in block:
-            self._lines[self._n_held] = line
-            self._n_held += 1
-            if self._n_held == self.latency:
-                output.append(self._flush(writer))
-        return b"".join(output)
+            self._held.append(line.astype(self._layout.dtype))
+            if len(self._held) == self.latency:
+                self._flush()
+        return self._take()
 
     def finish(self) -> bytes:
-        """Return the last bytes. A stream without them can only be salvaged."""
-        writer = self._open_writer()
-        if not writer.n_rows + self._n_held:
-            raise InputError("No line was given, so there is no stream; push at least one.")
-        output = self._flush(writer) if self._n_held else b""
-        self._writer = None
-        return output + writer.finish()
-
-    def _open_writer(self) -> StreamWriter:
-        if self._writer is None:
+        """Return the last bytes. After an error, they close the stream as far as it was coded."""
+        if not self._unfinished:
             raise InputError("This stream is finished; make a new StreamEncoder for another.")
-        return self._writer
+        if self._held:
+            self._flush()
+        if not (writer := self._writer):
+            raise InputError("No line was coded, so there is no stream; push at least one.")
+        self._open = self._unfinished = False
+        measured = measure(*self._score, self._rules) if self._score else None
+        if isinstance(self._coder, ExactLines):
+            measured = measured or EXACT
+        return self._take() + writer.setup() + writer.end(measured)
+
+    def _take(self) -> bytes:
+        data, self._pending = bytes(self._pending), bytearray()
+        return data
 
     def _checked(self, lines: Any) -> Array:
         layout = self._layout
@@ -127,64 +213,77 @@ class StreamEncoder:
             )
         return block
 
-    def _flush(self, writer: StreamWriter) -> bytes:
-        block, first_row = self._lines[: self._n_held], writer.n_rows
-        self._n_held, self._writer = 0, None  # An error below ends the stream.
-        share = (self._bits or 0) * block.size / 8
-        coded = {}
-        if self._encoder:
-            coded[self._step] = self._encoder.code(first_row, block, self._step)
-        if (not coded or self._is_stale(coded[self._step][1])) and self._renew(first_row, block):
-            coded = {}
-        encoder = self._encoder
-        assert encoder
-        most = self._credit + share - HEADER_SIZE
-        aim = share - min(max(self.allowance - self._credit, -share / 4), share / 12) - HEADER_SIZE
+    @single_threaded_blas()
+    def _flush(self) -> None:
+        block, stop = np.array(self._held), self.n_lines
+        self._held, self._open = [], False  # After an error below, only `finish` is left.
+        share, credit = self._line_bytes * len(block), self._credit(stop)
+        # The allowance is a loan that strips pay back, and what they left over is spent slowly.
+        owed = min(max(self.allowance + share - credit, -share / 4), share / 16)
+        allowed = Allowed(share - owed, credit) if math.isfinite(share) else Allowed()
+        tiles = self._coder.code(stop - len(block), block, allowed)
+        self._send(block, tiles, stop)
+        for cost in (tile.cost for tile in tiles):
+            if cost.survey and cost.misses:
+                survey, misses = self._score or (None, None)
+                self._score = (
+                    (survey + cost.survey, misses.plus(cost.misses))
+                    if survey and misses
+                    else (cost.survey, cost.misses)
+                )
+        self._open = True
 
-        def attempt(step: float) -> Trial:
-            coded[step] = coded.get(step) or encoder.code(first_row, block, step)
-            return Trial(coded[step][1].size, 0.93 * min(aim, most), min(1.05 * aim, most))
-
-        if self._bits:
-            self._step = find_step(attempt, self._step, self._slope, self._steps)
-        size = attempt(self._step).cost
-        if size > most:
-            raise TargetError(
-                f"The masks and headers of these lines alone take {size:,} bytes, which is over "
-                f"the budget; it needs {8 * size / block.size:.3g} bits per sample here."
-            )
-        payload, cost = coded[self._step]
-        if not self._basis_bytes:
-            self._stray = cost.stray / max(1, cost.n_sensed)
-        self._credit, self._writer = most - size, writer
-        self._basis_bytes += cost.size
-        return writer.strip(encoder.setup, range(first_row, first_row + len(block)), payload)
-
-    def _is_stale(self, cost: StripCost) -> bool:
-        """Whether a new basis would pay, because the scene has moved away from the old one."""
-        assert self._encoder
-        setup = self._encoder.setup
-        n_stray = self.sensor.n_measurements - len(self.sensor.learned) - len(setup.basis_axes)
-        then, now = (
-            Forecast(np.full(n_stray, stray / max(1, n_stray))).bits(cost.step)
-            for stray in (self._stray * 1.2, cost.stray / max(1, cost.n_sensed))
+    def _credit(self, n_lines: int) -> float:
+        """The bytes that may still be spent by this line, with the closing packets paid for."""
+        spent = (
+            self._writer.n_bytes + setup_size(self._setup, self._packet_bytes)
+            if self._writer
+            else 0
         )
-        wasted = (now - then) * cost.n_sensed / 8
-        return max(wasted, self._basis_bytes / _LIFETIME) > setup_size(setup)
+        return self._line_bytes * n_lines + self.allowance - END_SIZE - spent
 
-    def _renew(self, first_row: int, block: Array) -> bool:
-        """Choose a basis from this strip's measurements, if there are the bytes for one."""
-        spare = self._credit + (self._bits or 0) * block.size / 16
-        if self._encoder and spare < 2 * setup_size(self._encoder.setup):
-            return False
-        sample = Sample.of_blocks([(first_row + np.arange(len(block)), block)], self._rules)
-        study = Study.of_sample(sample, self._layout, self.sensor, self._rules)
-        n_pixels, self._steps = _HORIZON * self._lines[..., 0].size, study.steps
-        if self._bits:
-            self._step, self._slope = study.first_step(self._target, n_pixels)
-        for step in self._step * 1.5 ** np.arange(64):
-            self._encoder = study.strip_encoder(step, n_pixels, self._target.flagged_step)
-            if (size := 2 * setup_size(self._encoder.setup)) <= spare:
-                break
-        self._credit, self._basis_bytes = self._credit - size, 0
-        return True
+    def _send(self, block: Array, tiles: list[Tile], n_lines: int) -> None:
+        assert self._coder.encoder
+        setup = self._coder.encoder.setup.payload
+        if not self._writer:
+            identity = zlib.crc32(block.tobytes(), zlib.crc32(setup))
+            self._writer = StreamWriter(identity, packet_bytes=self._packet_bytes)
+        writer = self._writer
+        if setup is not self._setup:
+            self._pending += (writer.setup() if self._setup else b"") + writer.setup(setup)
+            self._setup, self._copied_at = setup, writer.n_bytes
+        for rows, columns, payload, _ in tiles:
+            self._pending += writer.tile(rows, columns, payload)
+        size = setup_size(setup, self._packet_bytes)
+        due = writer.n_bytes - self._copied_at >= self._spacing * size
+        if due and size <= self._credit(n_lines):
+            self._pending += writer.setup()
+            self._spacing, self._copied_at = min(2 * self._spacing, _MOST_SPACING), writer.n_bytes
+
+
+def _sensing(
+    metadata: Metadata,
+    n_bands: int,
+    subrate: float | None,
+    prior: PriorLike,
+    weights: Any,
+    design: str | None,
+    seed: int,
+    n_partitions: int | None,
+) -> Sensor | Steering:
+    weights = None if weights is None else check_weights(weights, n_bands)
+    subrate, design = 1 if subrate is None else subrate, STREAM_DESIGN if design is None else design
+    options: dict[str, Any] = {
+        "design": design,
+        "seed": seed,
+        "n_partitions": n_partitions,
+        "weights": weights,
+    }
+    compressive = count_measurements(subrate, n_bands) < n_bands
+    if is_self(prior):
+        if not compressive:
+            raise InputError("prior='self' steers random projections; give a subrate under 1.")
+        return Steering(n_bands, subrate, **options)
+    covariance = prior_covariance(prior, n_bands, metadata.nanometres(), weights)
+    sensor = sensor_for(n_bands, subrate, covariance if compressive else None, **options)
+    return sensor if compressive else Sensor.seeded(n_bands, n_bands, 1, seed=seed, weights=weights)

@@ -7,7 +7,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.decoding.cubes import open_cube
 from cppca.encoding.acquisition import precision_for
-from cppca.encoding.sample import SAMPLE_PIXELS, Sample, Screen, layout_of
+from cppca.encoding.sample import SAMPLE_PIXELS, Sample, layout_of, rules_of
 from cppca.encoding.sensors import PriorLike, is_self, prior_covariance, sensor_for
 from cppca.errors import InputError
 from cppca.parallel import start_workers
@@ -98,7 +98,7 @@ def project(
             seed=seed,
             weights=weights,
         )
-        rules, typical = Screen.of(source.metadata), sample.bands.mean
+        rules, typical = rules_of(source), sample.bands.mean
         matrices = _matrices(sensor, sample)
         values = np.empty((layout.n_rows, layout.n_columns, sensor.n_measurements), matrices.dtype)
         assignment = sensor.assignment(0, layout.n_rows, layout.n_columns)

@@ -1,7 +1,7 @@
-"""A sample of a cube's valid spectra, and the sensor that a request calls for."""
+"""Samples of a cube: its valid spectra, or whole blocks of it."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -10,10 +10,10 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.lazy import Cube
-from cppca.cube.metadata import Metadata
+from cppca.cube.rules import Rules
 from cppca.errors import InputError
 from cppca.recovery.model import Map
-from cppca.sensing.layout import Layout
+from cppca.sensing.layout import STRIP_ROWS, Layout
 from cppca.sensing.moments import Moments
 from cppca.sensing.partitions import multiply
 from cppca.sensing.screening import screen
@@ -22,22 +22,41 @@ from cppca.sensing.strips import Strip
 
 #: Enough for a covariance that costs about 1% more bits than the true one.
 SAMPLE_PIXELS = 1 << 14
-_MOST_RUNS = 24
+_MOST_RUNS, _MOST_BLOCKS = 24, 8
 
 
-@dataclass(frozen=True)
-class Screen:
-    """What a cube's metadata says to set aside."""
+def rules_of(cube: Cube) -> Rules:
+    return Rules(cube.metadata, cube.companions)
 
-    nodata: float | None
-    bad_bands: Array
 
-    @classmethod
-    def of(cls, metadata: Metadata) -> "Screen":
-        flags = metadata.good_bands
-        # Flags that leave no good band say nothing.
-        bad = np.logical_not(flags) if flags and any(flags) else ()
-        return cls(metadata.nodata, np.flatnonzero(bad))
+def _spread_out(count: int, room: int) -> list[int]:
+    """Places from 0 to `room`, at golden-ratio offsets so that no period lines up with them."""
+    places = np.arange(count) + np.arange(1, count + 1) * 0.618034 % 1
+    return [int(place) for place in places / count * room]
+
+
+def sample_blocks(cube: Cube, map: Map = map) -> list[tuple[Array, Array | None]]:
+    """Blocks of neighbouring pixels from all over the cube, or all of a small one, and marks."""
+    layout, rules = layout_of(cube), rules_of(cube)
+    spans, width = layout.strips(), layout.n_columns
+    if layout.n_pixels > 2 * SAMPLE_PIXELS:
+        spans = [spans[index] for index in _spread_out(min(_MOST_BLOCKS, len(spans)), len(spans))]
+        spans = [rows[: max(STRIP_ROWS, SAMPLE_PIXELS // (len(spans) * width))] for rows in spans]
+        width = min(width, SAMPLE_PIXELS // (len(spans) * len(spans[0])))
+
+    def read(number: int) -> tuple[Array, Array | None]:
+        block = cube.read_rows(spans[number].start, spans[number].stop)
+        marked = rules.marked(spans[number].start, block)
+        # Of a few places across the strip, the first that is not mostly fill.
+        starts = np.roll(_spread_out(_MOST_BLOCKS, block.shape[1] - width), -3 * number)
+        image = block[..., layout.n_bands // 2].view(f"u{block.itemsize}")
+        changes = [np.count_nonzero(np.diff(image[:, at : at + width], axis=0)) for at in starts]
+        start = starts[np.argmax(np.multiply(changes, 2) >= max(changes))]
+        if marked is not None:
+            marked = np.broadcast_to(marked, block.shape)[:, start : start + width].copy()
+        return block[:, start : start + width].copy(), marked
+
+    return list(map(read, range(len(spans))))
 
 
 def layout_of(cube: Cube) -> Layout:
@@ -58,17 +77,13 @@ class Sample:
     def of_cube(cls, cube: Cube, n_pixels: int, map: Map = map) -> "Sample":
         """About `n_pixels` from rows spread down the cube, or all of a cube not much larger."""
         n_rows, n_columns, _ = cube.shape
-        strips, rules = layout_of(cube).strips(), Screen.of(cube.metadata)
+        strips, rules = layout_of(cube).strips(), rules_of(cube)
 
         def gather(spans: list[range], stride: int, whole: bool) -> "Sample":
             together = max(1, cube.read_height // len(spans[0]))
             groups = (spans[start : start + together] for start in range(0, len(spans), together))
             blocks = (
-                (
-                    np.concatenate(group),
-                    np.concatenate([cube.read_rows(s.start, s.stop) for s in group]),
-                )
-                for group in groups
+                [(s.start, cube.read_rows(s.start, s.stop)) for s in group] for group in groups
             )
             return replace(cls.of_blocks(blocks, rules, stride), whole=whole, map=map)
 
@@ -76,10 +91,7 @@ class Sample:
             return gather(strips, 1, True)
         n_runs = min(_MOST_RUNS, n_rows, max(4, n_pixels // 512))
         height = min(max(1, n_pixels // (n_runs * n_columns)), n_rows // n_runs)
-        # Golden-ratio offsets, so that no period in the scene lines up with the runs.
-        places = np.arange(n_runs) + np.arange(1, n_runs + 1) * 0.618034 % 1
-        starts = (places / n_runs * (n_rows - height)).astype(int).tolist()
-        runs = [range(start, start + height) for start in starts]
+        runs = [range(start, start + height) for start in _spread_out(n_runs, n_rows - height)]
         sample = gather(runs, max(1, n_runs * n_columns // n_pixels), False)
         if len(sample.spectra) >= n_pixels // 8:
             return sample
@@ -89,12 +101,17 @@ class Sample:
 
     @classmethod
     def of_blocks(
-        cls, blocks: Iterable[tuple[Array, Array]], rules: Screen, stride: int = 1
+        cls, groups: Iterable[Sequence[tuple[int, Array]]], rules: Rules, stride: int = 1
     ) -> "Sample":
-        """Every `stride`-th valid pixel of some (row numbers, block) pairs."""
+        """Every `stride`-th valid pixel of some (first row, block) pairs, screened in groups."""
         parts, places = [], []
-        for numbers, block in blocks:
-            spectra, aside = screen(block, rules.nodata, rules.bad_bands)
+        for group in groups:
+            numbers = np.concatenate([first + np.arange(len(block)) for first, block in group])
+            block, marked = np.concatenate([block for _, block in group]), None
+            marks = [(rules.marked(*pair), pair[1].shape) for pair in group]
+            if given := [np.broadcast_to(mark, shape) for mark, shape in marks if mark is not None]:
+                marked = np.concatenate(given)
+            spectra, aside = screen(block, rules.nodata, rules.bad_bands, marked=marked)
             sensed = (
                 np.flatnonzero(aside.labels == 0) if len(aside.fills) else np.arange(len(spectra))
             )
@@ -121,6 +138,13 @@ class Sample:
     @cached_property
     def peak(self) -> float:
         return max(abs(float(self.spectra.min(initial=0))), float(self.spectra.max(initial=0)))
+
+    @cached_property
+    def grain(self) -> float:
+        """The least gap between the values of a band, as in floats that hold whole numbers."""
+        values = np.sort(self.spectra[:: max(1, len(self.spectra) // 1024)], axis=0)
+        gaps = np.diff(values.astype(np.float64), axis=0)
+        return float(gaps[gaps > 0].min()) if gaps.any() else self.peak
 
     def measure(self, sensor: Sensor) -> Strip:
         """The sample's measurements, as one column of pixels."""

@@ -1,31 +1,39 @@
 """A source's strips, coded by the workers and held until the whole stream is settled."""
 
+import zlib
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.adapters import DaskCube
 from cppca.cube.lazy import Cube
+from cppca.encoding.exact_encoder import ExactEncoder
+from cppca.encoding.scoring import Survey
 from cppca.encoding.strip_encoder import StripCost, StripEncoder
 from cppca.parallel import Workers
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
+
+TileEncoder: TypeAlias = StripEncoder | ExactEncoder
 
 _LARGEST_UNIT_BYTES = 1 << 26
 
 
 class Spool:
     def __init__(
-        self, source: Cube | Measurements, encoder: StripEncoder, workers: Workers, file: IO[bytes]
+        self, source: Cube | Measurements, encoder: TileEncoder, workers: Workers, file: IO[bytes]
     ) -> None:
         self._source, self._workers, self._file = source, workers, file
         self.encoder, self.layout = encoder, encoder.setup.layout
         self.spans = self.layout.strips()
         #: Of each strip that is coded, by its number.
         self.costs: dict[int, StripCost] = {}
-        self._places: dict[int, int] = {}
+        #: Of the strips that are coded, if the original is at hand.
+        self.survey: Survey | None = None
+        #: Where each payload lies in the file, and its checksum.
+        self._places: dict[int, tuple[int, int]] = {}
         together = 1
         if isinstance(source, Cube):
             height = min(source.row_chunk, source.rows_in(_LARGEST_UNIT_BYTES))
@@ -41,14 +49,24 @@ class Spool:
         for unit, coded in zip(
             units, self._workers.spread(_code, self.encoder, tasks), strict=True
         ):
-            for index, (payload, self.costs[index]) in zip(unit, coded, strict=True):
-                self._places[index] = self._file.seek(0, 2)
+            for index, (payload, cost) in zip(unit, coded, strict=True):
+                if cost.survey and index not in self.costs:
+                    self.survey = self.survey + cost.survey if self.survey else cost.survey
+                self.costs[index] = cost._replace(survey=None)
+                self._places[index] = self._file.seek(0, 2), zlib.crc32(payload)
                 self._file.write(payload)
             self._workers.report("Encoding", len(self.costs), len(self.spans))
 
+    @property
+    def size(self) -> int:
+        return sum(cost.size for cost in self.costs.values())
+
+    def checksums(self) -> bytes:
+        return b"".join(crc.to_bytes(4, "little") for _, (_, crc) in sorted(self._places.items()))
+
     def payloads(self) -> Iterator[tuple[range, bytes]]:
         for index, rows in enumerate(self.spans):
-            self._file.seek(self._places[index])
+            self._file.seek(self._places[index][0])
             yield rows, self._file.read(self.costs[index].size)
 
     def _fetch(self, strips: range) -> Any:
@@ -64,7 +82,7 @@ class Spool:
 
 
 def _code(
-    encoder: StripEncoder, task: tuple[Sequence[range], Cube | Array | Sequence[Strip], float]
+    encoder: TileEncoder, task: tuple[Sequence[range], Cube | Array | Sequence[Strip], float]
 ) -> list[tuple[bytes, StripCost]]:
     """Code consecutive strips, given their cube, their rows or their measurements."""
     spans, data, step = task
@@ -76,4 +94,7 @@ def _code(
         if isinstance(data, np.ndarray)
         else data
     )
-    return [encoder.code(span.start, part, step) for span, part in zip(spans, parts, strict=True)]
+    columns = range(encoder.setup.layout.n_columns)
+    return [
+        encoder.code(span, columns, part, step) for span, part in zip(spans, parts, strict=True)
+    ]

@@ -1,5 +1,6 @@
 """What a lossy encoder learns of its input before it codes a strip."""
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,11 +9,14 @@ from functools import cached_property, reduce
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.rules import Rules
 from cppca.decoding.analysis import Tally
 from cppca.decoding.fitting import FittedDecoder
 from cppca.encoding.acquisition import Acquisition
-from cppca.encoding.forecast import Forecast, design_setup
-from cppca.encoding.sample import Sample, Screen
+from cppca.encoding.basis import choose_basis
+from cppca.encoding.forecast import Forecast
+from cppca.encoding.rotation import find_squares
+from cppca.encoding.sample import Sample
 from cppca.encoding.search import StepRange, Trial, find_step
 from cppca.encoding.strip_encoder import StripEncoder
 from cppca.encoding.targets import Target, Totals
@@ -25,6 +29,7 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.moments import Moments
 from cppca.sensing.sensor import Sensor
+from cppca.stream.v2.setup import LossySetup
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +43,14 @@ class Study:
     unmeasured: float
     #: The largest magnitude seen.
     peak: float
-    #: What to set aside; None if the input is measurements already.
-    rules: Screen | None
+    #: What to set aside, and the largest value seen; None if the input is measurements already.
+    rules: Rules | None = None
+    ceiling: float = math.inf
+    #: Spectra of 2 × 2 neighbouring pixels, which show how smooth each component is.
+    squares: Array | None = None
 
     @classmethod
-    def of_sample(cls, sample: Sample, layout: Layout, sensor: Sensor, rules: Screen) -> "Study":
+    def of_sample(cls, sample: Sample, layout: Layout, sensor: Sensor, rules: Rules) -> "Study":
         moments, unmeasured = sample.moments, 0.0
         if sensor.invertible:
             weighted = moments.scaled(sensor.weights)
@@ -54,7 +62,10 @@ class Study:
             misses -= sample.spectra
             unmeasured = float(np.square(misses).sum(axis=0) @ varying)
         signal, count = float(np.trace(moments.covariance)), max(1, moments.count)
-        return cls(layout, sensor, model, signal, unmeasured / count, sample.peak, rules)
+        ceiling = float(sample.spectra.max()) if moments.count else -math.inf
+        squares = sample.spectra[find_squares(sample.rows, sample.columns)]
+        seen = sample.peak, rules, ceiling, squares if sensor.invertible else None
+        return cls(layout, sensor, model, signal, unmeasured / count, *seen)
 
     @classmethod
     def of_measurements(cls, measurements: Measurements, workers: Workers) -> "Study":
@@ -70,7 +81,7 @@ class Study:
         model, count = Gaussian(total.mean, total.covariance), total.count
         layout, sensor = measurements.layout, measurements.sensor
         signal = float(np.sum(np.diagonal(total.covariance) * sensor.importance))
-        return cls(layout, sensor, model, signal, error / count, peak, None)
+        return cls(layout, sensor, model, signal, error / count, peak)
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -115,13 +126,15 @@ class Study:
         step = find_step(attempt, start, target.slope(expected, self.steps.clip(start)), self.steps)
         return step, target.slope(expected, step)
 
-    def strip_encoder(self, step: float, n_pixels: int, flagged_step: float) -> StripEncoder:
+    def strip_encoder(
+        self, step: float, n_pixels: int, flagged_step: float, companions: str = ""
+    ) -> StripEncoder:
         """With the basis that pays for itself over this many pixels at about this step."""
-        sensor = self.sensor
-        setup = design_setup(self.layout, sensor, self.model, step, n_pixels)
-        gains: Array = amplification(self.model, setup.projection, sensor.importance).mean(axis=0)
-        typical = sensor.unweighted(self.model.mean)
-        acquisition = (
-            Acquisition(sensor, setup.projection, self.rules, typical) if self.rules else None
-        )
-        return StripEncoder(setup, acquisition, self.peak, gains, flagged_step)
+        sensor, model, acquisition = self.sensor, self.model, None
+        basis = choose_basis(sensor, model.mean, model.covariance, step, n_pixels, self.squares)
+        setup = LossySetup(self.layout, companions, sensor, basis)
+        gains = amplification(model, setup.projection, sensor.importance).mean(axis=0)
+        if self.rules:
+            typical = sensor.unweighted(model.mean)
+            acquisition = Acquisition(sensor, setup.projection, self.rules, typical)
+        return StripEncoder(setup, acquisition, self.peak, self.ceiling, gains, flagged_step)

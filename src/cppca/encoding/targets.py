@@ -42,6 +42,10 @@ class Target(ABC):
     def refusal(self, totals: Totals) -> TargetError | None:
         """The error to raise if these totals, the best that can be had, are over the window."""
 
+    def prefers_lossless(self, size: int, totals: Totals) -> bool:
+        """Whether a lossless stream of this size serves better than the lossy one."""
+        return size <= totals.size + totals.overhead or self.trial(totals, 1).over
+
     def slope(self, forecast: Callable[[float], Totals], step: float) -> float:
         """How the log of the cost changes with the log of the step, by a forecast."""
         finer, coarser = (self.trial(forecast(step * factor), 0).cost for factor in (0.8, 1.25))
@@ -56,10 +60,10 @@ class Size(Target):
 
     def __post_init__(self) -> None:
         # Noise coded with this step takes no more than its share of the bits.
-        self.flagged_step = min(3.0, 4.0 * 2.0 ** -min(self.bits_per_sample, 64))
+        self.flagged_step = min(2.2, 3.2 * 2.0 ** -min(self.bits_per_sample, 64))
 
     def trial(self, totals: Totals, slack: float) -> Trial:
-        budget = math.floor(self.bits_per_sample * totals.n_samples / 8)
+        budget = self._budget(totals)
         least = budget * (0.99 - 0.026 * slack)
         return Trial(totals.size, least - totals.overhead, budget - totals.overhead)
 
@@ -70,6 +74,12 @@ class Size(Target):
             f"{self.bits_per_sample:g} bits per sample is too few: this cube's headers, metadata "
             f"and masks alone take {size:,} bytes. Ask for at least {least:g} bits per sample."
         )
+
+    def prefers_lossless(self, size: int, totals: Totals) -> bool:
+        return size <= self._budget(totals)
+
+    def _budget(self, totals: Totals) -> int:
+        return math.floor(self.bits_per_sample * totals.n_samples / 8)
 
 
 @dataclass

@@ -10,11 +10,11 @@ from statistics import fmean
 
 import numpy as np
 
+from cppca.encoding.assembly import Assembly
 from cppca.encoding.search import StepRange, Trial, find_step
 from cppca.encoding.spool import Spool
 from cppca.encoding.study import Study
 from cppca.encoding.targets import Target, Totals
-from cppca.stream.writer import overhead
 
 # A cube of up to this many pixels is cheap to code again, and so is asked to come closer.
 _SMALL_PIXELS = 1 << 15
@@ -28,13 +28,19 @@ _PILOT_MISS = 0.3
 
 class Waves:
     def __init__(
-        self, spool: Spool, study: Study, target: Target, step: float, slope: float
+        self,
+        spool: Spool,
+        assembly: Assembly,
+        study: Study,
+        target: Target,
+        step: float,
+        slope: float,
     ) -> None:
         """Code a pilot of a few strips, starting with this step."""
-        self._spool, self._study, self._target = spool, study, target
+        self.spool, self._assembly, self._study, self._target = spool, assembly, study, target
         self._slope, self._steps = slope, study.steps
-        #: The signal and the floor of the error, once the stream has been decoded.
-        self._measured: tuple[float, float] | None = None
+        #: The error that the step does not cause, once the stream has been decoded.
+        self._floor: float | None = None
         # In golden-ratio order, every run of units is spread evenly down the cube.
         order = np.argsort((np.arange(len(spool.units)) * 0.618034 + 0.5) % 1)
         self._units = [spool.units[index] for index in order]
@@ -44,30 +50,44 @@ class Waves:
 
     def totals(self) -> Totals:
         """Of the whole stream, as far as the strips that are coded tell."""
-        spool, study, costs = self._spool, self._study, self._spool.costs.values()
+        spool, study, costs = self.spool, self._study, self.spool.costs.values()
         size, n_pixels, error = (
             len(spool.spans) * fmean(values)
             for values in zip(*((c.size, c.n_sensed, c.error) for c in costs), strict=True)
         )
-        rest = overhead(spool.encoder.setup, len(spool.spans), size)
+        signal, floor = n_pixels * study.signal, n_pixels * study.unmeasured
+        if spool.survey and study.rules:
+            signal = spool.survey.signal(study.rules) * len(spool.spans) / len(costs)
         rounding = n_pixels * study.sensor.n_bands * study.spacing**2 / 12
-        signal, floor = self._measured or (n_pixels * study.signal, n_pixels * study.unmeasured)
-        return Totals(spool.layout.n_samples, size, rest, signal, error, floor, rounding)
+        if study.rules and not study.sensor.invertible:
+            floor = floor + rounding if self._floor is None else self._floor
+        overhead = self._assembly.overhead(spool, size)
+        return Totals(spool.layout.n_samples, size, overhead, signal, error, floor, rounding)
 
     def trial(self) -> Trial:
         return self._target.trial(self.totals(), 0 if self._small else 1)
 
-    def confirm(self, signal: float, error: float) -> bool:
-        """Take in what decoding the stream measured, and say whether that meets the target."""
-        self._measured = signal, error - self.totals().error
-        return self._target.trial(self.totals(), 1.5).fits
+    def confirm(self, error: float) -> bool:
+        """Take in the error that decoding the stream gave, and say whether to leave it so."""
+        self._floor = error - self.totals().error
+        trial = self._target.trial(self.totals(), 1.5)
+        # At either end of its range, the step can do no more.
+        stuck = self.step in self._steps and (self.step == self._steps.finest) == (
+            trial.miss * self._slope > 0
+        )
+        return trial.fits or stuck
+
+    def check(self) -> None:
+        """Refuse a target that could not be met."""
+        if self.trial().over and (refusal := self._target.refusal(self.totals())):
+            raise refusal
 
     def _pilot(self, step: float) -> float:
         count = len(self._units)
         units = self._units if self._small else self._units[: min(16, max(2, count // 16 * 2))]
 
         def attempt(step: float) -> Trial:
-            self._spool.code(units, step)
+            self.spool.code(units, step)
             trial = self.trial()
             near = abs(trial.miss) < _PILOT_MISS
             return Trial(0, 0, 0) if near else trial
@@ -76,11 +96,11 @@ class Waves:
 
     def finish(self) -> None:
         """Code the strips that are left, and any others that it takes to meet the target."""
-        if len(self._spool.costs) < len(self._spool.spans) or not self.trial().fits:
+        if len(self.spool.costs) < len(self.spool.spans) or not self.trial().fits:
             self.step = self._finish(self.step)
 
     def _finish(self, step: float) -> float:
-        count, costs = len(self._units), self._spool.costs
+        count, costs = len(self._units), self.spool.costs
         # The pilot's strips stay if their step is near enough.
         near = (math.log(costs[u[0]].step / step) ** 2 for u in self._units if u[0] in costs)
         done = sum(distance < math.log(_REACH) ** 2 for distance in near)
@@ -90,7 +110,7 @@ class Waves:
             if end > done and not self._small:
                 following = self._step_for_rest(self._units[:done], step)
                 wave, done = self._units[done:end], end
-                self._spool.code(wave, StepRange(step / _REACH, step * _REACH).clip(following))
+                self.spool.code(wave, StepRange(step / _REACH, step * _REACH).clip(following))
                 step = self._step_for_rest([], step)
         # A near miss is mended by the last wave alone.
         following = self._step_for_rest(self._units[: count - len(wave)], step)
@@ -104,7 +124,7 @@ class Waves:
         others = [i for unit in self._units if unit not in units for i in unit]
 
         def attempt(step: float) -> Trial:
-            self._spool.code(units, step)
+            self.spool.code(units, step)
             fixed = sum(map(self._cost, others))
             return Trial(*(value - fixed for value in self.trial()))
 
@@ -112,16 +132,16 @@ class Waves:
         return find_step(attempt, step, self._slope, within)
 
     def _cost(self, index: int) -> float:
-        cost = self._spool.costs[index]
+        cost = self.spool.costs[index]
         return self._target.trial(Totals(0, cost.size, 0, 0, cost.error, 0), 0).cost
 
     def _step_for_rest(self, settled: Sequence[range], step: float) -> float:
         """The step with which all but the `settled` strips should bring the total to the target."""
-        costs = self._spool.costs
+        costs = self.spool.costs
         coded, kept = sorted(costs), [index for unit in settled for index in unit]
         scaled = [self._cost(i) * (step / costs[i].step) ** self._slope for i in coded]
         # A strip that is not coded yet should be like its neighbours.
-        likely = np.delete(np.interp(np.arange(len(self._spool.spans)), coded, scaled), kept)
+        likely = np.delete(np.interp(np.arange(len(self.spool.spans)), coded, scaled), kept)
         _, low, high = (value - sum(map(self._cost, kept)) for value in self.trial())
         change = -Trial(float(likely.sum()), low, high).miss / self._slope
         return self._steps.clip(step * math.exp(min(max(change, -1), 1)))

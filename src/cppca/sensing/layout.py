@@ -39,8 +39,13 @@ class Layout:
     def strips(self) -> list[range]:
         """The rows of each strip: 16 or so, fewer if they are very long and more if short."""
         fewest = min(max(_FEWEST_PIXELS, self.n_pixels // 32), _EFFICIENT_PIXELS)
-        height = self.strip_height(fewest)
-        height = -(-self.n_rows // -(-self.n_rows // height))
+        # At least three strips, so that either half of a damaged file holds a whole one.
+        height = min(
+            self.strip_height(fewest + 8 * self.n_columns),
+            max(self.n_rows // 3, fewest // 2 // self.n_columns, 1),
+        )
+        # Whole blocks of rows suit the transform and the error map.
+        height = height // STRIP_ROWS * STRIP_ROWS or self.strip_height(1)
         starts = range(0, self.n_rows, height)
         return [range(start, min(start + height, self.n_rows)) for start in starts]
 

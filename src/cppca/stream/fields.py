@@ -10,6 +10,9 @@ import numpy.typing as npt
 from cppca.arrays import Array
 from cppca.errors import StreamError
 
+MAX_METADATA = 1 << 24
+#: No step, offset or noise level in a stream is larger than this, so their squares are finite.
+MAX_MAGNITUDE = 1e40
 _LENGTH = struct.Struct("<I")
 _TYPES = (b"i1", b"u1", b"i2", b"u2", b"i4", b"u4", b"i8", b"u8", b"f2", b"f4", b"f8")
 
@@ -17,6 +20,18 @@ _TYPES = (b"i1", b"u1", b"i2", b"u2", b"i4", b"u4", b"i8", b"u8", b"f2", b"f4", 
 def raw(values: Array, dtype: npt.DTypeLike) -> bytes:
     """Values as little-endian `dtype`."""
     return np.asarray(values, np.dtype(dtype).newbyteorder("<")).tobytes()
+
+
+def inflate(packed: bytes, limit: int) -> bytes:
+    """zlib data, which may hold at most `limit` bytes. No bytes stand for none."""
+    inflater = zlib.decompressobj()
+    try:
+        data = inflater.decompress(packed, limit + 1)
+    except zlib.error:
+        raise StreamError("its zlib data is not valid") from None
+    if len(data) > limit or (packed and not inflater.eof):
+        raise StreamError("its zlib data is not the size that its header says")
+    return data
 
 
 def deflated(data: bytes) -> bytes:
@@ -62,15 +77,7 @@ class Fields:
 
     def inflated(self, limit: int) -> "Fields":
         """What `deflated` stored, which may be at most `limit` bytes."""
-        packed = self.take(*self.unpack(_LENGTH))
-        inflater = zlib.decompressobj()
-        try:
-            data = inflater.decompress(packed, limit + 1)
-        except zlib.error:
-            raise StreamError("its zlib data is not valid") from None
-        if len(data) > limit or (packed and not inflater.eof):
-            raise StreamError("its zlib data is not the size that its header says")
-        return Fields(data)
+        return Fields(inflate(self.take(*self.unpack(_LENGTH)), limit))
 
 
 def ensure(condition: object, problem: str) -> None:

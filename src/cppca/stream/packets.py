@@ -1,81 +1,122 @@
-"""Checksummed packets, and how to find the sound ones in bytes that may be damaged."""
+"""Packets, the frame around everything in a file. Each says which format version it is in."""
 
 import io
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import IO, NamedTuple
 
 from cppca.errors import StreamError
 
 MAGIC = b"CPPCA"
-VERSION = 1
-SETUP, STRIP, END, PRIOR = b"S", b"R", b"E", b"P"
+#: The version that is written.
+VERSION = 2
+SETUP, TILE, COMPANION, INDEX, END, PRIOR = b"S", b"R", b"C", b"I", b"E", b"P"
 MAX_PAYLOAD = 1 << 30
-_HEAD = struct.Struct("<5sBcIIHII")
-HEADER_SIZE = _HEAD.size + 4
+
+_PREFIX = len(MAGIC) + 1
+#: Of each version: the fields after the magic and the version, and which of a Packet's they are.
+_HEADS = {
+    1: (struct.Struct("<cIIHII"), "kind setup first_row n_rows length checksum"),
+    2: (
+        struct.Struct("<cIIIHIIII"),
+        "kind stream setup first_row n_rows first_column n_columns length checksum",
+    ),
+}
+_SIZES = {version: _PREFIX + head.size + 4 for version, (head, _) in _HEADS.items()}
+HEADER_SIZE = _SIZES[VERSION]
 _SEARCH_BYTES = 1 << 16
 
 
 class Packet(NamedTuple):
-    kind: bytes
-    #: The identity of the setup that a strip was coded with.
-    setup: int
-    rows: range
-    #: Where the packet lies, its header included.
-    start: int
-    stop: int
-    checksum: int
+    """A packet's header, and where it lies. docs/format.md says what each kind keeps in it."""
 
-    def read(self, file: BinaryIO) -> bytes | None:
+    kind: bytes
+    #: The identity of its stream, and of the setup that it needs or is a piece of.
+    stream: int = 0
+    setup: int = 0
+    first_row: int = 0
+    n_rows: int = 0
+    first_column: int = 0
+    n_columns: int = 0
+    #: Of the payload.
+    length: int = 0
+    checksum: int = 0
+    version: int = VERSION
+    start: int = 0
+
+    @property
+    def stop(self) -> int:
+        return self.start + _SIZES[self.version] + self.length
+
+    @property
+    def rows(self) -> range:
+        return range(self.first_row, self.first_row + self.n_rows)
+
+    @property
+    def columns(self) -> range:
+        return range(self.first_column, self.first_column + self.n_columns)
+
+    @property
+    def header(self) -> bytes:
+        head, names = _HEADS[self.version]
+        data = MAGIC + bytes([self.version]) + head.pack(*map(self._asdict().get, names.split()))
+        return data + zlib.crc32(data).to_bytes(4, "little")
+
+    def sealed(self, payload: bytes) -> "Packet":
+        """With the length and the checksum of this payload."""
+        return self._replace(length=len(payload), checksum=zlib.crc32(payload))
+
+    def read(self, file: IO[bytes]) -> bytes | None:
         """The payload, or None if it is damaged."""
-        file.seek(self.start + HEADER_SIZE)
-        payload = file.read(self.stop - self.start - HEADER_SIZE)
+        file.seek(self.stop - self.length)
+        payload = file.read(self.length)
         return payload if zlib.crc32(payload) == self.checksum else None
 
 
-def packet(kind: bytes, payload: bytes, setup: int = 0, rows: range = range(0)) -> bytes:
-    head = _HEAD.pack(
-        MAGIC, VERSION, kind, setup, rows.start, len(rows), len(payload), zlib.crc32(payload)
-    )
-    return head + zlib.crc32(head).to_bytes(4, "little") + payload
+def parse_header(data: bytes, start: int) -> Packet | None:
+    """The packet that begins with these bytes, if its header is sound."""
+    if data[: len(MAGIC)] != MAGIC:
+        return None
+    # A later version keeps one of these sizes, so that it can be told from damage.
+    sizes = [_SIZES[data[5]]] if data[5:6] and data[5] in _SIZES else _SIZES.values()
+    if not any(zlib.crc32(data[: n - 4]).to_bytes(4, "little") == data[n - 4 : n] for n in sizes):
+        return None
+    if (version := data[5]) not in _HEADS:
+        raise StreamError(
+            f"The file is in format version {version}, and this cppca reads up to version "
+            f"{VERSION}; upgrade cppca."
+        )
+    head, names = _HEADS[version]
+    fields = dict(zip(names.split(), head.unpack_from(data, _PREFIX), strict=True))
+    return Packet(**fields, version=version, start=start)
 
 
-def find_packets(file: BinaryIO, *, verify: bool) -> Iterator[Packet]:
+def packet_at(file: IO[bytes], position: int, size: int) -> Packet | None:
+    """The packet with a sound header that starts here and ends within `size` bytes."""
+    file.seek(position)
+    found = parse_header(file.read(HEADER_SIZE), position)
+    return found if found and found.stop <= size and found.length <= MAX_PAYLOAD else None
+
+
+def find_packets(file: IO[bytes], *, verify: bool) -> Iterator[Packet]:
     """Every packet with a sound header and, if `verify`, a sound payload, in order."""
     size = file.seek(0, io.SEEK_END)
     position = examined = 0
-    while position + HEADER_SIZE <= size:
-        found = _header(file, position, size)
+    while position < size:
+        found = packet_at(file, position, size)
         if found and (not verify or found.read(file) is not None):
             yield found
             position = found.stop
             continue
         # Bytes may be missing, so the next packet can start anywhere, even inside this one.
-        examined += found.stop - found.start if found else 0
+        examined += found.length if found else 0
         if examined > 64 * size:
             raise StreamError("The file is a tangle of overlapping packets, not a cppca stream.")
         position = _next_magic(file, position + 1, size)
 
 
-def _header(file: BinaryIO, position: int, size: int) -> Packet | None:
-    file.seek(position)
-    head = file.read(HEADER_SIZE)
-    if head[:5] != MAGIC or zlib.crc32(head[:-4]).to_bytes(4, "little") != head[-4:]:
-        return None
-    _, version, kind, setup, first_row, n_rows, length, checksum = _HEAD.unpack(head[:-4])
-    if version != VERSION:
-        raise StreamError(
-            f"The file is in format version {version}, and this cppca reads version {VERSION}; "
-            "upgrade cppca."
-        )
-    stop = position + HEADER_SIZE + length
-    if stop > size or length > MAX_PAYLOAD:
-        return None
-    return Packet(kind, setup, range(first_row, first_row + n_rows), position, stop, checksum)
-
-
-def _next_magic(file: BinaryIO, position: int, size: int) -> int:
+def _next_magic(file: IO[bytes], position: int, size: int) -> int:
     span = 64
     while position < size:
         file.seek(position)

@@ -11,7 +11,7 @@ from cppca.errors import StreamError
 from cppca.files import PathLike, atomic_output, reading
 from cppca.sensing.prior import AXIS_SCALE, MAX_AXES, Prior
 from cppca.stream.fields import Fields, ensure, raw
-from cppca.stream.packets import PRIOR, find_packets, packet
+from cppca.stream.packets import PRIOR, Packet, find_packets
 
 MAX_PRIOR_SIZE = 1 << 21
 _HEAD = struct.Struct("<HHBQd")
@@ -35,7 +35,8 @@ def pack_prior(prior: Prior) -> bytes:
         prior.n_bands, len(prior.axes), wavelengths.size > 0, prior.n_pixels, prior.remainder
     )
     axes = raw(np.rint(prior.axes * AXIS_SCALE), "i2")
-    return packet(PRIOR, head + raw(wavelengths, "f8") + raw(prior.variances, "f8") + axes)
+    payload = head + raw(wavelengths, "f8") + raw(prior.variances, "f8") + axes
+    return Packet(PRIOR).sealed(payload).header + payload
 
 
 def unpack_prior(data: bytes, name: str) -> Prior:

@@ -1,49 +1,71 @@
-"""The order of a stream's packets. What is essential is repeated, so any one loss is survived."""
+"""Payloads to packets, in format version 2. The caller chooses their order."""
 
-from cppca.stream.packets import END, HEADER_SIZE, SETUP, STRIP, packet
-from cppca.stream.v1.setup import Setup
+import zlib
 
-END_SIZE = HEADER_SIZE + 8
-# A long run of strips gets another copy of its setup after this many times the setup's size.
-_SPACING = 128
+from cppca.stream.ending import Measured, pack_end
+from cppca.stream.packets import COMPANION, END, HEADER_SIZE, INDEX, SETUP, TILE, Packet
 
-
-def setup_size(setup: Setup) -> int:
-    return HEADER_SIZE + len(setup.payload)
+# What holds a setup of any size in one packet.
+_UNLIMITED = 1 << 30
 
 
-def overhead(setup: Setup, n_strips: int, payload_bytes: float) -> int:
-    """The most bytes that `StreamWriter` adds to such strips."""
-    copies = 2 + int(payload_bytes / (_SPACING * setup_size(setup)))
-    return copies * setup_size(setup) + HEADER_SIZE * n_strips + END_SIZE
+def setup_size(payload: bytes, packet_bytes: int | None = None) -> int:
+    """The bytes of one copy of a setup."""
+    return len(payload) + HEADER_SIZE * -(-len(payload) // _room(packet_bytes))
+
+
+def _room(packet_bytes: int | None) -> int:
+    return packet_bytes - HEADER_SIZE if packet_bytes else _UNLIMITED
 
 
 class StreamWriter:
-    """Turns strips into bytes. Each setup stands before its first strip and after its last."""
+    """Each method returns the bytes that come next. Only an `indexed` writer grows in memory."""
 
-    def __init__(self, *, repeat: bool = True) -> None:
-        self._repeat = repeat
-        self._setup: Setup | None = None
-        self.n_bytes = self.n_rows = self._since = 0
+    def __init__(
+        self, identity: int, *, packet_bytes: int | None = None, indexed: bool = False
+    ) -> None:
+        self._identity, self._room = identity, _room(packet_bytes)
+        self._headers: list[bytes] | None = [] if indexed else None
+        self._setup, self._checksum, self._number = b"", 0, -1
+        self._digest = self._index_size = self.n_bytes = self.n_rows = 0
 
-    def strip(self, setup: Setup, rows: range, payload: bytes) -> bytes:
-        data = b""
-        if setup is not self._setup:
-            data, self._setup = self._copy(), setup
-            data += self._copy()
-        if self._repeat and self._since >= _SPACING * setup_size(setup):
-            data, self._since = data + self._copy(), 0
-        self._since += len(payload)
-        data += packet(STRIP, payload, setup.identity, rows)
-        self.n_bytes, self.n_rows = self.n_bytes + len(data), rows.stop
+    def setup(self, payload: bytes | None = None) -> bytes:
+        """A new setup, which the tiles that follow are coded with; or another copy of that."""
+        if payload is not None:
+            self._setup, self._checksum = payload, zlib.crc32(payload)
+            self._number += 1
+        size, head = len(self._setup), Packet(SETUP, setup=self._checksum, first_row=self._number)
+        return b"".join(
+            self._packet(
+                head._replace(first_column=start, n_columns=size),
+                self._setup[start : start + self._room],
+            )
+            for start in range(0, size, self._room)
+        )
+
+    def tile(self, rows: range, columns: range, payload: bytes) -> bytes:
+        self.n_rows = rows.stop
+        place = rows.start, len(rows), columns.start, len(columns)
+        return self._packet(Packet(TILE, 0, self._checksum, *place), payload)
+
+    def companion(self, number: int, span: range, payload: bytes) -> bytes:
+        """Part of a companion array: this span of its first axis."""
+        return self._packet(Packet(COMPANION, 0, number, span.start, len(span)), payload)
+
+    def index(self) -> bytes:
+        data = self._packet(Packet(INDEX), b"".join(self._headers)) if self._headers else b""
+        self._index_size = len(data)
         return data
 
-    def finish(self) -> bytes:
-        data = self._copy()
-        length = (self.n_bytes + len(data)).to_bytes(8, "little")
-        data += packet(END, length, rows=range(self.n_rows, self.n_rows))
-        self.n_bytes += len(data)
-        return data
+    def end(self, measured: Measured | None) -> bytes:
+        """The last packet. It is always of one size, and may be asked for again to replace it."""
+        payload = pack_end(self.n_bytes, self._digest, self._index_size, measured)
+        return Packet(END, self._identity, first_row=self.n_rows).sealed(payload).header + payload
 
-    def _copy(self) -> bytes:
-        return packet(SETUP, self._setup.payload) if self._setup else b""
+    def _packet(self, packet: Packet, payload: bytes) -> bytes:
+        header = packet._replace(stream=self._identity).sealed(payload).header
+        if self._headers is not None:
+            self._headers.append(header)
+        self._digest = zlib.crc32(header, self._digest)
+        self.n_bytes += len(header) + len(payload)
+        return header + payload

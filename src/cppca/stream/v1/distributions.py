@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
-import constriction
 import numpy as np
 
 from cppca.arrays import Array
@@ -40,11 +38,10 @@ _WIDE_ZERO_TABLES = 11
 @dataclass(frozen=True, eq=False)
 class Table:
     limit: int
-    #: (group,): a symbol is (values + limit) @ radix.
-    radix: Array
     #: (symbols, group): the values of each symbol.
     values: Array
-    model: Any
+    #: The sums of the frequencies before each symbol, and of all.
+    starts: Array
 
 
 def split_class(size_class: int) -> tuple[int, int]:
@@ -72,33 +69,17 @@ def table(number: int) -> Table:
     for _ in range(group - 1):
         joint = np.outer(joint, single).ravel() >> 30
     values = np.indices((len(single),) * group).reshape(group, -1).T - limit
-    radix = len(single) ** np.arange(group)[::-1]
-    model = _model(joint, likeliest=len(joint) // 2)
-    return Table(limit, radix.astype(np.float32), np.ascontiguousarray(values, np.float32), model)
+    return Table(limit, np.ascontiguousarray(values, np.float32), _starts(joint, len(joint) // 2))
 
 
 @cache
-def length_model() -> Any:
+def length_starts() -> Array:
     """Each further bit of an excess is half as likely."""
-    return _model(np.array([(1 << 29) >> length for length in range(N_LENGTHS)]), likeliest=0)
+    return _starts(np.array([(1 << 29) >> length for length in range(N_LENGTHS)]), likeliest=0)
 
 
-@cache
-def class_profile() -> tuple[Array, Array]:
-    """For each class, the mean magnitude that it suits best and the bits a value then costs."""
-    magnitudes, bits = [0.0], [0.0]
-    for number, shift in map(split_class, range(1, N_CLASSES)):
-        chances = probabilities(number) / 2**30
-        limit = len(chances) // 2
-        magnitudes.append(chances @ np.abs(np.arange(-limit, limit + 1)) * 2**shift)
-        bits.append(shift - float(chances @ np.log2(chances)))
-    return np.array(magnitudes), np.array(bits)
-
-
-def _model(chances: Array, likeliest: int) -> Any:
-    """Chances out of 2³⁰ as a model whose frequencies are exactly 1 + these integer weights."""
-    spare = (1 << PRECISION) - len(chances)
-    weights = chances * spare >> 30
-    weights[likeliest] += spare - weights.sum()
-    # The weights sum to what the library rescales them to, so it rounds nothing.
-    return constriction.stream.model.Categorical(weights.astype(np.float64), perfect=False)
+def _starts(chances: Array, likeliest: int) -> Array:
+    """Chances out of 2³⁰ as cumulative frequencies, none of which is 0."""
+    frequencies = 1 + (chances * ((1 << PRECISION) - len(chances)) >> 30)
+    frequencies[likeliest] += (1 << PRECISION) - frequencies.sum()
+    return np.cumsum([0, *frequencies], dtype=np.int64)

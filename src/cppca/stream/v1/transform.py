@@ -16,34 +16,18 @@ def count_blocks(n_rows: int, n_columns: int) -> int:
     return -(-n_rows * n_columns // BLOCK)
 
 
-def forward(images: Array, scale: Array | float) -> Array:
-    """(rows, cols, planes) to (planes, blocks, 64) coefficients, each plane times its scale."""
-    n_rows, n_columns, n_planes = images.shape
-    coefficients = _transform(images, inverse=False).reshape(n_rows * n_columns, n_planes)
-    blocks = np.zeros((n_planes, count_blocks(n_rows, n_columns) * BLOCK), images.dtype)
-    ordered = coefficients.take(_scan(n_rows, n_columns)[0], axis=0)
-    ordered *= np.asarray(scale, images.dtype)
-    blocks[:, : len(ordered)] = ordered.T
-    return blocks.reshape(n_planes, blocks.shape[1] // BLOCK, BLOCK)
-
-
 def inverse(blocks: Array, n_rows: int, n_columns: int, scale: Array | float) -> Array:
     """(planes, blocks, 64) coefficients to (rows, cols, planes), each plane times its scale."""
     n_planes, n_blocks, _ = blocks.shape
     flat = blocks.reshape(n_planes, n_blocks * BLOCK)
     ordered = flat[:, : n_rows * n_columns].T * np.asarray(scale, blocks.dtype)
-    coefficients = ordered.take(_scan(n_rows, n_columns)[1], axis=0)
-    return _transform(coefficients.reshape(n_rows, n_columns, n_planes), inverse=True)
+    coefficients = ordered.take(_places(n_rows, n_columns), axis=0)
+    across = _along_middle(coefficients.reshape(n_rows, n_columns, n_planes))
+    return _along_middle(across.reshape(1, n_rows, n_columns * n_planes)).reshape(across.shape)
 
 
-def _transform(images: Array, *, inverse: bool) -> Array:
-    n_rows, n_columns, n_planes = images.shape
-    across = _along_middle(images, inverse).reshape(1, n_rows, n_columns * n_planes)
-    return _along_middle(across, inverse).reshape(images.shape)
-
-
-def _along_middle(values: Array, inverse: bool) -> Array:
-    """Transform the middle axis in whole tiles, and then what is left over."""
+def _along_middle(values: Array) -> Array:
+    """Invert the middle axis in whole tiles, and then what is left over."""
     outer, length, inner = values.shape
     result = np.empty(values.shape, values.dtype)
     whole = length - length % TILE
@@ -51,8 +35,7 @@ def _along_middle(values: Array, inverse: bool) -> Array:
         if span.stop > span.start:
             matrix = _cosines(size).astype(values.dtype)
             tiles = (outer, (span.stop - span.start) // size, size, inner)
-            target = result[:, span].reshape(tiles)
-            np.matmul(matrix.T if inverse else matrix, values[:, span].reshape(tiles), out=target)
+            np.matmul(matrix.T, values[:, span].reshape(tiles), out=result[:, span].reshape(tiles))
     return result
 
 
@@ -65,8 +48,8 @@ def _cosines(size: int) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _scan(n_rows: int, n_columns: int) -> tuple[Array, Array]:
-    """The order that puts coefficients of like size side by side, and its inverse."""
+def _places(n_rows: int, n_columns: int) -> Array:
+    """Where each coefficient stands, in the order that puts those of like size side by side."""
 
     def frequencies(length: int) -> Array:
         positions = np.arange(length)
@@ -76,5 +59,4 @@ def _scan(n_rows: int, n_columns: int) -> tuple[Array, Array]:
 
     down, across = frequencies(n_rows)[:, None], frequencies(n_columns)
     keys = (np.arange(n_columns) // STRETCH << 16) + (down + 8) * (across + 8)
-    order = np.argsort(keys.ravel(), kind="stable")
-    return order, np.argsort(order)
+    return np.argsort(np.argsort(keys.ravel(), kind="stable"))

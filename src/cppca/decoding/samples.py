@@ -1,0 +1,24 @@
+"""The samples of a lossless or bounded stream, which need no model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.decoding.fitting import Job, Strips
+from cppca.decoding.renderers import Buffers, Spectra
+from cppca.stream.reader import StreamReader
+
+
+class Samples(Spectra):
+    def __init__(self, strips: Strips, reader: StreamReader, dtype: np.dtype[Any]) -> None:
+        super().__init__(strips, dtype, reader.metadata.nodata)
+        self._reader = reader
+
+    def render(self, job: Job, rows: range, buffers: Buffers) -> Iterator[tuple[range, Array]]:
+        for index in job.strips:
+            span = self._reader.spans[index]
+            if span.start < rows.stop and span.stop > rows.start:
+                self._reader.samples(index, out := buffers(span))
+                yield span, out

@@ -1,0 +1,184 @@
+"""The setup: everything that tiles need besides their own data."""
+
+import struct
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cppca.arrays import Array, check_cube
+from cppca.errors import InputError
+from cppca.sensing.designs import DESIGNS
+from cppca.sensing.layout import Layout
+from cppca.sensing.measurements import check_rank
+from cppca.sensing.sensor import MAX_CUSTOM_ENTRIES, Sensor, check_weights
+from cppca.sensing.strips import Projection, Strip
+from cppca.stream.fields import (
+    MAX_MAGNITUDE,
+    MAX_METADATA,
+    Fields,
+    deflated,
+    ensure,
+    raw,
+    sample_type,
+    type_code,
+)
+from cppca.stream.v2.basis import Basis
+from cppca.stream.v2.bounded import Predictor, unpack_samples
+from cppca.stream.v2.error_map import unpack_errors
+from cppca.stream.v2.series import pack_changes, unpack_changes
+from cppca.stream.v2.tiles import unpack_tile
+
+_CUBE = struct.Struct("<IIH2sB")
+_FLAT, _EXACT = 1, 2
+_SENSOR = struct.Struct("<HIIHB2sBQd")
+_SEEDED = b"\0\0"
+
+
+@dataclass(frozen=True, eq=False)
+class _Setup:
+    layout: Layout
+    #: What describes the companion arrays, as JSON.
+    companions: str
+
+    def _describe(self, flags: int) -> bytes:
+        layout = self.layout
+        metadata = "" if layout.metadata == "{}" else layout.metadata
+        text = f"{metadata}\n{self.companions}".removesuffix("\n").encode()
+        if len(text) > MAX_METADATA:
+            raise InputError(f"The metadata is over {MAX_METADATA:,} bytes; drop some of it.")
+        head = _CUBE.pack(*layout.shape, type_code(layout.dtype), flags + _FLAT * layout.flat)
+        return head + deflated(text)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactSetup(_Setup):
+    """Tiles hold samples, each within its band's bound."""
+
+    predictor: Predictor
+    n_axes = 0
+
+    @cached_property
+    def payload(self) -> bytes:
+        return self._describe(_EXACT) + self.predictor.payload
+
+    @property
+    def bounds(self) -> Array:
+        return self.predictor.bounds
+
+    @cached_property
+    def sensor(self) -> Sensor:
+        return Sensor.seeded(self.layout.n_bands, self.layout.n_bands)
+
+    @cached_property
+    def projection(self) -> Projection:
+        return Projection(np.eye(self.layout.n_bands)[None], np.zeros(self.layout.n_bands))
+
+    def unpack_samples(self, payload: bytes, out: Array, nodata: float | None) -> Array:
+        fields, grid = Fields(payload), out.shape[:2]
+        errors = unpack_errors(fields, *grid) if self.bounds.any() else np.zeros(grid)
+        unpack_samples(fields.rest(), self.predictor, out, nodata)
+        return errors
+
+
+@dataclass(frozen=True, eq=False)
+class LossySetup(_Setup):
+    """Tiles hold a sensor's measurements, turned to a basis."""
+
+    sensor: Sensor
+    basis: Basis
+    bounds = None
+
+    @cached_property
+    def payload(self) -> bytes:
+        return self._describe(0) + _pack_sensor(self.sensor) + self.basis.payload
+
+    @property
+    def n_axes(self) -> int:
+        return self.basis.n_axes
+
+    @cached_property
+    def projection(self) -> Projection:
+        return self.basis.projection(self.sensor)
+
+    def pattern(self, rows: range, columns: range) -> Array:
+        """The partitions of a tile's pixels, unless it lists them."""
+        whole = self.sensor.assignment(rows.start, len(rows), columns.stop)
+        return np.ascontiguousarray(whole[:, columns.start :])
+
+    def unpack(self, payload: bytes, rows: range, columns: range) -> Strip:
+        return self._unpack(payload, rows, columns)[0]
+
+    def step(self, payload: bytes, rows: range, columns: range) -> float:
+        return self._unpack(payload, rows, columns)[1]
+
+    def _unpack(self, payload: bytes, rows: range, columns: range) -> tuple[Strip, float]:
+        return unpack_tile(payload, rows, self.pattern(rows, columns), self.layout, self.projection)
+
+
+def parse_setup(payload: bytes) -> ExactSetup | LossySetup:
+    fields = Fields(payload)
+    n_rows, n_columns, n_bands, code, flags = fields.unpack(_CUBE)
+    dtype = sample_type(code)
+    check_cube((max(1, n_rows), n_columns, n_bands), dtype)
+    ensure(flags <= _FLAT + _EXACT and (n_columns == 1 or not flags & _FLAT), "it has bad flags")
+    metadata, _, companions = fields.inflated(MAX_METADATA).rest().decode().partition("\n")
+    layout = Layout(n_rows, n_columns, n_bands, dtype, bool(flags & _FLAT), metadata or "{}")
+    setup: ExactSetup | LossySetup
+    if flags & _EXACT:
+        setup = ExactSetup(layout, companions, Predictor.parse(fields, n_bands, dtype))
+    else:
+        sensor = _unpack_sensor(fields, n_bands)
+        setup = LossySetup(layout, companions, sensor, Basis.parse(fields, sensor))
+    ensure(not fields, "it is longer than its contents")
+    return setup
+
+
+def _pack_sensor(sensor: Sensor) -> bytes:
+    custom = None if sensor.custom is None else _narrowest(sensor.custom)
+    head = _SENSOR.pack(
+        sensor.n_measurements,
+        sensor.n_partitions,
+        sensor.shift,
+        len(sensor.learned),
+        list(DESIGNS).index(sensor.design),
+        _SEEDED if custom is None else type_code(custom.dtype),
+        sensor.weights is not None,
+        sensor.seed,
+        sensor.noise_variance,
+    )
+    arrays = b"" if sensor.weights is None else raw(sensor.weights, "f4")
+    arrays += b"" if custom is None else raw(custom, custom.dtype)
+    axes = (pack_changes(axis.astype(np.int64)) for axis in sensor.learned)
+    return head + deflated(arrays) + b"".join(axes)
+
+
+def _unpack_sensor(fields: Fields, n_bands: int) -> Sensor:
+    *counts, n_learned, design, custom_code, weighted, seed, noise = fields.unpack(_SENSOR)
+    n_measurements, n_partitions, shift = counts
+    n_entries = 0 if custom_code == _SEEDED else n_partitions * n_bands * n_measurements
+    ensure(n_learned <= n_measurements <= n_bands and shift < n_partitions, "its sizes disagree")
+    ensure(design < len(DESIGNS) and weighted <= 1, "its sensor is of an unknown kind")
+    ensure(0 <= noise < MAX_MAGNITUDE**2 and n_entries <= MAX_CUSTOM_ENTRIES, "it is too large")
+    ensure(not (n_entries and (n_learned or weighted or design)), "it mixes two kinds of sensor")
+    arrays = fields.inflated(4 * n_bands + 8 * n_entries)
+    weights = check_weights(arrays.array(n_bands, "f4"), n_bands) if weighted else None
+    custom = None
+    if n_entries:
+        custom = arrays.array(n_entries, sample_type(custom_code))
+        custom = custom.reshape(n_partitions, n_bands, n_measurements)
+    ensure(not arrays, "its arrays are longer than its header says")
+    learned = np.array([unpack_changes(fields, n_bands) for _ in range(n_learned)], np.float64)
+    learned = learned.reshape(n_learned, n_bands)
+    sizes = n_bands, n_measurements, n_partitions, shift, seed
+    sensor = Sensor(*sizes, learned, weights, custom, noise, list(DESIGNS)[design])
+    if custom is not None:
+        check_rank(sensor)
+    return sensor
+
+
+def _narrowest(matrices: Array) -> Array:
+    """Masks and fixed-point matrices need far fewer than eight bytes an entry."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        candidates = (matrices.astype(dtype) for dtype in ("i1", "i2", "f4", "f8"))
+        return next((narrow for narrow in candidates if np.array_equal(narrow, matrices)), matrices)
