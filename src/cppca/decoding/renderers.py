@@ -1,20 +1,46 @@
 """What a fitted model makes of a strip: spectra, component scores or estimated errors."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.decoding.fitting import Job, Strips
-from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.gaussian import Gaussian, Whitening
 from cppca.recovery.model import Filter, Model, Readout
 from cppca.sensing.partitions import UNSENSED, convert
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import Strip
 
 #: Gives the (rows, cols, outputs) array in which some rows should be made.
 Buffers: TypeAlias = Callable[[range], Array]
+Made = TypeVar("Made")
+
+# A model with less than this share of a pixel is not worth filtering it with.
+_NEGLIGIBLE = 1e-3
+
+
+class Recent(Generic[Made]):
+    """The last few things that were made. A thread that needs one being made waits for it."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, tuple[threading.Lock, list[Made]]] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recent, ()
+
+    def get(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        with self._lock:
+            lock, made = self._made[key] = self._made.pop(key, (threading.Lock(), []))
+            if len(self._made) > 3:
+                del self._made[next(iter(self._made))]
+        with lock:
+            if not made:
+                made.append(make())
+            return made[0]
 
 
 class Renderer(ABC):
@@ -27,7 +53,8 @@ class Renderer(ABC):
 
     def __init__(self, strips: Strips, readout: Readout | None = None) -> None:
         self._strips, self._readout = strips, readout
-        self._filters: dict[tuple[Model, Projection, np.dtype[Any]], Filter] = {}
+        self._filters: Recent[Filter] = Recent()
+        self._whitenings: Recent[Whitening] = Recent()
 
     def render(self, job: Job, rows: range, buffers: Buffers) -> Iterator[tuple[range, Array]]:
         """Each strip of the job that meets `rows`, whole."""
@@ -50,30 +77,35 @@ class Renderer(ABC):
         if not others:
             self._filter_of(own, strip).apply(strip, out)
             return
-        candidates = [(own, np.ones(len(depth))), *((m, near / (2 - near)) for m, near in others)]
-        odds = np.array(
-            [
-                np.log(np.repeat(prior, strip.values.shape[1])) + model.log_likelihood(strip)
-                for model, prior in candidates
-                if isinstance(model, Gaussian)
-            ]
-        )
+        assert isinstance(own, Gaussian)
+        self._filter_of(own, strip).apply(strip, out)
+        odds = np.array([self._whitening_of(own, strip).log_likelihood(strip)] * (1 + len(others)))
+        for place, (model, near) in enumerate(others, start=1):
+            odds[place] = self._whitening_of(model, strip).log_likelihood(strip)
+            odds[place] += np.repeat(np.log(near / (2 - near)), strip.values.shape[1])
         shares = np.exp(np.maximum(odds - odds.max(axis=0), -30))
         shares = (shares / shares.sum(axis=0)).astype(strip.values.dtype)
-        blend = self._filter_of(own, strip).apply(strip)
-        changes = [self._filter_of(m, strip).apply(strip) - blend for m, _ in others]
-        for change, share in zip(changes, shares[1:], strict=True):
-            blend += change * share[:, None]
-        out[:] = convert(blend, out.dtype)
+        assignment = strip.assignment.reshape(-1, 1)
+        torn = np.flatnonzero((shares[0] < 1 - _NEGLIGIBLE) & (assignment[:, 0] != UNSENSED))
+        if torn.size:
+            few = Strip(0, strip.vectors[torn, None], assignment[torn], strip.projection)
+            blend = self._filter_of(own, few).apply(few)
+            changes = [self._filter_of(model, few).apply(few) - blend for model, _ in others]
+            for change, share in zip(changes, shares[1:, torn], strict=True):
+                blend += change * share[:, None]
+            out[torn] = convert(blend, out.dtype)
 
     def _filter_of(self, model: Model, strip: Strip) -> Filter:
-        filters, key = self._filters, (model, strip.projection, strip.values.dtype)
-        if key not in filters:
-            gains, offsets = model.filter(strip.projection, self._readout)
-            recent = dict(list(filters.items())[-2:])
-            filters = {**recent, key: Filter(gains.astype(strip.values.dtype), offsets)}
-            self._filters = filters  # Replaced whole, since threads share it.
-        return filters[key]
+        dtype = strip.values.dtype
+
+        def make() -> Filter:
+            return model.filter(strip.projection, self._readout, dtype)
+
+        return self._filters.get((model, strip.projection, dtype), make)
+
+    def _whitening_of(self, model: Gaussian, strip: Strip) -> Whitening:
+        key = model, strip.projection
+        return self._whitenings.get(key, lambda: Whitening.of(model, strip.projection))
 
 
 class Spectra(Renderer):

@@ -6,31 +6,40 @@ from cppca.arrays import Array
 
 # Up to this size, a row at a time makes fewer calls than halving does.
 _LEAF = 6
+# Up to this many entries, NumPy's one call is quickest.
+_SMALL = 1 << 11
 # Shares go by size, which bounds memory, and not by threads, which would change the sums.
 _SHARE_ENTRIES = 1 << 18
 
 
 def whiten(covariances: Array) -> Array:
     """The lower triangular W with W C Wᵀ = I, for each positive definite C."""
-    triangles: Array = np.linalg.cholesky(covariances)
-    _invert(triangles)
-    return triangles
+    return invert(np.linalg.cholesky(covariances))
 
 
-def _invert(lower: Array) -> None:
-    """In place. Products of halves run several times as fast as a general inverse."""
+def invert(lower: Array) -> Array:
+    """Lower triangles, in place. Products of halves are several times as fast as `inv`."""
     size = lower.shape[-1]
+    if lower.size <= _SMALL:
+        lower[:] = np.linalg.inv(lower)
+        return lower
     if size <= _LEAF:
         for row in range(size):
             pivot = 1 / lower[..., row, row]
             before = np.einsum("...a,...ab->...b", lower[..., row, :row], lower[..., :row, :row])
             lower[..., row, :row], lower[..., row, row] = -pivot[..., None] * before, pivot
-        return
+        return lower
     half = size // 2
     first, second = lower[..., :half, :half], lower[..., half:, half:]
-    _invert(first)
-    _invert(second)
-    lower[..., half:, :half] = -(second @ (lower[..., half:, :half] @ first))
+    lower[..., half:, :half] = -(invert(second) @ (lower[..., half:, :half] @ invert(first)))
+    return lower
+
+
+def lifted(covariance: Array, floor: float) -> Array:
+    """A covariance, lifted clear of the rounding errors that could make it indefinite."""
+    result: Array = (covariance + covariance.T) / 2
+    result[np.diag_indices(len(result))] += max(floor, 1e-13 * np.trace(covariance))
+    return result
 
 
 def times(stack: Array, matrix: Array) -> Array:

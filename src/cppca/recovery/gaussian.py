@@ -1,6 +1,7 @@
 """A Gaussian model of the spectra, and the Wiener filter that it implies."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,13 +65,24 @@ class Gaussian(Model):
         leading = matrices[:, : strip.values.shape[2]]
         return multiply(strip.vectors, strip.assignment, leading, offsets)
 
+
+class Whitening(NamedTuple):
+    """How likely a model finds the values of one projection."""
+
+    model: Gaussian
+    #: (partitions, measurements, measurements): residuals times these are white.
+    matrices: Array
+
+    @classmethod
+    def of(cls, model: Gaussian, projection: Projection) -> "Whitening":
+        parts = (projection.select(share) for share in shares(projection.matrices))
+        return cls(model, np.concatenate([whiten(model.measured_covariance(p)).mT for p in parts]))
+
     def log_likelihood(self, strip: Strip) -> Array:
         """Of each pixel's values, up to a constant that all models share."""
-        roots = np.linalg.cholesky(self.measured_covariance(strip.projection))
-        whiteners = np.linalg.inv(roots).mT
-        whitened = self.transform_residuals(strip, whiteners)
-        fixed = 2 * np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+        whitened = self.model.transform_residuals(strip, self.matrices)
+        fixed = -2 * np.log(np.diagonal(self.matrices, axis1=1, axis2=2)).sum(axis=1)
         if strip.distortion is not None:
-            fixed += (strip.distortion @ whiteners**2).sum(axis=1)
+            fixed += (strip.distortion @ self.matrices**2).sum(axis=1)
         likelihood: Array = -(np.vecdot(whitened, whitened) + fixed[strip.assignment.ravel()]) / 2
         return likelihood

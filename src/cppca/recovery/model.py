@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cppca.arrays import Array
+from cppca.recovery.algebra import shares
 from cppca.sensing.partitions import multiply
 from cppca.sensing.strips import Projection, Strip
 
@@ -17,13 +19,20 @@ Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 class Readout(NamedTuple):
     """A linear view of the spectra, such as some bands or scores: (x − origin) @ matrix."""
 
+    #: (bands, outputs), or (bands,) for a diagonal.
     matrix: Array
     origin: Array
 
     @classmethod
     def unweighted(cls, weights: Array | None) -> "Readout | None":
         """What undoes a sensor's band weights, if it has any."""
-        return None if weights is None else cls(np.diag(1 / weights), np.zeros(len(weights)))
+        return None if weights is None else cls(1 / weights, np.zeros(len(weights)))
+
+    def turn(self, deviations: Array) -> Array:
+        turned: Array = (
+            deviations * self.matrix if self.matrix.ndim == 1 else deviations @ self.matrix
+        )
+        return turned
 
 
 class Filter(NamedTuple):
@@ -54,10 +63,23 @@ class Model(ABC):
     def spread(self) -> Array:
         """The covariance of the spectra, shape (bands, bands)."""
 
-    def filter(self, projection: Projection, readout: Readout | None = None) -> Filter:
-        gains = self.gains(projection)
-        centres = (self.mean - projection.offset) @ projection.matrices
-        offsets = self.mean - (centres[:, None] @ gains)[:, 0]
-        if readout is None:
-            return Filter(gains, offsets)
-        return Filter(gains @ readout.matrix, (offsets - readout.origin) @ readout.matrix)
+    def filter(
+        self, projection: Projection, readout: Readout | None = None, dtype: DTypeLike = np.float64
+    ) -> Filter:
+        """With gains of type `dtype`, made a few partitions at a time to save memory."""
+        n_partitions, n_bands, n_measurements = projection.matrices.shape
+        n_outputs = n_bands if readout is None else readout.matrix.shape[-1]
+        made = Filter(
+            np.empty((n_partitions, n_measurements, n_outputs), dtype),
+            np.empty((n_partitions, n_outputs)),
+        )
+        for share in shares(projection.matrices):
+            part = projection.select(share)
+            gains = self.gains(part)
+            offsets = (
+                self.mean - (((self.mean - part.offset) @ part.matrices)[:, None] @ gains)[:, 0]
+            )
+            if readout is not None:
+                gains, offsets = readout.turn(gains), readout.turn(offsets - readout.origin)
+            made.gains[share], made.offsets[share] = gains, offsets
+        return made

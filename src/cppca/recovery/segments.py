@@ -9,9 +9,13 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.recovery import wiener
+from cppca.recovery.algebra import shares
 from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.guesses import can_guess_directly
 from cppca.recovery.model import Map, Model
 from cppca.recovery.statistics import Statistics, pool
+from cppca.sensing.moments import eigenpairs
+from cppca.sensing.strips import Projection
 
 # A part needs this many pixels a band before a covariance of its own can pay.
 _FEWEST_PIXELS, _PLENTY_OF_PIXELS = 10, 600
@@ -35,12 +39,13 @@ def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part[Gaus
     """Model consecutive blocks of rows, as one part or as several if that lowers the error."""
     statistics = pool(blocks)
     n_bands = statistics.projection.matrices.shape[1]
-    if statistics.n_pixels < _PLENTY_OF_PIXELS * n_bands:
+    if statistics.n_pixels < _PLENTY_OF_PIXELS * n_bands or statistics.projection.invertible:
         whole = Part(len(blocks), statistics, wiener.fit(statistics, map=map))
         parts = _split(blocks, whole.model, map)
         return parts if parts and sum(_error(part) for part in parts) < _error(whole) else [whole]
     # With this many pixels a cut cannot hurt, and a rough model is enough to place it.
-    rough = wiener.fit(statistics, most_rounds=1, map=map)
+    n_rounds = 0 if can_guess_directly(statistics.occupied()) else 1
+    rough = wiener.fit(statistics, most_rounds=n_rounds, map=map)
     parts = _split(blocks, rough, map)
     return parts or [Part(len(blocks), statistics, wiener.fit(statistics, start=rough, map=map))]
 
@@ -49,19 +54,23 @@ def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part
     """The parts between the cuts that look promising, or none if no cut does."""
     _, n_bands, n_measurements = blocks[0].projection.matrices.shape
     fewest = _FEWEST_PIXELS * n_bands
-    if n_measurements == n_bands or sum(block.n_pixels for block in blocks) < 2 * fewest:
+    counts = np.cumsum([block.n_pixels for block in blocks])
+    if n_measurements == n_bands or np.minimum(counts, counts[-1] - counts).max() < fewest:
         return []
-    n_scores = min(_LEADING_SCORES, -(-n_measurements // 2))
-    variances, axes = np.linalg.eigh(model.covariance)
-    readout = axes[:, -n_scores:] / np.sqrt(variances[-n_scores:])
-    gains = {basis: model.gains(basis) @ readout for basis in {b.projection for b in blocks}}
+    variances, axes = eigenpairs(model.covariance, min(_LEADING_SCORES, -(-n_measurements // 2)))
+    readout = axes.T / np.sqrt(variances)
+    gains: dict[Projection, Array] = {}
+    for basis in {block.projection for block in blocks}:
+        parts = (model.gains(basis.select(share)) @ readout for share in shares(basis.matrices))
+        gains[basis] = np.concatenate(list(parts))
     moments = np.array([_moments(block, model, gains[block.projection]) for block in blocks])
     if not (cuts := _cuts(moments, fewest)):
         return []
 
     def fit(run: Sequence[Statistics]) -> Part[Gaussian]:
         statistics = pool(run)
-        return Part(len(run), statistics, wiener.fit(statistics, start=model))
+        start = None if can_guess_directly(statistics.occupied()) else model
+        return Part(len(run), statistics, wiener.fit(statistics, start=start))
 
     return list(map(fit, [blocks[start:stop] for start, stop in pairwise([0, *cuts, len(blocks)])]))
 
@@ -98,5 +107,8 @@ def _error(part: Part[Gaussian]) -> float:
     """The squared error that a part's model expects, plus what fitting so few pixels costs."""
     statistics = part.statistics
     _, n_bands, n_measurements = statistics.projection.matrices.shape
-    expected = statistics.counts @ part.model.residual_variances(statistics.projection).sum(axis=1)
+    expected = sum(
+        share.counts @ part.model.residual_variances(share.projection).sum(axis=1)
+        for share in statistics.shares()
+    )
     return float(expected * (1 + n_bands**2 / (statistics.n_pixels * n_measurements)))

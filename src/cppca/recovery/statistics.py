@@ -163,6 +163,21 @@ class Statistics:
             total += rows.T @ rows
         return total
 
+    @cached_property
+    def single_rows(self) -> Array:
+        """Each Pᵀ in single precision."""
+        return self.projection.matrices.mT.astype(np.float32, order="C")
+
+    def covers(self, share: float) -> bool:
+        """Whether every direction is measured at least `share` as much as the average."""
+        coverage = self.coverage.copy()
+        coverage[np.diag_indices(len(coverage))] -= share * coverage.diagonal().mean()
+        try:
+            np.linalg.cholesky(coverage)
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
     def least_squares_mean(self) -> Array:
         """The spectrum whose projections lie nearest to the partitions' means."""
         matrices, mean = self.projection.matrices, self.projection.offset

@@ -4,38 +4,44 @@ With Σ = F Fᵀ, Bⱼ = FᵀPⱼ and Cⱼ = BⱼᵀBⱼ + noise, the likelihood
 
     G = Σⱼ wⱼ Bⱼ Cⱼ⁻¹ Bⱼᵀ   equals   H = Σⱼ wⱼ Bⱼ Cⱼ⁻¹ Sⱼ Cⱼ⁻¹ Bⱼᵀ,
 
-what the model expects its estimates to scatter and what they do. Each iteration takes
-F ← F (G⁻¹H²G⁻¹)^¼, which is exact in one step when every band is measured.
+what the model expects its estimates to scatter and what they do. Each iteration multiplies F by
+about (G⁻¹H)^½, which would be exact in one step if every band were measured.
 """
 
-from functools import partial
+import operator
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.recovery.algebra import invert, lifted, times, whiten
 from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.guesses import can_guess_directly, direct_guess, is_noiseless, smooth_guess
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.moments import smooth_kernel
 
-# One round of iterations. Longer steps hasten the directions that are seldom measured; the
-# plain step at the end settles those that they overshoot.
-_BOOSTS = (0.25, 0.25, 0.75, 0.0)
-# Mean squared log of a plain step under which another round gains less than about 0.05 dB.
-_SETTLED = 0.1
+# The boosts of one round of iterations. They hasten the directions that are seldom measured,
+# and plain steps settle those that they overshoot.
+_BOOSTS = (3, 0, 3, 0)
+# Mean square of G⁻¹H − I under which more steps gain less than about 0.02 dB.
+_SETTLED = 0.005
 # Damps the step in directions that the measurements hardly reach.
 _RIDGE = 1e-3
 # Least variance, relative to the total: keeps singular data solvable.
 _FLOOR = 1e-13
-# Shares go by size, which bounds memory, and not by threads, which would change the sums.
-_SHARE_ENTRIES = 1 << 18
+# Single precision serves until the weakest direction has this share of the variance.
+_SINGLE = 1e-10
+# The multiplications that improving a direct guess may take. They last up to about 1,200 bands.
+_MOST_WORK = 1e11
 
 
 def fit(
     statistics: Statistics,
     *,
     start: Gaussian | None = None,
-    most_rounds: int = 5,
+    most_rounds: int = 6,
     map: Map = map,
 ) -> Gaussian:
     """The most likely Gaussian, shrunk as far as the number of pixels calls for."""
@@ -45,51 +51,149 @@ def fit(
     data = statistics.occupied().unquantised()
     if data.projection.invertible:
         mean, covariance = exact_moments(data)
-        return Gaussian(mean, _positive(covariance, (1e-15 * np.abs(mean).max()) ** 2 or 1e-150))
-    n_partitions, _, n_measurements = data.projection.matrices.shape
+        return Gaussian(mean, lifted(covariance, _FLOOR * _total(data, mean)))
     mean = data.least_squares_mean() if start is None else start.mean
-    scatter = data.scatter_about(mean)
-    total = np.trace(scatter.sum(axis=0)) / data.n_pixels * n_bands / n_measurements
-    total = max(total, (1e-15 * np.abs(mean).max()) ** 2) or 1.0
-    covariance = _first_guess(data, scatter, total) if start is None else start.covariance
-    shares = early = _shares(data, 1)
-    if start is None and data.n_pixels > 100 * n_bands:
-        # The first round is rough anyway, so with pixels to spare it looks at fewer partitions.
-        early = _shares(data, max(1, n_partitions * n_measurements // (4 * n_bands)))
-    identity, shrinkage = np.eye(n_bands), shrinkage_weight(data.n_pixels)
-    # A handful of pixels, each measured in many directions, is fitted far too easily.
-    shrinkage += 60 * n_measurements / n_bands / data.n_pixels
-    # Only the random directions tell of what lies outside the learned axes.
-    shrinkage *= np.sqrt(n_measurements / max(1, data.projection.random.sum(axis=1).mean()))
-    if _is_noiseless(data):
-        shrinkage = 0.0
-    elif data.n_pixels < 4 * n_bands:
+    total, direct = _total(data, mean), can_guess_directly(data)
+    if start is not None:
+        covariance = start.covariance
+    elif direct:
+        covariance = direct_guess(data, mean, _FLOOR * total, map)
+    else:
+        covariance = smooth_guess(data, mean, total)
+    if direct:
+        work = len(_BOOSTS) * n_bands * (2.5 * data.projection.matrices.size + 6 * n_bands**2)
+        most_rounds = min(most_rounds, int(_MOST_WORK / work))
+    if data.n_pixels < 4 * n_bands and not is_noiseless(data):
         most_rounds = min(most_rounds, 3)
-    root = np.linalg.cholesky(covariance + _FLOOR * total * identity)
-    for iteration, boost in enumerate(_BOOSTS * most_rounds):
-        used = early if iteration < len(_BOOSTS) else shares
-        parts = map(partial(_moments, root=root, mean=mean, floor=_FLOOR * total), used)
-        n_pixels = sum(share.n_pixels for share in used)
-        expected, observed, pull = (
-            np.sum(terms, axis=0) / n_pixels for terms in zip(*parts, strict=True)
-        )
-        mean = mean + root @ np.linalg.solve(expected + _RIDGE * identity, pull)
-        # Strong shrinkage moves its own target, which long steps would chase.
-        stride = min(boost, 0.05 / shrinkage) if shrinkage else boost
-        factor, change = step(
-            expected, observed, shrinkage_target(root, expected), shrinkage, stride
-        )
-        root = root @ factor
-        if not boost and used is shares and change < _SETTLED:
-            break
-    # The target has next to nothing along the leading axes; give back what it took from them.
-    return Gaussian(mean, _positive(root @ root.T * (1 + shrinkage), total))
+    if most_rounds:
+        mean, covariance = _improve(data, Gaussian(mean, covariance), total, most_rounds, map)
+    return Gaussian(mean, lifted(covariance, _FLOOR * total))
 
 
 def exact_moments(data: Statistics) -> tuple[Array, Array]:
     """The mean and covariance of spectra whose every direction was measured."""
     mean, matrices = data.least_squares_mean(), data.projection.matrices
     return mean, (matrices @ data.scatter_about(mean) @ matrices.mT).sum(axis=0) / data.n_pixels
+
+
+def _total(data: Statistics, mean: Array) -> float:
+    """About the summed variance of the bands; never 0."""
+    squares = np.einsum("jkk->", data.scatter) + data.counts @ np.square(data.gaps(mean)).sum(
+        axis=1
+    )
+    total = squares / max(1, data.counts @ data.projection.used.sum(axis=1)) * len(mean)
+    return float(max(total, (1e-15 * np.abs(mean).max()) ** 2)) or 1.0
+
+
+def _improve(
+    data: Statistics,
+    start: Gaussian,
+    total: float,
+    most_rounds: int,
+    map: Map,
+) -> tuple[Array, Array]:
+    """Iterate in units of `total`, which keep everything within the range of single precision."""
+    n_partitions, n_bands, n_measurements = data.projection.matrices.shape
+    mean, covariance, shrinkage = start.mean, start.covariance / total, _shrinkage(data)
+    # Early steps are rough anyway, so with data to spare they look at only some of it.
+    spare = min(data.n_pixels / (30 * n_bands), n_partitions / 8) * n_measurements / n_bands
+    everything = data.shares()
+    shares, last = everything[:: max(1, int(spare))], np.inf
+    identity, taper = np.eye(n_bands), smooth_kernel(n_bands, n_bands / 10).astype(np.float32)
+    for number, boost in enumerate(_BOOSTS * most_rounds, start=1):
+        root = np.linalg.cholesky(lifted(covariance, _FLOOR))
+        parts = map(partial(_moments, root=root, mean=mean, total=total), shares)
+        sums = reduce(operator.add, parts).astype(np.float64) / sum(s.n_pixels for s in shares)
+        expected, observed, pull = sums[:n_bands], sums[n_bands:-1], sums[-1]
+        gap = observed - expected
+        if shrinkage:
+            gap += shrinkage * (_target(root, expected, taper) - identity)
+        expected += _RIDGE * identity
+        mean = mean + np.sqrt(total) * (root @ np.linalg.solve(expected, pull))
+        # Strong shrinkage moves its own target, which long steps would chase.
+        stride = min(boost, round(0.25 / shrinkage)) if shrinkage else boost
+        factor, change = _step(expected, gap, shrinkage, stride)
+        root = root @ factor
+        covariance = root @ root.T
+        if not boost and number >= len(_BOOSTS):
+            close = change < 4 * _SETTLED
+            # Steps that no longer shrink are only swinging to and fro.
+            if len(shares) == len(everything) and (change < _SETTLED or (close and change > last)):
+                break
+            if close or number >= (most_rounds - 1) * len(_BOOSTS):
+                shares = everything
+            last = 0.8 * change
+    # The target has next to nothing along the leading axes; give back what it took from them.
+    return mean, covariance * (total * (1 + shrinkage))
+
+
+def _step(expected: Array, gap: Array, shrinkage: float, boost: int) -> tuple[Array, float]:
+    """What multiplies F, given G and H − G, and about the mean square of G⁻¹H − I.
+
+    (3G + H)⁻¹(G + 3H) stands in for the square root of G⁻¹H. It needs no eigenvectors, and it
+    levels off where the two are far apart. Each boost repeats it where G is small.
+    """
+    identity = np.eye(len(gap), dtype=np.float32)
+    whitener = whiten(expected + shrinkage * identity + gap / 4).astype(np.float32)
+    change = whitener.T @ (whitener @ gap.astype(np.float32))
+    factor = identity + change / 2
+    if boost:
+        weak = identity + (identity - expected.astype(np.float32)) @ change / 2
+        factor = factor @ np.linalg.matrix_power(weak, boost)
+    return factor, float(np.vdot(change, change.T)) / len(gap)
+
+
+def _shrinkage(data: Statistics) -> float:
+    """The weight of the shrinkage target, in pixels per real pixel."""
+    if is_noiseless(data):
+        return 0.0
+    _, n_bands, n_measurements = data.projection.matrices.shape
+    # A handful of pixels, each measured in many directions, is fitted far too easily.
+    weight = 3 / np.sqrt(data.n_pixels) + 60 * n_measurements / n_bands / data.n_pixels
+    # Only the random directions tell of what lies outside the learned axes.
+    n_random = data.projection.random.sum(axis=1).mean()
+    return float(weight * np.sqrt(n_measurements / max(1, n_random)))
+
+
+def _target(root: Array, expected: Array, taper: Array) -> Array:
+    """What the measurements leave unexplained, less its far-off correlations, whitened.
+
+    Few pixels fit those correlations mostly to chance.
+    """
+    precision = _precision(root)
+    factor, whitener = root.astype(precision), invert(root.copy()).astype(precision)
+    unexplained = ((1 + 1e-4) * np.eye(len(root)) - expected).astype(precision)
+    target: Array = whitener @ ((factor @ unexplained @ factor.T) * taper) @ whitener.T
+    return np.asarray((target + target.T) * (len(root) / 2 / np.trace(target)))
+
+
+def _precision(root: Array) -> type[np.floating[Any]]:
+    return np.float32 if root.diagonal().min() ** 2 > _SINGLE else np.float64
+
+
+def _moments(data: Statistics, root: Array, mean: Array, total: float) -> Array:
+    """G, H and the pull on the mean, one below the other, each summed over the pixels."""
+    projection, precision = data.projection, _precision(root)
+    rows = times(
+        data.single_rows if precision is np.float32 else projection.matrices.mT,
+        root.astype(precision),
+    )
+    exact = rows.astype(np.float64, copy=False)
+    measured = exact @ exact.mT
+    if projection.noise is not None:
+        measured += projection.noise / total
+    np.einsum("jkk->jk", measured)[:] += _FLOOR
+    whiteners, counts = whiten(measured), data.counts[:, None]
+    gaps = (whiteners @ data.gaps(mean)[..., None])[..., 0] / np.sqrt(total)
+    scatter = whiteners @ data.scatter @ whiteners.mT / (total * counts[..., None])
+    scatter += gaps[:, None] * gaps[..., None]
+    # Once whitened, everything is of order one, and single precision is enough.
+    weighted = (whiteners * np.sqrt(counts[..., None])).astype(precision) @ rows
+    weighted = weighted.astype(np.float32, copy=False)
+    flat = weighted.reshape(-1, len(root))
+    observed = (scatter.astype(np.float32) @ weighted).reshape(flat.shape).T @ flat
+    pull = (gaps * np.sqrt(counts)).astype(np.float32).ravel() @ flat
+    return np.vstack([flat.T @ flat, observed, pull])
 
 
 def step(
@@ -122,67 +226,3 @@ def shrinkage_target(root: Array, expected: Array) -> Array:
     target: Array = whitener @ ((root @ unexplained @ root.T) * taper) @ whitener.T
     target *= n_bands / np.trace(target)
     return target
-
-
-def _moments(
-    data: Statistics, root: Array, mean: Array, floor: float
-) -> tuple[Array, Array, Array]:
-    """G, H and the pull on the mean, each summed over the pixels."""
-    projection = data.projection
-    n_bands = len(root)
-    rows = projection.matrices.mT @ root
-    measured = rows @ rows.mT + floor * np.eye(rows.shape[1])
-    if projection.noise is not None:
-        measured += projection.noise
-    whiteners = np.linalg.inv(np.linalg.cholesky(measured))
-    scatter = whiteners @ data.scatter_about(mean) @ whiteners.mT
-    gaps = data.counts[:, None] * np.vecdot(whiteners, data.gaps(mean)[:, None])
-    # Once whitened, everything is of order one, and single precision is enough.
-    rows = (whiteners @ rows).astype(np.float32)
-    flat = rows.reshape(-1, n_bands)
-    weighted = (rows * np.sqrt(data.counts, dtype=np.float32)[:, None, None]).reshape(flat.shape)
-    expected = weighted.T @ weighted
-    observed = (scatter.astype(np.float32) @ rows).reshape(flat.shape).T @ flat
-    pull = gaps.ravel().astype(np.float32) @ flat
-    return expected.astype(np.float64), observed.astype(np.float64), pull
-
-
-def _shares(data: Statistics, stride: int) -> list[Statistics]:
-    """Every `stride`-th partition, dealt into shares for the threads."""
-    count = max(2, data.projection.matrices[::stride].size // _SHARE_ENTRIES)
-    starts = range(0, len(data.counts), stride)[:count]
-    return [data.select(slice(start, None, stride * count)) for start in starts]
-
-
-def _is_noiseless(data: Statistics) -> bool:
-    """Whether the fullest partitions' values lie in a subspace. Shrinkage then only does harm."""
-    fullest = np.argsort(-data.counts, kind="stable")[:4]
-    rank = min(int(data.counts[fullest[-1]]) - 1, data.scatter.shape[1])
-    variances = np.linalg.eigvalsh(data.scatter[fullest])[:, ::-1]
-    return rank > 3 and bool((variances[:, 3 * rank // 4] < 1e-9 * variances[:, 0]).all())
-
-
-def _first_guess(data: Statistics, scatter: Array, total: float) -> Array:
-    """Smooth spectra, except along learned axes, whose covariance is measured outright."""
-    matrices, n_learned = data.projection.matrices, data.projection.n_learned
-    n_bands = matrices.shape[1]
-    spread = np.where(data.varying | ~data.varying.any(), 1.0, 1e-3)
-    kernel = smooth_kernel(n_bands, n_bands / 2) * np.outer(spread, spread)
-    if not n_learned:
-        scaled: Array = kernel * (total / np.trace(kernel))
-        return scaled
-    moments = scatter.sum(axis=0) / data.n_pixels
-    axes = matrices[0, :, :n_learned]
-    outside = np.eye(n_bands) - axes @ axes.T
-    kernel = outside @ kernel @ outside
-    random = np.diagonal(moments)[n_learned:]
-    level = random.mean() if random.size else np.diagonal(moments).min()
-    kernel *= level * (n_bands - n_learned) / np.trace(kernel) if n_learned < n_bands else 0
-    return _positive(kernel + axes @ moments[:n_learned, :n_learned] @ axes.T, total)
-
-
-def _positive(covariance: Array, total: float) -> Array:
-    """Lift a covariance clear of the rounding errors that could make it indefinite."""
-    floor = _FLOOR * max(total, np.trace(covariance))
-    lifted: Array = (covariance + covariance.T) / 2 + floor * np.eye(len(covariance))
-    return lifted

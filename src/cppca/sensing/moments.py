@@ -6,6 +6,10 @@ import numpy as np
 
 from cppca.arrays import Array
 
+# Past this many bands, leading axes are found by iterating on them and some spare ones. Axes
+# that stand clear of the noise are then exact after a few passes; the others are all alike.
+_FEW_BANDS, _SPARE_AXES, _PASSES = 640, 64, 4
+
 
 @dataclass(frozen=True, eq=False)
 class Moments:
@@ -51,12 +55,23 @@ class Moments:
 NOTHING = Moments(0, np.zeros(0), np.zeros(0))
 
 
-def eigenpairs(covariance: Array) -> tuple[Array, Array]:
-    """Variances, largest first, and their axes as rows, each with its largest entry positive."""
-    variances, columns = np.linalg.eigh(covariance)
-    axes = columns.T[::-1]
+def eigenpairs(covariance: Array, count: int | None = None) -> tuple[Array, Array]:
+    """Variances, largest first, and their axes as rows, each with its largest entry positive.
+
+    With `count`, just that many, which for thousands of bands takes far less time.
+    """
+    size = len(covariance)
+    if count is None or size <= max(_FEW_BANDS, 3 * count):
+        variances, columns = np.linalg.eigh(covariance)
+    else:
+        span = np.random.default_rng(0).standard_normal((size, count + _SPARE_AXES))
+        for _ in range(_PASSES):
+            span = np.linalg.qr(covariance @ span)[0]
+        variances, turns = np.linalg.eigh(span.T @ covariance @ span)
+        columns = span @ turns
+    variances, axes = variances[::-1][:count], columns.T[::-1][:count]
     largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
-    return np.maximum(variances[::-1], 0), axes * np.sign(largest)
+    return np.maximum(variances, 0), axes * np.sign(largest)
 
 
 def smooth_kernel(n_bands: int, length: float) -> Array:
