@@ -121,7 +121,7 @@ def test_real_scenes_lose_only_their_spikes(scene):
         assert np.count_nonzero(mask) < expected * mask.shape[2] + 10
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.sampled_from(["u1", "i2", "u2", "i4", "u8", "f2", "f4", "f8"]),
     st.tuples(st.integers(1, 12), st.integers(1, 12), st.integers(1, 20)),

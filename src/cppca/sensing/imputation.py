@@ -16,7 +16,8 @@ def impute(pixels: Array, missing: Array, usable: Array, typical: Array | None) 
     """
     pixel, band = np.divmod(np.flatnonzero(missing), pixels.shape[1])
     stride = max(1, int(len(pixels) * (1 - len(band) / missing.size)) // _GLIMPSE) | 1
-    mean, spread = _moments(pixels[::stride], ~missing[::stride], typical)
+    glimpse, valid = pixels[::stride], ~missing[::stride]
+    mean, spread = _moments(glimpse, valid, typical)
     estimate = mean[band]
     guides = usable[spread[usable] > 0]
     ranks = np.full(pixels.shape[1], -1)
@@ -24,13 +25,19 @@ def impute(pixels: Array, missing: Array, usable: Array, typical: Array | None) 
     guided = np.flatnonzero(ranks[band] >= 0)
     row, place = pixel[guided], band[guided]
     score, total = np.zeros((2, len(guided)))
+    # A band that hardly varies can give wild scores, so stand-ins keep within the values seen.
+    seen = np.append(glimpse[:, guides][valid[:, guides]], mean[guides[:1]])
+    low, high = seen.min(initial=np.inf), seen.max(initial=-np.inf)
     for source in _beside_runs(row, ranks[place], len(guides)):
         near = guides.take(source, mode="clip")
         found = (source >= 0) & (source < len(guides))
         weight = found / np.maximum(np.abs(near - place), 1)
-        score += weight * np.where(found, pixels[row, near] - mean[near], 0) / spread[near]
+        values = np.where(found, pixels[row, near], mean[near])
+        low, high = np.minimum(low, values), np.maximum(high, values)
+        score += weight * (values - mean[near]) / spread[near]
         total += weight
     estimate[guided] += spread[place] * score / np.where(total > 0, total, 1)
+    estimate[guided] = np.clip(estimate[guided], low, high)
     pixels[pixel, band] = convert(estimate, pixels.dtype)
 
 
