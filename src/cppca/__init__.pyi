@@ -24,6 +24,7 @@ from .decoding.outputs import decode_file as decode_file
 from .decoding.outputs import write as write
 from .encoding.encoder import encode as encode
 from .encoding.encoder import encode_file as encode_file
+from .encoding.learning import fit as fit
 from .encoding.learning import learn_prior as learn_prior
 from .encoding.lines import StreamEncoder as StreamEncoder
 from .encoding.projection import project as project

@@ -9,7 +9,7 @@ from cppca.decoding.delivery import Window, to_array
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.inputs import Decodable, float_type, open_source
 from cppca.decoding.renderers import Errors, Renderer, Scores
-from cppca.decoding.sections import metadata_in
+from cppca.decoding.sections import rules_in
 from cppca.decoding.tally import EXACT_SNR as EXACT_SNR
 from cppca.decoding.tally import SnrEstimate as SnrEstimate
 from cppca.decoding.tally import Tally as Tally
@@ -215,7 +215,7 @@ def band_moments(fitted: FittedDecoder, workers: Workers) -> tuple[Moments, Arra
     weights = source.sensor.weights
     total = total.scaled(None if weights is None else 1 / weights)
     means, squares = beside[1:] / np.maximum(beside[0], 1)
-    empty = means == metadata_in(source).nodata
+    empty = means == rules_in(source).nodata
     means, variances = np.where(empty, 0, [means, np.maximum(squares - means**2, 0)])
     sensed = Moments(total.count, total.mean, total.scatter * np.outer(varying, varying))
     return sensed, np.where(varying, total.mean, means), np.where(varying, 0, variances)
@@ -224,8 +224,8 @@ def band_moments(fitted: FittedDecoder, workers: Workers) -> tuple[Moments, Arra
 def axes_of(fitted: FittedDecoder, count: int, workers: Workers) -> tuple[Array, Array, Array]:
     """The leading axes, their variances, and the mean."""
     sensed, mean, _ = band_moments(fitted, workers)
-    variances, axes = eigenpairs(sensed.covariance)
-    return axes[:count], variances[:count], mean
+    variances, axes = eigenpairs(sensed.covariance, count)
+    return axes, variances, mean
 
 
 def _image(fitted: FittedDecoder, renderer: Renderer, workers: Workers) -> Array:

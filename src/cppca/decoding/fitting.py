@@ -125,12 +125,9 @@ class FittedDecoder:
         self.on_estimate: Callable[[Segment], None] | None = None
         #: Whether jobs need the scene's statistics, even if their filter does not.
         self.always_fit = False
-        # A plain filter of invertible measurements is the same for every model.
-        plain = not (self.decoder.takes_components or self.decoder.refiner_module)
-        self._indifferent = plain and sensor.invertible
-        self._ready = self._given or (
-            Gaussian.standard(sensor.n_bands) if self._indifferent else None
-        )
+        # The filter of invertible measurements is the same for every Gaussian.
+        indifferent = sensor.invertible and not self.decoder.takes_components
+        self._ready = self._given or (Gaussian.standard(sensor.n_bands) if indifferent else None)
         self._fitted: dict[int, list[Segment]] = {}
         self._lock = threading.Lock()
 

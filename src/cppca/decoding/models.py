@@ -11,7 +11,8 @@ from typing import TypeAlias
 import numpy as np
 
 from cppca.arrays import MAX_BANDS, Array
-from cppca.decoding.sections import Source, metadata_in
+from cppca.blas import single_threaded_blas
+from cppca.decoding.sections import Source, rules_in
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
 from cppca.recovery.gaussian import Gaussian
@@ -90,7 +91,8 @@ class SceneModel:
 
     @cached_property
     def _eigenpairs(self) -> tuple[Array, Array]:
-        return eigenpairs(self.covariance)
+        with single_threaded_blas():
+            return eigenpairs(self.covariance)
 
     def __repr__(self) -> str:
         return f"<SceneModel of {self.n_bands} bands, fitted to {self.n_pixels:,} pixels>"
@@ -154,10 +156,8 @@ def open_model(model: ModelLike, n_bands: int) -> SceneModel:
 
 def as_sensed(model: SceneModel, source: Source) -> Gaussian:
     """The Gaussian of what a source's sensor sees: weighted spectra, with 0 in flagged bands."""
-    metadata, weights = metadata_in(source), source.sensor.weights
-    good = np.array(metadata.good_bands or ())
-    factors = np.ones(model.n_bands) if weights is None else weights
-    factors = factors * good if good.any() else factors
+    factors = source.sensor.weighted(np.ones((model.n_bands, 1)))[:, 0]
+    factors[rules_in(source).bad_bands] = 0
     variances, axes = np.linalg.eigh(model.covariance * np.outer(factors, factors))
     # A few pixels understate the weakest directions, and leave some with no variance at all.
     n_pixels = model.n_pixels or math.inf

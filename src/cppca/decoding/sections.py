@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Protocol
 
 from cppca.cube.metadata import Metadata
+from cppca.cube.rules import Rules
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
@@ -25,11 +26,15 @@ class Source(Protocol):
     layout: Layout
     spans: Sequence[range]
 
+    @property
+    def sensor_numbers(self) -> Sequence[int] | None:
+        """For each strip, a number that is equal for equal sensors; None if there is just one."""
+
     def strip(self, index: int) -> Strip: ...
 
 
-def metadata_in(source: Source) -> Metadata:
-    return Metadata.from_json(source.layout.metadata, bands=source.layout.n_bands)
+def rules_in(source: Source) -> Rules:
+    return Rules(Metadata.from_json(source.layout.metadata, bands=source.layout.n_bands))
 
 
 def count_pixels(source: Source, strips: range) -> int:
@@ -44,7 +49,7 @@ def is_sparse(source: Source) -> bool:
 
 def sensor_runs(source: Source, strips: range) -> list[range]:
     """Runs of strips that one sensor measured."""
-    numbers = getattr(source, "sensor_numbers", None)
+    numbers = source.sensor_numbers
     changes = [i for i in strips[1:] if numbers is not None and numbers[i - 1] != numbers[i]]
     return [range(*ends) for ends in pairwise([strips.start, *changes, strips.stop])]
 

@@ -73,7 +73,10 @@ def fit(
 def exact_moments(data: Statistics) -> tuple[Array, Array]:
     """The mean and covariance of spectra whose every direction was measured."""
     mean, matrices = data.least_squares_mean(), data.projection.matrices
-    return mean, (matrices @ data.scatter_about(mean) @ matrices.mT).sum(axis=0) / data.n_pixels
+    scatter = data.scatter_about(mean)
+    if np.count_nonzero(matrices) > len(mean) or (matrices[0].diagonal() != 1).any():
+        scatter = matrices @ scatter @ matrices.mT  # Not for the identity: it takes N³.
+    return mean, scatter.sum(axis=0) / data.n_pixels
 
 
 def _total(data: Statistics, mean: Array) -> float:
