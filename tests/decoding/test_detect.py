@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import cppca
+from cppca import SceneModel, detect, detect_file
 from cppca.cube.adapters import as_cube
 from cppca.cube.companions import VALIDITY, Companion
 from cppca.cube.lazy import Cube
-from cppca.decoding.detection import detect, detect_file
-from cppca.decoding.models import SceneModel
 
 PLUME = np.s_[30:36, 40:46]
 

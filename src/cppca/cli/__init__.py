@@ -49,6 +49,7 @@ class _Commands(click.Group):
         codec.info,
         quality.compare,
         analysis.detect,
+        analysis.fit,
         sensor.learn,
         stream.stream,
         sensor.export,

@@ -5,8 +5,12 @@ from typing import Any
 
 import click
 
+import cppca
 from cppca.cli import options, printing
 from cppca.cli.options import FILE
+
+# `fit` says how many components hold this share of the variance.
+_MOST_VARIANCE = 0.999
 
 
 @click.command()
@@ -47,13 +51,12 @@ def detect(source: Path, output: Path, target: Path | None, as_json: bool, **giv
     Example:
       cppca detect scene.cppca scores.tif --target methane.txt
     """
-    from cppca.decoding.detection import detect_file
     from cppca.formats.spreadsheets import read_numbers
 
     spectrum = None if target is None else read_numbers(target)
     opened = options.open_input(source, given)
     with printing.progress_bars() as progress:
-        found = detect_file(opened, output, spectrum, progress=progress, **given)
+        found = cppca.detect_file(opened, output, spectrum, progress=progress, **given)
     row, column = found.highest_pixel
     lines = {
         "Wrote": f"{output} ({found.shape[0]:,} × {found.shape[1]:,})",
@@ -62,3 +65,37 @@ def detect(source: Path, output: Path, target: Path | None, as_json: bool, **giv
         "Highest": f"{found.highest:.4g} at row {row}, column {column}",
     }
     printing.show(vars(found), lines, as_json)
+
+
+@click.command()
+@click.argument("source", type=FILE)
+@click.argument("model", type=FILE)
+@options.reading
+@options.jobs
+@options.overwrite
+@options.as_json
+def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Fit a scene's mean and covariance, and keep them in the file MODEL.
+
+    SOURCE is a stream, measurements or a cube. With the model, a few new spectra of a like scene
+    decode as well as a whole scene does.
+
+    \b
+    Example:
+      cppca fit scene.cppca scene.model
+    """
+    from cppca.decoding.inputs import open_input
+    from cppca.files import atomic_output
+
+    opened = open_input(source, **options.take_reading(given))
+    with atomic_output(model, overwrite=overwrite, protect=opened.files) as temporary:
+        fitted = cppca.fit(opened, **given)
+        fitted.save(temporary, overwrite=True)
+    sums = fitted.variances.cumsum()
+    count = int(sums.searchsorted(_MOST_VARIANCE * sums[-1])) + 1
+    figures = {"n_bands": fitted.n_bands, "n_pixels": fitted.n_pixels, "n_components": count}
+    lines = {
+        "Wrote": f"{model} ({fitted.n_bands} bands, from {fitted.n_pixels:,} pixels)",
+        "Components": f"{count} hold {_MOST_VARIANCE:.1%} of the variance",
+    }
+    printing.show(figures, lines, as_json)
