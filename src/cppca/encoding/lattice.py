@@ -68,6 +68,8 @@ def _fitted(values: Array, place: float) -> Lattice | None:
     options = [Lattice(float(origin), factor, 1.0) for factor in factors if 0 < factor < np.inf]
     options.append(Lattice(float(origin), 1.0, short_divisor))
 
+    options += [option._replace(single=True) for option in options]
+
     def misses(lattice: Lattice) -> float:
         errors = np.abs(lattice.values(lattice.levels(values), values.dtype) - exact)
         return float(np.log2(1 + errors / np.spacing(np.abs(values))).sum())

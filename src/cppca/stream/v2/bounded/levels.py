@@ -20,7 +20,7 @@ MOST_REACH = 1 << 52
 MOST_LEVEL = 2.0**62
 #: Powers of two stay within ± this, so that they and their inverses are ordinary floats.
 MOST_EXPONENT = 1000
-_LATTICE = struct.Struct("<3d")
+_LATTICE = struct.Struct("<3d?")
 
 
 class Lattice(NamedTuple):
@@ -29,6 +29,8 @@ class Lattice(NamedTuple):
     origin: float
     multiplier: float
     divisor: float
+    #: Whether floats are rounded to float32 on the way, as those widened from it were.
+    single: bool = False
 
     @property
     def spacing(self) -> float:
@@ -36,7 +38,8 @@ class Lattice(NamedTuple):
 
     def values(self, levels: Array, dtype: np.dtype[Any]) -> Array:
         if dtype.kind == "f":
-            return np.asarray(levels * self.multiplier / self.divisor + self.origin, dtype)
+            values: Array = levels * self.multiplier / self.divisor + self.origin
+            return (values.astype(np.float32) if self.single else values).astype(dtype)
         return np.asarray(levels * int(self.multiplier) + int(self.origin)).astype(dtype)
 
     def levels(self, samples: Array) -> Array:
@@ -76,7 +79,7 @@ class Grid:
         if lattice:
             least = 2.0**-500 if dtype.kind == "f" else 1
             most = 2.0**500 if dtype.kind == "f" else 2.0**53
-            valid = abs(lattice.origin) <= most and all(least <= x <= most for x in lattice[1:])
+            valid = abs(lattice.origin) <= most and all(least <= x <= most for x in lattice[1:3])
             ensure(
                 valid and (dtype.kind == "f" or lattice.divisor == 1), "its lattice is not valid"
             )
