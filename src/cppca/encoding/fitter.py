@@ -1,5 +1,6 @@
 """Fitting each plane to what the decoder will know by then, by running the coder as it goes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from cppca.stream.v2.bounded.parameters import (
     GROWTH_UNIT,
     MOST_GROWTH,
     SCALE_CODES,
+    SCALES,
     SPATIAL_UNIT,
     scale_of,
 )
@@ -23,6 +25,7 @@ from cppca.stream.v2.bounded.prediction import (
     run_planes,
 )
 from cppca.stream.v2.bounded.pyramid import TOP_LEVEL, Pyramid
+from cppca.stream.v2.compiled import kernel
 from cppca.stream.v2.entropy import Encoder
 from cppca.stream.v2.frequencies import BELL, family
 
@@ -36,7 +39,9 @@ _CHANGE_BITS = 12
 # The best of many useless taps seems to save about this many bits in any specimen.
 _CHANCE_BITS = 6
 # Errors with less variance than this, in squared steps, cost little more than none.
-_FLOOR = 0.0125
+_FLOOR = 0.025
+# The spatial weights of the two pairs of neighbours: at level 0, on diagonals, and elsewhere.
+_COLUMNS = ([0, 1], [2, 2], [3, 4])
 _GROWTHS = (1 + np.arange(MOST_GROWTH + 1)[:, None] / GROWTH_UNIT) ** np.arange(TOP_LEVEL)
 
 
@@ -74,6 +79,9 @@ class Fitter:
         self._planes, self._means = np.zeros(n_slots, np.int64), np.zeros(n_slots)
         self._beliefs = np.empty((n_slots, n_pixels), np.float32)
         self._products = np.zeros((n_slots, n_slots))
+        self._scale = 1.0
+        passes = np.flatnonzero(np.diff(order.starts)[1:]) + 1
+        self._levels, self._starts = TOP_LEVEL - passes, order.starts[passes]
         none = np.zeros(0, np.int64)
         self._last = PlaneFit(0.0, 0, 0, 0, np.zeros(N_SPATIAL, np.int64), none, none, none)
 
@@ -102,19 +110,18 @@ class Fitter:
         exponent = round(np.log2(12 * grain * (variance + floor)) / 2)
         centre = round((mean - self._means[slots] @ weights) / 2.0**exponent) * 2.0**exponent
 
-        details = np.empty_like(codes)
-        blend(model, plane, work.beliefs, details)
-        details = (codes - np.float32(centre) - details) * live
-        spatial, errors = self._fit_spatial(details, live, floor)
-        scale, growth = self._fit_scale(np.abs(np.rint(errors / np.float32(step))), live)
-        settings = step, centre, scale_of(np.array(scale)), 1 + growth / GROWTH_UNIT
-        model.planes[plane] = *settings, *spatial / SPATIAL_UNIT
+        base = np.empty_like(codes)
+        blend(model, plane, work.beliefs, base)
+        spatial = self._fit_spatial((codes - np.float32(centre) - base) * live, live, floor)
+        # The scale hardly changes what is decoded, so the last plane's will do to measure this one's.
+        growth = 1 + self._last.growth / GROWTH_UNIT
+        model.planes[plane] = step, centre, self._scale, growth, *spatial / SPATIAL_UNIT
         self._encoder.counts[:] = 0
         run_planes(model, range(plane, plane + 1), self._order, work, self._encoder)
         self._remember(plane)
-        self._last = PlaneFit(
-            centre, exponent, scale, growth, spatial, sources, integers, exponents
-        )
+        scales = self._fit_scale(np.abs(work.errors), live)
+        self._last = PlaneFit(centre, exponent, *scales, spatial, sources, integers, exponents)
+        self._scale = float(scale_of(np.array(self._last.scale)))
         return self._last
 
     def _centred(self, values: Array) -> tuple[float, Array]:
@@ -128,66 +135,64 @@ class Fitter:
         row = self._beliefs[: plane + 1] @ self._beliefs[slot] / self._count
         self._products[slot, : len(row)] = self._products[: len(row), slot] = row
 
-    def _fit_spatial(self, details: Array, live: Array, floor: float) -> tuple[Array, Array]:
-        """The weights of the neighbours' details, and the errors that they leave."""
-        around = details.take(self._order.neighbours)
-        rows = np.stack([details, (around[0] + around[1]) * live, (around[2] + around[3]) * live])
-        starts = self._order.starts.tolist()
-        runs = [slice(*starts[TOP_LEVEL - level :][:2]) for level in range(TOP_LEVEL)]
-        products = np.array([np.einsum("in,jn", rows[:, run], rows[:, run]) for run in runs], float)
-        spatial, errors = self._last.spatial.copy(), details.copy()
-        for levels, columns in _SPATIAL_GROUPS:
-            (total, a, b), (_, aa, ab), (_, _, bb) = products[levels].sum(axis=0).tolist()
-            count = sum(run.stop - run.start for run in runs[levels])
+    def _fit_spatial(self, details: Array, live: Array, floor: float) -> Array:
+        """The weights of the neighbours' details: the last plane's, unless new ones pay."""
+        sums = np.zeros((3, 7))
+        _sum_products(self._order, details, live, sums)
+        spatial, most = self._last.spatial.copy(), SPATIAL_UNIT // 2
+        for columns, (count, total, a, b, aa, ab, bb) in zip(_COLUMNS, sums.tolist(), strict=True):
+            ridge = 1e-3 * (aa + bb) + floor
             if columns[0] == columns[1]:
-                best = [(a + b) / (aa + 2 * ab + bb + floor)] * 2
+                best = [(a + b) / (aa + 2 * ab + bb + ridge)] * 2
             else:
-                ridge = 1e-3 * (aa + bb) + floor
                 determinant = (aa + ridge) * (bb + ridge) - ab * ab
-                best = [a * (bb + ridge) - b * ab, b * (aa + ridge) - a * ab]
-                best = [weight / determinant for weight in best]
-            half = SPATIAL_UNIT // 2
-            options = [
-                spatial[columns].tolist(),
-                [min(max(round(w * SPATIAL_UNIT), -half), half) for w in best],
-            ]
+                best = [(a * (bb + ridge) - b * ab) / determinant, (b * (aa + ridge) - a * ab) / determinant]
+            new = [min(max(round(weight * SPATIAL_UNIT), -most), most) for weight in best]
             kept, changed = (
                 max(total - 2 * (p * a + q * b) + p * p * aa + 2 * p * q * ab + q * q * bb, 0)
                 + floor * (count + 1)
-                for p, q in np.divide(options, SPATIAL_UNIT).tolist()
+                for p, q in np.divide([spatial[columns], new], SPATIAL_UNIT).tolist()
             )
-            if count * self._repeats * np.log2(kept / changed) / 2 > _CHANGE_BITS * len(
-                set(columns)
-            ):
-                spatial[columns] = options[1]
-            weights = (spatial[columns] / SPATIAL_UNIT).astype(np.float32)
-            for run in runs[levels]:
-                errors[run] -= weights @ rows[1:, run]
-        return spatial, errors
+            saved = count * self._repeats * math.log2(kept / changed) / 2
+            if saved > _CHANGE_BITS * len(set(columns)):
+                spatial[columns] = new
+        return spatial
 
     def _fit_scale(self, magnitudes: Array, live: Array) -> tuple[int, int]:
         """The codes of the mean magnitude at the finest level, and of its growth."""
-        starts = self._order.starts
-        sums, counts = (
-            np.add.reduceat(np.append(values, 0), starts[1:-1])[::-1] * (np.diff(starts)[:0:-1] > 0)
-            for values in (magnitudes, live)
-        )
+        sums, counts = np.zeros((2, TOP_LEVEL))
+        sums[self._levels] = np.add.reduceat(magnitudes, self._starts, dtype=np.int64)
+        counts[self._levels] = np.add.reduceat(live, self._starts)
         last = self._last
         if not counts.any():
             return last.scale, last.growth
 
         def bits(means: Array) -> Array:
-            each = counts * np.log2(1 + means) + sums * np.log2(1 + 1 / means)
-            total: Array = each.sum(axis=-1) * self._repeats
-            return total
+            total: Array = np.log2(1 + means) @ counts + np.log2(1 + 1 / means) @ sums
+            return total * self._repeats
 
-        means = np.maximum(sums.sum() / (_GROWTHS @ counts), 2.0**-10)
+        means = np.maximum(sums.sum() / (_GROWTHS @ counts), SCALES[0])
         changes = _CHANGE_BITS * (np.arange(len(means)) != last.growth)
         growth = int(np.argmin(bits(means[:, None] * _GROWTHS) + changes))
-        scales = np.array([last.scale, round(SCALE_CODES * np.log2(means[growth]) - 0.3)])
+        # Codes are even in the scale within each doubling, and so lie a little above its logarithm.
+        scales = np.array([last.scale, round(SCALE_CODES * math.log2(means[growth]) - 0.25)])
         kept, changed = bits(scale_of(scales)[:, None] * _GROWTHS[growth])
         return int(scales[int(kept - changed > _CHANGE_BITS)]), growth
 
 
-# The levels that share weights, and the columns that hold those of their two pairs of neighbours.
-_SPATIAL_GROUPS = ((slice(0, 1), [0, 1]), (slice(1, None, 2), [2, 2]), (slice(2, None, 2), [3, 4]))
+@kernel
+def _sum_products(order: Pyramid, details: Array, live: Array, sums: Array) -> None:
+    """For each group of levels, the moments of a detail and of its two pairs of neighbours."""
+    neighbours = order.neighbours
+    for level in range(TOP_LEVEL):
+        count = total = a = b = aa = ab = bb = 0.0
+        first = TOP_LEVEL - level
+        for pixel in range(np.uint64(order.starts[first]), np.uint64(order.starts[first + 1])):
+            own, weight = details[pixel], live[pixel]
+            p = (details[neighbours[0, pixel]] + details[neighbours[1, pixel]]) * weight
+            q = (details[neighbours[2, pixel]] + details[neighbours[3, pixel]]) * weight
+            count, total, a, b = count + weight, total + own * own, a + own * p, b + own * q
+            aa, ab, bb = aa + p * p, ab + p * q, bb + q * q
+        group = 0 if level == 0 else 2 - (level & 1)
+        for column, value in enumerate((count, total, a, b, aa, ab, bb)):
+            sums[group, column] += value

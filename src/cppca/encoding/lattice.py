@@ -26,13 +26,12 @@ def find_lattice(samples: Array) -> Lattice | None:
     place, exact = float(last_place(values, np.abs(values).max())), values.astype(np.float64)
     if not 2.0**-400 < place < 2.0**400:
         return None
+    fitted = _fitted(values, place)
     if (exact / place % 1 == 0).all():
         spacing = int(np.gcd.reduce(np.diff(exact[1:-1] / place).astype(np.int64)))
-        binary = Lattice(float(exact[1] % (spacing * place)), spacing * place, 1.0)
-        if spacing > 1 or np.median(np.diff(exact)) <= _MOST_STRAY * place:
-            return _fitted(values, place) or binary if spacing == 1 else binary
-        return _fitted(values, place) or (binary if place >= 1 else None)
-    return _fitted(values, place)
+        if not fitted or fitted.spacing < 1.5 * spacing * place:
+            return Lattice(float(exact[1] % (spacing * place)), spacing * place, 1.0)
+    return fitted
 
 
 def last_place(floats: Array, magnitude: Array) -> Array:

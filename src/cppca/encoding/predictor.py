@@ -19,15 +19,15 @@ from cppca.stream.v2.bounded.prediction import LIMIT, Workspace
 # A float's unit is this many powers of two below its bound, so that rounding to it wastes next to
 # none of the bound; or, when it is kept bit for bit, below its noise.
 _BELOW_BOUND = 7
-_BELOW_NOISE = 2
+_BELOW_NOISE = 6
 # Noise and guides are judged on about this many pixels.
 _GLIMPSE = 2048
 
 # Guides are components of the bands, each over the error that it will have anyway: that of its
 # step, and this many times its noise variance. Where noise rules, taps do as well as guides.
-_NOISE_WEIGHT = 4.0
+_NOISE_WEIGHT = 3.0
 # In those units, the least variance of a guide, and its step.
-_LEAST_VARIANCE = 16.0
+_LEAST_VARIANCE = 14.0
 _GUIDE_STEP = 8.0
 _MOST_GUIDES = 24
 _BANDS_PER_GUIDE = 6

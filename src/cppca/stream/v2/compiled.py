@@ -8,6 +8,7 @@ import logging
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -24,8 +25,8 @@ _digests: dict[str, int] = {}
 
 def kernel(function: Function) -> Function:
     """Compile on first use. Nothing checks an index, and division by zero does not raise."""
-    # Numba renews a cached kernel when its own file changes, but not when a file that it calls
-    # does. The cache is filed under the qualified name, so that holds a digest of both.
+    # Numba renews a cached kernel when its own file changes, but not when a kernel or a number
+    # that it imports does. The cache is filed under the qualified name, so that holds a digest.
     function.__qualname__ += f"_{_digest(function):08x}"
     compiled: Any = numba.njit(nogil=True, error_model="numpy", **_LEAN)(function)
     # Numba tries the install folder, then the user's cache. With neither, each run compiles.
@@ -35,11 +36,12 @@ def kernel(function: Function) -> Function:
 
 
 def _digest(function: Callable[..., Any]) -> int:
-    """A checksum of the files whose kernels this function's module imports, and of theirs."""
+    """A checksum of the numbers that a function can see, and of the kernels that it imports."""
     module = function.__module__
     kernels = filter(is_jitted, function.__globals__.values())
     others = sorted({other.__module__ for other in kernels} & _digests.keys() - {module})
-    imported = zlib.crc32(repr([_digests[other] for other in others]).encode())
+    numbers: list[Any] = [value for value in function.__globals__.values() if isinstance(value, Real)]
+    imported = zlib.crc32(repr(numbers + [_digests[other] for other in others]).encode())
     if module not in _digests:
         source = b""
         with suppress(OSError):

@@ -1,7 +1,7 @@
 """The entropy coder's fixed tables, which integer arithmetic defines.
 
 A family has 128 tables of one shape, four to each doubling of the mean magnitude that they
-expect: from 2⁻¹⁰, where a zero costs 0.002 bit, to 2²². Another 128 are the same but centred on
+expect: from 2⁻¹⁰ to 2²². Another 128 are the same but centred on
 ¼, for the errors of a rounded prediction when it is known which way it was rounded.
 """
 
@@ -28,8 +28,6 @@ FIRST_SHIFTED = 56
 Shape = tuple[int, int, int, int]
 #: A normal distribution whose spread is not quite known.
 BELL: Shape = (700, 280, 50, 4)
-#: Close to Laplace's distribution.
-PEAK: Shape = (1024, 128, 11, 0)
 
 # Scales and means are in units of 2⁻¹⁶, and probabilities of 2⁻²⁴.
 _UNIT = 1 << 16
@@ -75,6 +73,8 @@ def table_for(mean: np.float32) -> int:
 @cache
 def family(shape: Shape) -> Tables:
     means = [(9 + 2 * (table % 4)) << (table // 4 + 3) for table in range(FIRST_SHIFTED)]
+    # The first table also serves for anything rarer, and there a zero costs 0.0004 bit.
+    means[0] = _UNIT >> 14
     rows = []
     for centre in (0, _UNIT // 4):
         counts = [_counts(shape, mean, centre) for mean in means]
@@ -117,7 +117,7 @@ def _tails(shape: Shape, scale: int, centre: int) -> tuple[list[int], list[int]]
     for edge in range(_UNIT // 2, MIDDLE * _UNIT, _UNIT):
         tail = beyond(edge - centre)
         # A bin that earns less than half a slot is left to the escape.
-        if len(above) > 1 and above[-1] - tail < _SLOT // 2:
+        if above and above[-1] - tail < _SLOT // 2:
             break
         above.append(tail)
         below.append(beyond(edge + centre) if centre else tail)

@@ -32,8 +32,8 @@ GROWTH_UNIT = 8
 MOST_GROWTH = 16
 #: Scales are stored as four codes to each doubling.
 SCALE_CODES = 4
-# A scale is a mean magnitude, which the entropy coder's tables cover from 2⁻¹⁰ to 2²².
-_SCALES = (2.0**-10, 2.0**22)
+# A scale is a mean magnitude, which the entropy coder's tables cover up to 2²².
+SCALES = (2.0**-12, 2.0**22)
 _MOST_WEIGHT = 2.0**40
 
 
@@ -169,7 +169,7 @@ class Predictor:
         steps = 2.0 * np.maximum(self.grid.reaches(), 0) + 1
         planes[:, SCALE] = scale_of(self.scales)
         planes[n_guides:, SCALE] *= steps * gains[n_guides:] / split.steps
-        planes[:, SCALE] = np.clip(planes[:, SCALE], *_SCALES)
+        planes[:, SCALE] = np.clip(planes[:, SCALE], *SCALES)
         planes[:, GROWTH] = 1 + self.growths / GROWTH_UNIT
         planes[:, SPATIAL:] = self.spatial.T / SPATIAL_UNIT
 

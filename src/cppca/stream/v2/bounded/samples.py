@@ -8,7 +8,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.sensing.screening import SetAside, screen
-from cppca.stream.fields import Fields, deflated, ensure, raw
+from cppca.stream.fields import Fields, ensure, raw
 from cppca.stream.v2.aside import pack_aside, unpack_aside
 from cppca.stream.v2.bounded.holes import Holes, copy_twins, find_twins, pack_twins, unpack_twins
 from cppca.stream.v2.bounded.parameters import Predictor
@@ -191,7 +191,13 @@ def _keeps_bounds(block: Array, decoded: Array, predictor: Predictor) -> bool:
 def _verbatim(samples: Array) -> bytes:
     """Every sample's lowest byte, then every next one, deflated."""
     stored = np.frombuffer(raw(samples, samples.dtype), np.uint8)
-    return deflated(stored.reshape(-1, samples.itemsize).T.tobytes())
+    planes, options = stored.reshape(-1, samples.itemsize).T.copy(), []
+    # Looking for repeats makes noisy bytes larger, so try without as well.
+    for strategy in (zlib.Z_RLE, zlib.Z_DEFAULT_STRATEGY):
+        packer = zlib.compressobj(strategy=strategy)
+        options.append(packer.compress(planes.data) + packer.flush())
+    packed = min(options, key=len)
+    return raw(np.array(len(packed)), np.uint32) + packed
 
 
 def _checksum(block: Array) -> int:
