@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from cppca.arrays import Array
 from cppca.cube.rules import Rules
-from cppca.encoding.noise import band_noise
+from cppca.encoding.noise import noise_bounds
 from cppca.encoding.predictor import design_predictor
 from cppca.encoding.scoring import Survey, find_misses
 from cppca.encoding.strip_encoder import StripCost
@@ -43,7 +43,7 @@ class ExactEncoder:
         """From some blocks and their marks. Without `bounds`, each band's is its noise."""
         blocks, marks = zip(*sample, strict=True)
         if bounds is None:
-            bounds = band_noise(blocks, rules.nodata)
+            bounds = noise_bounds(blocks, rules.nodata, marks)
         predictor = design_predictor(blocks, bounds, rules.nodata, n_pixels, tile_pixels, marks)
         return cls(ExactSetup(layout, companions, predictor), rules)
 

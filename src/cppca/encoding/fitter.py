@@ -38,6 +38,8 @@ _TAP_BITS = 28
 _CHANGE_BITS = 12
 # The best of many useless taps seems to save about this many bits in any specimen.
 _CHANCE_BITS = 6
+# Rounding a number is worth it until it adds this many times the variance over all the pixels.
+_ROUNDING = 2
 # Errors with less variance than this, in squared steps, cost little more than none.
 _FLOOR = 0.025
 # The spatial weights of the two pairs of neighbours: at level 0, on diagonals, and elsewhere.
@@ -79,7 +81,6 @@ class Fitter:
         self._planes, self._means = np.zeros(n_slots, np.int64), np.zeros(n_slots)
         self._beliefs = np.empty((n_slots, n_pixels), np.float32)
         self._products = np.zeros((n_slots, n_slots))
-        self._scale = 1.0
         passes = np.flatnonzero(np.diff(order.starts)[1:]) + 1
         self._levels, self._starts = TOP_LEVEL - passes, order.starts[passes]
         none = np.zeros(0, np.int64)
@@ -93,7 +94,7 @@ class Fitter:
         known = self._beliefs[:plane]
         n_paying = self._count * self._repeats
         gain = 2 ** (2 * max(_TAP_BITS / n_paying, _CHANCE_BITS / self._count))
-        grain = 2 / min(n_paying, 8 * self._count)
+        grain = _ROUNDING / min(n_paying, 8 * self._count)
         slots, integers, exponents, variance = choose_taps(
             self._products,
             (known @ centred).astype(np.float64) / self._count,
@@ -113,15 +114,14 @@ class Fitter:
         base = np.empty_like(codes)
         blend(model, plane, work.beliefs, base)
         spatial = self._fit_spatial((codes - np.float32(centre) - base) * live, live, floor)
-        # The scale hardly changes what is decoded, so the last plane's will do to measure this one's.
-        growth = 1 + self._last.growth / GROWTH_UNIT
-        model.planes[plane] = step, centre, self._scale, growth, *spatial / SPATIAL_UNIT
+        # The scale hardly changes what is decoded, so the last plane's will do for now.
+        scale, growth = scale_of(self._last.scale), 1 + self._last.growth / GROWTH_UNIT
+        model.planes[plane] = step, centre, scale, growth, *spatial / SPATIAL_UNIT
         self._encoder.counts[:] = 0
         run_planes(model, range(plane, plane + 1), self._order, work, self._encoder)
         self._remember(plane)
         scales = self._fit_scale(np.abs(work.errors), live)
         self._last = PlaneFit(centre, exponent, *scales, spatial, sources, integers, exponents)
-        self._scale = float(scale_of(np.array(self._last.scale)))
         return self._last
 
     def _centred(self, values: Array) -> tuple[float, Array]:
@@ -139,24 +139,30 @@ class Fitter:
         """The weights of the neighbours' details: the last plane's, unless new ones pay."""
         sums = np.zeros((3, 7))
         _sum_products(self._order, details, live, sums)
-        spatial, most = self._last.spatial.copy(), SPATIAL_UNIT // 2
+        spatial, most = self._last.spatial.tolist(), SPATIAL_UNIT // 2
         for columns, (count, total, a, b, aa, ab, bb) in zip(_COLUMNS, sums.tolist(), strict=True):
             ridge = 1e-3 * (aa + bb) + floor
             if columns[0] == columns[1]:
                 best = [(a + b) / (aa + 2 * ab + bb + ridge)] * 2
             else:
                 determinant = (aa + ridge) * (bb + ridge) - ab * ab
-                best = [(a * (bb + ridge) - b * ab) / determinant, (b * (aa + ridge) - a * ab) / determinant]
+                best = [
+                    (a * (bb + ridge) - b * ab) / determinant,
+                    (b * (aa + ridge) - a * ab) / determinant,
+                ]
             new = [min(max(round(weight * SPATIAL_UNIT), -most), most) for weight in best]
+            old = [spatial[column] for column in columns]
+            if new == old:
+                continue
             kept, changed = (
                 max(total - 2 * (p * a + q * b) + p * p * aa + 2 * p * q * ab + q * q * bb, 0)
                 + floor * (count + 1)
-                for p, q in np.divide([spatial[columns], new], SPATIAL_UNIT).tolist()
+                for p, q in ((p / SPATIAL_UNIT, q / SPATIAL_UNIT) for p, q in (old, new))
             )
             saved = count * self._repeats * math.log2(kept / changed) / 2
             if saved > _CHANGE_BITS * len(set(columns)):
-                spatial[columns] = new
-        return spatial
+                spatial[columns[0]], spatial[columns[1]] = new
+        return np.array(spatial)
 
     def _fit_scale(self, magnitudes: Array, live: Array) -> tuple[int, int]:
         """The codes of the mean magnitude at the finest level, and of its growth."""

@@ -14,18 +14,35 @@ _PIXELS_PER_BAND = 4
 # That leaves out clouds, glints and anomalies, and also areas so smooth that they hide the noise.
 _ORDINARY = 2.0
 _RIDGE = 1e-10
+# Errors spread evenly up to this share add a fifth to the noise's variance, which leaves a faint
+# target nine tenths of its contrast.
+_SHARE_OF_NOISE = 0.8
 # Noise is not known to more bits than this, and short numbers make a small setup.
 _SIGNIFICANT_BITS = 5
 
 
-def band_noise(blocks: Sequence[Array], nodata: float | None) -> Array:
+def noise_bounds(
+    blocks: Sequence[Array], nodata: float | None, marks: Sequence[Array | None] | None = None
+) -> Array:
+    """(bands,): bounds that keep each band's error under its noise."""
+    fraction, exponent = np.frexp(_SHARE_OF_NOISE * band_noise(blocks, nodata, marks))
+    bounds: Array = np.ldexp(np.rint(fraction * 2**_SIGNIFICANT_BITS), exponent - _SIGNIFICANT_BITS)
+    return bounds
+
+
+def band_noise(
+    blocks: Sequence[Array], nodata: float | None, marks: Sequence[Array | None] | None = None
+) -> Array:
     """(bands,): the noise's standard deviation in some (rows, cols, bands) blocks.
 
     It is 0 for a band that has nothing to measure, such as a constant one.
     """
-    specimen = Specimen.of(blocks, nodata)
+    specimen = Specimen.of(blocks, nodata, marks)
     noise = np.zeros(specimen.live.shape[1])
     bands, pixels = np.flatnonzero(specimen.live.any(axis=0)), specimen.live.any(axis=1)
+    # Guessed samples would blur the fit, so whole pixels are used if there are enough.
+    whole = specimen.live[:, bands].all(axis=1)
+    pixels = whole if np.count_nonzero(whole) >= np.count_nonzero(pixels) / 4 else pixels
     if bands.size:
         spectra, live = specimen.spectra[pixels][:, bands], specimen.live[pixels][:, bands]
         values = spectra.astype(np.float64)
@@ -37,8 +54,6 @@ def band_noise(blocks: Sequence[Array], nodata: float | None) -> Array:
         # With few bands, much of the scene is left unexplained, but neighbours share that.
         steps = np.diff(values, axis=0, prepend=values[-1:])[ordinary]
         noise[bands] = np.sqrt(np.minimum(spread, np.mean(steps**2, axis=0) / 2))
-    fraction, exponent = np.frexp(noise)
-    noise[:] = np.ldexp(np.rint(fraction * 2**_SIGNIFICANT_BITS), exponent - _SIGNIFICANT_BITS)
     return noise
 
 

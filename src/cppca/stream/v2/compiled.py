@@ -40,7 +40,9 @@ def _digest(function: Callable[..., Any]) -> int:
     module = function.__module__
     kernels = filter(is_jitted, function.__globals__.values())
     others = sorted({other.__module__ for other in kernels} & _digests.keys() - {module})
-    numbers: list[Any] = [value for value in function.__globals__.values() if isinstance(value, Real)]
+    numbers: list[Any] = [
+        value for value in function.__globals__.values() if isinstance(value, Real)
+    ]
     imported = zlib.crc32(repr(numbers + [_digests[other] for other in others]).encode())
     if module not in _digests:
         source = b""

@@ -48,12 +48,12 @@ class Split:
         return (centred >> self.shifts).astype(np.int32), low
 
     def to_levels(self, codes: Array, live: Array, fields: Fields) -> Array:
-        levels = codes.astype(np.int64)
+        """From int64 codes."""
+        levels = codes
         if self.shifts.any():
             low = unpack_digits(fields, (self.shifts - self.dropped) * live)
             levels = (levels << self.shifts) + (low << self.dropped) + (1 << self.dropped >> 1)
-        levels += self.origins
-        return levels
+        return np.asarray(levels + self.origins)
 
 
 def bit_lengths(values: Array) -> Array:

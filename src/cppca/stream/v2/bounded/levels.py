@@ -132,16 +132,17 @@ class Grid:
         return levels, reaches, bytes([zeros]) + pack_digits(rest >> zeros, widths)
 
     def to_samples(self, levels: Array, reaches: Array, live: Array, fields: Fields) -> Array:
+        """Integers are left as int64, since they may lie a little outside their type."""
+        if self.dtype.kind != "f":
+            return self.lattice.values(levels, levels.dtype) if self.lattice else levels
         if self.lattice:
             samples = self.lattice.values(levels, self.dtype)
-            if self.dtype.kind == "f" and fields.take(1)[0]:
+            if fields.take(1)[0]:
                 exact = live & (reaches == 0)
                 distinct, which = np.unique(levels[exact], return_inverse=True)
                 corrections = unpack_integers(fields, len(distinct))
                 _bits(samples)[exact] += corrections[which]
             return samples
-        if self.dtype.kind != "f":
-            return levels.astype(self.dtype)
         samples = (levels * self.units()).astype(self.dtype)
         if (bitwise := reaches == BITWISE).any():
             zeros = fields.take(1)[0] % 64

@@ -199,8 +199,8 @@ class Predictor:
         return np.asarray(np.clip(centres, -MOST_LEVEL, MOST_LEVEL))
 
 
-def scale_of(codes: Array) -> Array:
-    return np.asarray(np.ldexp(1 + codes % SCALE_CODES / SCALE_CODES, codes // SCALE_CODES))
+def scale_of(codes: Any) -> Any:
+    return np.ldexp(1 + codes % SCALE_CODES / SCALE_CODES, codes // SCALE_CODES)
 
 
 def _places(tap_counts: Array) -> tuple[Array, Array]:

@@ -17,13 +17,11 @@ from cppca.stream.v2.series import pack_changes, unpack_changes
 # The bits of a patch's first byte.
 _OFF_LATTICE, _ADJUSTED = 1, 2
 
-Limits = tuple[np.generic, np.generic]
-
 
 def pack_patch(
-    samples: Array, holes: Holes, predictor: Predictor, limits: Limits, out: Array | None
+    samples: Array, holes: Holes, predictor: Predictor, limits: Array | None, out: Array | None
 ) -> bytes:
-    """Code (rows, cols, bands), and put what they decode to in `out`, if there is one."""
+    """Code (rows, cols, bands), and put what they decode to, within `limits`, in any `out`."""
     n_bands = samples.shape[2]
     if holes.pixels.all():
         return b""
@@ -60,7 +58,7 @@ def pack_patch(
 
 
 def unpack_patch(
-    fields: Fields, holes: Holes, predictor: Predictor, limits: Limits, out: Array
+    fields: Fields, holes: Holes, predictor: Predictor, limits: Array | None, out: Array
 ) -> None:
     n_rows, n_columns, n_bands = out.shape
     if holes.pixels.all():
@@ -136,27 +134,31 @@ def make_guides(analysis: Array, centres: Array, bands: Array, guides: Array) ->
 
 
 def _to_samples(
-    planes: Array, grid: Grid, split: Split, live: Array, fields: Fields, limits: Limits, out: Array
+    planes: Array,
+    grid: Grid,
+    split: Split,
+    live: Array,
+    fields: Fields,
+    limits: Array | None,
+    out: Array,
 ) -> None:
-    codes = np.empty(out.shape, np.int32)
-    _scatter(planes, codes, (np.int32(-2 * LIMIT), np.int32(2 * LIMIT)))
+    codes = np.empty(out.shape, np.int64)
+    _scatter(planes, codes, None)
     levels = split.to_levels(codes.reshape(live.shape), live, fields)
-    if grid.dtype.kind != "f":
-        # Clip levels, not samples, which would have wrapped round at the ends of their type.
-        ends = grid.lattice.levels(np.array(limits)) if grid.lattice else np.array(limits)
-        low, high = ends.astype(np.int64).view(np.uint64)[:, None]
-        above, span = levels.view(np.uint64) - low, high - low
-        inside = np.where(above <= span, above, np.where(above - span <= -above, span, 0))
-        levels = (inside + low).view(np.int64)
     samples = grid.to_samples(levels, split.reaches, live, fields)
-    if grid.dtype.kind == "f":
-        low, high = np.array(limits)
+    if limits is not None and grid.dtype.kind == "f":
+        low, high = limits
         samples = np.where(samples < low, low, np.where(samples > high, high, samples))
+    elif limits is not None:
+        # A 64-bit sample may have wrapped round, so go to the end that is nearer on the circle.
+        low, high = limits.astype(np.uint64)[:, None]
+        above, span = samples.view(np.uint64) - low, high - low
+        samples = low + np.where(above <= span, above, np.where(above - span <= -above, span, 0))
     out[...] = samples.reshape(out.shape)
 
 
-def _scatter(planes: Array, out: Array, limits: Limits) -> None:
+def _scatter(planes: Array, out: Array, limits: Array | None) -> None:
     """Put (bands, pixels) in coding order into (rows, cols, bands)."""
-    low, high = np.array(limits, np.float32)
-    places = np.divmod(pyramid(*out.shape[:2]).pixels, out.shape[1])
-    out[places] = np.clip(planes, low, high, out=planes).astype(out.dtype).T
+    if limits is not None:
+        np.clip(planes, *limits.astype(np.float32), out=planes)
+    out[np.divmod(pyramid(*out.shape[:2]).pixels, out.shape[1])] = planes.astype(out.dtype).T

@@ -12,13 +12,13 @@ from cppca.stream.fields import Fields, ensure, raw
 from cppca.stream.v2.aside import pack_aside, unpack_aside
 from cppca.stream.v2.bounded.holes import Holes, copy_twins, find_twins, pack_twins, unpack_twins
 from cppca.stream.v2.bounded.parameters import Predictor
-from cppca.stream.v2.bounded.patch import Limits, pack_patch, unpack_patch
+from cppca.stream.v2.bounded.patch import pack_patch, unpack_patch
 from cppca.stream.v2.bounded.pyramid import patches
 from cppca.stream.v2.series import pack_integers, unpack_integers
 
 # The checksum of the decoded samples, and these bits.
 _HEAD = struct.Struct("<IB")
-_VERBATIM, _TWINS, _LIMITS, _NUDGES, _SATURATED = 1, 2, 4, 8, 16
+_VERBATIM, _TWINS, _NUDGES, _SATURATED = 1, 2, 4, 8
 
 # Saturated samples are restored if that adds no more than this share, and a few bytes.
 _SATURATION_SHARE = 0.05
@@ -70,14 +70,12 @@ def _predicted(
     if twins.size:
         kind |= _TWINS
         parts.append(pack_twins(twins))
-    lossy, limits = bool(predictor.bounds.any()), _widest(block)
-    if lossy:
-        kind |= _LIMITS
-        limits = _range(spectra, holes)
-        parts.append(raw(np.array(limits), block.dtype))
+    limits = _range(spectra, holes) if predictor.bounds.any() else None
+    if limits is not None:
+        parts.append(raw(limits, block.dtype))
 
     # Lossless integers cannot go wrong, so they are not rebuilt to be checked.
-    rebuilt = np.zeros_like(block) if lossy or block.dtype.kind == "f" else None
+    rebuilt = np.zeros_like(block) if limits is not None or block.dtype.kind == "f" else None
     for window in patches(block.shape):
         out = None if rebuilt is None else rebuilt[window]
         samples = spectra.reshape(block.shape)[window]
@@ -87,12 +85,12 @@ def _predicted(
 
     decoded, flat = rebuilt.reshape(-1), spectra.reshape(-1)
     copy_twins(rebuilt.reshape(spectra.shape), twins, n_columns)
-    if lossy and nodata is not None and (clashes := np.flatnonzero(decoded == nodata)).size:
+    if nodata is not None and (clashes := np.flatnonzero(decoded == nodata)).size:
         kind |= _NUDGES
         parts.append(np.packbits(up := flat[clashes] > nodata, bitorder="little").tobytes())
         _nudge(decoded, clashes, up)
     allowance = _SATURATION_SHARE * sum(map(len, parts)) + 16
-    if lossy and (marks := _saturation(flat, decoded, limits[1], allowance)):
+    if limits is not None and (marks := _saturation(flat, decoded, limits[1], allowance)):
         kind |= _SATURATED
         parts.append(marks)
         _saturate(decoded, Fields(marks), limits[1])
@@ -107,10 +105,7 @@ def _unpack_predicted(
     aside = unpack_aside(fields, n_rows * n_columns, n_bands, out.dtype)
     ensure(not aside.flagged_bands.size, "it has flagged bands, which an exact tile cannot")
     twins = unpack_twins(fields, n_rows, n_columns) if kind & _TWINS else np.zeros(0, np.int64)
-    limits = _widest(out)
-    if kind & _LIMITS:
-        low, high = limits = tuple(fields.array(2, out.dtype))
-        ensure(low <= high, "its range is not valid")
+    limits = fields.array(2, out.dtype) if predictor.bounds.any() else None
     holes = Holes.of(aside, out.shape, twins)
     for window in patches(out.shape):
         if holes.pixels[window].all():
@@ -123,7 +118,7 @@ def _unpack_predicted(
         clashes = np.flatnonzero(decoded == nodata)
         signs = fields.array((len(clashes) + 7) // 8, np.uint8)
         _nudge(decoded, clashes, np.unpackbits(signs, count=len(clashes), bitorder="little") > 0)
-    if kind & _SATURATED:
+    if kind & _SATURATED and limits is not None:
         _saturate(decoded, fields, limits[1])
     _restore(out, aside)
 
@@ -132,20 +127,13 @@ def _restore(block: Array, aside: SetAside) -> None:
     replace(aside, limits=None).restore(block.reshape(-1, block.shape[2]), None)
 
 
-def _widest(block: Array) -> Limits:
-    if block.dtype.kind == "f":
-        return block.dtype.type(-np.inf), block.dtype.type(np.inf)
-    kind = np.iinfo(block.dtype)
-    return block.dtype.type(kind.min), block.dtype.type(kind.max)
-
-
-def _range(spectra: Array, holes: Holes) -> Limits:
+def _range(spectra: Array, holes: Holes) -> Array:
     """The least and the greatest of the samples that are predicted."""
     if holes:
         live = holes.live(spectra.shape[1])
         first = spectra.flat[np.argmax(live)] if live.any() else spectra.dtype.type(0)
         spectra = np.where(live, spectra, first)
-    return spectra.min(), spectra.max()
+    return np.array([spectra.min(), spectra.max()])
 
 
 def _nudge(decoded: Array, clashes: Array, up: Array) -> None:
