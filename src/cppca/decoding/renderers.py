@@ -69,31 +69,39 @@ class Renderer(ABC):
     def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None: ...
 
     def _filter(self, job: Job, index: int, strip: Strip, out: Array) -> None:
-        """Where two models meet, each pixel leans to the likelier, and to its own side."""
+        own, (others, shares) = job.segment.model, self._shares(job, index, strip)
+        self._filter_of(own, strip).apply(strip, out)
+        if not others:
+            return
+        assignment = strip.assignment.reshape(-1, 1)
+        torn = np.flatnonzero((shares[0] < 1 - _NEGLIGIBLE) & (assignment[:, 0] != UNSENSED))
+        if torn.size:
+            few = Strip(0, strip.vectors[torn, None], assignment[torn], strip.projection)
+            blend = self._filter_of(own, few).apply(few)
+            changes = [self._filter_of(model, few).apply(few) - blend for model in others]
+            for change, share in zip(changes, shares[1:, torn], strict=True):
+                blend += change * share[:, None]
+            out[torn] = convert(blend, out.dtype)
+
+    def _shares(self, job: Job, index: int, strip: Strip) -> tuple[list[Gaussian], Array]:
+        """The other models that meet a strip, and (1 + others, pixels): each one's share.
+
+        Each pixel leans to the likelier model, and to its own side.
+        """
         own = job.segment.model
         depth = (np.arange(len(strip.values)) + 0.5) / len(strip.values)
         meetings = ((job.above, job.strips[0], 1 - depth), (job.below, job.strips[-1], depth))
         others = [(model, near) for model, at, near in meetings if model and at == index]
         if not others:
-            self._filter_of(own, strip).apply(strip, out)
-            return
+            return [], np.ones((1, 1))
         assert isinstance(own, Gaussian)
-        self._filter_of(own, strip).apply(strip, out)
         odds = np.array([self._whitening_of(own, strip).log_likelihood(strip)] * (1 + len(others)))
         for place, (model, near) in enumerate(others, start=1):
             odds[place] = self._whitening_of(model, strip).log_likelihood(strip)
             odds[place] += np.repeat(np.log(near / (2 - near)), strip.values.shape[1])
         shares = np.exp(np.maximum(odds - odds.max(axis=0), -30))
         shares = (shares / shares.sum(axis=0)).astype(strip.values.dtype)
-        assignment = strip.assignment.reshape(-1, 1)
-        torn = np.flatnonzero((shares[0] < 1 - _NEGLIGIBLE) & (assignment[:, 0] != UNSENSED))
-        if torn.size:
-            few = Strip(0, strip.vectors[torn, None], assignment[torn], strip.projection)
-            blend = self._filter_of(own, few).apply(few)
-            changes = [self._filter_of(model, few).apply(few) - blend for model, _ in others]
-            for change, share in zip(changes, shares[1:, torn], strict=True):
-                blend += change * share[:, None]
-            out[torn] = convert(blend, out.dtype)
+        return [model for model, _ in others], shares
 
     def _filter_of(self, model: Model, strip: Strip) -> Filter:
         dtype = strip.values.dtype

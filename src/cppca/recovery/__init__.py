@@ -1,28 +1,52 @@
 """The ground side. A decoder is one module and one entry in `DECODERS`."""
 
 import importlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.recovery import classic
 from cppca.recovery.classic import Components
+from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map, Model
 from cppca.recovery.segments import Part, fit_parts
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.strips import Strip
 
 
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """The strips that share a model, which are read only when asked for."""
+
+    heights: Sequence[int]
+    n_columns: int
+    strip: Callable[[int], Strip]
+    model: Gaussian
+    #: How many of their pixels the model was fitted to; 0 if it was given.
+    n_fitted: int
+
+
+class Refinement(Protocol):
+    """What a refiner learned of a scene."""
+
+    @property
+    def halo(self) -> int:
+        """How many rows it wants above and below a run, where the cube has them."""
+
+    def tiles(self, strip: Strip, rows: range) -> Iterator[tuple[slice, slice, Array]]:
+        """The spectra of some rows of a strip, counted from the first of them, in rectangles."""
+
+
 @dataclass(frozen=True)
 class Refiner:
     """A step past the linear filter that works on a run of rows and its surroundings."""
 
-    #: (run with its halo, the run's model, device) → spectra as (pixels, bands), halo included.
-    refine: Callable[[Strip, Any, str], Array]
-    #: Rows that it is given above and below a run, where the cube has them.
-    halo: int
+    #: (scene, device) → what to do, or None to leave the scene to the linear filter.
+    learn: Callable[[Scene, str], Refinement | None]
+    #: Refuses a device that it cannot use.
+    check_device: Callable[[str], object]
     #: About how many pixels a run should hold.
     run_pixels: int
 

@@ -197,35 +197,3 @@ def _moments(data: Statistics, root: Array, mean: Array, total: float) -> Array:
     observed = (scatter.astype(np.float32) @ weighted).reshape(flat.shape).T @ flat
     pull = (gaps * np.sqrt(counts)).astype(np.float32).ravel() @ flat
     return np.vstack([flat.T @ flat, observed, pull])
-
-
-def step(
-    expected: Array, observed: Array, target: Array, shrinkage: float, boost: float = 0.0
-) -> tuple[Array, float]:
-    """What one iteration multiplies F by, given G and H, and the plain step's mean squared log."""
-    identity = np.eye(len(expected))
-    ratio = np.linalg.solve(
-        expected + (shrinkage + _RIDGE) * identity,
-        observed + shrinkage * target + _RIDGE * identity,
-    )
-    squares, directions = np.linalg.eigh(ratio @ ratio.T)
-    logs = np.log(np.maximum(squares, _RIDGE**2))
-    return directions * np.exp(logs / 4 + boost * np.clip(logs, -2.3, 2.3)), float(np.mean(logs**2))
-
-
-def shrinkage_weight(n_pixels: float) -> float:
-    """The weight of the shrinkage target, in pixels per real pixel."""
-    return float(3 / np.sqrt(n_pixels))
-
-
-def shrinkage_target(root: Array, expected: Array) -> Array:
-    """What the measurements leave unexplained, less its far-off correlations, whitened.
-
-    Few pixels fit those correlations mostly to chance.
-    """
-    n_bands = len(root)
-    whitener, taper = np.linalg.inv(root), smooth_kernel(n_bands, n_bands / 10)
-    unexplained = (1 + 1e-4) * np.eye(n_bands) - expected
-    target: Array = whitener @ ((root @ unexplained @ root.T) * taper) @ whitener.T
-    target *= n_bands / np.trace(target)
-    return target

@@ -1,6 +1,7 @@
 """The adaptive decoder: what one Gaussian for all pixels, each on its own, leaves unused."""
 
 from cppca.recovery import Refiner
-from cppca.recovery.adaptive.runs import HALO, refine
+from cppca.recovery.adaptive.device import find_device
+from cppca.recovery.adaptive.plan import learn
 
-REFINER = Refiner(refine, halo=HALO, run_pixels=20_000)
+REFINER = Refiner(learn, check_device=find_device, run_pixels=40_000)

@@ -1,54 +1,160 @@
 """A tile's sensed pixels in groups that share a matrix, so that each step is one batched product.
 
+Spectra are in whitened coordinates u, with x = mean + root @ u for the Wiener model. That model
+is then the standard normal, everything is of order one, and single precision is enough.
 Per-pixel tensors are (groups, width, values). Spare slots repeat a real pixel and weigh nothing.
 """
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.recovery.adaptive.device import Device, Tensor
+from cppca.recovery.algebra import times, whiten
+from cppca.recovery.gaussian import Gaussian
 from cppca.sensing.partitions import UNSENSED
+from cppca.sensing.strips import Projection, Strip
 
 Offset: TypeAlias = tuple[int, int]
 
 SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
 AROUND = (*SIDES, (1, 1), (1, -1), (-1, -1), (-1, 1))
 
+# Least variance of a whitened value: what single precision can tell from nothing.
+_FLOOR = 1e-8
+# Few enough slots for their temporaries to stay in cache.
+_BATCH_SLOTS = 1500
 
-class Groups:
-    def __init__(self, assignment: Array, device: Device) -> None:
-        self.assignment, self.device = assignment, device
-        flat = assignment.ravel()
-        order = np.argsort(flat, kind="stable")[np.count_nonzero(flat == UNSENSED) :]
-        _, starts, counts = np.unique(flat[order], return_index=True, return_counts=True)
-        # A crowded partition takes several groups, or the others would be mostly spare slots.
-        width = min(counts.max(), 2 * len(order) // len(counts))
-        firsts = np.flatnonzero((np.arange(len(order)) - np.repeat(starts, counts)) % width == 0)
-        ends = np.append(firsts[1:], len(order))[:, None]
-        ranks = firsts[:, None] + np.arange(width)
-        self.n_pixels = len(order)
-        #: (groups, width): each slot's pixel, and whether the slot is in use.
-        self.pixels: Array = order[np.minimum(ranks, ends - 1)]
-        self.used: Array = ranks < ends
-        #: (groups,)
-        self.partitions: Array = flat[self.pixels[:, 0]]
-        #: (rows, cols): each sensed pixel's slot.
-        self.slots = np.zeros(assignment.shape, np.int64)
-        self.slots.flat[self.pixels[self.used]] = np.flatnonzero(self.used)
-        #: (groups, width, 1): `used`, on the device.
-        self.weights = device.put(self.used[..., None])
 
-    def take(self, tensor: Tensor, indices: Array) -> Tensor:
-        """The vectors of some slots or pixels, in the shape of `indices`."""
-        xp = self.device.xp
-        vectors = xp.reshape(tensor, (-1, tensor.shape[-1]))
-        taken = xp.take(vectors, self.device.put(indices.ravel(), np.int64), axis=0)
-        return xp.reshape(taken, (*indices.shape, -1))
+class Instrument:
+    """Matrices as `values` = `rows` @ u + noise, with unit covariance under the Wiener model."""
 
-    def neighbours(self, offset: Offset) -> tuple[Array, Array]:
-        """The slot and the partition of each slot's adjacent pixel; UNSENSED where it has none."""
-        rows, columns = np.divmod(self.pixels, self.assignment.shape[1])
-        at = rows + offset[0] + 1, columns + offset[1] + 1
-        return np.pad(self.slots, 1)[at], np.pad(self.assignment, 1, constant_values=UNSENSED)[at]
+    def __init__(self, projection: Projection, model: Gaussian, device: Device) -> None:
+        self.projection, self.model, self.device, self.xp = projection, model, device, device.xp
+        _, self.n_bands, self.n_measurements = projection.matrices.shape
+        #: Of the measurements. Only the random ones tell of what a pixel did not measure.
+        self.random_share = max(1.0, projection.random.sum(axis=1).mean()) / self.n_measurements
+        root = np.linalg.cholesky(model.covariance)
+        #: `root` is in this unit, so that no radiance is too large or small for single precision.
+        self.unit = float(np.abs(root).max())
+        self.root, self.whitener = root / self.unit, whiten(model.covariance) * self.unit
+        rows = times(projection.matrices.mT, root)
+        noise = np.zeros(1) if projection.noise is None else projection.noise
+        whiteners = whiten(rows @ rows.mT + noise)
+        #: (partitions, measurements, bands)
+        self.rows = device.put(whiteners @ rows)
+        noise = noise if projection.noise is None else whiteners @ noise @ whiteners.mT
+        self.noise = device.put(noise + _FLOOR * np.eye(self.n_measurements), np.float64)
+        #: (partitions, measurements, measurements): from a tile's `raw` to its `values`.
+        self.whiteners = device.put(whiteners * (self.unit * projection.used[:, None]))
+        self.centres = (model.mean - projection.offset) @ projection.matrices
+
+    def times(self, stack: Tensor, matrix: Array) -> Tensor:
+        """`stack @ matrix` as one large product."""
+        flat = self.xp.reshape(stack, (-1, stack.shape[2])) @ self.device.put(matrix)
+        return self.xp.reshape(flat, (*stack.shape[:2], matrix.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """The groups of a rectangle of pixels, or a batch of those groups."""
+
+    instrument: Instrument
+    #: (rows, cols): each pixel's partition, and its slot.
+    assignment: Array
+    slots: Array
+    #: (measurements,): the deviation of the quantisation error before whitening, if any.
+    distortion: Tensor | None
+    #: Which of the rectangle's groups these are, and (groups,) their partitions.
+    span: slice
+    partitions: Array
+    #: (groups, width): each slot's pixel, and whether the slot is in use.
+    pixels: Array
+    used: Array
+    #: (groups, width, measurements): deviations from the mean's values, and those whitened.
+    raw: Tensor
+    values: Tensor
+
+    @classmethod
+    def of(cls, strip: Strip, instrument: Instrument) -> "Tile":
+        device, unit = instrument.device, instrument.unit
+        pixels, used = _group(strip.assignment.ravel())
+        partitions = strip.assignment.ravel()[pixels[:, 0]]
+        slots = np.zeros(strip.assignment.shape, np.int64)
+        slots.flat[pixels[used]] = np.flatnonzero(used)
+        values = strip.vectors.take(pixels, axis=0)
+        values = values.astype(np.result_type(values, device.precision), copy=False)
+        if missing := instrument.n_measurements - values.shape[2]:
+            values = np.pad(values, ((0, 0), (0, 0), (0, missing)))
+        values -= instrument.centres[partitions, None].astype(values.dtype)
+        values /= unit
+        distortion = None if strip.distortion is None else device.put(strip.distortion**0.5 / unit)
+        span, raw = slice(0, len(pixels)), device.put(values)
+        whole = instrument, strip.assignment, slots, distortion
+        tile = cls(*whole, span, partitions, pixels, used, raw, raw)
+        return replace(tile, values=raw @ tile.own(instrument.whiteners).mT)
+
+    @property
+    def device(self) -> Device:
+        return self.instrument.device
+
+    @property
+    def n_pixels(self) -> int:
+        return int(np.count_nonzero(self.used))
+
+    @property
+    def weights(self) -> Tensor:
+        """(groups, width, 1): `used`, on the device."""
+        return self.device.put(self.used[..., None])
+
+    def own(self, matrices: Tensor) -> Tensor:
+        """Each group's matrix, from those of all partitions."""
+        if (np.diff(self.partitions) == 1).all():
+            return matrices[int(self.partitions[0]) : int(self.partitions[-1]) + 1, ...]
+        return self.device.xp.take(matrices, self.device.put(self.partitions, np.int64), axis=0)
+
+    def distortion_root(self) -> Tensor:
+        """(groups, measurements, measurements): of the values' quantisation error's covariance."""
+        return self.own(self.instrument.whiteners) * self.distortion
+
+    def batches(self) -> Iterator["Tile"]:
+        n_groups, width = self.pixels.shape
+        size = max(1, _BATCH_SLOTS // width)
+        for start in range(0, n_groups, size):
+            span = slice(start, min(start + size, n_groups))
+            yield replace(
+                self,
+                span=span,
+                partitions=self.partitions[span],
+                pixels=self.pixels[span],
+                used=self.used[span],
+                raw=self.raw[span, ...],
+                values=self.values[span, ...],
+            )
+
+    def neighbours(self, offsets: Sequence[Offset]) -> tuple[Array, Array]:
+        """(rows × cols, offsets): adjacent pixels' slots and partitions; UNSENSED for none."""
+        n_rows, n_columns = self.assignment.shape
+        windows = [np.s_[1 + r : 1 + r + n_rows, 1 + c : 1 + c + n_columns] for r, c in offsets]
+        images = np.pad(self.slots, 1), np.pad(self.assignment, 1, constant_values=UNSENSED)
+        slots, partitions = (
+            np.stack([image[window] for window in windows], axis=2).reshape(-1, len(offsets))
+            for image in images
+        )
+        return slots, partitions
+
+
+def _group(assignment: Array) -> tuple[Array, Array]:
+    order = np.argsort(assignment, kind="stable")[np.count_nonzero(assignment == UNSENSED) :]
+    counts = np.bincount(assignment[order])
+    counts = counts[counts > 0]
+    # A crowded partition takes several groups, or the others would be mostly spare slots.
+    width = min(counts.max(), 2 * len(order) // len(counts))
+    places = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    firsts = np.flatnonzero(places % width == 0)
+    ends = np.append(firsts[1:], len(order))[:, None]
+    ranks = firsts[:, None] + np.arange(width)
+    return order[np.minimum(ranks, ends - 1)], ranks < ends

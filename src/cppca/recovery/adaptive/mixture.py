@@ -1,58 +1,101 @@
 """A Gaussian for each material, since what a prediction misses differs between them."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.recovery.adaptive.device import Tensor
-from cppca.recovery.adaptive.posterior import Component, Tile
+from cppca.recovery.adaptive.groups import Tile
+from cppca.recovery.adaptive.posterior import Posterior, Whitening
 
 _MOST_CLASSES = 8
 _FEWEST_PIXELS = 300
-_ITERATIONS = 3
+# The classes' matrices together may have this many entries.
+_MOST_ENTRIES = 1 << 24
 _LEADING_SCORES = 6
+# Further steps of the fit, once there are as many classes as there may be.
+_POLISHES = 2
+# A class gets few steps, so each is lengthened by this much.
+_BOOST = 0.1
 
 
-def estimate(prediction: Tensor, whole: Component) -> Tensor:
-    """The posterior mean, with `whole` split into classes."""
-    tile, xp = whole.tile, whole.tile.xp
-    residuals = tile.residuals(prediction)
-    scores = _leading_scores(prediction + whole.estimate(whole.innovations(residuals)), tile)
-    n_classes = min(_MOST_CLASSES, 1 + tile.groups.n_pixels // _FEWEST_PIXELS)
-    labels = _cluster(scores, tile.groups.used, n_classes)
-    memberships = [tile.device.put(labels[..., None] == label) for label in np.unique(labels)]
-    classes = [whole] * len(memberships)
-    for _ in range(_ITERATIONS):
-        evidence = []
-        for index, membership in enumerate(memberships):
-            weights, old = membership * tile.groups.weights, classes[index]
-            classes[index] = new = old.refitted(old.innovations(residuals), weights, whole)
-            likelihood = new.log_likelihood(new.scales(new.innovations(residuals)))
-            evidence.append(likelihood + xp.log(xp.sum(weights) + 1))
-        stacked = xp.stack(evidence)
-        # The floor keeps later products clear of subnormal numbers, which are slow.
-        odds = xp.exp(xp.clip(stacked - xp.max(stacked, axis=0), min=-30.0))
-        memberships = list(xp.unstack(odds / xp.sum(odds, axis=0)))
-    parts = (
-        membership * component.estimate(component.innovations(residuals))
-        for membership, component in zip(memberships, classes, strict=True)
-    )
-    return sum(parts, prediction)
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    classes: Sequence[Posterior]
+    #: (classes,): the share of the pixels that each has.
+    shares: Array
+    #: For each class, (groups, width, 1): how far each pixel belongs to it.
+    memberships: Sequence[Tensor]
+    innovations: Sequence[Tensor]
+
+    @classmethod
+    def of(
+        cls, tile: Tile, residuals: Tensor, classes: Sequence[Posterior], shares: Array
+    ) -> "Mixture":
+        whitenings = [member.whitening for member in classes]
+        return cls(classes, shares, *weigh(tile, residuals, whitenings, shares)[:2])
+
+    def along(self, tile: Tile, directions: Array) -> Tensor:
+        """(groups, width, 1): the estimate of (u − prediction) @ directions[partition]."""
+        members = zip(self.classes, self.memberships, self.innovations, strict=True)
+        return sum(share * each.along(tile, values, directions) for each, share, values in members)
 
 
-def _leading_scores(spectra: Tensor, tile: Tile) -> Array:
+def weigh(
+    tile: Tile, residuals: Tensor, whitenings: Sequence[Whitening], shares: Array
+) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    """Each class's memberships and innovations, and the log-likelihood of them all."""
+    xp = tile.device.xp
+    innovations = [whitening.innovations(tile, residuals) for whitening in whitenings]
+    members = zip(whitenings, innovations, np.log(shares).tolist(), strict=True)
+    evidence = xp.stack([each.log_likelihood(tile, values) + log for each, values, log in members])
+    best = xp.max(evidence, axis=0)
+    odds = tile.device.odds(evidence - best)
+    total = xp.sum(odds, axis=0)
+    return list(xp.unstack(odds / total)), innovations, best + xp.log(total)
+
+
+def finer(tile: Tile, residuals: Tensor, mixture: Mixture) -> Iterator[Mixture]:
+    """Mixtures with twice the classes each time, and then better fits of the last."""
+    instrument, device, weights = tile.instrument, tile.device, tile.weights
+    whole, scores = mixture.classes[0].component, _leading_scores(tile)
+    entries = np.prod(instrument.rows.shape[:2]) * (instrument.n_bands + instrument.n_measurements)
+    most = min(_MOST_CLASSES, tile.n_pixels // _FEWEST_PIXELS, _MOST_ENTRIES // entries)
+    n_splits = int(np.log2(max(1, most)))
+    for step in range(n_splits + _POLISHES if n_splits else 0):
+        members = list(zip(mixture.classes, mixture.memberships, strict=True))
+        if step < n_splits:
+            members = [
+                (member, membership * device.put(half[..., None]))
+                for member, membership in members
+                for half in _halves(scores, device.fetch(membership * weights)[..., 0])
+            ]
+        classes = [
+            each.refitted(tile, residuals, share * weights, _BOOST, whole)
+            for each, share in members
+        ]
+        counts = np.array([float(device.xp.sum(share * weights)) + 1 for _, share in members])
+        yield (mixture := Mixture.of(tile, residuals, classes, counts / counts.sum()))
+
+
+def _leading_scores(tile: Tile) -> Array:
     """Principal scores, half whitened so that brightness does not decide everything."""
-    variances, axes = np.linalg.eigh(tile.root.T @ tile.root)
+    instrument = tile.instrument
+    variances, axes = np.linalg.eigh(instrument.root.T @ instrument.root)
     readout = (axes * np.abs(variances / variances[-1]) ** 0.25)[:, -_LEADING_SCORES:]
-    return tile.device.fetch(spectra @ tile.device.put(readout))
+    return tile.device.fetch(tile.values @ tile.own(instrument.times(instrument.rows, readout)))
 
 
-def _cluster(scores: Array, used: Array, n_classes: int) -> Array:
-    """Labels by k-means, from equal slices along the first principal axis."""
-    points = scores[used]
-    slices = np.array_split(points[np.argsort(points[:, -1], kind="stable")], n_classes)
-    centres = np.array([members.mean(axis=0) for members in slices])
-    for _ in range(10):
-        labels: Array = (scores @ centres.T - np.vecdot(centres, centres) / 2).argmax(axis=2)
-        members = labels[used] == np.unique(labels)[:, None]
-        centres = members @ points / members.sum(axis=1, keepdims=True)
-    return labels
+def _halves(scores: Array, weights: Array) -> tuple[Array, Array]:
+    """Two clusters by k-means, from a cut across the principal axis."""
+    points, shares = scores.reshape(weights.size, -1), weights.ravel() + 1e-30
+    points = points - shares @ points / shares.sum()
+    first = points @ np.linalg.eigh((points.T * shares) @ points)[1][:, -1] > 0
+    for _ in range(5):
+        one, other = (
+            (shares * half) @ points / (shares @ half + 1e-30) for half in (first, ~first)
+        )
+        first = points @ (one - other) > (one @ one - other @ other) / 2
+    return first.reshape(weights.shape), ~first.reshape(weights.shape)

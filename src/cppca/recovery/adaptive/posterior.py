@@ -1,153 +1,172 @@
-"""Gaussians for what a prediction of each pixel misses, fitted to the measurements.
-
-Spectra are in whitened coordinates u, with x = mean + root @ u for the Wiener model. That model
-is then the standard normal, everything is of order one, and single precision is enough.
-"""
+"""Gaussians for what a prediction of each pixel misses, fitted to the measurements."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.recovery import wiener
-from cppca.recovery.adaptive.device import Device, Tensor
-from cppca.recovery.adaptive.groups import Groups
-from cppca.recovery.gaussian import Gaussian
-from cppca.sensing.strips import Strip
+from cppca.recovery.adaptive.device import Tensor
+from cppca.recovery.adaptive.groups import Instrument, Tile
+from cppca.recovery.algebra import whiten
+from cppca.sensing.moments import smooth_kernel
 
-# Least variance of a whitened value: what single precision can tell from nothing.
-_FLOOR = 1e-8
 # How many pixels' worth of doubt a mean starts with.
 _MEAN_PIXELS = 20
 # How many pixels' worth, per measurement, a class starts with of its parent's covariance.
-_PARENT_PIXELS = 4
+_PARENT_PIXELS = 1.5
 # Degrees of freedom of a pixel's scale, per measurement.
 _FREEDOM = 3
-
-
-class Tile:
-    """Measurements as `values` = `rows` @ u + noise, with unit covariance under Wiener's model."""
-
-    def __init__(self, strip: Strip, model: Gaussian, device: Device) -> None:
-        self.device, self.xp = device, device.xp
-        self.groups = groups = Groups(strip.assignment, device)
-        self.root = np.linalg.cholesky(model.covariance)
-        projection = strip.projection
-        _, self.n_bands, self.n_measurements = projection.matrices.shape
-        #: Of the measurements. Only the random ones tell of what a pixel did not measure.
-        self.random_share = max(1, self.n_measurements - projection.n_learned) / self.n_measurements
-        whiteners = np.linalg.inv(np.linalg.cholesky(model.measured_covariance(projection)))
-        self.values = device.put(model.transform_residuals(strip, whiteners.mT)[groups.pixels])
-        whiteners = whiteners[groups.partitions]
-        rows = whiteners @ projection.matrices[groups.partitions].mT @ self.root
-        #: (groups, measurements, bands)
-        self.precise_rows, self.rows = device.put(rows, np.float64), device.put(rows)
-        noise = _FLOOR * np.eye(self.n_measurements)
-        if projection.noise is not None:
-            noise = noise + whiteners @ projection.noise[groups.partitions] @ whiteners.mT
-        self.noise = device.put(noise, np.float64)
-        distortion = 0 if strip.distortion is None else strip.distortion
-        #: (groups, measurements, measurements): the covariance of the quantisation error.
-        self.distortion = device.put((whiteners * distortion) @ whiteners.mT)
-
-    def residuals(self, prediction: Tensor) -> Tensor:
-        return self.values - prediction @ self.rows.mT
+# Damps a step in directions that are hardly measured, and bounds what a boost adds to it.
+_RIDGE, _LONGEST = 1e-3, 2.3
+# With this many pixels a band, a covariance goes halfway to its `_structured` form.
+_STRUCTURE_PIXELS = 150
+# An axis is strong from this many times the median variance.
+_STRONG = 10
+# Correlations outside the strong axes fade over this share of the bands.
+_TAPER = 0.04
 
 
 @dataclass(frozen=True, eq=False)
 class Component:
     """A Gaussian with covariance root @ rootᵀ whose scale varies by pixel: a Student's t."""
 
-    tile: Tile
     mean: Array
     root: Array
 
     @classmethod
-    def standard(cls, tile: Tile) -> "Component":
+    def standard(cls, n_bands: int) -> "Component":
         """The Wiener model itself."""
-        return cls(tile, np.zeros(tile.n_bands), np.eye(tile.n_bands))
+        return cls(np.zeros(n_bands), np.eye(n_bands))
 
-    @cached_property
-    def _factors(self) -> tuple[Tensor, Tensor, Tensor]:
-        tile, xp = self.tile, self.tile.xp
-        rows = tile.precise_rows @ tile.device.put(self.root, np.float64)
-        factors = xp.linalg.cholesky(rows @ rows.mT + tile.noise)
-        volume = xp.sum(xp.log(xp.linalg.diagonal(factors)), axis=1)[:, None, None]
-        whiteners, single = xp.linalg.inv(factors), tile.device.single
-        return single(whiteners), single(whiteners @ rows), single(volume)
 
-    @property
-    def whiteners(self) -> Tensor:
-        """(groups, measurements, measurements): what gives residuals unit covariance."""
-        return self._factors[0]
+class Whitening:
+    """What gives the residuals of a component unit covariance, in each partition."""
 
-    @property
-    def rows(self) -> Tensor:
-        """(groups, measurements, bands): how whitened residuals measure root⁻¹ u."""
-        return self._factors[1]
+    def __init__(self, component: Component, instrument: Instrument, rows: Tensor) -> None:
+        device, rows = instrument.device, instrument.device.double(rows)
+        #: (partitions, measurements, measurements)
+        self.matrices = device.working(device.whiten(rows @ rows.mT + instrument.noise))
+        self._volumes = device.log_volumes(self.matrices)
+        self._centres = device.put(component.mean[None]) @ instrument.rows.mT
 
-    @cached_property
-    def gains(self) -> Tensor:
-        """(groups, measurements, bands): innovations to deviations from the mean."""
-        return self.rows @ self.tile.device.put(self.root.T)
-
-    def innovations(self, residuals: Tensor) -> Tensor:
+    def innovations(self, tile: Tile, residuals: Tensor) -> Tensor:
         """Whitened deviations of the residuals from what the mean would give."""
-        centres = self.tile.device.put(self.mean[None]) @ self.tile.rows.mT
-        return (residuals - centres) @ self.whiteners.mT
+        return (residuals - tile.own(self._centres)) @ tile.own(self.matrices).mT
 
-    def estimate(self, innovations: Tensor) -> Tensor:
-        return innovations @ self.gains + self.tile.device.put(self.mean)
+    def scales(self, tile: Tile, innovations: Tensor) -> Tensor:
+        """(groups, width, 1): each pixel's variance, relative to the component's."""
+        return scales(tile, innovations, tile.own(self.matrices))
 
-    def scales(self, innovations: Tensor) -> Tensor:
-        """(groups, width, 1): each pixel's variance, relative to this covariance."""
-        xp = self.tile.xp
-        lost = xp.sum((self.whiteners @ self.tile.distortion) * self.whiteners, axis=(1, 2))
-        squares = xp.vecdot(innovations, innovations) + lost[:, None]
-        return (_FREEDOM + squares[..., None] / self.tile.n_measurements) / (_FREEDOM + 1)
+    def log_likelihood(self, tile: Tile, innovations: Tensor) -> Tensor:
+        return tile.own(self._volumes) + log_density(tile, self.scales(tile, innovations))
 
-    def log_likelihood(self, scales: Tensor) -> Tensor:
-        power = (_FREEDOM + 1) * self.tile.n_measurements / 2
-        return -self._factors[2] - power * self.tile.xp.log(scales)
 
-    def coverage(self, weights: Tensor) -> Array:
+def scales(tile: Tile, innovations: Tensor, whiteners: Tensor | None = None) -> Tensor:
+    """Each pixel's variance, given its innovations and what made them from its values."""
+    squares = tile.device.squares(innovations)
+    if tile.distortion is not None:
+        lost = tile.distortion_root() if whiteners is None else whiteners @ tile.distortion_root()
+        squares += tile.device.xp.sum(lost * lost, axis=(1, 2), keepdims=True)
+    return (_FREEDOM + squares / tile.instrument.n_measurements) / (_FREEDOM + 1)
+
+
+def log_density(tile: Tile, scales: Tensor) -> Tensor:
+    """Of innovations with these scales, up to a constant."""
+    return -(_FREEDOM + 1) * tile.instrument.n_measurements / 2 * tile.device.xp.log(scales)
+
+
+class Posterior:
+    """A component, as an instrument measures it."""
+
+    def __init__(self, component: Component, instrument: Instrument) -> None:
+        self.component, self.instrument = component, instrument
+        rows = instrument.times(instrument.rows, component.root)
+        self.whitening = Whitening(component, instrument, rows)
+        #: (partitions, measurements, bands): how innovations measure root⁻¹ (u − mean).
+        self.rows = self.whitening.matrices @ rows
+
+    def gains(self, readout: Array) -> Tensor:
+        """(partitions, measurements, outputs): innovations to (u − mean) @ readout."""
+        return self.instrument.times(self.rows, self.component.root.T @ readout)
+
+    def along(self, tile: Tile, innovations: Tensor, directions: Array) -> Tensor:
+        """(groups, width, 1): the estimate of u @ directions[partition]."""
+        gains = self.rows @ tile.device.put((directions @ self.component.root)[..., None])
+        offsets = tile.device.put((directions @ self.component.mean)[:, None, None])
+        return innovations @ tile.own(gains) + tile.own(offsets)
+
+    def coverage(self, tile: Tile, weights: Tensor) -> Array:
         """G of the Wiener fit: the share of each whitened direction that a pixel measures."""
-        xp = self.tile.xp
-        rows = self.rows * xp.sqrt(xp.sum(weights, axis=1, keepdims=True))
-        rows = xp.reshape(rows, (-1, self.tile.n_bands))
-        return self.tile.device.fetch(rows.mT @ rows) / self._count(weights)
+        xp = self.instrument.xp
+        rows = tile.own(self.rows) * xp.sqrt(xp.sum(weights, axis=1, keepdims=True))
+        rows = xp.reshape(rows, (-1, self.instrument.n_bands))
+        return tile.device.fetch(rows.mT @ rows) / max(1.0, float(xp.sum(weights)))
 
     def refitted(
-        self, innovations: Tensor, weights: Tensor, parent: "Component | None" = None
-    ) -> "Component":
-        """One step of the Wiener fit, shrunk as that is or else towards the shape of `parent`."""
-        tile, xp, fetch = self.tile, self.tile.xp, self.tile.device.fetch
-        count, identity = self._count(weights), np.eye(tile.n_bands)
-        weights_over_scales = weights / self.scales(innovations)
-        weighted = innovations * weights_over_scales
-        scatter = weighted.mT @ innovations
-        distortion = self.whiteners @ tile.distortion @ self.whiteners.mT
-        scatter += xp.sum(weights_over_scales, axis=1, keepdims=True) * distortion
-        flat = xp.reshape(self.rows, (-1, tile.n_bands))
-        expected = self.coverage(weights)
-        observed = fetch(xp.reshape(scatter @ self.rows, flat.shape).mT @ flat) / count
-        pull = fetch(xp.reshape(xp.sum(weighted, axis=1), (1, -1)) @ flat)[0] / count
-
-        whitener, doubt = np.linalg.inv(self.root), _MEAN_PIXELS / count
-        shift = np.linalg.solve(expected + doubt * identity, pull - doubt * whitener @ self.mean)
-        if parent is None:
-            target = wiener.shrinkage_target(tile.root @ self.root, expected)
-            shrinkage = wiener.shrinkage_weight(count * tile.random_share)
-        else:
+        self,
+        tile: Tile,
+        residuals: Tensor,
+        weights: Tensor,
+        boost: float,
+        parent: Component | None = None,
+    ) -> "Posterior":
+        """One step of the Wiener fit, shrunk towards the shape of `parent` if there is one."""
+        instrument, old = self.instrument, self.component
+        count = max(1.0, float(instrument.xp.sum(weights)))
+        expected, identity = self.coverage(tile, weights), np.eye(instrument.n_bands)
+        observed, pull = (total / count for total in self._moments(tile, residuals, weights))
+        whitener, doubt = np.linalg.inv(old.root), _MEAN_PIXELS / count
+        shift = np.linalg.solve(expected + doubt * identity, pull - doubt * whitener @ old.mean)
+        target, shrinkage = identity, 0.0
+        if parent is not None:
             shape = whitener @ parent.root
-            target = shape @ shape.T * (tile.n_bands / np.sum(shape**2))
+            target = shape @ shape.T * (instrument.n_bands / np.sum(shape**2))
             # The less is left unmeasured, the less a class can gain and the more chance costs.
-            unmeasured = 1 - (tile.n_measurements - 1) / tile.n_bands
-            weight = _PARENT_PIXELS * tile.n_measurements / np.sqrt(tile.random_share)
+            unmeasured = 1 - (instrument.n_measurements - 1) / instrument.n_bands
+            weight = _PARENT_PIXELS * instrument.n_measurements / np.sqrt(instrument.random_share)
             shrinkage = weight / (unmeasured * count)
-        factor, _ = wiener.step(expected, observed, target, shrinkage)
-        return Component(tile, self.mean + self.root @ shift, self.root @ factor)
+        factor = _step(expected + shrinkage * identity, observed + shrinkage * target, boost)
+        root = instrument.root @ old.root @ factor
+        share = 1 / (1 + count * instrument.random_share / (_STRUCTURE_PIXELS * len(root)))
+        root = instrument.whitener @ np.linalg.cholesky(_structured(root @ root.T, share))
+        return Posterior(Component(old.mean + old.root @ shift, root), instrument)
 
-    def _count(self, weights: Tensor) -> float:
-        return max(1.0, float(self.tile.xp.sum(weights)))
+    def _moments(self, tile: Tile, residuals: Tensor, weights: Tensor) -> tuple[Array, Array]:
+        """H of the Wiener fit and the pull on the mean, summed over the pixels."""
+        xp, fetch, rows = self.instrument.xp, tile.device.fetch, tile.own(self.rows)
+        innovations = self.whitening.innovations(tile, residuals)
+        weights = weights / self.whitening.scales(tile, innovations)
+        scatter = (innovations * weights).mT @ innovations
+        if tile.distortion is not None:
+            lost = tile.own(self.whitening.matrices) @ tile.distortion_root()
+            scatter += xp.sum(weights, axis=1, keepdims=True) * (lost @ lost.mT)
+        flat = xp.reshape(rows, (-1, self.instrument.n_bands))
+        observed = fetch(xp.reshape(scatter @ rows, flat.shape).mT @ flat)
+        return observed, fetch(xp.reshape(weights.mT @ innovations, (1, -1)) @ flat)[0]
+
+
+def _step(expected: Array, observed: Array, boost: float) -> Array:
+    """(G⁻¹H²G⁻¹)^¼, which takes a root to the likeliest in one step if all bands are measured."""
+    ridge = _RIDGE * np.eye(len(expected))
+    ratio = np.linalg.solve(expected + ridge, observed + ridge)
+    squares, directions = np.linalg.eigh(ratio @ ratio.T)
+    logs = np.log(np.maximum(squares, _RIDGE**2))
+    factor: Array = directions * np.exp(logs / 4 + boost * np.clip(logs, -_LONGEST, _LONGEST))
+    return factor
+
+
+def _structured(covariance: Array, share: float) -> Array:
+    """Moved this share of the way to strong axes plus noise that only nearby bands share.
+
+    Weak axes and far-off correlations are mostly chance, and there are very many of them.
+    """
+    n_bands = len(covariance)
+    covariance = covariance + 1e-11 * np.diag(np.diagonal(covariance))
+    noise = 1 / np.linalg.norm(whiten(covariance), axis=0)
+    variances, axes = np.linalg.eigh(covariance / np.outer(noise, noise))
+    variances = np.maximum(variances, 0)
+    weak = variances / (1 + (variances / (_STRONG * np.median(variances))) ** 2)
+    axes *= noise[:, None]
+    far = ((axes * weak) @ axes.T) * (1 - smooth_kernel(n_bands, _TAPER * n_bands))
+    structured: Array = covariance - share * far
+    return structured

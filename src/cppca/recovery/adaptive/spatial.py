@@ -5,108 +5,83 @@ were measured along other directions, so their views have independent noise, and
 the views on their neighbours gives the filter that regressing the true spectra would.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import numpy as np
 
+from cppca.arrays import Array
 from cppca.recovery.adaptive.device import Device, Tensor
-from cppca.recovery.adaptive.groups import AROUND, SIDES, Offset
-from cppca.recovery.adaptive.posterior import Component
-from cppca.sensing.partitions import UNSENSED
+from cppca.recovery.adaptive.grid import Grid
 
-_REACH = 2
-_WINDOW = range(-_REACH, _REACH + 1)
-# One of each pair of opposite offsets, which share a weight.
-_PAIRS = [(down, right) for down in _WINDOW for right in _WINDOW if (down, right) > (0, 0)]
-# The cleanest planes, which also help to predict the others.
-_GUIDES = 8
-# The most noise, relative to its signal, that a guide may have. A view's noise betrays its
+# The cleanest planes help to predict the others: this many through each neighbour's own view,
+# and this many through their predictions.
+_GUIDES, FEWEST_PLANES = 8, 24
+# The most noise, relative to its signal, that such a plane may have. A view's noise betrays its
 # partition, from which a regression would learn to predict the noise of its target.
 _CLEAN = 0.1
 # About how many coefficients go into the prediction of a plane.
 _COEFFICIENTS = 100
-_PLANES_AT_ONCE = 16
-_LEAST_COVERAGE = 1e-4
+# Few enough to stay in cache with their features.
+_PLANES_AT_ONCE = 4
 
 
-def predict(prediction: Tensor, component: Component) -> Tensor:
-    """Improve on `prediction`, whose errors `component` describes."""
-    tile = component.tile
-    device, xp, groups = tile.device, tile.xp, tile.groups
-    shares, directions = np.linalg.eigh(component.coverage(groups.weights))
-    shares, axes = np.clip(shares, _LEAST_COVERAGE, 1), component.root @ directions
-    # Along these axes neither the spectra nor the views' noise are correlated; cleanest first.
-    noise, basis = np.linalg.eigh((axes * (1 / shares - 1)) @ axes.T)
-    innovations = component.innovations(tile.residuals(prediction))
-    gains = component.rows @ device.put((directions / shares) @ axes.T @ basis)
-    views = (prediction + device.put(component.mean)) @ device.put(basis) + innovations @ gains
+@dataclass(frozen=True, eq=False)
+class SpatialFilter:
+    """From (groups, width, planes) views, cleanest first, to what the pixels around say of each."""
 
-    sensed = device.put(groups.assignment != UNSENSED)
-    weights = groups.take(1 / component.scales(innovations), groups.slots)[..., 0] * sensed
-    weights = xp.reshape(xp.sqrt(weights), (-1,))
-    images = xp.permute_dims(groups.take(views, groups.slots), (2, 0, 1))
-    starts = range(0, tile.n_bands, _PLANES_AT_ONCE)
-    batches = (images[start : min(start + _PLANES_AT_ONCE, tile.n_bands), ...] for start in starts)
-    planes = xp.concat(
-        [_filter(_Planes(batch, sensed, device), weights, groups.n_pixels) for batch in batches]
-    )
-    if n_clean := int(np.count_nonzero(noise[: 3 * _GUIDES] < _CLEAN)):
-        guides = _Planes(images[: min(_GUIDES, n_clean), ...], sensed, device)
-        features = xp.concat([planes[:n_clean, :], *(guides.at(offset) for offset in AROUND)])
-        misses = xp.reshape(images, planes.shape) - planes
-        planes += _regress(misses, features, weights, groups.n_pixels, device)
-    # Each fitted coefficient passes 1 / pixels of a view's noise on to the prediction.
-    reliable = basis / (1 + _COEFFICIENTS * noise / groups.n_pixels)
-    return groups.take(planes.mT @ device.put(reliable.T), groups.pixels)
+    #: (planes, features): each plane from its own surroundings.
+    taps: Array
+    n_guides: int
+    #: (planes, planes + 8 × guides): then each from all of those, and from the guides' neighbours.
+    mixing: Array
 
+    @classmethod
+    def fit(
+        cls, views: Tensor, grid: Grid, weights: Tensor, noise: Array
+    ) -> tuple["SpatialFilter", Tensor]:
+        """The filter and its result. `noise` is each plane's, relative to its signal."""
+        device, xp, n_planes = grid.device, grid.xp, views.shape[2]
+        planes, weights = grid.planes(views), xp.sqrt(grid.inside(grid.planes(weights)))
+        taps, filtered = [], []
+        for _, batch in _batches(planes):
+            features = grid.features(batch)
+            taps.append(_fit_taps(features * weights, grid.n_pixels, device))
+            filtered.append((device.put(taps[-1][:, None]) @ features[:, :-1, :])[:, 0, :])
+        n_clean = int(np.count_nonzero(noise[:FEWEST_PLANES] < _CLEAN))
+        n_guides = min(_GUIDES, n_clean)
+        sources = xp.concat([*filtered, *grid.around(planes[:n_guides, :])])
+        mixing = np.eye(n_planes, sources.shape[0])
+        if n_clean:
+            features = xp.concat([sources[:n_clean, :], sources[n_planes:, :]]) * weights
+            misses = (grid.inside(planes) - sources[:n_planes, :]) * weights
+            columns = np.r_[:n_clean, n_planes : sources.shape[0]]
+            mixing[:, columns] += _regress(misses, features, grid.n_pixels, device)
+        # Each fitted coefficient passes 1 / pixels of a view's noise on to the prediction.
+        mixing /= 1 + _COEFFICIENTS * noise[:, None] / grid.n_pixels
+        return cls(np.concatenate(taps), n_guides, mixing), grid.mixed(sources, mixing)
 
-class _Planes:
-    """Images (planes, rows, cols) with gaps. What it returns is (planes, pixels)."""
+    def leading(self, count: int) -> "SpatialFilter":
+        """The filter of the first planes alone, of which there must be `FEWEST_PLANES`."""
+        mixing = np.delete(self.mixing[:count], np.s_[count : len(self.taps)], axis=1)
+        return SpatialFilter(self.taps[:count], self.n_guides, mixing)
 
-    def __init__(self, images: Tensor, sensed: Tensor, device: Device) -> None:
-        self.device, self.xp = device, device.xp
-        self._shape = sensed.shape
-        self._images, self._sensed = self._pad(images * sensed), self._pad(sensed[None, ...])
-        total = sum(self._shift(self._images, side) for side in SIDES)
-        count = sum(self._shift(self._sensed, side) for side in SIDES)
-        # Stands in for a missing neighbour. Mirroring would hand a pixel its own view.
-        self._stand_in = total / self.xp.clip(count, min=1.0)
-
-    def own(self) -> Tensor:
-        return self._flat(self._shift(self._images, (0, 0)))
-
-    def at(self, *offsets: Offset) -> Tensor:
-        """The sum of each pixel's neighbours at these offsets."""
-        total = self._stand_in * sum(1 - self._shift(self._sensed, at) for at in offsets)
-        for at in offsets:
-            total += self._shift(self._images, at)
-        return self._flat(total)
-
-    def line(self, axis: int) -> Tensor:
-        """The mean of the rest of each pixel's row or column, which holds a detector's stripe."""
-        images, sensed = self._shift(self._images, (0, 0)), self._shift(self._sensed, (0, 0))
-        others = self.xp.clip(self.xp.sum(sensed, axis=axis, keepdims=True) - 1, min=1.0)
-        return self._flat((self.xp.sum(images, axis=axis, keepdims=True) - images) / others)
-
-    def _pad(self, images: Tensor) -> Tensor:
-        shape = (images.shape[0], *(size + 2 * _REACH for size in self._shape))
-        padded = self.xp.zeros(shape, dtype=images.dtype, device=self.device.handle)
-        padded[:, _REACH:-_REACH, _REACH:-_REACH] = images
-        return padded
-
-    def _shift(self, padded: Tensor, offset: Offset) -> Tensor:
-        top, left = _REACH + offset[0], _REACH + offset[1]
-        return padded[:, top : top + self._shape[0], left : left + self._shape[1]]
-
-    def _flat(self, images: Tensor) -> Tensor:
-        return self.xp.reshape(images, (images.shape[0], -1))
+    def apply(self, views: Tensor, grid: Grid) -> Tensor:
+        planes = grid.planes(views)
+        filtered = [grid.filtered(batch, self.taps[span]) for span, batch in _batches(planes)]
+        sources = grid.xp.concat([*filtered, *grid.around(planes[: self.n_guides, :])])
+        return grid.mixed(sources, self.mixing)
 
 
-def _filter(planes: _Planes, weights: Tensor, n_pixels: int) -> Tensor:
-    """Each plane's least-squares prediction from its own surroundings."""
-    device, xp = planes.device, planes.xp
-    features = [planes.at((down, right), (-down, -right)) for down, right in _PAIRS]
-    features = xp.stack([*features, planes.line(1), planes.line(2), planes.own()], axis=1)
-    weighted = features * weights
-    moments = device.fetch(weighted @ weighted.mT)
+def _batches(planes: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    for start in range(0, planes.shape[0], _PLANES_AT_ONCE):
+        span = slice(start, min(start + _PLANES_AT_ONCE, planes.shape[0]))
+        yield span, planes[span, :]
+
+
+def _fit_taps(stacked: Tensor, n_pixels: int, device: Device) -> Array:
+    """For each plane, the least-squares weights with which its features give the last of them."""
+    moments = device.fetch(stacked @ stacked.mT)
     normal, cross, energy = moments[:, :-1, :-1], moments[:, :-1, -1:], moments[:, -1:, -1:]
     n_features = normal.shape[1]
     ridge = 1e-6 * np.trace(moments, axis1=1, axis2=2)[:, None, None] + 1e-30
@@ -114,22 +89,20 @@ def _filter(planes: _Planes, weights: Tensor, n_pixels: int) -> Tensor:
     explained = coefficients.mT @ cross
     # Twice what noise alone would seem to explain, since most planes hold little else.
     chance = 2 * n_features * np.maximum(energy - explained, ridge) / max(1, n_pixels - n_features)
-    coefficients *= 1 - chance / np.maximum(explained, chance)
-    return (device.put(coefficients.mT) @ features[:, :-1, :])[:, 0, :]
+    taps: Array = coefficients * (1 - chance / np.maximum(explained, chance))
+    return taps[..., 0]
 
 
-def _regress(
-    targets: Tensor, features: Tensor, weights: Tensor, n_pixels: int, device: Device
-) -> Tensor:
-    """The prediction of all targets from all features, reduced to what stands out of the noise."""
-    targets, weighted = targets * weights, features * weights
-    energies, axes = np.linalg.eigh(device.fetch(weighted @ weighted.mT))
+def _regress(targets: Tensor, features: Tensor, n_pixels: int, device: Device) -> Array:
+    """What predicts all targets from all features, reduced to what stands out of the noise."""
+    energies, axes = np.linalg.eigh(device.fetch(features @ features.mT))
     whitener = axes / np.sqrt(np.maximum(energies, 1e-6 * energies[-1] + 1e-30))
-    spreads = np.sqrt(device.fetch(device.xp.sum(targets * targets, axis=1)) / n_pixels) + 1e-15
-    cross = device.fetch(targets @ weighted.mT) @ whitener / spreads[:, None]
+    spreads = np.sqrt(device.fetch(device.squares(targets)) / n_pixels) + 1e-15
+    cross = device.fetch(targets @ features.mT) @ whitener / spreads
     left, values, right = np.linalg.svd(cross, full_matrices=False)
     # The least-squares shrinkage of a low-rank matrix in white noise (Gavish and Donoho).
     tall, wide = np.sqrt(cross.shape)
     squares = np.maximum(values, tall + wide) ** 2
     values = np.sqrt((squares - (tall + wide) ** 2) * (1 - (tall - wide) ** 2 / squares))
-    return device.put((spreads[:, None] * left * values) @ right @ whitener.T) @ features
+    coefficients: Array = (spreads * left * values) @ right @ whitener.T
+    return coefficients

@@ -4,11 +4,16 @@ Nearest-neighbour resampling onto a map grid repeats spectra, and each copy is m
 its own directions.
 """
 
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import TypeAlias
+
 import numpy as np
 
+from cppca.arrays import Array
 from cppca.recovery.adaptive.device import Tensor
-from cppca.recovery.adaptive.groups import SIDES, Offset
-from cppca.recovery.adaptive.posterior import Component
+from cppca.recovery.adaptive.groups import SIDES, Tile
+from cppca.recovery.adaptive.posterior import Posterior
 from cppca.sensing.partitions import UNSENSED
 
 # The variance of the difference between twins, relative to that of a prediction's error.
@@ -19,46 +24,70 @@ _DOUBT = 8.0
 # out. This share of the correction brings 96% of its gain with 64% of its energy.
 _SHARE = 0.8
 
-
-def pool(estimate: Tensor, prediction: Tensor, component: Component) -> Tensor:
-    """Correct `estimate` by what each pixel's twin measured, as far as it has one."""
-    xp = component.tile.xp
-    innovations = component.innovations(component.tile.residuals(prediction))
-    energies = xp.vecdot(innovations, innovations)[..., None] + _TOLERANCE
-    total, correction = 1.0, 0.0
-    for side in SIDES:
-        odds, change = _pair(side, estimate, energies, component)
-        total, correction = total + odds, correction + odds * change
-    return estimate + _SHARE * correction / total
+#: From a pair of partitions to what whitens a twin's misses, their gains, and its log-volume.
+Pairs: TypeAlias = Callable[[int, int], tuple[Tensor, Tensor, Tensor]]
 
 
-def _pair(
-    side: Offset, estimate: Tensor, energies: Tensor, component: Component
-) -> tuple[Tensor, Tensor]:
-    """The odds that the neighbour on this side is a twin, and the correction if it is."""
-    tile = component.tile
-    device, xp, groups = tile.device, tile.xp, tile.groups
-    slots, partitions = groups.neighbours(side)
-    # In a regular pattern, all of a group's neighbours on one side share a matrix.
-    usual = np.arange(len(slots)), (partitions != UNSENSED).argmax(axis=1)
-    paired = (partitions == partitions[usual][:, None]) & (partitions != UNSENSED)
-    partners = device.put(slots[usual] // slots.shape[1], np.int64)
-    whiteners, rows, plain_rows = (
-        xp.take(matrices, partners, axis=0)
-        for matrices in (component.whiteners, component.rows, tile.rows)
+def pairs_of(whole: Posterior) -> Pairs:
+    """Each pair is worked out when first met. A regular pattern has one for each side."""
+    return lru_cache(len(SIDES) * int(whole.rows.shape[0]))(partial(_pair, whole))
+
+
+def _pair(whole: Posterior, own: int, other: int) -> tuple[Tensor, Tensor, Tensor]:
+    instrument, device = whole.instrument, whole.instrument.device
+    xp, overlap = device.xp, whole.rows[other, ...] @ whole.rows[own, ...].mT
+    unseen = device.put((1 + _TOLERANCE) * np.eye(instrument.n_measurements), np.float64)
+    inverse = device.working(
+        xp.linalg.inv(xp.linalg.cholesky(unseen - device.double(overlap @ overlap.mT)))
     )
-    overlap = rows @ component.rows.mT
-    unseen = device.put((1 + _TOLERANCE) * np.eye(tile.n_measurements), np.float64)
-    factors = xp.linalg.cholesky(unseen - xp.astype(overlap @ overlap.mT, xp.float64))
-    inverses = device.single(xp.linalg.inv(factors))
-    misses = groups.take(tile.values, slots) - estimate @ plain_rows.mT
-    misses = misses @ (inverses @ whiteners).mT
+    whitener = inverse @ whole.whitening.matrices[other, ...] @ instrument.whiteners[other, ...]
+    rows = inverse @ (whole.rows[other, ...] - overlap @ whole.rows[own, ...])
+    gains = rows @ device.put(whole.component.root.T) @ device.put(instrument.root.T)
+    return whitener.mT, gains, device.log_volumes(inverse)
 
-    # Twins share one unknown scale; other pixels have one each.
-    together = (energies + xp.vecdot(misses, misses)[..., None]) / 2
-    apart = xp.sqrt(energies * groups.take(energies, slots))
-    volume = device.single(xp.sum(xp.log(xp.linalg.diagonal(factors)), axis=1))[:, None, None]
-    evidence = tile.n_measurements * xp.log(apart / together) - volume - _DOUBT
-    odds = xp.exp(xp.clip(evidence, -30.0, 30.0)) * device.put(paired[..., None])
-    gains = inverses @ (rows - overlap @ component.rows) @ device.put(component.root.T)
-    return odds, misses @ gains
+
+class Twins:
+    def __init__(self, tile: Tile, pairs: Pairs, innovations: Tensor) -> None:
+        self._tile, self._pairs = tile, pairs
+        self._energies = tile.device.squares(innovations) + _TOLERANCE
+        self._slots, self._partitions = tile.neighbours(SIDES)
+
+    def correction(self, batch: Tile, spectra: Tensor) -> Tensor:
+        """What each pixel's twin adds to its spectrum, as far as it has one."""
+        odds, misses, gains = zip(*self._sides(batch, spectra), strict=True)
+        xp, weight = batch.device.xp, _SHARE / sum(odds, 1.0)
+        weighted = [miss * (each * weight) for miss, each in zip(misses, odds, strict=True)]
+        return xp.concat(weighted, axis=2) @ xp.concat(gains, axis=1)
+
+    def share(self, batch: Tile, spectra: Tensor) -> float:
+        """Of the pixels that have a twin."""
+        odds = sum(odds for odds, _, _ in self._sides(batch, spectra))
+        return float(np.mean(batch.device.fetch(odds)[batch.used] > 1))
+
+    def _sides(self, batch: Tile, spectra: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """The odds that the neighbour is a twin, what the spectra miss of it, and the gains."""
+        device, xp, instrument = batch.device, batch.device.xp, batch.instrument
+        energies = self._energies[batch.span, ...]
+        for side in range(len(SIDES)):
+            slots, partitions = (
+                self._slots[batch.pixels, side],
+                self._partitions[batch.pixels, side],
+            )
+            partners = _usual(partitions)
+            pairs = map(self._pairs, batch.partitions.tolist(), partners.tolist())
+            whiteners, gains, volumes = (xp.stack(parts) for parts in zip(*pairs, strict=True))
+            matrices = device.put(instrument.projection.matrices[partners])
+            misses = (device.take(self._tile.raw, slots) - spectra @ matrices) @ whiteners
+            # Twins share one unknown scale; other pixels have one each.
+            together = (energies + device.squares(misses)) / 2
+            apart = xp.sqrt(energies * device.take(self._energies, slots))
+            evidence = instrument.n_measurements * xp.log(apart / together) + volumes - _DOUBT
+            paired = device.put((partitions == partners[:, None])[..., None])
+            yield device.odds(evidence) * paired, misses, gains
+
+
+def _usual(partitions: Array) -> Array:
+    """In a regular pattern, all of a group's neighbours on one side share a partition."""
+    first = (partitions != UNSENSED).argmax(axis=1)
+    usual: Array = np.maximum(partitions[np.arange(len(partitions)), first], 0)
+    return usual

@@ -1,0 +1,117 @@
+"""Choose a method on a sample, check it on held-out measurements, and apply it tile by tile."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.recovery import Scene, wiener
+from cppca.recovery.adaptive.device import find_device
+from cppca.recovery.adaptive.joint import Joint
+from cppca.recovery.adaptive.layers import Layers
+from cppca.recovery.adaptive.probes import hold_out, judge, variety
+from cppca.recovery.adaptive.sample import MANY_PARTITIONS, draw
+from cppca.recovery.adaptive.training import train
+from cppca.recovery.statistics import Statistics
+from cppca.sensing.strips import Strip
+
+_TILE_PIXELS, _TILE_SAMPLES = 25_000, 6 << 20
+# With fewer, what holding them out costs is as much as they could show.
+_FEWEST_PROBES = 250
+# How many times over the random directions must span the spectrum. With fewer, a refitted
+# covariance can go wrong in directions that no probe sees.
+_LEAST_REDUNDANCY = 3
+# With less, neighbours share the errors that a regression on them is meant to reveal.
+_LEAST_VARIETY = 0.7
+# The joint estimate is always tried with this few measurements. Its cost grows with the entries
+# of a matrix, and up to this many it is also tried where the regression cannot serve.
+_FEW_MEASUREMENTS, _JOINT_ENTRIES = 4, 1 << 10
+# A relative squared error that single precision cannot improve on.
+_NEGLIGIBLE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    method: Layers | Joint
+    #: The share of its correction to the Wiener filter that the probes bore out.
+    trust: float
+
+    @property
+    def halo(self) -> int:
+        return self.method.halo
+
+    def tiles(self, strip: Strip, rows: range) -> Iterator[tuple[slice, slice, Array]]:
+        """The spectra of some rows of a strip, counted from the first of them, in rectangles."""
+        n_columns = strip.assignment.shape[1]
+        n_bands = strip.projection.matrices.shape[1]
+        n_pixels = min(_TILE_PIXELS, _TILE_SAMPLES // n_bands)
+        height = min(len(rows), max(int(n_pixels**0.5), n_pixels // n_columns))
+        spans = (
+            _spans(rows, height, self.halo),
+            _spans(range(n_columns), n_pixels // height, self.halo),
+        )
+        for (down, own_rows), (across, own_columns) in product(*spans):
+            span = down, across
+            part = replace(strip, values=strip.values[span], assignment=strip.assignment[span])
+            if len(part.projection.matrices) > MANY_PARTITIONS:
+                part = part.compact()
+            if part.n_sensed:
+                spectra = self.method.spectra(part, self.trust).reshape(*part.assignment.shape, -1)
+            else:
+                spectra = np.zeros((*part.assignment.shape, n_bands), part.values.dtype)
+            inner = _moved(own_rows, -down.start), _moved(own_columns, -across.start)
+            yield _moved(own_rows, -rows.start), own_columns, spectra[inner]
+
+
+def learn(scene: Scene, device_name: str) -> Plan | None:
+    """How to improve on the Wiener filter here, or None if nothing is seen to."""
+    device, sample, model = find_device(device_name), draw(scene), scene.model
+    if sample.n_sensed < _FEWEST_PROBES:
+        return None
+    strip, probes = hold_out(sample)
+    if len(probes.pixels) < _FEWEST_PROBES or (unlike := variety(sample)) is None:
+        return None
+    # A model flatters the values that it was fitted to, unless they were few among many.
+    if 0 < scene.n_fitted <= 2 * sample.n_sensed:
+        model = wiener.fit(Statistics.of(strip))
+    before = probes.misses(model.filter(strip.projection).apply(strip))
+    if np.mean(before**2) * len(model.mean) <= _NEGLIGIBLE * np.trace(model.covariance):
+        return None
+
+    n_partitions, n_bands, n_measurements = sample.projection.matrices.shape
+    n_random = sample.projection.random[np.unique(sample.assignment[sample.assignment >= 0])].sum(1)
+    redundancy = n_random.sum() / max(1, n_bands - n_measurements + n_random.max())
+    # One column is how samples with no spatial layout are held.
+    laid_out = sample.assignment.shape[1] > 1
+    spatial = laid_out and unlike >= _LEAST_VARIETY
+    few = n_measurements <= _FEW_MEASUREMENTS
+    joint = laid_out and (few or n_bands * n_measurements <= _JOINT_ENTRIES)
+    best, saved = None, 0.0
+    if redundancy >= _LEAST_REDUNDANCY and (
+        not joint or (spatial and n_partitions <= MANY_PARTITIONS)
+    ):
+        n_pixels = sum(scene.heights) * scene.n_columns
+        steps, spectra = train(strip, probes, model, device, spatial=spatial, n_pixels=n_pixels)
+        trust, saved = judge(probes, before, probes.misses(spectra))
+        best = Plan(Layers(steps, model, scene.model, device), trust)
+        joint &= few or trust < 1 / 2 or not steps.rounds
+    if joint:
+        trust, saving = judge(
+            probes, before, probes.misses(Joint(model, device).spectra(strip, 1.0))
+        )
+        if saving > saved:
+            best = Plan(Joint(scene.model, device), trust)
+    return best if best and best.trust else None
+
+
+def _spans(whole: range, most: int, halo: int) -> Iterator[tuple[slice, slice]]:
+    """Each tile's span with its halo, and without."""
+    count = -(-len(whole) // most)
+    for start, stop in pairwise(whole.start + len(whole) * i // count for i in range(count + 1)):
+        yield slice(max(0, start - halo), stop + halo), slice(start, stop)
+
+
+def _moved(span: slice, shift: int) -> slice:
+    return slice(span.start + shift, span.stop + shift)

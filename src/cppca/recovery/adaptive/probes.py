@@ -1,0 +1,139 @@
+"""Measurements that are held out of all learning, to check what was learned.
+
+A direction is held out of a whole partition, and chosen by what the partition measures and not
+by its number. Otherwise a neighbour behind the same mask would give the answer away.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.sensing.designs import uniform
+from cppca.sensing.partitions import UNSENSED, multiply
+from cppca.sensing.strips import Strip
+
+# About one measurement in this many is held out, but from this share of the partitions at least.
+_ONE_IN, _LEAST_SHARE = 16, 1 / 4
+_N_VECTORS = 256
+# Probes within a square of this side are not taken for independent witnesses.
+_BLOCK = 8
+# A squared miss of this many times the usual one is an outlier's.
+_OUTLIER = 100
+# How many standard errors a benefit must have before any of it is believed.
+_SIGNIFICANT = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Probes:
+    #: (partitions, bands): unit vectors, or zero where nothing is held out.
+    directions: Array
+    #: (probes,): their pixels and partitions, and each spectrum times its direction.
+    pixels: Array
+    partitions: Array
+    values: Array
+    #: Ways to number the probes so that those with one number are apt to err together.
+    clusters: tuple[Array, ...]
+
+    def misses(self, spectra: Array) -> Array:
+        """What (pixels, bands) spectra fail to predict of each probe."""
+        assignment = np.full(len(spectra), UNSENSED, self.partitions.dtype)
+        assignment[self.pixels] = self.partitions
+        predicted = multiply(spectra, assignment, self.directions[..., None])
+        misses: Array = self.values - predicted[self.pixels, 0]
+        return misses
+
+
+def hold_out(strip: Strip) -> tuple[Strip, Probes]:
+    """The strip with a zero column in place of each probe, and the probes."""
+    projection = strip.projection
+    n_partitions, n_bands, n_measurements = projection.matrices.shape
+    vectors = _arbitrary(_N_VECTORS, n_bands)
+    # Digits from the middle of a length, which no choice of axes and no rounding changes.
+    marks = np.square(vectors[0] @ projection.matrices).sum(axis=1) * (1e3 / n_bands) % 1
+    marks = np.round(marks, 6)
+    present = np.isin(np.arange(n_partitions), strip.assignment) & projection.random.any(axis=1)
+    share = np.clip(projection.random.sum(axis=1).mean() / _ONE_IN, _LEAST_SHARE, 1)
+    held = present & (marks <= np.quantile(marks[present], share) if present.any() else False)
+    toward = vectors[(marks * 1e4).astype(int) % (_N_VECTORS - 1) + 1]
+    axes = (toward[:, None] @ projection.matrices)[:, 0] * projection.random * held[:, None]
+    axes /= np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
+
+    # A reflection puts each probe in the place of the column that is most like it.
+    pivots = np.eye(n_measurements)[np.abs(axes).argmax(axis=1)] * held[:, None]
+    mirrors = axes + pivots * np.sign(axes)
+    mirrors /= np.maximum(np.linalg.norm(mirrors, axis=1, keepdims=True), 1e-300)
+    turns = np.eye(n_measurements) - 2 * mirrors[:, :, None] * mirrors[:, None]
+    turns *= 1 - pivots[:, None]
+    noise = pivots[:, None] * np.eye(n_measurements)
+    if projection.noise is not None:
+        noise += turns.mT @ projection.noise @ turns
+    n_planes = strip.values.shape[2]
+    both = np.concatenate([turns, axes[..., None]], axis=2)[:, :n_planes]
+    values = multiply(strip.vectors, strip.assignment, both)
+    kept = replace(
+        strip,
+        values=values[:, :-1].reshape(*strip.assignment.shape, -1),
+        projection=replace(projection, matrices=projection.matrices @ turns, noise=noise),
+    )
+    directions = (projection.matrices @ axes[..., None])[..., 0]
+    assignment = strip.assignment.ravel()
+    pixels = np.flatnonzero(held[assignment] & (assignment != UNSENSED))
+    probed = values[pixels, -1] + (directions @ projection.offset)[assignment[pixels]]
+    rows, columns = (place // _BLOCK for place in np.divmod(pixels, strip.assignment.shape[1]))
+    clusters = (
+        np.arange(len(pixels)),
+        assignment[pixels],
+        rows * (columns.max(initial=0) + 1) + columns,
+    )
+    return kept, Probes(directions, pixels, assignment[pixels], probed, clusters)
+
+
+def variety(strip: Strip) -> float | None:
+    """How unlike the matrices of adjacent pixels are: 0 if the same, 1 if as unlike as any two.
+
+    None if all pixels have one matrix.
+    """
+    matrices, assignment = strip.projection.matrices, strip.assignment
+    shadows = (matrices @ (_arbitrary(1, matrices.shape[1]) @ matrices).mT)[..., 0]
+    sensed = assignment != UNSENSED
+    shares = np.bincount(assignment[sensed], minlength=len(shadows)) / np.count_nonzero(sensed)
+    if (total := 2 * shares @ np.square(shadows - shares @ shadows).sum(axis=1)) < 1e-12:
+        return None
+    gaps = []
+    for image in (assignment, assignment.T):
+        pairs = np.stack([image[1:].ravel(), image[:-1].ravel()])
+        if (pairs := pairs[:, (pairs != UNSENSED).all(axis=0)]).size:
+            first, second = shadows[pairs[:, :: 1 + pairs.shape[1] // 1000]]
+            gaps.append(np.square(first - second).sum(axis=1).mean())
+    return float(min(gaps, default=0.0) / total)
+
+
+def _arbitrary(count: int, n_bands: int) -> Array:
+    """Vectors with no pattern in them, and the same on any machine."""
+    vectors: Array = uniform(0x5EED, np.zeros(1), count, n_bands)[0] / 2**16
+    return vectors
+
+
+def ordinary(misses: Array) -> Array:
+    """Weights that keep a few wild pixels from deciding what suits the rest."""
+    squares = misses**2
+    usual = np.minimum(squares, np.quantile(squares, 0.99)).mean()
+    weights: Array = 1 / (1 + (squares / (_OUTLIER * usual + 1e-300)) ** 2)
+    return weights
+
+
+def judge(probes: Probes, before: Array, after: Array) -> tuple[float, float]:
+    """The share of a correction to trust, and the squared error that this saves.
+
+    Any share up to twice the best one does no harm, and this is at most the best.
+    """
+    scale = np.abs(before).max() or 1.0
+    misses, changes = before / scale, (before - after) / scale
+    agreement, size = misses @ changes, changes @ changes
+    if not agreement > 0:
+        return 0.0, 0.0
+    votes = (misses - agreement / size * changes) * changes
+    chance = _SIGNIFICANT * max(np.linalg.norm(np.bincount(c, votes)) for c in probes.clusters)
+    trust = float(np.clip(agreement / size * (1 - (chance / agreement) ** 2), 0, 1))
+    return trust, float(trust * (2 * agreement - trust * size))
