@@ -97,7 +97,9 @@ def reseal(packets, data, kind, change):
         payload = data[found.start + HEADER_SIZE : found.stop]
         payload = change(payload) if found.kind == kind else payload
         if found.kind == SETUP:
-            output += writer.setup(None if output else payload)
+            if not output:
+                writer.use(payload)
+            output += writer.setup()
         else:
             output += writer.tile(found.rows, found.columns, payload)
     return output + writer.end(None)

@@ -50,7 +50,8 @@ class Assembly:
         identity = zlib.crc32(spool.checksums(), zlib.crc32(setup))
         self._writer = writer = StreamWriter(identity, indexed=size > _INDEXED_BYTES)
         stream.seek(0)
-        stream.write(writer.setup(setup))
+        writer.use(setup)
+        stream.write(writer.setup())
         for number, span, place, length in self._parts:
             self._scratch.seek(place)
             stream.write(writer.companion(number, span, self._scratch.read(length)))

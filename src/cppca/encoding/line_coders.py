@@ -34,10 +34,12 @@ MAX_STEP = 1e30
 
 
 class Allowed(NamedTuple):
-    """In bytes: what a strip and any new setup should take, and the most that they may."""
+    """In bytes: what a strip should take, and the most that it and any new setup may."""
 
     aim: float = math.inf
     most: float = math.inf
+    #: What a new setup may take.
+    spare: float = math.inf
 
 
 class LineCoder(ABC):
@@ -60,10 +62,10 @@ class LineCoder(ABC):
         if earlier:
             tiles = self._cut(earlier, self.step)
         if not earlier or self._is_due(tiles):
-            tiles = self._renew(tiles, allowed.most - min(allowed.aim, allowed.most, 1e18) / 2)
+            tiles = self._renew(tiles, allowed.spare)
         assert self.encoder
         setups = 0 if self.encoder is earlier else self._size(self.encoder)
-        tiles = self._fit(tiles, Allowed(allowed.aim, allowed.most - setups))
+        tiles = self._fit(tiles, allowed._replace(most=allowed.most - setups))
         self._price = self._price_of(tiles) / len(block)
         return tiles
 
@@ -154,7 +156,7 @@ class LossyLines(LineCoder):
         if steering and steering.sensor is not self.sensor:
             assert self.encoder
             # New axes take about two bytes an entry; under a budget they wait until that is spare.
-            if self._size(self.encoder) + 4 * steering.sensor.learned.size < allowed.most:
+            if self._size(self.encoder) + 4 * steering.sensor.learned.size < allowed.spare:
                 # Earlier lines were measured along other directions, and are not looked at again.
                 self.sensor, self.encoder = steering.sensor, None
                 self._recent.clear()
@@ -190,7 +192,7 @@ class LossyLines(LineCoder):
             return tiles
         encoder, coded = self.encoder, {self.step: tiles}
         assert encoder
-        aim = min(allowed)
+        aim = min(allowed.aim, allowed.most)
 
         def attempt(step: float) -> Trial:
             coded[step] = coded.get(step) or self._cut(encoder, step)

@@ -29,9 +29,11 @@ from cppca.stream.v2.setup import LossySetup
 from cppca.stream.writer import StreamWriter, setup_size
 
 _FEWEST_PIXELS, _MOST_LINES = 512, (1 << 16) - 1
-# A setup is sent again after this many times its size, then after twice as many, up to the most.
+# A setup is sent again after this many times its size, then after four times as many, up to the most.
 # So a short pass has a copy in its middle, and a long one spends under 2% on them.
-_FIRST_SPACING, _MOST_SPACING = 6, 64
+_FIRST_SPACING, _MOST_SPACING = 8, 64
+# Bytes of a budget that no setup may take, since a last strip may be short of its header's worth.
+_RESERVE = 256
 
 
 class StreamEncoder:
@@ -220,17 +222,15 @@ class StreamEncoder:
         share, credit = self._line_bytes * len(block), self._credit(stop)
         # The allowance is a loan that strips pay back, and what they left over is spent slowly.
         owed = min(max(self.allowance + share - credit, -share / 4), share / 16)
-        allowed = Allowed(share - owed, credit) if math.isfinite(share) else Allowed()
+        allowed = Allowed(share - owed, credit, credit - share / 2 - _RESERVE)
+        allowed = allowed if math.isfinite(share) else Allowed()
         tiles = self._coder.code(stop - len(block), block, allowed)
         self._send(block, tiles, stop)
-        for cost in (tile.cost for tile in tiles):
-            if cost.survey and cost.misses:
-                survey, misses = self._score or (None, None)
-                self._score = (
-                    (survey + cost.survey, misses.plus(cost.misses))
-                    if survey and misses
-                    else (cost.survey, cost.misses)
-                )
+        for *_, survey, misses in (tile.cost for tile in tiles):
+            if survey and misses:
+                if self._score:
+                    survey, misses = self._score[0] + survey, self._score[1].plus(misses)
+                self._score = survey, misses
         self._open = True
 
     def _credit(self, n_lines: int) -> float:
@@ -249,16 +249,20 @@ class StreamEncoder:
             identity = zlib.crc32(block.tobytes(), zlib.crc32(setup))
             self._writer = StreamWriter(identity, packet_bytes=self._packet_bytes)
         writer = self._writer
-        if setup is not self._setup:
-            self._pending += (writer.setup() if self._setup else b"") + writer.setup(setup)
-            self._setup, self._copied_at = setup, writer.n_bytes
-        for rows, columns, payload, _ in tiles:
+        renewed = setup is not self._setup
+        if renewed:
+            self._pending += writer.setup() if self._setup else b""
+            writer.use(setup)
+        for number, (rows, columns, payload, _) in enumerate(tiles):
             self._pending += writer.tile(rows, columns, payload)
+            if renewed and not number:  # The very first bytes of a pass are the likeliest lost.
+                self._pending += writer.setup()
+                self._setup, self._copied_at = setup, writer.n_bytes
         size = setup_size(setup, self._packet_bytes)
         due = writer.n_bytes - self._copied_at >= self._spacing * size
-        if due and size <= self._credit(n_lines):
+        if due and size <= self._credit(n_lines) - _RESERVE:
             self._pending += writer.setup()
-            self._spacing, self._copied_at = min(2 * self._spacing, _MOST_SPACING), writer.n_bytes
+            self._spacing, self._copied_at = min(4 * self._spacing, _MOST_SPACING), writer.n_bytes
 
 
 def _sensing(

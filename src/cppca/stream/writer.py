@@ -29,11 +29,12 @@ class StreamWriter:
         self._setup, self._checksum, self._number = b"", 0, -1
         self._digest = self._index_size = self.n_bytes = self.n_rows = 0
 
-    def setup(self, payload: bytes | None = None) -> bytes:
-        """A new setup, which the tiles that follow are coded with; or another copy of that."""
-        if payload is not None:
-            self._setup, self._checksum = payload, zlib.crc32(payload)
-            self._number += 1
+    def use(self, setup: bytes) -> None:
+        """Take the payload of the setup that the tiles from here on are coded with."""
+        self._setup, self._checksum, self._number = setup, zlib.crc32(setup), self._number + 1
+
+    def setup(self) -> bytes:
+        """A copy of the setup in use."""
         size, head = len(self._setup), Packet(SETUP, setup=self._checksum, first_row=self._number)
         return b"".join(
             self._packet(
