@@ -29,7 +29,7 @@ from cppca.stream.v2.setup import LossySetup
 from cppca.stream.writer import StreamWriter, setup_size
 
 _FEWEST_PIXELS, _MOST_LINES = 512, (1 << 16) - 1
-# A setup is sent again after this many times its size, then after four times as many, up to the most.
+# A setup is sent again after this many times its size, then four times as many, up to the most.
 # So a short pass has a copy in its middle, and a long one spends under 2% on them.
 _FIRST_SPACING, _MOST_SPACING = 8, 64
 # Bytes of a budget that no setup may take, since a last strip may be short of its header's worth.
