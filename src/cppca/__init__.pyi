@@ -45,6 +45,7 @@ from .evaluation.metrics import compare as compare
 from .evaluation.report import write_report as write_report
 from .evaluation.scene import synthetic_scene as synthetic_scene
 from .integrations.transformer import CPPCA as CPPCA
+from .integrations.zarr_codec import ZarrCodec as ZarrCodec
 from .recovery.classic import heuristic_components as heuristic_components
 from .sensing.measurements import Measurements as Measurements
 from .sensing.prior import Prior as Prior

@@ -1,0 +1,172 @@
+"""The bytes of one Zarr chunk: one predictor and its tiles, with no stream around them."""
+
+import math
+import struct
+import zlib
+from typing import Any
+
+import numpy as np
+
+from cppca.arrays import Array, check_cube
+from cppca.blas import single_threaded_blas
+from cppca.encoding.predictor import design_predictor
+from cppca.errors import StreamError
+from cppca.integrations.grid import KEPT, Grid, to_grid
+from cppca.stream.fields import Fields, deflated, ensure, raw, type_code
+from cppca.stream.v2.bounded import Predictor, pack_samples, unpack_samples
+
+_VERSION = 1
+_HEAD = struct.Struct("<B2sBBB")
+_COUNT = struct.Struct("<I")
+_EXACT, _ON_GRID = range(2)
+_INDEX = np.dtype(np.int32)
+_TILE_SAMPLES = 1 << 22
+_DESIGN_PIXELS, _DESIGN_ROWS = 1 << 14, 8
+# Past this share of varied samples that miss the grid, coding all without loss is smaller.
+_MOST_KEPT = 0.25
+_GLIMPSE_SAMPLES = 1 << 16
+
+
+@single_threaded_blas()
+def pack_chunk(chunk: Array, band_axis: int, max_error: Any, fill: Any) -> bytes:
+    """A chunk of any number of axes from two up, of a real type."""
+    dtype, band_axis = chunk.dtype.newbyteorder("="), band_axis % chunk.ndim
+    fill = np.asarray(0 if fill is None else fill, dtype)
+    used = _without_padding(np.moveaxis(chunk.astype(dtype, copy=False), band_axis, -1), fill)
+    block = used.reshape(_as_cube(used.shape))
+    check_cube(block.shape, dtype)
+    bounds = np.atleast_1d(np.asarray(max_error, np.float64))[: block.shape[2]]
+    on_grid = _pack_on_grid(block, bounds, fill)
+    kind, body = (_ON_GRID, on_grid) if on_grid else (_EXACT, _pack_tiles(block, None))
+    head = _HEAD.pack(_VERSION, type_code(dtype), kind, chunk.ndim, band_axis)
+    data = head + raw(np.array(chunk.shape + used.shape), "u4") + raw(fill, dtype) + body
+    return data + _COUNT.pack(zlib.crc32(data))
+
+
+@single_threaded_blas()
+def unpack_chunk(data: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """The chunk, which must be of this shape and type."""
+    if data[-4:] != _COUNT.pack(zlib.crc32(data[:-4])):
+        raise StreamError("A chunk of the Zarr array is damaged; restore it from a copy.")
+    if data[0] > _VERSION:
+        raise StreamError(f"A chunk of the Zarr array is in version {data[0]}; upgrade cppca.")
+    try:
+        return _unpack(Fields(data[:-4]), shape, dtype.newbyteorder("="))
+    except StreamError as error:
+        raise StreamError(
+            f"A chunk of the Zarr array is not valid: {error}. Check that it belongs to this array."
+        ) from None
+
+
+def _unpack(fields: Fields, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    version, code, kind, n_axes, band_axis = fields.unpack(_HEAD)
+    ensure(version == _VERSION and kind < 2 and band_axis < n_axes > 1, "its header is wrong")
+    whole, used = map(tuple, fields.array(2 * n_axes, "u4").reshape(2, -1).tolist())
+    ensure((code, whole) == (type_code(dtype), tuple(shape)), "it has another type or shape")
+    order = [*(axis for axis in range(n_axes) if axis != band_axis), band_axis]
+    ensure(
+        all(0 < size <= shape[axis] for size, axis in zip(used, order, strict=True)),
+        "it is too large",
+    )
+    (fill,), cube_shape = fields.array(1, dtype), _as_cube(used)
+    if kind == _EXACT:
+        block = _unpack_tiles(fields, cube_shape, dtype, None)
+    else:
+        block = _unpack_on_grid(fields, cube_shape, dtype, fill == 0)
+    ensure(not fields, "it is longer than its header says")
+    values = np.moveaxis(block.reshape(used), -1, band_axis)
+    if values.shape == tuple(shape):
+        return values
+    chunk = np.full(shape, fill, dtype)
+    chunk[tuple(map(slice, values.shape))] = values
+    return chunk
+
+
+def _as_cube(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """Leading axes, such as time, are stacked as rows. Pixels along one axis are one column."""
+    long = [size for size in shape[:-1] if size > 1]
+    n_columns = long[-1] if len(long) > 1 else 1
+    return math.prod(long) // n_columns, n_columns, shape[-1]
+
+
+def _without_padding(chunk: Array, fill: Array) -> Array:
+    """Zarr pads a chunk at an array's edge with the fill value."""
+    bits = np.dtype(f"u{chunk.itemsize}")
+    used = chunk.view(bits) != fill.view(bits)
+    for axis in range(chunk.ndim):
+        if not used.take(-1, axis).any():
+            others = tuple(other for other in range(chunk.ndim) if other != axis)
+            size = np.flatnonzero(used.any(others)).max(initial=0) + 1
+            chunk = chunk[(slice(None),) * axis + (slice(size),)]
+    return chunk
+
+
+def _pack_on_grid(block: Array, bounds: Array, fill: Array) -> bytes | None:
+    if not (bounds if block.dtype.kind == "f" else np.floor(bounds)).any():
+        return None
+    grid, indices = to_grid(block, bounds, fill)
+    # Floats that hold counts may be on a coarser grid already, which exact coding finds.
+    glimpse = np.s_[:: block.size // _GLIMPSE_SAMPLES | 1]
+    samples, points = (np.unique(array.flat[glimpse]) for array in (block, indices))
+    if len(samples) <= len(points) < block.flat[glimpse].size // 2 and block.dtype.kind == "f":
+        return None
+    kept = block[indices == KEPT].view(f"u{block.itemsize}")
+    if (kept == kept[:1]).all():
+        kept = kept[:1]
+    elif np.count_nonzero(kept[1:] != kept[:-1]) > _MOST_KEPT * block.size:
+        return None
+    planes = np.frombuffer(raw(kept, kept.dtype), np.uint8).reshape(-1, block.itemsize).T
+    body = [
+        deflated(raw(np.concatenate([grid.origin, grid.step]), "f8")),
+        deflated(planes.tobytes()),
+        _pack_tiles(indices, KEPT),
+    ]
+    return b"".join(body)
+
+
+def _unpack_on_grid(
+    fields: Fields, shape: tuple[int, int, int], dtype: np.dtype[Any], zero: bool
+) -> Array:
+    numbers = fields.inflated(16 * shape[2]).rest()
+    ensure(len(numbers) in (16, 16 * shape[2]), "its grid has the wrong number of bands")
+    origin, step = np.frombuffer(numbers, "<f8").reshape(2, -1)
+    planes = np.frombuffer(fields.inflated(math.prod(shape) * dtype.itemsize).rest(), np.uint8)
+    indices = _unpack_tiles(fields, shape, _INDEX, KEPT)
+    block, missing = Grid(origin, step, zero).values(indices, dtype), indices == KEPT
+    counts = (dtype.itemsize, dtype.itemsize * np.count_nonzero(missing))
+    ensure(len(planes) in counts, "it has the wrong number of exact samples")
+    kept = planes.reshape(dtype.itemsize, -1).T.tobytes()
+    block[missing] = np.frombuffer(kept, dtype.newbyteorder("<"))
+    return block
+
+
+def _pack_tiles(block: Array, nodata: Any) -> bytes:
+    n_rows, n_columns, n_bands = block.shape
+    n_tiles = -(-n_rows // max(1, _TILE_SAMPLES // (n_columns * n_bands)))
+    height, n_pixels = -(-n_rows // n_tiles), n_rows * n_columns
+    sample = [block]
+    if n_pixels > _DESIGN_PIXELS:
+        run = max(_DESIGN_ROWS, _DESIGN_PIXELS // 16 // n_columns)
+        stride = max(run, run * n_pixels // _DESIGN_PIXELS)
+        sample = [block[start : start + run] for start in range(0, n_rows, stride)]
+    # A stream pays for two copies of its predictor, and a chunk for one.
+    predictor = design_predictor(
+        sample, np.zeros(n_bands), nodata, 2 * n_pixels, height * n_columns
+    )
+    parts = [_COUNT.pack(height), predictor.payload]
+    for start in range(0, n_rows, height):
+        payload, _ = pack_samples(block[start : start + height], predictor, nodata)
+        parts += [_COUNT.pack(len(payload)), payload]
+    return b"".join(parts)
+
+
+def _unpack_tiles(
+    fields: Fields, shape: tuple[int, int, int], dtype: np.dtype[Any], nodata: Any
+) -> Array:
+    (height,) = fields.unpack(_COUNT)
+    ensure(height, "its tiles have no rows")
+    predictor, block = Predictor.parse(fields, shape[2], dtype), np.empty(shape, dtype)
+    for start in range(0, shape[0], height):
+        payload = fields.take(*fields.unpack(_COUNT))
+        unpack_samples(payload, predictor, block[start : start + height], nodata)
+    return block
