@@ -1,5 +1,7 @@
 """Time and peak memory of the command line, and of the same work from Python."""
 
+import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -7,7 +9,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import FULL_SHAPE, full_scene, scene, table, timed
+import zarr
+from common import FULL_SHAPE, RATE_SCENES, full_scene, scene, table, timed
 
 import cppca
 from cppca.formats.registry import create
@@ -23,53 +26,142 @@ print(time.perf_counter() - start, peak / 1e6 * (1 if sys.platform == "darwin" e
 """
 
 
-def run(*command, repeats=3):
+MODES = {
+    "Lossless": [],
+    "`--max-error 4`": ["--max-error", 4],
+    "`--snr 40`": ["--snr", 40],
+    "`--bits-per-sample 0.5`": ["--bits-per-sample", 0.5],
+    "`--subrate 0.2`": ["--subrate", 0.2],
+    "`--subrate 0.5`": ["--subrate", 0.5],
+}
+
+
+class CountedFile(io.FileIO):
+    """Counts what is read, as an object store would bill it."""
+
+    n_bytes = n_reads = 0
+
+    def read(self, size=-1):
+        data = super().read(size)
+        self.n_bytes, self.n_reads = self.n_bytes + len(data), self.n_reads + 1
+        return data
+
+
+def run(*command, repeats=3, env=None):
     """The best seconds, and the most megabytes."""
     probe = [sys.executable, "-c", PROBE, *map(str, command)]
     seconds, peaks = np.array(
-        [subprocess.check_output(probe).split() for _ in range(repeats)], float
+        [subprocess.check_output(probe, env=env).split() for _ in range(repeats)], float
     ).T
     return seconds.min(), peaks.max()
 
 
-def scaling(folder):
+def write_large(path):
+    """Ten full scenes one below the other, with a change of scene every 256 rows."""
     n_rows, *rest = FULL_SHAPE
     metadata = cppca.Metadata(interleave="bil")
-    with create(
-        folder / "large.hdr", shape=(10 * n_rows, *rest), dtype="int16", metadata=metadata
-    ) as writer:
+    with create(path, shape=(10 * n_rows, *rest), dtype="int16", metadata=metadata) as writer:
         for part in range(10):
-            writer.write_rows(part * n_rows, full_scene(seed=part))
-    cppca.write(folder / "small.hdr", scene("jasper_ridge"), metadata=metadata)
-    rows = {}
-    for size in ("small", "bil", "large"):
-        cube, stream, out = (folder / name for name in (f"{size}.hdr", "s.cppca", "out.hdr"))
-        for label, *command in (
-            ("`encode`, no options", "encode", cube, stream),
-            ("`decode` of that", "decode", stream, out),
-            ("`encode --subrate 0.2`", "encode", cube, stream, "--subrate", 0.2),
-            ("`decode` of that ", "decode", stream, out),
-            ("`encode --bits-per-sample 0.5`", "encode", cube, stream, "--bits-per-sample", 0.5),
-            ("`decode` of that  ", "decode", stream, out),
-            ("`compare`", "compare", cube, out),
-        ):
-            rows.setdefault(label, []).append(run(CPPCA, *command, "--overwrite", repeats=2))
+            names = [RATE_SCENES[(2 * part + half) % len(RATE_SCENES)] for half in (0, 1)]
+            writer.write_rows(part * n_rows, full_scene(names, seed=part))
+
+
+def window(stream):
+    with CountedFile(stream) as file:
+        cppca.decode(file, rows=(2500, 2510))
+    size = stream.stat().st_size
+    return (
+        f"Rows 2,500 to 2,509 of the large cube at a bound of 4 are decoded from a file object "
+        f"after {file.n_reads} reads of {file.n_bytes / 1e6:.1f} MB in all, "
+        f"{file.n_bytes / size:.2%} of the {size / 1e6:.0f} MB stream."
+    )
+
+
+def scaling(folder):
+    write_large(folder / "large.hdr")
+    stream, out, rows = folder / "s.cppca", folder / "out.hdr", {}
+    for size, repeats in (("small", 3), ("bil", 2), ("large", 1)):
+        cube = folder / f"{size}.hdr"
+        commands = {}
+        for mode, flags in MODES.items():
+            commands[mode, "`encode`"] = "encode", cube, stream, *flags
+            commands[mode, "`decode`"] = "decode", stream, out
+        commands["", "`compare`"] = "compare", cube, out
+        for label, command in commands.items():
+            rows.setdefault(label, []).append(run(CPPCA, *command, "--overwrite", repeats=repeats))
+            if (size, *label) == ("large", "`--max-error 4`", "`encode`"):
+                windowed = window(stream)
     for name in ("large.img", "out.img"):
         (folder / name).unlink()
     lines = [
         [
-            label.strip(),
-            *("{:.2f} s, {:.0f} MB".format(*r) for r in results),
+            *label,
+            *("{:.2f} s, {:.0f} MB".format(*result) for result in results),
             f"{results[2][0] / results[1][0]:.1f}×",
         ]
         for label, results in rows.items()
     ]
-    return table(["Command", "Small", "Full", "Large, 1.4 GB", "Large over full"], lines)
+    header = ["Mode", "Command", "Small", "Full", "Large, 1.4 GB", "Large over full"]
+    return {"scaling": table(header, lines), "window": windowed}
+
+
+def start(folder):
+    """The first runs have an empty cache of compiled code, as after installing."""
+    ours, numpy = (
+        run(*c, repeats=15)[0] for c in ((CPPCA, "--help"), (sys.executable, "-c", "import numpy"))
+    )
+    cube, stream, rows = folder / "small.hdr", folder / "s.cppca", []
+    for number, mode in enumerate(("Lossless", "`--bits-per-sample 0.5`", "`--subrate 0.2`")):
+        env = os.environ | {"NUMBA_CACHE_DIR": str(folder / f"cache{number}")}
+        commands = ("encode", cube, stream, *MODES[mode]), ("decode", stream, folder / "out.hdr")
+        seconds = [
+            run(CPPCA, *command, "--overwrite", repeats=repeats, env=env)[0]
+            for command in commands
+            for repeats in (1, 3)
+        ]
+        rows.append([mode, *(f"{value:.2f}" for value in seconds)])
+    header = ["Seconds, 100 × 100 × 198", "First `encode`", "Later", "First `decode`", "Later"]
+    sentence = f"`cppca --help` takes {ours:.3f} s, {ours / numpy:.1f}× as long as importing NumPy."
+    return f"{sentence}\n\n{table(header, rows)}"
+
+
+def fifty(folder):
+    cubes, rows = [scene(name)[:50, :50] for name in RATE_SCENES], []
+    paths = [folder / f"cube{number}.hdr" for number in range(50)]
+    for number, path in enumerate(paths):
+        cppca.write(path, np.roll(cubes[number % len(cubes)], number, axis=1))
+    for mode in ("Lossless", "`--bits-per-sample 0.5`"):
+        flags = [*MODES[mode], "--overwrite"]
+        one = run(CPPCA, "encode", *paths, "--into", folder / "archive", *flags, repeats=2)[0]
+        again = run(CPPCA, "encode", *paths, "--into", folder / "archive", *MODES[mode])[0]
+        each = sum(
+            run(CPPCA, "encode", path, folder / "s.cppca", *flags, repeats=1)[0] for path in paths
+        )
+        rows.append([mode, f"{each:.1f}", f"{one:.2f}", f"{each / one:.1f}×", f"{again:.2f}"])
+    header = ["Seconds, fifty cubes of 50 × 50", "Fifty commands", "One", "Gain", "One, run again"]
+    return table(header, rows)
+
+
+def zarr_sizes():
+    """Every byte of the store, its metadata included."""
+    rows = []
+    for name in RATE_SCENES:
+        cube, row = scene(name), [f"`{name}`"]
+        chunked = partial(zarr.create_array, data=cube, chunks=(50, 100, cube.shape[2]))
+        row.append(f"{8 * chunked({}).nbytes_stored() / cube.size:.2f}")
+        for bound in (0, 4):
+            codec = cppca.ZarrCodec(max_error=bound)
+            n_bytes = chunked({}, serializer=codec, compressors=None).nbytes_stored()
+            ratio = n_bytes / len(cppca.encode(cube, max_error=bound))
+            row.append(f"{8 * n_bytes / cube.size:.2f} ({ratio:.2f}×)")
+        rows.append(row)
+    header = ["Bits per sample (over one stream's)", "Zarr's default, zstd", "Lossless", "Bound 4"]
+    return table(header, rows)
 
 
 def both(python, *command):
-    seconds = run(CPPCA, *command, "--overwrite", repeats=2)[0]
-    return f"{timed(python, repeats=3)[0]:.2f} / {seconds:.2f}"
+    seconds = run(CPPCA, *command, "--overwrite", repeats=1)[0]
+    return f"{timed(python, repeats=2)[0]:.2f} / {seconds:.2f}"
 
 
 def features(folder, cube):
@@ -149,14 +241,16 @@ def features(folder, cube):
 
 
 def tables():
-    ours, numpy = (
-        run(*c, repeats=15)[0] for c in ((CPPCA, "--help"), (sys.executable, "-c", "import numpy"))
-    )
-    start = f"`cppca --help` takes {ours:.3f} s, {ours / numpy:.1f}× as long as importing NumPy."
     with tempfile.TemporaryDirectory() as name:
         folder, cube = Path(name), full_scene()
         for interleave in ("bsq", "bil", "bip"):
-            cppca.write(
-                folder / f"{interleave}.hdr", cube, metadata=cppca.Metadata(interleave=interleave)
-            )
-        return {"features": features(folder, cube), "scaling": scaling(folder), "start": start}
+            metadata = cppca.Metadata(interleave=interleave)
+            cppca.write(folder / f"{interleave}.hdr", cube, metadata=metadata)
+        cppca.write(folder / "small.hdr", scene("jasper_ridge"))
+        return {
+            "features": features(folder, cube),
+            **scaling(folder),
+            "start": start(folder),
+            "fifty": fifty(folder),
+            "zarr": zarr_sizes(),
+        }

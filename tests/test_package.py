@@ -17,6 +17,7 @@ LAYERS = {
     "encoding": 3,
     "evaluation": 4,
     "integrations": 4,
+    "batches": 4,
     "cli": 5,
 }
 

@@ -28,6 +28,17 @@ class MissingExtraError(CPPCAError, ImportError):
     """A feature whose optional dependency is not installed."""
 
 
+def describe(error: Exception) -> str:
+    """Any failure as one message for a user."""
+    if isinstance(error, CPPCAError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "Out of memory; try fewer --jobs."
+    if isinstance(error, OSError):
+        return f"{error}. Check the disk and the paths."
+    return f"cppca failed with {error!r}. Run the command on this file alone for the details."
+
+
 def require(module: str, *, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import pty
+import re
 import resource
 import shlex
 import signal
@@ -12,6 +13,7 @@ import sys
 import termios
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,13 +31,59 @@ def test_a_round_trip_reports_consistent_figures(run, tmp_path):
     decoded = run("decode", "s.cppca", "out.tif", "--json")
     measured = run("compare", "scène 1.hdr", "out.tif", "--json")
     assert measured == run("compare", "scène 1.hdr", "s.cppca", "--report", "r.html", "--json")
-    assert decoded["interval"][0] < measured["snr"] < decoded["interval"][1]
-    assert encoded["expected_snr"] == pytest.approx(measured["snr"], abs=0.3)
-    assert b"lossy" in run("encode", "scène 1.hdr", "s.cppca", "--overwrite", "--prior", "self")
+    assert decoded["measured"]
+    for figure in (encoded["expected_snr"], decoded["estimated_snr"]):
+        assert figure == pytest.approx(measured["snr"], abs=0.01)
+
+
+def printed(output):
+    return dict(re.split(r"  +", line, maxsplit=1) for line in output.decode().splitlines())
+
+
+def test_encode_says_what_the_file_guarantees(call, small):
+    def encode(*flags):
+        return printed(call("encode", "scène 1.hdr", "s.cppca", "--overwrite", *flags))
+
+    lines = encode()
+    assert ("bit for bit" in lines["Guarantee"], lines["Measured SNR"]) == (True, "exact")
+    assert "--max-error" in lines["Note"]
+    assert printed(call("decode", "s.cppca", "out.npy"))["Coding"] == "lossless"
+    assert np.array_equal(np.load("out.npy"), small)
+    assert "within" in encode("--max-error", "noise")["Guarantee"]
+    Path("bounds.csv").write_text("\n".join(f"{400 + band},{band % 4}" for band in range(40)))
+    assert encode("--max-error", "bounds.csv")["Largest error"] == "3"
+    assert np.array_equal(np.abs(cppca.decode("s.cppca") - small).max((0, 1)), np.arange(40) % 4)
+    lines = encode("--snr", "35")
+    comparison = cppca.compare(small, "s.cppca")
+    assert ("no bound" in lines["Guarantee"], "from the cube" in lines["Axes"]) == (True, True)
+    assert lines["Measured SNR"].startswith(f"{comparison.snr:.2f} dB")
+    assert lines["Worst band"].startswith(f"{comparison.worst_bands[0].band} (")
+    assert "exact" not in str(lines)
+    assert encode("--subrate", "0.25", "--design", "sums")["Measurements"].startswith("10 a pixel")
+    assert printed(call("info", "s.cppca"))["Design"] == "sums"
+
+
+def test_an_estimate_is_not_called_a_measurement(call, small):
+    measurements = cppca.project(small, subrate=0.3, n_partitions=16)
+    arrays = {name: getattr(measurements, name) for name in ("values", "matrices", "assignment")}
+    np.savez("own.npz", **arrays)
+    for command in (("encode", "own.npz", "s.cppca"), ("decode", "s.cppca", "out.npy")):
+        assert {"Estimated SNR", "Measured SNR"} & printed(call(*command)).keys() == {
+            "Estimated SNR"
+        }
+
+
+def test_each_stream_of_a_file_is_listed_and_can_be_taken_out(call, small):
+    Path("two.cppca").write_bytes(cppca.encode(small[:9]) + cppca.encode(small[9:], max_error=1))
+    assert "63 × 90 × 40" in printed(call("info", "two.cppca"))["Stream 1"]
+    call("decode", "two.cppca", "out.npy", fails="--stream")
+    call("decode", "two.cppca", "out.npy", "--stream", "0")
+    assert np.array_equal(np.load("out.npy"), small[:9])
 
 
 def test_the_demo_draws_a_picture_and_can_run_twice(call, tmp_path):
-    assert call("demo", "--json")["snr"] > 35
+    figures = call("demo", "--json")
+    assert figures["snr"] > figures["decoders"]["classic"]["snr"] > 20
     assert b"cppca-demo-2" in call("demo")
     assert (tmp_path / "cppca-demo" / "demo.png").read_bytes().startswith(b"\x89PNG")
 
@@ -47,7 +95,9 @@ def test_learn_export_and_sweep_write_their_files(call, tmp_path):
     call("export", "sensor.npz", "--bands", "40", "--subrate", "0.25", "--prior", "site.prior")
     with np.load(tmp_path / "sensor.npz") as archive:
         assert archive["fixed_matrices"].shape == (128, 40, 10)
-    assert b"optimal L" in call("sweep", "scène 1.hdr", "--seeds", "1", "--subrates", "0.2,0.3")
+    assert b"optimal L" in call(
+        "sweep", "scène 1.hdr", "--design", "smooth", "--seeds", "1", "--subrates", "0.2,0.3"
+    )
     assert len(json.loads((tmp_path / "sweep.json").read_text())["cubes"][0]["points"]) == 2
     assert (tmp_path / "sweep.png").exists()
 
@@ -65,7 +115,7 @@ def test_raw_samples_and_a_file_of_weights_are_read(call, tmp_path, small):
     small.astype(">i2").tofile(tmp_path / "dump.bin")
     (tmp_path / "weights.txt").write_text("\ufeff" + "1,\r\n" * 40, "utf-8")
     layout = ["--shape", "72,90,40", "--dtype", ">i2", "--interleave", "bip"]
-    call("encode", "dump.bin", "s.cppca", "--weights", "weights.txt", *layout)
+    call("encode", "dump.bin", "s.cppca", "--snr", "40", "--weights", "weights.txt", *layout)
     assert call("compare", "dump.bin", "s.cppca", "--json", *layout)["snr"] > 39.5
 
 
@@ -75,6 +125,12 @@ def test_raw_samples_and_a_file_of_weights_are_read(call, tmp_path, small):
         (["encode", "missing.hdr", "s.cppca"], "does not exist"),
         (["encode", "scène 1.hdr", "s.cppca", "--subrate", "2"], "subrate is 2"),
         (["encode", "scène 1.hdr", "scène 1.img", "--overwrite"], "harm the input"),
+        (["encode", "scène 1.hdr", "s.cppca", "--max-error", "-1"], "not negative"),
+        (["encode", "scène 1.hdr", "s.cppca", "--max-error", "nois"], "'noise'"),
+        (["encode", "scène 1.hdr", "s.cppca", "--max-error", "1", "--snr", "40"], "snr"),
+        (["encode", "scène 1.hdr"], "--into"),
+        (["encode", "--into", "archive"], "at least one"),
+        (["decode", "s.cppca", "--into", "out", "--format", "jpg"], "no format"),
         (["encode", "scène 1.hdr", "out.hdr"], "name with .cppca"),
         (["encode", "scène 1.hdr", "nowhere/s.cppca"], "does not exist"),
         (["encode", "scène 1.hdr", "s.cppca", "--prior", "scène 1.hdr"], "not a valid prior"),

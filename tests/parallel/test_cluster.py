@@ -1,5 +1,6 @@
 """The Dask path, on two real worker processes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -60,6 +61,22 @@ def test_the_commands_take_a_scheduler(client, job, tmp_path, name):
     command = ["decode", "in.cppca", name, "--scheduler", client.scheduler.address]
     subprocess.run([sys.executable, "-m", "cppca", *command], cwd=tmp_path, check=True)
     assert np.array_equal(cppca.read(tmp_path / name), job[3])
+
+
+def test_the_workers_share_many_files(client, job, tmp_path, start):
+    names = [f"part{number}.npy" for number in range(4)]
+    for name, part in zip(names, np.split(job[0][:80], 4), strict=True):
+        np.save(tmp_path / name, part)
+    flags = ["--into", "archive", "--json", "--scheduler", client.scheduler.address]
+
+    def n_tasks():
+        return client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+    before = n_tasks()
+    summary = json.loads(start("encode", *names, "missing.npy", *flags).communicate()[0])
+    assert (summary["done"], summary["failed"]) == (4, 1)
+    assert sum(n_tasks().values()) - sum(before.values()) >= 5
+    assert (tmp_path / "archive" / "part1.cppca").read_bytes() == cppca.encode(tmp_path / names[1])
 
 
 def test_no_task_writes_into_an_output_that_was_abandoned(client, tmp_path):

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from cppca.cli import analysis, codec, printing, quality, sensor, signals, stream
-from cppca.errors import CPPCAError
+from cppca.cli import analysis, decode, encode, info, live, printing, quality, sensor, signals
+from cppca.errors import CPPCAError, describe
 
 
 class _Commands(click.Group):
@@ -29,14 +29,10 @@ class _Commands(click.Group):
         try:
             with signals.on_stop(signals.leave), printing.notices():
                 return super().invoke(ctx)
-        except CPPCAError as error:
-            raise click.ClickException(str(error)) from None
-        except MemoryError:
-            raise click.ClickException("Out of memory; try fewer --jobs.") from None
         except BrokenPipeError:
             raise
-        except OSError as error:
-            raise click.ClickException(f"{error}. Check the disk and the paths.") from None
+        except (CPPCAError, MemoryError, OSError) as error:
+            raise click.ClickException(describe(error)) from None
 
 
 @click.group(
@@ -44,14 +40,14 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         quality.demo,
-        codec.encode,
-        codec.decode,
-        codec.info,
+        encode.encode,
+        decode.decode,
+        info.info,
         quality.compare,
         analysis.detect,
         analysis.fit,
         sensor.learn,
-        stream.stream,
+        live.stream,
         sensor.export,
         quality.sweep,
     ],
@@ -59,12 +55,13 @@ class _Commands(click.Group):
 @click.version_option(package_name="cppca")
 def main() -> None:
     """Compressive hyperspectral imaging: keep random projections of each spectrum, and recover
-    the cube from those alone. Streams are lossy.
+    the cube from those alone. It also stores cubes without loss, within a bound on every sample,
+    or at a size or a quality.
 
     \b
     Start with:
       cppca demo
-      cppca encode scene.hdr scene.cppca --bits-per-sample 0.5
+      cppca encode scene.hdr scene.cppca --subrate 0.2
       cppca decode scene.cppca out.hdr
       cppca compare scene.hdr out.hdr --report report.html
 

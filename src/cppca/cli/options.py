@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -54,12 +55,16 @@ nodata = click.option(
     callback=parsed(_number, "-9999"),
     help="The no-data value, if the input does not declare it.",
 )
+max_error = click.option(
+    "--max-error",
+    metavar="E|noise|FILE",
+    help="No sample is off by more than E, in stored units; by more than its band's noise; or by "
+    "more than its band's number in FILE.",
+)
+stream = click.option(
+    "--stream", type=int, metavar="N", help="Which stream of a file that holds several, from 0."
+)
 seeding = _together(
-    click.option(
-        "--prior",
-        metavar="FILE",
-        help="A prior from `cppca learn` to follow; for encode, 'self' learns from the cube.",
-    ),
     click.option(
         "--seed", type=int, default=0, show_default=True, help="Seed of the random matrices."
     ),
@@ -93,6 +98,25 @@ reading = _together(
     nodata,
 )
 _READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata")
+_FILE_OR_WORD = {"max_error": "noise", "weights": "equal", "prior": "self", "model": None}
+
+
+def design(usual: str, default: str | None = None) -> Decorator:
+    return click.option(
+        "--design",
+        default=default,
+        metavar="NAME",
+        help="The matrices: uniform, the paper's; smooth, which sees more of a spectrum; or sums, "
+        f"which needs no multiplier.  [default: {usual}]",
+    )
+
+
+def prior(text: str) -> Decorator:
+    return click.option("--prior", metavar="FILE", help=text)
+
+
+def weights(text: str, metavar: str = "FILE") -> Decorator:
+    return click.option("--weights", metavar=metavar, help=text)
 
 
 def take_reading(options: dict[str, Any]) -> dict[str, Any]:
@@ -106,6 +130,27 @@ def open_input(path: Path, options: dict[str, Any]) -> Any:
     return cppca.read(path, **given) if given else path
 
 
-def files_named(options: dict[str, Any]) -> list[Path]:
-    """The files that options name, which no output may replace."""
-    return [Path(options["prior"])] if options.get("prior") not in (None, "self") else []
+def read_files(options: dict[str, Any]) -> list[Path]:
+    """Turn options that name files into what the library takes. Returns those files."""
+    files = []
+    for name, word in _FILE_OR_WORD.items():
+        if (text := options.get(name)) in (None, word):
+            continue
+        if name == "max_error":
+            with suppress(ValueError):
+                options[name] = _number(text)
+                continue
+        if name in ("max_error", "weights"):
+            from cppca.formats.spreadsheets import read_numbers
+
+            if not Path(text).exists():
+                number = "a number, " if name == "max_error" else ""
+                raise click.BadParameter(
+                    f"{text} does not exist; give {number}'{word}' or a file of one number a band",
+                    param_hint=f"--{name.replace('_', '-')}",
+                )
+            options[name] = read_numbers(text)
+        else:
+            options[name] = Path(text).absolute()
+        files.append(Path(text))
+    return files

@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import logging
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,8 +12,6 @@ from typing import Any
 
 import click
 
-# Beyond the precision of a double.
-_EXACT = 313
 _IN_ASCII = {"×": "x", "−": "-", "α": "alpha", "±": "+/-", "≥": ">=", "≤": "<=", "σ": "sigma"}
 
 
@@ -38,10 +37,21 @@ def any_encoding() -> Iterator[None]:
                 stream.reconfigure(errors=errors)
 
 
+def warn(text: str) -> None:
+    """A line on the standard error, in place of any progress bar there."""
+    click.echo(("\r\x1b[K" if sys.stderr.isatty() else "") + text, err=True)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            warn(record.getMessage())
+
+
 @contextmanager
 def notices() -> Iterator[None]:
     """Show what the library logs, such as that it is compiling, on the standard error."""
-    logger, handler = logging.getLogger("cppca"), logging.StreamHandler(sys.stderr)
+    logger, handler = logging.getLogger("cppca"), _Notices()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -53,7 +63,7 @@ def notices() -> Iterator[None]:
 
 
 def to_json(figures: Any) -> str:
-    """JSON has no infinity or NaN, so they become null; an infinite SNR means exact."""
+    """JSON has no infinity or NaN, so they become null."""
     plain = json.loads(json.dumps(figures), parse_constant=lambda _: None)
     return json.dumps(plain, indent=2)
 
@@ -66,8 +76,11 @@ def show(figures: Any, lines: dict[str, Any], as_json: bool) -> None:
     click.echo("\n".join(f"{name:{width}}{text}" for name, text in lines.items()))
 
 
-def decibels(value: float) -> str:
-    return "exact" if value >= _EXACT else f"{value:.2f} dB"
+def decibels(value: float, exact: bool = False) -> str:
+    """An SNR counts valid samples only, so it takes `exact` to say that every sample is equal."""
+    if value == math.inf:
+        return "exact" if exact else "no error in the valid samples"
+    return f"{value:.2f} dB"
 
 
 def count(number: int, noun: str) -> str:

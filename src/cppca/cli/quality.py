@@ -1,5 +1,6 @@
 """demo, compare and sweep: commands that measure quality."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,14 @@ from cppca.files import atomic_outputs, writing
 if TYPE_CHECKING:
     from cppca.evaluation.metrics import Comparison
 
+_DEMO_TITLES = {"classic": "The paper's decoder", "wiener": "Our decoder"}
+
 
 def _quality_lines(result: "Comparison") -> dict[str, str]:
     lines = {
-        "SNR": printing.decibels(result.snr),
-        "Per-pixel SNR": printing.decibels(result.pixel_snr),
-        "PSNR": printing.decibels(result.psnr),
+        "SNR": printing.decibels(result.snr, result.exact),
+        "Per-pixel SNR": printing.decibels(result.pixel_snr, result.exact),
+        "PSNR": printing.decibels(result.psnr, result.exact),
         "RMSE": f"{result.rmse:.4g}",
         "Maximum error": f"{result.max_error:.4g}",
         "Spectral angle": f"{result.spectral_angle:.3g} degrees",
@@ -54,7 +57,7 @@ def _quality_lines(result: "Comparison") -> dict[str, str]:
 @options.overwrite
 @options.as_json
 def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) -> None:
-    """Encode and decode a synthetic scene, and draw the result.
+    """Sense a synthetic scene, recover it with the paper's decoder and ours, and draw them.
 
     It writes the scene as ENVI, its stream, and a picture, so you have files to try the other
     commands on.
@@ -70,16 +73,29 @@ def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) ->
     with atomic_outputs([picture], overwrite=overwrite) as (temporary,):
         size = cppca.encode_file(scene, stream, subrate=subrate, overwrite=overwrite)
         cppca.write(folder / "scene.hdr", scene, overwrite=overwrite)
-        quality = cppca.compare(scene, stream)
-        temporary.write_bytes(plots.png(plots.images(quality.preview)))
+        # The paper's decoder gets the sensor that it was made for, and no quantising.
+        paper = cppca.project(scene, subrate=subrate, design="uniform", n_partitions=20)
+        qualities = {
+            method: cppca.compare(scene, cppca.DecodedCube(source, method=method))
+            for method, source in (("classic", paper), ("wiener", stream))
+        }
+        titled = {_DEMO_TITLES[method]: result for method, result in qualities.items()}
+        temporary.write_bytes(plots.png(plots.decoders(titled)))
     lines = {
         "Scene": f"{folder / 'scene.hdr'} ({' × '.join(map(str, scene.shape))}, synthetic)",
         "Stream": f"{stream} ({size.n_measurements} random projections a pixel)",
         "Size": printing.size(size.n_bytes, size.bits_per_sample, size.ratio),
-        **_quality_lines(quality),
+        **{
+            title: f"SNR {printing.decibels(result.snr, result.exact)}, RMSE {result.rmse:.4g}, "
+            f"spectral angle {result.spectral_angle:.2g} degrees"
+            for title, result in titled.items()
+        },
+        "Note": "The paper's decoder has as many measurements, from its own uniform matrices.",
         "Picture": picture,
     }
-    printing.show(vars(size) | quality.figures() | {"picture": str(picture)}, lines, as_json)
+    each = {method: result.figures() for method, result in qualities.items()}
+    figures = asdict(size) | each["wiener"] | {"decoders": each, "picture": str(picture)}
+    printing.show(figures, lines, as_json)
 
 
 @click.command()
@@ -145,6 +161,7 @@ def compare(
     show_default=True,
     help="How many seeds to average over.",
 )
+@options.design("uniform", default="uniform")
 @options.reading
 @options.jobs
 @options.overwrite

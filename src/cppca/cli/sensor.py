@@ -58,7 +58,10 @@ def learn(
 @click.option(
     "--bits", type=int, default=16, show_default=True, help="Width of the fixed-point matrices."
 )
+@options.design("uniform", default="uniform")
+@options.prior("A prior from `cppca learn` to follow.")
 @options.seeding
+@options.weights("Protect weak bands with a file of one weight a band.")
 @options.overwrite
 @options.as_json
 def export(
@@ -73,8 +76,8 @@ def export(
     Example:
       cppca export sensor.npz --bands 224 --subrate 0.2
     """
+    protect = options.read_files(given)
     sensor = cppca.make_sensor(bands, **given)
-    protect = options.files_named(given)
     cppca.export_sensor(sensor, output, bits=bits, overwrite=overwrite, protect=protect)
     lines = {
         "Wrote": output,

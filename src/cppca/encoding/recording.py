@@ -59,7 +59,7 @@ def record(
     stopped: Callable[[], bool],
 ) -> Recording:
     """Code lines until the input ends, `stopped` says so or something fails; then close."""
-    recording, n_pushed, writing = Recording(), 0, False
+    recording, writing = Recording(), False
 
     def send(data: bytes) -> None:
         nonlocal writing
@@ -67,7 +67,7 @@ def record(
             writing = True
             write(data)
             writing = False
-            recording.n_lines = n_pushed
+            recording.n_lines = encoder.n_lines
             recording.n_bytes += len(data)
 
     try:
@@ -75,18 +75,18 @@ def record(
             if len(data) < raw.line_bytes:
                 recording.left_over = len(data)
                 break
-            coded = encoder.push(raw.line(data))
-            n_pushed += 1
-            send(coded)
+            send(encoder.push(raw.line(data)))
     except Exception as error:
         recording.error = error
-    # After a write that failed, an end would vouch for bytes that are not there.
-    if n_pushed and not writing:
-        try:
-            send(encoder.finish())
-            recording.closed = True
-        except Exception as error:
-            recording.error = recording.error or error
+    # If the last lines cannot be coded, a second try closes the stream without them. After a write
+    # that failed, an end would vouch for bytes that are not there.
+    for _ in range(2):
+        if encoder.n_lines and not (writing or recording.closed):
+            try:
+                send(encoder.finish())
+                recording.closed = True
+            except Exception as error:
+                recording.error = recording.error or error
     return recording
 
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     required=True,
     help="bil if a line comes band after band; bip if pixel after pixel.",
 )
+@options.max_error
 @click.option(
     "--bits-per-sample",
     type=float,
@@ -44,7 +45,22 @@ if TYPE_CHECKING:
     help="The share of measurements to keep.  [default with a budget: 1]",
 )
 @click.option("--step", type=float, help="The quantiser's step, in place of a budget.")
+@options.design("smooth")
+@options.prior("A prior from `cppca learn` to follow, or 'self' to steer by the lines so far.")
 @options.seeding
+@options.weights("Protect weak bands with a file of one weight a band.")
+@click.option(
+    "--latency",
+    type=int,
+    metavar="LINES",
+    help="The most lines to hold before their bytes come out.  [default: about 16]",
+)
+@click.option(
+    "--packet-bytes",
+    type=int,
+    metavar="N",
+    help="The largest packet. Smaller ones lose less to a bad link, and cost a little more.",
+)
 @options.nodata
 @options.overwrite
 @options.as_json
@@ -62,13 +78,14 @@ def stream(
 ) -> None:
     """Encode raw lines as they arrive, in one pass.
 
-    INPUT and OUTPUT may be - for a pipe. The output grows as lines are coded. Ctrl-C, `kill` or
-    an error closes the stream and keeps it; after `kill -9`, `decode --salvage` recovers it.
+    With no target nothing is lost. INPUT and OUTPUT may be - for a pipe. The output grows as
+    lines are coded. Ctrl-C, `kill` or an error closes the stream and keeps it; after `kill -9`,
+    `decode --salvage` recovers what was written.
 
     \b
     Example:
       camera | cppca stream - - --columns 614 --bands 224 --dtype int16 \\
-          --interleave bil --bits-per-sample 0.5 | downlink
+          --interleave bil --max-error 8 --packet-bytes 4096 | downlink
     """
     piped, received = str(output) == "-", list[int]()
     if piped and sys.stdout.isatty():
@@ -90,14 +107,12 @@ def stream(
                 lines = stack.enter_context(source.open("rb"))
         stack.enter_context(signals.on_stop(stop))
         from cppca.encoding.recording import RawLines, record
-        from cppca.parallel import single_threaded_blas
 
-        stack.enter_context(single_threaded_blas())
+        protect = [source, *options.read_files(given)]
         metadata = cppca.Metadata(nodata=nodata, interleave=interleave)
         encoder = cppca.StreamEncoder(columns, bands, dtype, metadata=metadata, **given)
         write: Any = _to_stdout
         if not piped:
-            protect = [source, *options.files_named(given)]
             file = growing_output(output, overwrite=overwrite, protect=protect)
             write = stack.enter_context(file)
         raw = RawLines(columns, bands, dtype, interleave)
@@ -127,8 +142,10 @@ def stream(
         text = {
             "Wrote": f"{output} ({printing.count(recording.n_lines, 'line')})",
             "Size": printing.size(recording.n_bytes, bits, ratio),
+            "Guarantee": encoder.guarantee,
         }
-        printing.show({"n_lines": recording.n_lines, **size}, text, as_json)
+        facts = {"n_lines": recording.n_lines, **size, "guarantee": encoder.guarantee}
+        printing.show(facts, text, as_json)
 
 
 def _to_stdout(data: bytes) -> None:

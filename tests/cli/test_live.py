@@ -12,7 +12,7 @@ import pytest
 
 import cppca
 
-LAYOUT = shlex.split("--columns 90 --bands 40 --dtype int16 --interleave bip --bits-per-sample 2")
+LAYOUT = shlex.split("--columns 90 --bands 40 --dtype int16 --interleave bip")
 
 
 @pytest.fixture
@@ -32,21 +32,21 @@ def recording(start, tmp_path, small):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_closes_the_stream_with_every_whole_line(recording, tmp_path, small, snr, how):
+def test_a_signal_closes_the_stream_with_every_whole_line(recording, tmp_path, small, how):
     process = recording()
     process.send_signal(how)
     assert process.wait() == 128 + how
     assert b"s.cppca holds 40 lines, and is closed" in process.stderr.read()
     assert [path.name for path in tmp_path.iterdir()] == ["s.cppca"]
-    assert snr(small[:40], cppca.decode(tmp_path / "s.cppca")) > 30
+    assert np.array_equal(small[:40], cppca.decode(tmp_path / "s.cppca"))
 
 
-def test_what_was_written_before_a_kill_is_salvaged(recording, tmp_path, small, snr):
+def test_what_was_written_before_a_kill_is_salvaged(recording, tmp_path, small):
     process = recording()
     process.kill()
     process.wait()
     salvaged = cppca.decode(tmp_path / "s.cppca", salvage=True)
-    assert snr(small[: len(salvaged)], salvaged) > 30
+    assert np.array_equal(small[: len(salvaged)], salvaged)
 
 
 def test_under_nohup_a_recording_goes_on(recording, tmp_path, small):
@@ -56,7 +56,7 @@ def test_under_nohup_a_recording_goes_on(recording, tmp_path, small):
     assert (process.returncode, b"72 lines" in output) == (0, True)
 
 
-def test_a_full_disk_keeps_what_was_written(run, small, snr):
+def test_a_full_disk_keeps_what_was_written(run, small):
     n_bytes = run("stream", "scène 1.img", "whole.cppca", *LAYOUT, "--json")["n_bytes"]
 
     def limit():
@@ -66,7 +66,7 @@ def test_a_full_disk_keeps_what_was_written(run, small, snr):
     run(*command, input=small.tobytes(), preexec_fn=limit, fails="lines, but has no end")
     salvaged = cppca.decode("s.cppca", salvage=True)
     assert len(salvaged) >= 32
-    assert snr(small[: len(salvaged)], salvaged) > 30
+    assert np.array_equal(small[: len(salvaged)], salvaged)
 
 
 def test_an_input_that_fails_closes_the_stream(call, small):
@@ -89,3 +89,24 @@ def test_an_old_file_goes_only_on_request_and_only_for_a_recording(call, small):
     assert Path("s.cppca").read_text() == "precious"
     call(*command, "--overwrite", input=small[:3].tobytes() + b"half", fails="holds 3 lines")
     assert np.shape(cppca.decode("s.cppca")) == (3, 90, 40)
+
+
+def test_the_options_reach_the_encoder(call, small):
+    flags = ["--max-error", "3", "--latency", "4", "--packet-bytes", "900"]
+    encoder = cppca.StreamEncoder(
+        90,
+        40,
+        "int16",
+        max_error=3,
+        latency=4,
+        packet_bytes=900,
+        metadata=cppca.Metadata(interleave="bip"),
+    )
+    data = call("stream", "-", "-", *LAYOUT, *flags, input=small[:10].tobytes())
+    assert data == encoder.push(small[:10]) + encoder.finish()
+    flags = ["--subrate", "0.3", "--step", "4", "--prior", "self", "--design", "uniform"]
+    assert (
+        call("stream", "-", "s.cppca", *LAYOUT, *flags, "--json", input=small.tobytes())["n_lines"]
+        == 72
+    )
+    assert cppca.compare(small, "s.cppca").snr > 30

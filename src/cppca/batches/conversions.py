@@ -1,0 +1,184 @@
+"""Encode or decode many files. What an earlier run finished is not done again."""
+
+import math
+import os
+import tempfile
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cppca.batches.journal import Entry, add_entry, digest_files, digest_options, read_entries
+from cppca.batches.running import Outcome, Resources, run_all
+from cppca.cube.lazy import Cube
+from cppca.decoding.cubes import DecodedCube, read
+from cppca.decoding.inputs import open_input
+from cppca.decoding.inspection import info
+from cppca.decoding.outputs import decode_file
+from cppca.encoding.encoder import encode_file
+from cppca.errors import CPPCAError, FileError, InputError
+from cppca.files import writing
+from cppca.formats.registry import ENVI_DATA_SUFFIXES, WRITERS
+from cppca.parallel import Progress
+
+_REPLACE = "replace it with --overwrite, or use another folder"
+
+
+@dataclass(eq=False)
+class Conversion(ABC):
+    """Turns each input into the file of `folder` that has its stem and `suffix`."""
+
+    folder: Path
+    suffix: str
+    #: Those of `encode_file` or `decode_file` that decide the output's bytes.
+    options: Mapping[str, Any]
+    overwrite: bool = False
+    #: The options of `read`.
+    layout: Mapping[str, Any] = field(default_factory=dict)
+
+    #: What the progress bar says.
+    task = ""
+
+    def run(
+        self,
+        sources: Sequence[Path],
+        *,
+        jobs: int | None = None,
+        scheduler: Any = None,
+        progress: Progress | None = None,
+    ) -> Iterator[Outcome]:
+        """The outcome of each input. Paths must be absolute, since a cluster's folder differs."""
+        self._refuse_clashes(sources)
+        self._options_digest = digest_options({**self.options, **self.layout})
+        with writing(self.folder):
+            if self.folder.exists() and not self.folder.is_dir():
+                raise FileError(f"{self.folder} is a file; give --into the name of a folder.")
+            self.folder.mkdir(parents=True, exist_ok=True)
+        self._entries = read_entries(self.folder)
+        for outcome in run_all(
+            self.task, self, sources, jobs=jobs, scheduler=scheduler, progress=progress
+        ):
+            if outcome.entry:
+                add_entry(self.output_of(outcome.source), outcome.entry)
+            yield outcome
+
+    def output_of(self, source: Path) -> Path:
+        name = Path(source.stem or source.resolve().name)
+        # ENVI's headers are called x.hdr or x.img.hdr.
+        stem = name.stem if name.suffix.lower() in ENVI_DATA_SUFFIXES else name.name
+        return self.folder / (stem + self.suffix)
+
+    def __call__(self, source: Path, resources: Resources) -> Outcome | None:
+        opened, n_samples = self._open(source)
+        if n_samples > resources.most_samples:
+            return None
+        output = self.output_of(source)
+        origin = digest_files(getattr(opened, "files", ()) or [source]), self._options_digest
+        known, overwrite = self._entries.get(output.name), self.overwrite
+        if known and not overwrite and output.exists():
+            if self._digest(output) == known.output:
+                if known[:2] == origin:
+                    return Outcome(source, "skipped", output)
+                cause = "from another input" if known.source != origin[0] else "with other options"
+                raise FileError(f"{output} was made {cause}; {_REPLACE}.")
+            # A file that still reads may hold someone's changes, so it is not replaced unasked.
+            overwrite = known[:2] == origin and not self._is_sound(output)
+        if output.exists() and not overwrite:
+            entry = Entry(*origin, self._confirm(opened, output, resources))
+            return Outcome(source, "skipped", output, entry=entry)
+        result = self._convert(opened, output, overwrite, resources)
+        return Outcome(source, "done", output, result, entry=Entry(*origin, self._digest(output)))
+
+    def _confirm(self, opened: Any, output: Path, resources: Resources) -> str:
+        """An output that the journal does not vouch for is done if making it again gives it."""
+        with tempfile.TemporaryDirectory(".partial", ".cppca-", self.folder) as scratch:
+            self._convert(opened, Path(scratch, output.name), False, resources)
+            digest = self._digest(Path(scratch, output.name))
+        if digest != self._digest(output):
+            raise FileError(
+                f"{output} exists, and is not what this input and these options give; {_REPLACE}."
+            )
+        return digest
+
+    def _digest(self, output: Path) -> str:
+        try:
+            return digest_files(read(output).files if self.suffix != ".cppca" else [output])
+        except CPPCAError:
+            return ""
+
+    def _refuse_clashes(self, sources: Sequence[Path]) -> None:
+        # Archives move to file systems that ignore case, and how accents are composed.
+        def key(path: Path) -> str:
+            return unicodedata.normalize("NFC", os.path.realpath(path)).casefold()
+
+        inputs, makers = {key(source): source for source in sources}, dict[str, Path]()
+        for source in sources:
+            output = self.output_of(source)
+            if (name := key(output)) in makers:
+                raise InputError(
+                    f"{makers[name]} and {source} would both become {output.name}; "
+                    "give only one of them, or rename one."
+                )
+            if name in inputs:
+                raise InputError(f"The output {output} is an input too; use another folder.")
+            makers[name] = source
+
+    @abstractmethod
+    def _open(self, source: Path) -> tuple[Any, int]:
+        """What `_convert` takes, and its number of samples."""
+
+    @abstractmethod
+    def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any: ...
+
+    @abstractmethod
+    def _is_sound(self, output: Path) -> bool:
+        """Whether all of an output can be read."""
+
+
+class Encoding(Conversion):
+    task = "Encoding"
+
+    def _open(self, source: Path) -> tuple[Any, int]:
+        opened = open_input(source, **self.layout)
+        return opened, math.prod((opened if isinstance(opened, Cube) else opened.layout).shape)
+
+    def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any:
+        return encode_file(opened, output, overwrite=overwrite, **resources.options, **self.options)
+
+    def _is_sound(self, output: Path) -> bool:
+        try:
+            return bool(info(output, verify=True))
+        except CPPCAError:
+            return False
+
+
+class Decoding(Conversion):
+    task = "Decoding"
+
+    def _open(self, source: Path) -> tuple[Any, int]:
+        opening = {name: self.options[name] for name in self.options.keys() & {"salvage", "stream"}}
+        return source, math.prod(DecodedCube(source, **opening).shape)
+
+    def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any:
+        return decode_file(opened, output, overwrite=overwrite, **resources.options, **self.options)
+
+    def _is_sound(self, output: Path) -> bool:
+        try:
+            cube = read(output)
+            for start in range(0, len(cube), cube.read_height):
+                cube.read_rows(start, min(start + cube.read_height, len(cube)))
+        except CPPCAError:
+            return False
+        return True
+
+
+def suffix_of(format_name: str) -> str:
+    """The ending of a format's files, from that ending or from the format's own name."""
+    word = format_name.lower().lstrip(".")
+    for suffix, name in WRITERS.items():
+        if word in (suffix[1:], name):
+            return suffix
+    endings = ", ".join(suffix[1:] for suffix in WRITERS)
+    raise InputError(f"There is no format {format_name!r} to write; give one of {endings}.")

@@ -1,0 +1,139 @@
+"""encode: cubes to streams."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import cppca
+from cppca.cli import many, options, printing
+from cppca.cli.options import FILE
+from cppca.files import check_output
+
+if TYPE_CHECKING:
+    from cppca.encoding.request import Encoded
+
+_SMALLER = {
+    "lossless": "For a smaller file, allow some error: --max-error noise, --max-error E, "
+    "--snr 40 or --bits-per-sample 0.5.",
+    "bounded": "For a smaller file, raise --max-error, or ask for --snr or --bits-per-sample.",
+}
+_NO_BOUND = "A lossy file can hide weak features. To bound every sample, use --max-error."
+
+
+@click.command()
+@click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=FILE, nargs=-1)
+@options.max_error
+@click.option("--snr", type=float, metavar="DB", help="The quality to reach, such as 40.")
+@click.option(
+    "--bits-per-sample", type=float, metavar="B", help="The whole file is at most this large."
+)
+@click.option(
+    "--subrate",
+    type=float,
+    metavar="R",
+    help="Keep this share of measurements, up to 1, as a compressive sensor would.",
+)
+@options.design("smooth")
+@options.prior("A prior from `cppca learn` to follow, or 'self' to learn one from the cube.")
+@options.seeding
+@options.weights("Protect weak bands: 'equal', or a file of one weight a band.", "equal|FILE")
+@many.into
+@options.reading
+@options.jobs
+@options.scheduler
+@options.overwrite
+@options.as_json
+def encode(paths: tuple[Path, ...], into: Path | None, as_json: bool, **given: Any) -> None:
+    """Compress a cube to a .cppca stream.
+
+    With no target nothing is lost. For a smaller file, give a bound on every sample, a quality, a
+    size or a subrate. No-data, NaN, wavelengths and map position are kept in every mode.
+
+    INPUT is ENVI, GeoTIFF, HDF5, NetCDF, MATLAB, Zarr, .npy, .npz, raw samples, or a .npz of your
+    own measurements.
+
+    \b
+    Examples:
+      cppca encode scene.hdr scene.cppca
+      cppca encode scene.hdr scene.cppca --max-error noise
+      cppca encode scene.tif scene.cppca --bits-per-sample 0.5
+      cppca encode scene.hdr scene.cppca --subrate 0.2
+      cppca encode *.hdr --into archive
+    """
+    if into:
+        return _encode_many(paths, into, as_json, given)
+    source, output = many.one_pair(paths)
+    from cppca.decoding.inputs import is_cppca, open_input
+
+    cube = open_input(source, **options.take_reading(given))
+    check_output(output, overwrite=True, protect=[*cube.files, *options.read_files(given)])
+    if output.exists() and output.stat().st_size and not is_cppca(output):
+        raise many.looks_like_input(output)
+    with printing.progress_bars() as progress:
+        result = cppca.encode_file(cube, output, progress=progress, **given)
+    printing.show(figures(result), {"Wrote": output, **_lines(result, given["prior"])}, as_json)
+
+
+def _encode_many(paths: tuple[Path, ...], into: Path, as_json: bool, given: dict[str, Any]) -> None:
+    from cppca.batches.conversions import Encoding
+
+    layout, running = options.take_reading(given), many.take_running(given)
+    overwrite = given.pop("overwrite")
+    options.read_files(given)
+    many.report(
+        Encoding(into.absolute(), ".cppca", given, overwrite, layout).run,
+        paths,
+        running,
+        done="Encoded",
+        figures=figures,
+        remarks=lambda result: [f"left out {item}" for item in result.left_out],
+        totals=_totals,
+        as_json=as_json,
+    )
+
+
+def figures(result: "Encoded") -> dict[str, Any]:
+    return asdict(result) | {"lossy": not result.exact}
+
+
+def _lines(result: "Encoded", prior: Any) -> dict[str, str]:
+    lines = {
+        "Size": printing.size(result.n_bytes, result.bits_per_sample, result.ratio),
+        "Guarantee": result.guarantee,
+    }
+    if result.mode == "transform":
+        lines["Axes"] = "learned from the cube, and stored in the stream"
+    elif result.mode == "compressive":
+        learned = ", the first along axes learned from the cube" if prior == "self" else ""
+        lines["Measurements"] = f"{result.n_measurements} a pixel, of {result.n_bands} bands"
+        lines["Measurements"] += learned
+    if result.max_error is None:  # Measurements come without their cube.
+        lines["Estimated SNR"] = printing.decibels(result.expected_snr)
+    else:
+        lines["Measured SNR"] = printing.decibels(result.expected_snr, result.exact)
+    if result.max_error:
+        if printing.decibels(result.ordinary_snr) != lines["Measured SNR"]:
+            ordinary = printing.decibels(result.ordinary_snr)
+            lines["Measured SNR"] += f"; {ordinary} without fill, outliers and flagged bands"
+        lines["Largest error"] = f"{result.max_error:.4g}"
+        if result.worst_band is not None:
+            lines["Worst band"] = f"{result.worst_band} ({result.worst_band_snr:.1f} dB)"
+    if result.left_out:
+        lines["Left out"] = "; ".join(result.left_out)
+    if result.mode in _SMALLER or result.max_error:
+        lines["Note"] = _SMALLER.get(result.mode, _NO_BOUND)
+    return lines
+
+
+def _totals(results: list["Encoded"]) -> dict[str, str]:
+    n_bytes = sum(result.n_bytes for result in results)
+    n_samples = sum(8 * result.n_bytes / result.bits_per_sample for result in results)
+    stored = sum(result.n_bytes * result.ratio for result in results)
+    lines = {"Size": printing.size(n_bytes, 8 * n_bytes / n_samples, stored / n_bytes)}
+    if len(guarantees := {result.guarantee for result in results}) == 1:
+        lines["Guarantee"] = guarantees.pop()
+    exact = all(result.exact for result in results)
+    lines["Lowest SNR"] = printing.decibels(min(result.expected_snr for result in results), exact)
+    return lines
