@@ -5,6 +5,7 @@ import pytest
 import rasterio
 
 from cppca.cube.metadata import Metadata
+from cppca.formats.registry import create, read
 
 
 @pytest.fixture
@@ -55,3 +56,57 @@ def spectral_values():
             return np.array(image.open_memmap(interleave="bip")), image.metadata
 
     return load
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """Write a file or a cube in another format. Returns the copy, and what was left out."""
+
+    def run(source, name):
+        cube = source if hasattr(source, "read_rows") else read(source)
+        metadata = Metadata.from_json(cube.metadata.to_json(), bands=cube.shape[2])
+        described = {"metadata": metadata, "companions": cube.companions, "flat": cube.flat}
+        with create(tmp_path / name, shape=cube.shape, dtype=cube.dtype, **described) as writer:
+            for row in range(0, len(cube), 32):
+                writer.write_rows(row, cube.read_rows(row, row + 32))
+        copy = read(tmp_path / name)
+        np.testing.assert_array_equal(copy.read_rows(0, len(copy)), cube.read_rows(0, len(cube)))
+        return copy, writer.left_out
+
+    return run
+
+
+@pytest.fixture
+def tiff(tmp_path, gdal):
+    """Write (rows, cols, bands) values through GDAL, and leave the file open."""
+
+    def begin(values, name="x.tif", driver="GTiff", **profile):
+        rows, columns, bands = values.shape
+        file = gdal(
+            tmp_path / name, "w", driver, columns, rows, bands, dtype=values.dtype, **profile
+        )
+        file.write(values.transpose(2, 0, 1))
+        return file
+
+    return begin
+
+
+@pytest.fixture
+def envi(tmp_path):
+    """Write int16 values as x.img, with these keys last in x.hdr, and return the header's path."""
+
+    def write(values, keys="", name="x.img"):
+        rows, columns, bands = values.shape
+        values.tofile(tmp_path / name)
+        layout = f"samples = {columns}\nlines = {rows}\nbands = {bands}\ndata type = 2"
+        (tmp_path / "x.hdr").write_text(f"ENVI\n{layout}\ninterleave = bip\n{keys}\n", "utf-8")
+        return tmp_path / "x.hdr"
+
+    return write
+
+
+@pytest.fixture(autouse=True)
+def _places_are_optional():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        yield

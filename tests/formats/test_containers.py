@@ -123,7 +123,11 @@ def test_emit(tmp_path, values):
     cube = read(tmp_path / "x.nc")
     assert_array_equal(cube, values)
     assert cube.metadata == Metadata(
-        wavelengths=WAVELENGTHS, wavelength_units="nm", good_bands=[1, 1, 0, 1], nodata=-9999
+        wavelengths=WAVELENGTHS,
+        wavelength_units="nm",
+        good_bands=[1, 1, 0, 1],
+        nodata=-9999,
+        tags={"geotransform": [30, 0.1, 0, 20, 0, -0.1], "spatial_ref": "GEOGCS[...]"},
     )
 
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 
-from cppca.cube.metadata import Metadata
+import cppca
 from cppca.decoding.outputs import write
 from cppca.formats.envi_header import parse_header
 from cppca.formats.registry import read
@@ -32,21 +33,38 @@ def real(shared):
     return lambda name: read(max((shared / "formats" / name).iterdir()))
 
 
-@pytest.mark.parametrize("suffix", [".hdr", ".tif", ".nc", ".zarr"])
 @pytest.mark.parametrize("name", SHAPES)
-def test_a_real_file_survives_a_change_of_format(real, tmp_path, gdal, name, suffix):
+def test_a_real_file_comes_back_whole_in_every_format(real, tmp_path, gdal, name):
     source = real(name)
     assert source.shape == SHAPES[name]
-    metadata = Metadata.from_json(source.metadata.to_json(), bands=source.shape[2])
-    assert metadata == source.metadata
-    values = source[:3]
-    write(tmp_path / f"x{suffix}", values, metadata=metadata)
-    copy = read(tmp_path / f"x{suffix}")
-    assert_array_equal(copy, values, strict=True)
-    for field in ("wavelengths", "fwhm", "good_bands", "nodata", "reflectance_scale", "transform"):
-        assert getattr(copy.metadata, field) == getattr(metadata, field)
-    with gdal(copy.files[0]) as dataset:
-        assert_array_equal(dataset.read().transpose(1, 2, 0), values)
+    cppca.encode_file(source.files[0], tmp_path / "x.cppca")
+    values, metadata = np.asarray(source), source.metadata
+    for suffix in (".hdr", ".tif", ".nc", ".zarr"):
+        cppca.decode_file(tmp_path / "x.cppca", tmp_path / f"{suffix[1:]}{suffix}")
+        copy = read(tmp_path / f"{suffix[1:]}{suffix}")
+        assert_array_equal(copy, values, strict=True)
+        assert copy.metadata.coding == "lossless"
+        for field in ("wavelengths", "fwhm", "good_bands", "nodata", "transform"):
+            assert getattr(copy.metadata, field) == getattr(metadata, field)
+        if name.startswith(("envi", "geotiff")):
+            with gdal(source.files[0]) as old, gdal(copy.files[0]) as new:
+                agree_in_gdal(old, new, suffix)
+        elif name.startswith("netcdf") and suffix == ".nc":
+            with xr.open_dataset(source.files[0]) as old, xr.open_dataset(copy.files[0]) as new:
+                assert_array_equal(new.cube.transpose("y", "x", ...), old.capture, strict=True)
+                assert_array_equal(new.wavelength, old.wavelength, strict=True)
+
+
+def agree_in_gdal(old, new, suffix):
+    assert_array_equal(new.read(), old.read(), strict=True)
+    assert (new.nodata, new.scales) == (old.nodata, old.scales)
+    if not old.transform.is_identity:
+        assert new.transform[:6] == pytest.approx(old.transform[:6], rel=1e-12)
+    if old.crs and old.crs.is_projected:
+        assert new.crs.to_dict() == pytest.approx(old.crs.to_dict())
+    if suffix in (".hdr", ".tif") and "wavelength" in old.tags(1):
+        before, after = ([float(f.tags(n)["wavelength"]) for n in f.indexes] for f in (old, new))
+        assert after == before
 
 
 @pytest.mark.parametrize("name", [name for name in SHAPES if name.startswith("envi")])

@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.axes import Order
+from cppca.cube.attributes import SAMPLE_VALUED
+from cppca.cube.axes import Order, kept_axes
+from cppca.cube.choice import find_order
+from cppca.cube.containers import describe
 from cppca.cube.lazy import Cube
+from cppca.cube.library import SpectralLibrary
 from cppca.cube.metadata import Metadata
-from cppca.cube.stored import StoredCube
-from cppca.cube.variables import Variable, find_metadata, find_order
+from cppca.cube.stored import LazyArray, StoredCube
+from cppca.cube.variables import Container, Variable
 from cppca.errors import InputError
 
 
@@ -37,6 +41,8 @@ class DaskCube(StoredCube):
 
 def as_cube(source: Any) -> Cube:
     """See any kind of 3-D or (samples, bands) array, as a cube, without loading it."""
+    if isinstance(source, SpectralLibrary):
+        return source.as_cube()
     if isinstance(source, Cube):
         return source
     if _is(source, "xarray", "Dataset"):
@@ -67,22 +73,36 @@ def _is(source: Any, module: str, name: str) -> bool:
 
 
 def _from_xarray(source: Any) -> Cube:
-    def variable(name: Any, array: Any) -> Variable:
-        # Decoding moves the grid mapping's name out of the attributes.
-        attributes = {"grid_mapping": array.encoding.get("grid_mapping"), **array.attrs}
-        return Variable(str(name), array.variable, tuple(map(str, array.dims)), attributes)
+    from xarray.conventions import encode_cf_variable
 
-    cube = variable(source.name, source)
-    coordinates = [variable(name, array) for name, array in source.coords.items()]
-    order = find_order(cube, coordinates)
-    metadata = find_metadata(cube, order, coordinates)
+    def variable(name: Any, array: Any) -> Variable:
+        values = array.variable
+        if values.dtype.kind in "mM":
+            values = encode_cf_variable(values.to_base_variable())
+        attributes = dict(values.attrs)
+        # Decoding moves the grid mapping's name out of the attributes, and leaves packed limits.
+        if mapping := array.encoding.get("grid_mapping"):
+            attributes["grid_mapping"] = mapping
+        if array.encoding.get("scale_factor", 1) != 1 or array.encoding.get("add_offset", 0) != 0:
+            attributes = {k: v for k, v in attributes.items() if k not in SAMPLE_VALUED}
+        store = LazyArray(values.shape, values.dtype, values.__getitem__)
+        return Variable(str(name), store, tuple(map(str, array.dims)), attributes)
+
+    kept = kept_axes(source.shape, list(map(str, source.dims)))
+    source = source.squeeze([name for axis, name in enumerate(source.dims) if axis not in kept])
+    arrays = [("", source), *source.coords.items()]
+    container = Container([variable(name, array) for name, array in arrays])
+    stored = container.variables[0]
+    order = find_order(stored, container)
     origin = source.encoding.get("source")
     files = [Path(origin).absolute()] if isinstance(origin, str) else []
     if source.chunks and _is(source.data, "dask.array", "Array"):
-        return DaskCube(source.data, order, metadata, files=files)
-    preferred = source.encoding.get("preferred_chunks", {})
-    chunks = [int(np.max(preferred.get(name, 1))) for name in source.dims]
-    return StoredCube(source.variable, order, metadata, files=files, chunks=chunks)
+        cube: Cube = DaskCube(source.data.astype(stored.store.dtype), order, files=files)
+    else:
+        preferred = source.encoding.get("preferred_chunks", {})
+        chunks = [int(np.max(preferred.get(name, 1))) for name in source.dims]
+        cube = StoredCube(stored.store, order, files=files, chunks=chunks)
+    return describe(cube, stored, order, container)
 
 
 def _from_masked(source: Any) -> Cube:

@@ -11,8 +11,14 @@ Order: TypeAlias = tuple[int, ...]
 
 INTERLEAVE_ORDERS: dict[str, Order] = {"bsq": (1, 2, 0), "bil": (0, 2, 1), "bip": (0, 1, 2)}
 
-_ROWS = r"y|rows?|lines?|lat(itude)?|northing|(down|along)_?track|number_of_(lines|scans)|scans"
-_COLUMNS = r"x|col(umn)?s?|lon(gitude)?|easting|a?cross_?track|pixels_per_line|ccd_pixels"
+_ROWS = (
+    r"y(_?dim)?|(n_?)?(rows?|lines?)|r?lat(itude)?|northing|height|(down|along)_?track"
+    r"|number_of_(lines|scans)|scan(s|lines?)?"
+)
+_COLUMNS = (
+    r"x(_?dim)?|(n_?)?col(umn)?s?|r?lon(gitude)?|easting|width|a?cross_?track|pixels_per_line"
+    r"|ccd_pixels|ground_pixel"
+)
 _BANDS = r".*(band|wavelength|channel|spectral|wavenumber).*|wl|wvl|lambda"
 
 
@@ -26,6 +32,21 @@ def check_rank(shape: tuple[int, ...]) -> None:
 
 def is_band_name(name: str) -> bool:
     return bool(re.fullmatch(_BANDS, name.lower()))
+
+
+def names_an_image(names: Sequence[str]) -> bool:
+    """Whether rows and columns are both among these names."""
+    roles = (_ROWS, f"{_COLUMNS}|samples?")
+    return all(any(re.fullmatch(role, name.lower()) for name in names) for role in roles)
+
+
+def kept_axes(shape: Sequence[int], names: Sequence[str] = (), rank: int = 3) -> list[int]:
+    """The axes that remain when those of length 1 go, until only `rank` are left."""
+    roles = f"{_ROWS}|{_COLUMNS}|{_BANDS}"
+    spare = [axis for axis, size in enumerate(shape) if size == 1]
+    spare.sort(key=lambda axis: bool(names and re.fullmatch(roles, names[axis].lower())))
+    dropped = spare[: max(0, len(shape) - rank)]
+    return [axis for axis in range(len(shape)) if axis not in dropped]
 
 
 def order_from_names(names: Sequence[str]) -> Order:

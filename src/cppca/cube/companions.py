@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.metadata import Metadata
 
-#: The attribute of a companion whose zeros mark invalid samples: "mask" or "alpha".
+#: The attribute of a companion whose zeros mark invalid samples: "mask" or "alpha". As one of
+#: the bands' attributes, it tells a band that is such a mask, and no part of the spectrum.
 VALIDITY = "validity"
 
 
@@ -43,22 +46,45 @@ def window_companions(
 ) -> dict[str, Companion]:
     """The companions of `cube[rows, columns][..., bands]`. Nothing is read."""
     chosen = {"rows": rows, "cols": columns, "bands": bands}
-    windowed = {}
+    windowed, cropped = dict(companions), bool(rows.start or columns.start)
     for name, companion in companions.items():
-        sizes = zip(companion.dims, companion.values.shape, strict=True)
-        picks = tuple(chosen.get(axis, range(size)) for axis, size in sizes)
-        windowed[name] = replace(companion, values=_Picked(companion.values, picks))
+        whole = tuple(map(range, companion.values.shape))
+        picks = tuple(chosen.get(axis, whole[i]) for i, axis in enumerate(companion.dims))
+        for axis, pick, span in zip(companion.dims, picks, whole, strict=True):
+            if axis in chosen and not np.array_equal(pick, span):
+                windowed[name] = replace(companion, values=_Picked(companion.values, picks))
+                cropped |= axis != "bands"
+    for name in companions if cropped else ():
+        pair = name, name.replace("glt_x", "glt_y")
+        if name.endswith("glt_x") and pair[1] in companions:
+            tables = [windowed[key].values for key in pair]
+            for index, key in enumerate(pair if tables[0].shape == tables[1].shape else ()):
+                moved = _MovedLookup(tables, (columns, rows), index)
+                windowed[key] = replace(companions[key], values=moved)
     return windowed
 
 
-def masked(companions: Mapping[str, Companion], start: int, stop: int) -> list[Array]:
-    """Where each mask is zero in these rows, with a last axis that broadcasts over bands."""
-    return [
+def marked(
+    metadata: Metadata, companions: Mapping[str, Companion], start: int, stop: int, block: Array
+) -> Array | None:
+    """The invalid samples of `block`, rows `start` to `stop` of a cube, besides no-data and NaN.
+
+    The result broadcasts to the block, and is None if the cube has no other way to mark any.
+    """
+    marks = [
         np.atleast_3d(np.asarray(companion.values[start:stop]) == 0)
         for companion in companions.values()
         if companion.attributes.get(VALIDITY) in ("mask", "alpha")
         and companion.dims in (("rows", "cols"), ("rows", "cols", "bands"))
     ]
+    if roles := metadata.band_attributes.get(VALIDITY):
+        marks.append(np.array([role == "alpha" for role in roles]))
+    marks += [block == value for value in metadata.missing_values or ()]
+    low, high = metadata.valid_range or (None, None)
+    with np.errstate(over="ignore"):
+        marks += [] if low is None else [block < low]
+        marks += [] if high is None else [block > high]
+    return reduce(np.logical_or, marks) if marks else None
 
 
 class _Picked:
@@ -77,3 +103,17 @@ class _Picked:
         low, high = int(first.min()), int(first.max())
         block: Array = np.asarray(self._values[low : high + 1])[np.ix_(first - low, *others)]
         return block
+
+
+class _MovedLookup:
+    """One of EMIT's lookup tables, for a window. They count pixels from 1, and 0 is none."""
+
+    def __init__(self, tables: Sequence[Any], spans: Sequence[range], axis: int) -> None:
+        self._tables, self._spans, self._axis = tables, spans, axis
+        self.shape, self.dtype = tables[axis].shape, tables[axis].dtype
+
+    def __getitem__(self, part: slice) -> Array:
+        pairs = list(zip(self._tables, self._spans, strict=True))
+        moved = [np.asarray(table[part], float) - span.start for table, span in pairs]
+        inside = [(at > 0) & (at <= len(span)) for at, span in zip(moved, self._spans, strict=True)]
+        return np.where(inside[0] & inside[1], moved[self._axis], 0).astype(self.dtype)

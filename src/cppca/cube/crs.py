@@ -1,49 +1,23 @@
-"""The coordinate systems that need no projection library: UTM and latitude/longitude."""
+"""Coordinate systems: those that ENVI's `map info` names by itself, and spelling the others."""
 
 import re
-from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cppca.errors import InputError, require
 
 
-class Datum(NamedTuple):
-    envi_name: str
-    name: str
-    code: int
-    definition: str
-
-
 class System(NamedTuple):
-    """A datum and a UTM zone: negative in the south, and 0 for latitude and longitude."""
+    """ENVI's name for a datum, and a UTM zone: negative in the south, and 0 for degrees."""
 
-    datum: Datum
+    datum: str
     zone: int
 
 
-_WGS84 = Datum(
-    "WGS-84",
-    "WGS 84",
-    4326,
-    '"WGS_1984",SPHEROID["WGS 84",6378137,298.257223563,AUTHORITY["EPSG","7030"]]',
-)
-_NAD83 = Datum(
-    "North America 1983",
-    "NAD83",
-    4269,
-    '"North_American_Datum_1983",'
-    'SPHEROID["GRS 1980",6378137,298.257222101,AUTHORITY["EPSG","7019"]]',
-)
-_NAD27 = Datum(
-    "North America 1927",
-    "NAD27",
-    4267,
-    '"North_American_Datum_1927",'
-    'SPHEROID["Clarke 1866",6378206.4,294.978698213898,AUTHORITY["EPSG","7008"]]',
-)
-
+_WGS84, _NAD83, _NAD27 = "WGS-84", "North America 1983", "North America 1927"
 SYSTEMS = {
-    **{f"EPSG:{datum.code}": System(datum, 0) for datum in (_WGS84, _NAD83, _NAD27)},
+    "EPSG:4326": System(_WGS84, 0),
+    "EPSG:4269": System(_NAD83, 0),
+    "EPSG:4267": System(_NAD27, 0),
     **{f"EPSG:{32600 + zone}": System(_WGS84, zone) for zone in range(1, 61)},
     **{f"EPSG:{32700 + zone}": System(_WGS84, -zone) for zone in range(1, 61)},
     **{f"EPSG:{26900 + zone}": System(_NAD83, zone) for zone in range(1, 24)},
@@ -51,47 +25,34 @@ SYSTEMS = {
 }
 
 
+def is_wkt1(crs: str) -> bool:
+    """Whether this is the older kind of WKT, which is the only one that ENVI headers may hold."""
+    return bool(re.match(r"\s*(PROJCS|GEOGCS|GEOCCS|LOCAL_CS|COMPD_CS)\s*\[", crs, re.I))
+
+
 def to_wkt(crs: str) -> str:
-    """Well-known text for "EPSG:n"; text that already is WKT is returned as it is."""
-    if crs in SYSTEMS:
-        return _spell(crs)
-    if not re.fullmatch(r"EPSG:\d+", crs):
-        return crs
-    rasterio = require("rasterio", extra="geotiff", purpose=f"Spelling out {crs}")
+    """A coordinate system as GDAL spells it. Text that already is that kind of WKT stays."""
+    return crs if is_wkt1(crs) else str(parse(crs).to_wkt())
+
+
+def parse(crs: str) -> Any:
+    """A rasterio CRS."""
+    rasterio = require("rasterio", extra="geotiff", purpose=f"Spelling out {crs:.40}")
+    code = re.fullmatch(r"EPSG:(\d+)", crs.strip(), re.I)
+    # GDAL's general parser would also open a file or an address, and the text is not trusted.
+    from_text = rasterio.CRS.from_proj4 if crs.startswith("+") else rasterio.CRS.from_wkt
     try:
         with rasterio.Env():
-            return str(rasterio.CRS.from_string(crs).to_wkt())
+            return rasterio.CRS.from_epsg(int(code[1])) if code else from_text(crs)
     except (ValueError, OverflowError) as error:
-        raise InputError(f"{crs} is not a known coordinate system; check the code.") from error
+        raise unknown(crs) from error
+
+
+def unknown(crs: str) -> InputError:
+    return InputError(f'{crs!r:.60} is not a known coordinate system; give WKT or "EPSG:n".')
 
 
 def shorten(wkt: str) -> str:
-    """The "EPSG:n" that `to_wkt` turns back into exactly this text, or else the text."""
-    return _codes().get(wkt, wkt)
-
-
-@cache
-def _codes() -> dict[str, str]:
-    return {_spell(code): code for code in SYSTEMS}
-
-
-def _spell(code: str) -> str:
-    """The WKT that GDAL gives for one of SYSTEMS."""
-    datum, zone = SYSTEMS[code]
-    geographic = (
-        f'GEOGCS["{datum.name}",DATUM[{datum.definition},AUTHORITY["EPSG","{datum.code + 2000}"]],'
-        'PRIMEM["Greenwich",0,AUTHORITY["EPSG","8901"]],'
-        'UNIT["degree",0.0174532925199433,AUTHORITY["EPSG","9122"]],'
-    )
-    authority = f'AUTHORITY["EPSG","{datum.code}"]]'
-    if not zone:
-        return f'{geographic}AXIS["Latitude",NORTH],AXIS["Longitude",EAST],{authority}'
-    return (
-        f'PROJCS["{datum.name} / UTM zone {abs(zone)}{"N" if zone > 0 else "S"}",'
-        f'{geographic}{authority},PROJECTION["Transverse_Mercator"],'
-        f'PARAMETER["latitude_of_origin",0],PARAMETER["central_meridian",{6 * abs(zone) - 183}],'
-        'PARAMETER["scale_factor",0.9996],PARAMETER["false_easting",500000],'
-        f'PARAMETER["false_northing",{0 if zone > 0 else 10_000_000}],'
-        'UNIT["metre",1,AUTHORITY["EPSG","9001"]],AXIS["Easting",EAST],AXIS["Northing",NORTH],'
-        f'AUTHORITY["EPSG","{code.removeprefix("EPSG:")}"]]'
-    )
+    """The code that WKT ends with, if it is one of SYSTEMS; or else the text."""
+    code = re.search(r'"EPSG",\s*"?(\d+)"?\s*\]\s*\]\s*$', wkt)
+    return f"EPSG:{code[1]}" if code and f"EPSG:{code[1]}" in SYSTEMS else wkt

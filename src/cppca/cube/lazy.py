@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cppca.arrays import Array, check_cube
-from cppca.cube.companions import Companion, masked
+from cppca.cube.companions import Companion, marked
 from cppca.cube.metadata import Metadata
 
 _STRIP_BYTES = 1 << 23
@@ -19,10 +18,39 @@ _STRIP_BYTES = 1 << 23
 class Cube(ABC):
     """A (rows, cols, bands) cube whose values are read only when asked for.
 
-    `np.asarray(cube)` gives all the stored values and `cube[10:20, :, 5]` some of them.
-    `flat` marks a (samples, bands) source, seen here as (samples, 1, bands). `files` are what
-    the values come from, and `row_chunk` is the number of rows that storage keeps together.
-    A subclass implements `read_rows`, safely for threads, and can be pickled.
+    `cppca.read` makes one. `np.asarray(cube)` gives all the stored values, and
+    `cube[10:20, :, 5]` reads only those rows. A subclass implements `read_rows`, safely for
+    threads, and can be pickled.
+
+    Parameters
+    ----------
+    shape, dtype
+        (rows, cols, bands), and the real type of the stored values.
+    metadata
+        Wavelengths, no-data, position and attributes.
+    flat
+        Marks a (samples, bands) source, seen here as (samples, 1, bands).
+    files
+        The files that the values come from, which no output may replace.
+    row_chunk
+        The number of rows that storage keeps together.
+    companions
+        Arrays that travel with the cube, such as masks and latitudes, by name.
+
+    Attributes
+    ----------
+    left_out
+        What else the file holds, which cannot be carried, in words.
+
+    Examples
+    --------
+    >>> import numpy as np, cppca
+    >>> cppca.write("scene.hdr", np.arange(24, dtype="int16").reshape(4, 3, 2))
+    >>> cube = cppca.read("scene.hdr")
+    >>> cube
+    <Cube 4 rows × 3 cols × 2 bands, int16, from scene.img>
+    >>> cube[1, 2].tolist()
+    [10, 11]
     """
 
     ndim = 3
@@ -61,8 +89,7 @@ class Cube(ABC):
 
         The result broadcasts to the block, and is None if the cube has no other way to mark any.
         """
-        marks = masked(self.companions, start, stop)
-        return reduce(np.logical_or, marks) if marks else None
+        return marked(self.metadata, self.companions, start, stop, block)
 
     def rows_in(self, n_bytes: int) -> int:
         """How many rows fit in this many bytes; at least one."""

@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.companions import Companion
-from cppca.cube.lazy import Cube
+from cppca.cube.companions import Companion, marked
 from cppca.cube.metadata import Metadata
 
 
@@ -32,4 +30,4 @@ class Rules:
 
     def marked(self, first_row: int, block: Array) -> Array | None:
         """The invalid samples of these rows, besides no-data and NaN."""
-        return Cube.marked(cast(Cube, self), first_row, first_row + len(block), block)
+        return marked(self.metadata, self.companions, first_row, first_row + len(block), block)

@@ -17,6 +17,7 @@ from cppca.cube.metadata import Metadata
 from cppca.files import reading
 
 _SLAB_BYTES = 96 << 20
+_STACK_BYTES = 32 << 20
 _SLABS_KEPT = 2  # Threads work on both sides of a boundary at once.
 
 
@@ -33,29 +34,60 @@ class LazyArray:
         return self.fetch(key)
 
 
-def transposed(store: Any) -> LazyArray:
+class View:
+    """An array with its axes in another order, or its values in another type.
+
+    `axes` are the stored axes to show; None adds one, and those left out have length 1.
+    """
+
+    def __init__(self, store: Any, axes: Sequence[int | None], dtype: Any = None) -> None:
+        self._store, self._axes = store, tuple(axes)
+        self.shape = tuple(1 if axis is None else int(store.shape[axis]) for axis in axes)
+        self.dtype = np.dtype(dtype or store.dtype)
+        chunks = getattr(store, "chunks", None)
+        self.chunks = chunks and tuple(1 if axis is None else chunks[axis] for axis in axes)
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
+        parts = dict(zip(self._axes, key if isinstance(key, tuple) else (key,), strict=False))
+        sizes = self._store.shape
+        spans = [slice(*parts.get(i, slice(None)).indices(n)[:2]) for i, n in enumerate(sizes)]
+        block = np.asarray(self._store[tuple(spans)]).astype(self.dtype, copy=False)
+        shown = [axis for axis in self._axes if axis is not None]
+        shape = [1 if axis is None else block.shape[axis] for axis in self._axes]
+        return np.moveaxis(block, shown, range(len(shown))).reshape(shape)
+
+
+def transposed(store: Any) -> View:
     """A column-major array, from the row-major one with reversed axes that its file holds."""
-    chunks = store.chunks and store.chunks[::-1]
-    return LazyArray(store.shape[::-1], store.dtype, partial(_fetch_transposed, store), chunks)
+    return View(store, range(len(store.shape))[::-1])
 
 
-def _fetch_transposed(store: Any, key: tuple[slice, ...]) -> Array:
-    return np.asarray(store[key[::-1]]).T
+def stacked(images: Sequence[Any]) -> LazyArray:
+    """Images of one size as (bands, rows, cols). Each is a read, so many rows are read at once."""
+    dtype = np.result_type(*(image.dtype for image in images))
+    rows, columns = images[0].shape
+    height = max(1, _STACK_BYTES // (len(images) * max(columns, 1) * dtype.itemsize))
+    fetch = partial(_fetch_stacked, images)
+    return LazyArray((len(images), rows, columns), dtype, fetch, (1, height, columns))
+
+
+def _fetch_stacked(images: Sequence[Any], key: tuple[slice, ...]) -> Array:
+    return np.stack([image[key[1:]] for image in images[key[0]]])
 
 
 class Loaded:
     """A `fetch` for formats that can only be read whole. A pickled copy loads the file again."""
 
-    def __init__(self, load: Callable[[], Array]) -> None:
+    def __init__(self, load: Callable[[], Array], values: Array | None = None) -> None:
         self._load = load
         self._lock = threading.Lock()
-        self._values: Array | None = None
+        self._values = values
 
     def __call__(self, key: tuple[slice, ...]) -> Array:
         with self._lock:
             if self._values is None:
                 self._values = self._load()
-        return self._values[key].copy(order="K")
+        return np.array(self._values[key])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Loaded, (self._load,)

@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from cppca.arrays import Array
 from cppca.cube.lazy import Cube
+from cppca.cube.library import presented
 from cppca.decoding.delivery import Window, to_array, write_height
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.inputs import Decodable, float_type, metadata_of, open_input, open_source
@@ -284,7 +285,7 @@ def read(
     ((8, 6, 20), 400.0)
     """
     layout: dict[str, Any] = {"shape": shape, "dtype": dtype, "interleave": interleave}
-    return open_cube(path, variable=variable, axes=axes, nodata=nodata, **layout)
+    return presented(open_cube(path, variable=variable, axes=axes, nodata=nodata, **layout))
 
 
 def open_cube(source: Any, **options: Any) -> Cube:

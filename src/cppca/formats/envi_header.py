@@ -3,30 +3,48 @@
 Keys are in lower case. A value keeps its braces, and its line breaks inside them.
 """
 
-import codecs
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
+from cppca.cube.text import decode_text
 from cppca.errors import FileError
+
+LAYOUT_KEYS = (
+    "samples",
+    "lines",
+    "bands",
+    "header offset",
+    "data type",
+    "interleave",
+    "byte order",
+)
+#: Keys that change where the samples lie, in ways that are not supported.
+PACKING_KEYS = ("file compression", "major frame offsets", "minor frame offsets")
+_MAX_BYTES = 1 << 24
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _KEY = re.compile(r"^([^=\n]*+)=(?:\s*+(?=\{))?", re.MULTILINE)
 _BRACED = re.compile(r"\{(?:[^{}]++|\{[^{}]*+\})*+\}")
-_PLAIN = re.compile(r".*")
+# A list of numbers without braces may still run over several lines.
+_PLAIN = re.compile(r".*(?:\n[-+.,\d][-+.,;eE\d \t]*+$)*+", re.MULTILINE)
 _NO_BRACES = str.maketrans("{}", "()")
 # GDAL drops a line of over about 10,000 characters, and every key after it.
 _LONG_LINE = 2000
 _PIECE = re.compile(r".{1,100}$|.{1,100},|.{1,1000}(?= )|.{1,1000}")
 
 
-def parse_header(data: bytes, name: str = "The header") -> dict[str, str]:
-    lines = (line.strip() for line in _LINE_BREAK.split(_decode(data).replace("\0", "")))
+def read_header(path: Path) -> dict[str, str] | None:
+    """A file's keys, or None if it is not an ENVI header."""
+    too_large = path.stat().st_size > _MAX_BYTES
+    return None if too_large else parse_header(path.read_bytes(), str(path))
+
+
+def parse_header(data: bytes, name: str = "The header") -> dict[str, str] | None:
+    lines = (line.strip() for line in _LINE_BREAK.split(decode_text(data)))
     text = "\n".join(line for line in lines if line and not line.startswith(";"))
-    if text[:4].upper() != "ENVI":
-        raise FileError(
-            f'{name} does not start with "ENVI", so it is not an ENVI header. '
-            "To read the data without it, give a shape, dtype and interleave."
-        )
+    if text.lstrip("\ufeffï»¿")[:4].upper() != "ENVI":
+        return None
     header = {}
     position = 0
     while found := _KEY.search(text, position):
@@ -36,7 +54,11 @@ def parse_header(data: bytes, name: str = "The header") -> dict[str, str]:
         if value is None:
             raise FileError(f'{name} never closes the "{{" of "{key:.60}"; add the missing "}}".')
         if key:
-            header[key] = f"{{{value[0][1:-1].strip()}}}" if braced else value[0].strip()
+            header[key] = (
+                f"{{{value[0][1:-1].strip()}}}"
+                if braced
+                else " ".join(value[0].strip().split("\n"))
+            )
         position = value.end()
     return header
 
@@ -61,12 +83,3 @@ def format_header(header: Mapping[str, str]) -> bytes:
 def normal_key(key: str) -> str:
     """A key in lower case with single spaces, less the characters that are a header's syntax."""
     return " ".join(re.sub(r"[={};]", " ", key).lower().split())
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("latin-1")

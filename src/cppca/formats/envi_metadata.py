@@ -5,10 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from cppca.cube import crs, map_info
-from cppca.cube.metadata import Metadata, storable
-from cppca.cube.text import format_number, join_list, parse_floats, parse_number, split_list
-from cppca.formats.envi_header import normal_key
+from cppca.cube.attributes import as_text, number
+from cppca.cube.checks import storable
+from cppca.cube.companions import Companion
+from cppca.cube.cropping import SPATIAL_KEYS
+from cppca.cube.descriptions import describe_bands
+from cppca.cube.metadata import Metadata
+from cppca.cube.text import format_number, join_list
+from cppca.formats.envi_header import LAYOUT_KEYS, PACKING_KEYS, normal_key
+from cppca.formats.envi_position import put_position, take_position
+from cppca.formats.flat import flatten, take_values
 
 _NUMBER_LISTS = {
     "wavelength": "wavelengths",
@@ -17,73 +23,67 @@ _NUMBER_LISTS = {
     "data gain values": "scales",
     "data offset values": "offsets",
 }
-_CRS = "coordinate system string"
-# Not a standard key: all six terms, when `map info` cannot hold them exactly.
-_EXACT_TRANSFORM = "affine transform"
+_NODATA = "data ignore value"
+# The header's names for the keys that `flatten` makes.
+_RENAMED = {
+    "reflectance_scale_factor": "reflectance scale factor",
+    "cppca_coding": "cppca coding",
+    "missing_value": "missing value",
+    "valid_range": "valid range",
+    "valid_min": "valid min",
+    "valid_max": "valid max",
+    "flag_values": "flag values",
+    "units": "data units",
+}
+# Another format's attribute of such a name would change how the header is read.
+_MEANINGFUL = (*LAYOUT_KEYS, *PACKING_KEYS, *SPATIAL_KEYS, *_NUMBER_LISTS, _NODATA, "file type")
 
 
-def to_metadata(
-    header: Mapping[str, str], bands: int, dtype: np.dtype[Any], interleave: str
-) -> Metadata:
+def to_metadata(header: Mapping[str, str], bands: int, dtype: np.dtype[Any], name: str) -> Metadata:
     """A key that is not understood, such as a list of the wrong length, stays in `envi`."""
-    rest = dict(header)
-    found: dict[str, Any] = {}
-
-    def take(key: str, name: str, value: Any) -> None:
-        if value is not None:
-            found[name] = value
-            del rest[key]
-
-    if "wavelengths" in rest and not rest.get("wavelength"):
-        rest["wavelength"] = rest.pop("wavelengths")
-    for key, name in _NUMBER_LISTS.items():
-        values = parse_floats(rest.get(key, "").strip("{}").replace(",", " ").split())
-        if values and len(values) == bands:
-            take(key, name, [value != 0 for value in values] if key == "bbl" else values)
-    if len(names := split_list(rest.get("band names", ""))) == bands:
-        take("band names", "band_names", names)
-    take("wavelength units", "wavelength_units", scalar(rest, "wavelength units") or None)
-    nodata = parse_number(scalar(rest, "data ignore value"))
-    take("data ignore value", "nodata", storable(Metadata(nodata=nodata).nodata, dtype))
-    if factor := parse_floats([scalar(rest, "reflectance scale factor")]):
-        take("reflectance scale factor", "reflectance_scale", factor[0])
-
-    position = rest.get("map info", "")
-    found["crs"] = map_info.parse_crs(position)
-    take(_CRS, "crs", crs.shorten(rest.get(_CRS, "").strip("{}").replace("\n", "")) or None)
-    found["transform"] = map_info.parse_transform(position)
-    exact = parse_floats(split_list(rest.pop(_EXACT_TRANSFORM, "")))
-    if exact and len(exact) == 6:
-        # Other programs copy the key unchanged when they crop, which makes it stale.
-        nearest = map_info.parse_transform(map_info.format_map_info(exact, None))
-        if nearest and found["transform"] and np.allclose(nearest, found["transform"], 1e-12, 0):
-            found["transform"] = exact
-    return Metadata(interleave=interleave, envi=rest, **found)
+    rest = {key: value for key, value in header.items() if key not in LAYOUT_KEYS}
+    if rest.get("file type", "").lower() in ("envi standard", "tiff"):
+        del rest["file type"]
+    found = describe_bands([rest], bands) | take_position(rest, name)
+    stated = Metadata(nodata=number({"": scalar(rest, _NODATA)}, "")).nodata
+    if (nodata := storable(stated, dtype)) is not None:
+        del rest[_NODATA]
+    keys = {key: scalar(rest, ours) for key, ours in _RENAMED.items() if rest.get(ours)}
+    given = list(keys)
+    attributes = {"units": keys.pop("units")} if "units" in keys else {}
+    found |= take_values(keys, nodata)
+    for key in given - keys.keys():
+        del rest[_RENAMED[key]]
+    return Metadata(nodata=nodata, attributes=attributes, envi=rest, **found)
 
 
-def from_metadata(metadata: Metadata) -> dict[str, str]:
+def from_metadata(
+    metadata: Metadata, companions: Mapping[str, Companion]
+) -> tuple[dict[str, str], list[str]]:
+    """A header's descriptive keys, and what it cannot hold."""
     header = {normal_key(key): value for key, value in metadata.envi.items() if normal_key(key)}
-    if transform := metadata.transform:
-        position = map_info.format_map_info(transform, metadata.crs, header.get("map info", ""))
-        header["map info"] = position
-        if map_info.parse_transform(position) != transform:
-            header[_EXACT_TRANSFORM] = join_list(map(format_number, transform))
-    if metadata.crs:
-        header[_CRS] = f"{{{crs.to_wkt(metadata.crs)}}}"
+    left_out = put_position(header, metadata)
+    keys, per_band, arrays = flatten(metadata, companions, metadata.tags)
+    for key, value in (keys | {key: _names(row) for key, row in per_band.items()}).items():
+        ours = _RENAMED.get(key) or normal_key(key) or "_"
+        taken = ours in _MEANINGFUL or (ours in header and key not in _RENAMED)
+        header[f"source {ours}" if taken else ours] = value
     if metadata.nodata is not None:
-        header["data ignore value"] = format_number(metadata.nodata)
-    if metadata.reflectance_scale is not None:
-        header["reflectance scale factor"] = format_number(metadata.reflectance_scale)
+        header[_NODATA] = format_number(metadata.nodata)
     if metadata.wavelength_units:
         header["wavelength units"] = metadata.wavelength_units
     for key, name in _NUMBER_LISTS.items():
         if values := getattr(metadata, name):
-            header[key] = join_list(format_number(float(value)) for value in values)
-    if names := metadata.band_names:
-        header["band names"] = join_list(" ".join(n.replace(",", " ").split()) for n in names)
-    return header
+            header[key] = as_text(values)
+    if metadata.band_names:
+        header["band names"] = _names(metadata.band_names)
+    return header, left_out + [f"the array {name}" for name in arrays]
 
 
 def scalar(header: Mapping[str, str], key: str) -> str:
     """A single value, without braces or a trailing comment; empty if the key is missing."""
     return header.get(key, "").partition(";")[0].strip("{} \t")
+
+
+def _names(names: Any) -> str:
+    return join_list(" ".join(name.replace(",", " ").split()) for name in names)

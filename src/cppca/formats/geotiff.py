@@ -1,46 +1,65 @@
 """GeoTIFF, through rasterio."""
 
-import threading
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array, check_cube
+from cppca.arrays import Array
 from cppca.cube import crs
-from cppca.cube.axes import INTERLEAVE_ORDERS
+from cppca.cube.attributes import as_text, flattened, number
+from cppca.cube.companions import VALIDITY, Companion
+from cppca.cube.cropping import SPATIAL_KEYS
 from cppca.cube.lazy import Cube
 from cppca.cube.metadata import Metadata
-from cppca.cube.stored import LazyArray, StoredCube
-from cppca.cube.text import format_number, parse_floats, parse_number
-from cppca.errors import InputError, require
+from cppca.errors import FileError
+from cppca.formats import gdal
+from cppca.formats.envi_header import read_header
+from cppca.formats.envi_metadata import scalar, to_metadata
+from cppca.formats.envi_pairs import data_for, headers_for
+from cppca.formats.flat import flatten
+from cppca.formats.gdal_files import opened, quietly, rasterio
+from cppca.formats.gdal_metadata import COLOUR, EXACT_NODATA, OWN_DOMAINS
 from cppca.formats.writer import Output, Writer, arranged
-
-rasterio = require("rasterio", extra="geotiff", purpose="GeoTIFF")
 
 _CACHE_BYTES = 32 << 20  # GDAL's default is 5% of the machine's memory.
 _STRIP_BYTES = 1 << 16
 _BAND_TAGS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "bbl"}
-_IMAGERY_TAGS = {"wavelengths": "CENTRAL_WAVELENGTH_UM", "fwhm": "FWHM_UM"}
-_REFLECTANCE_SCALE = "reflectance_scale_factor"
-# rasterio passes no-data as a double, which cannot hold every 64-bit integer.
-_EXACT_NODATA = "exact_nodata"
-_WARNINGS_LOCK = threading.Lock()
 
 
-def read(path: Path) -> Cube:
-    with _open(path) as dataset:
-        dtype = np.dtype(dataset.dtypes[0].replace("complex_int16", "complex64"))
-        check_cube((*dataset.shape, dataset.count), dtype)
-        shape = (dataset.count, *dataset.shape)
-        chunks = (1, *dataset.block_shapes[0])
-        metadata = _read_metadata(dataset)
-    store = LazyArray(shape, dtype, partial(_fetch, path))
-    return StoredCube(store, INTERLEAVE_ORDERS["bsq"], metadata, files=[path], chunks=chunks)
+def read(
+    path: Path, *, variable: str | None = None, axes: str | Sequence[str] | None = None
+) -> Cube:
+    """An ENVI header beside the file describes it, unless it has a data file of its own."""
+    cube = gdal.read(path, variable=variable, axes=axes)
+    for beside in headers_for(path)[:1]:
+        header = read_header(beside) or {}
+        stated = scalar(header, "file type").lower() == "tiff"
+        sizes = tuple(number(header, key) for key in ("lines", "samples", "bands"))
+        if stated and sizes != cube.shape:
+            raise FileError(
+                f"{beside} describes a cube of {sizes} but {path.name} holds {cube.shape}; "
+                "correct the header, or move it away."
+            )
+        if stated or (sizes == cube.shape and not {*data_for(beside)} - {path}):
+            _add_header(cube, to_metadata(header, cube.shape[2], cube.dtype, str(beside)))
+            cube.files += (beside,)
+    return cube
+
+
+def _add_header(cube: Cube, described: Metadata) -> None:
+    """The header's descriptions come first, but the TIFF's own position."""
+    own = cube.metadata
+    if own.transform or own.gcps:
+        keys = {key: value for key, value in described.envi.items() if key not in SPATIAL_KEYS[:4]}
+        system = own.crs or described.crs
+        described = replace(
+            described, envi=keys, crs=system, transform=own.transform, gcps=own.gcps
+        )
+    cube.metadata = gdal.completed(described, own)
 
 
 @contextmanager
@@ -49,63 +68,135 @@ def create(output: Output) -> Iterator[Writer]:
     metadata, dtype = output.metadata, output.portable_dtype
     by_pixel = metadata.interleave == "bip"
     row_bytes = columns * dtype.itemsize * (bands if by_pixel else 1)
-    try:
-        with rasterio.Env():
-            system = metadata.crs and rasterio.CRS.from_wkt(crs.to_wkt(metadata.crs))
-    except rasterio.errors.CRSError as error:
-        raise InputError(
-            f"GDAL does not understand the CRS {metadata.crs!r:.60}; correct it or write ENVI."
-        ) from error
+    system = metadata.crs and crs.parse(metadata.crs)
+    writer = _GeoTiffWriter(output)
     with output.staged() as (path,):
-        with (
-            rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES),
-            _open(
-                path,
-                "w",
-                width=columns,
-                height=rows,
-                count=bands,
-                dtype=dtype,
-                crs=system,
-                transform=metadata.transform and rasterio.Affine(*metadata.transform),
-                nodata=metadata.nodata if _fits_double(metadata.nodata) else None,
-                interleave="pixel" if by_pixel else "band",
-                photometric="minisblack",
-                blockysize=max(1, min(output.row_chunk, _STRIP_BYTES // row_bytes)),
-            ) as dataset,
-        ):
-            _write_metadata(dataset, metadata)
-            yield _GeoTiffWriter(output, dataset)
+        with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True):
+            with quietly():
+                dataset = rasterio.open(
+                    path,
+                    "w",
+                    driver="GTiff",
+                    width=columns,
+                    height=rows,
+                    count=bands + len(writer.alphas),
+                    dtype=dtype,
+                    crs=system,
+                    transform=metadata.transform and rasterio.Affine(*metadata.transform),
+                    nodata=metadata.nodata if _fits_double(metadata.nodata) else None,
+                    interleave="pixel" if by_pixel else "band",
+                    photometric="minisblack",
+                    blockysize=max(1, min(output.row_chunk, _STRIP_BYTES // row_bytes)),
+                )
+            with dataset:
+                writer.begin(dataset)
+                yield writer
         _check_complete(path)
+        if Path(f"{path}.aux.xml").exists():
+            writer.left_out += ("a part of the position or the tags that TIFF has no place for",)
 
 
 class _GeoTiffWriter(Writer):
-    def __init__(self, output: Output, dataset: Any) -> None:
+    """A mask and alpha bands are the only companions that a TIFF holds."""
+
+    def __init__(self, output: Output) -> None:
         super().__init__(output)
-        self._dataset = dataset
-        self._dtype = output.portable_dtype
+        self._metadata, self._dtype = output.metadata, output.portable_dtype
+        tags = output.metadata.tags
+        self._domains = {
+            name: flattened(value)
+            for name, value in tags.items()
+            if isinstance(value, dict)
+            and name.replace("_", "").isalnum()
+            and name not in OWN_DOMAINS
+        }
+        own = {key: value for key, value in tags.items() if key not in self._domains}
+        self._keys, self._per_band, arrays = flatten(output.metadata, output.companions, own)
+        self.alphas: dict[int, Companion] = {}
+        self._mask = None
+        for name, array in arrays.items():
+            role = array.attributes.get(VALIDITY) if array.dims == ("rows", "cols") else None
+            if role == "alpha" and np.can_cast(array.values.dtype, self._dtype):
+                last = output.shape[2] + len(self.alphas) + 1
+                index = array.attributes.get("band")
+                free = index in range(max(self.alphas, default=1) + 1, last)
+                self.alphas[int(index or 0) if free else last] = array
+            elif role and self._mask is None:
+                self._mask = array
+            else:
+                self.left_out += (f"the array {name}",)
+        if output.metadata.gcps and output.metadata.transform:
+            self.left_out += ("the control points, which a TIFF cannot have beside a transform",)
+
+    def begin(self, dataset: Any) -> None:
+        """Write everything but the samples."""
+        self._dataset, metadata = dataset, self._metadata
+        self._bands = [index for index in dataset.indexes if index not in self.alphas]
+        if metadata.gcps and not metadata.transform:
+            points = [rasterio.control.GroundControlPoint(*point) for point in metadata.gcps]
+            dataset.gcps = points, dataset.crs or rasterio.CRS()
+        if not _fits_double(metadata.nodata):
+            self._keys[EXACT_NODATA] = str(metadata.nodata)
+        units = self._keys.pop("units") if "units" in metadata.attributes else None
+        envi = {key.replace(" ", "_"): value for key, value in metadata.envi.items()}
+        _update_tags(dataset, 0, None, self._keys)
+        for domain, tags in {"RPC": metadata.rpcs, "ENVI": envi, **self._domains}.items():
+            _update_tags(dataset, 0, domain, tags)
+        self._describe_bands(metadata, units)
+
+    def _describe_bands(self, metadata: Metadata, units: str | None) -> None:
+        dataset, lists, count = self._dataset, self._per_band, len(self._bands)
+        for name, key in _BAND_TAGS.items():
+            if values := getattr(metadata, name):
+                lists[key] = list(map(as_text, values))
+        if metadata.wavelength_units:
+            lists["wavelength_units"] = [metadata.wavelength_units] * count
+        kinds = rasterio.enums.ColorInterp.__members__
+        colours = [kinds.get(name, kinds["undefined"]) for name in lists.pop(COLOUR, ())]
+        alpha_names = [
+            as_text(alpha.attributes.get("long_name", "")) for alpha in self.alphas.values()
+        ]
+        for name, values, for_alpha in (
+            ("colorinterp", colours, [kinds["alpha"]] * len(self.alphas)),
+            ("descriptions", metadata.band_names, alpha_names),
+            ("units", lists.pop("units", None) or [units] * count * bool(units), []),
+            ("scales", metadata.scales, []),
+            ("offsets", metadata.offsets, []),
+        ):
+            if values or any(for_alpha):
+                given = dict(zip(self._bands, values or (), strict=False))
+                given |= dict(zip(self.alphas, for_alpha, strict=False))
+                usual = enumerate(getattr(dataset, name), 1)
+                setattr(dataset, name, [given.get(i, "" if v is None else v) for i, v in usual])
+        nanometres = metadata.nanometres()
+        for band, index in enumerate(self._bands):
+            _update_tags(dataset, index, None, {k: v[band] for k, v in lists.items() if v[band]})
+            if nanometres:
+                micrometres = f"{nanometres[band] / 1000:.12g}"
+                dataset.update_tags(index, ns="IMAGERY", CENTRAL_WAVELENGTH_UM=micrometres)
 
     def _write(self, start: int, block: Array) -> None:
-        window = (start, start + len(block)), (0, block.shape[1])
-        self._dataset.write(arranged(block, "bsq", self._dtype), window=window)
+        stop = start + len(block)
+        window = rasterio.windows.Window(0, start, block.shape[1], len(block))
+        self._dataset.write(arranged(block, "bsq", self._dtype), self._bands, window=window)
+        for index, alpha in self.alphas.items():
+            self._dataset.write(
+                np.asarray(alpha.values[start:stop], self._dtype), index, window=window
+            )
+        if self._mask:
+            self._dataset.write_mask(np.asarray(self._mask.values[start:stop]) != 0, window=window)
 
 
-def _open(path: Path, mode: str = "r", **profile: Any) -> Any:
-    # Laboratory cubes have no place on the map. Warning filters are global, hence the lock.
-    with _WARNINGS_LOCK, warnings.catch_warnings():
-        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-        return rasterio.open(path, mode, driver="GTiff", **profile)
-
-
-def _fetch(path: Path, key: tuple[slice, ...]) -> Any:
-    # Closing the file empties GDAL's block cache, so that it never outgrows one strip.
-    with _open(path) as dataset:
-        return dataset.read(window=rasterio.windows.Window.from_slices(*key[1:]))
+def _update_tags(dataset: Any, band: int, domain: str | None, tags: Mapping[str, str]) -> None:
+    # Two names are arguments of update_tags, and GDAL ends a key at either of two marks.
+    keys = (key.replace("=", "_").replace(":", "_") + "_" * (key in ("bidx", "ns")) for key in tags)
+    if tags:
+        dataset.update_tags(band, ns=domain, **dict(zip(keys, tags.values(), strict=True)))
 
 
 def _check_complete(path: Path) -> None:
     """rasterio only logs an error in the writes that GDAL leaves until the file is closed."""
-    with _open(path) as dataset:
+    with opened(path) as dataset:
         height = dataset.block_shapes[0][0]
         strip = (dataset.height - 1) // height
         offset, size = (
@@ -120,70 +211,3 @@ def _check_complete(path: Path) -> None:
 
 def _fits_double(nodata: float | None) -> bool:
     return not isinstance(nodata, int) or abs(nodata) <= 1 << 53
-
-
-def _read_metadata(dataset: Any) -> Metadata:
-    def lowered(tags: Mapping[str, str]) -> dict[str, str]:
-        return {key.lower(): value for key, value in tags.items()}
-
-    def per_band(tags: list[dict[str, str]], names: Mapping[str, str]) -> dict[str, Any]:
-        return {
-            name: parse_floats(band.get(key.lower(), "") for band in tags)
-            for name, key in names.items()
-        }
-
-    tags = dataset.tags()
-    band_tags = [lowered(dataset.tags(band)) for band in dataset.indexes]
-    found = per_band(band_tags, _BAND_TAGS)
-    units = band_tags[0].get("wavelength_units") or tags.get("wavelength_units")
-    if not found["wavelengths"]:  # GDAL rounds these to 1 nm, so they come second.
-        imagery = [lowered(dataset.tags(band, ns="IMAGERY")) for band in dataset.indexes]
-        if (rounded := per_band(imagery, _IMAGERY_TAGS))["wavelengths"]:
-            found, units = found | rounded, "Micrometers"
-    if found["good_bands"]:
-        found["good_bands"] = [flag != 0 for flag in found["good_bands"]]
-    if factor := parse_floats([tags.pop(_REFLECTANCE_SCALE, "")]):
-        found["reflectance_scale"] = factor[0]
-    exact_nodata = parse_number(tags.pop(_EXACT_NODATA, ""))
-    # GDAL's conversion from ENVI repeats the band tags here, as Band_1 and so on.
-    repeated = {"wavelength_units", *(f"Band_{band}" for band in dataset.indexes)}
-    if tags.get("AREA_OR_POINT") == "Area":
-        repeated.add("AREA_OR_POINT")  # The default.
-    return Metadata(
-        **found,
-        wavelength_units=units,
-        band_names=tuple(name or "" for name in dataset.descriptions)
-        if any(dataset.descriptions)
-        else None,
-        nodata=exact_nodata if dataset.nodata is None else dataset.nodata,
-        scales=None if set(dataset.scales) == {1} else dataset.scales,
-        offsets=None if set(dataset.offsets) == {0} else dataset.offsets,
-        crs=crs.shorten(dataset.crs.to_wkt()) if dataset.crs else None,
-        transform=None if dataset.transform == rasterio.Affine.identity() else dataset.transform,
-        interleave="bip" if dataset.interleaving == rasterio.enums.Interleaving.pixel else "bsq",
-        tags={key: value for key, value in tags.items() if key not in repeated},
-    )
-
-
-def _write_metadata(dataset: Any, metadata: Metadata) -> None:
-    # These two names are arguments of update_tags.
-    tags = {key: value for key, value in metadata.tags.items() if key not in ("bidx", "ns")}
-    if metadata.reflectance_scale is not None:
-        tags[_REFLECTANCE_SCALE] = format_number(metadata.reflectance_scale)
-    if not _fits_double(metadata.nodata):
-        tags[_EXACT_NODATA] = str(metadata.nodata)
-    dataset.update_tags(**tags)
-    for name, key in _BAND_TAGS.items():
-        for band, value in enumerate(getattr(metadata, name) or (), 1):
-            dataset.update_tags(band, **{key: format_number(float(value))})
-    if metadata.wavelength_units:
-        for band in dataset.indexes:
-            dataset.update_tags(band, wavelength_units=metadata.wavelength_units)
-    for band, nanometres in enumerate(metadata.nanometres() or (), 1):
-        dataset.update_tags(band, ns="IMAGERY", CENTRAL_WAVELENGTH_UM=f"{nanometres / 1000:.12g}")
-    if metadata.band_names:
-        dataset.descriptions = metadata.band_names
-    if metadata.scales:
-        dataset.scales = metadata.scales
-    if metadata.offsets:
-        dataset.offsets = metadata.offsets

@@ -1,93 +1,101 @@
-"""HDF5 and NetCDF-4, through h5py, and the products that depart from the CF conventions."""
+"""HDF5 and NetCDF-4, through h5py."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from cppca.cube import map_info
+from cppca.cube.choice import choose
+from cppca.cube.containers import open_cube
 from cppca.cube.lazy import Cube
 from cppca.cube.stored import LazyArray
-from cppca.cube.variables import Variable, choose, number, open_cube, text
+from cppca.cube.variables import Container, Variable
 from cppca.errors import require
+from cppca.formats.fills import default_fill, with_default_fill
+from cppca.formats.products import adapt
 
 h5py = require("h5py", extra="hdf5", purpose="Reading HDF5, NetCDF-4 and MATLAB v7.3 files")
 
-_REFERENCES = ("DIMENSION_LIST", "REFERENCE_LIST")
-_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
-_PRISMA_CUBES = {"VNIR_Cube": "Vnir", "SWIR_Cube": "Swir"}
+# HDF5 and NetCDF keep their own books in these attributes.
+_INTERNAL = (
+    "DIMENSION_LIST",
+    "DIMENSION_LABELS",
+    "REFERENCE_LIST",
+    "_Netcdf4Dimid",
+    "_Netcdf4Coordinates",
+    "_NCProperties",
+    "_nc3_strict",
+)
+_BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
+_RENAMED = "_nc4_non_coord_"
 
 
 def read(
     path: Path, *, variable: str | None = None, axes: str | Sequence[str] | None = None
 ) -> Cube:
-    variables = list_variables(path)
-    cube = choose(path, variables, variable)
-    if sensor := _PRISMA_CUBES.get(cube.leaf):
-        with h5py.File(path, "r") as file:
-            known = _prisma(file.attrs, sensor, cube.shape[1])
-        return open_cube(path, cube, variables, axes or "rows,bands,cols", **known)
-    return open_cube(path, cube, variables, axes, **_neon(cube, variables))
+    container = list_contents(path)
+    cube = choose(path, container, variable)
+    with h5py.File(path, "r") as file:
+        dataset = file.get((cube.members or [cube])[0].name)
+        if (
+            dataset is not None
+            and cube.is_real
+            and dataset.fillvalue == default_fill(dataset.dtype)
+        ):
+            cube = with_default_fill(cube)
+    cube, known = adapt(cube, container)
+    return open_cube(path, cube, container, axes, **known)
 
 
-def list_variables(path: Path) -> list[Variable]:
-    variables = []
+def list_contents(path: Path) -> Container:
+    variables, groups = [], {}
+    left_out: list[str] = []
 
     def visit(name: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset) or item.shape is None:
-            return
-        attributes = {key: item.attrs[key] for key in item.attrs if key not in _REFERENCES}
-        if (text(attributes.get("NAME")) or "").startswith(_BARE_DIMENSION):
-            return
-        dimensions = [axis[0].name if len(axis) else axis.label for axis in item.dims]
-        if item.is_scale and item.ndim == 1:
-            dimensions = [name]
-        store = LazyArray(item.shape, item.dtype, partial(_fetch, path, name), item.chunks)
-        leaves = tuple(dimension.rpartition("/")[2] for dimension in dimensions)
-        variables.append(Variable(name, store, leaves, attributes))
+        if isinstance(item, h5py.Group):
+            groups[name] = _attributes(item)
+            links = ((key, item.get(key, getlink=True)) for key in item)
+            outside = (key for key, link in links if isinstance(link, h5py.ExternalLink))
+            left_out.extend(f"{name}/{key}, a link to another file" for key in outside)
+        elif isinstance(item, h5py.Dataset) and item.shape is not None:
+            variables.extend(_variable(path, name, item))
 
     with h5py.File(path, "r") as file:
+        visit("", file)
         file.visititems(visit)
-    return variables
+    return Container(variables, groups, left_out)
+
+
+def _variable(path: Path, name: str, dataset: Any) -> list[Variable]:
+    attributes = _attributes(dataset)
+    dimensions = [axis[0].name if len(axis) else axis.label for axis in dataset.dims]
+    if dataset.is_scale:
+        scale = attributes.pop("NAME", b"")
+        if isinstance(scale, bytes) and scale.startswith(_BARE_DIMENSION):
+            return []
+        del attributes["CLASS"]
+        dimensions[:1] = [name] if dimensions else []
+    store = LazyArray(dataset.shape, dataset.dtype, partial(_fetch, path, name), dataset.chunks)
+    leaves = tuple(dimension.rpartition("/")[2] for dimension in dimensions)
+    return [Variable(name.replace(_RENAMED, ""), store, leaves, attributes)]
+
+
+def _attributes(item: Any) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key in item.attrs:
+        if key not in _INTERNAL:
+            found[key] = object()  # Named as left out, if h5py cannot read it.
+            with suppress(OSError, TypeError):
+                found[key] = "" if isinstance(value := item.attrs[key], h5py.Empty) else value
+    return found
 
 
 def _fetch(path: Path, name: str, key: tuple[slice, ...]) -> Any:
     with h5py.File(path, "r") as file:
-        return file[name][key]
-
-
-def _neon(cube: Variable, variables: Sequence[Variable]) -> dict[str, Any]:
-    """NEON keeps an ENVI `map info` and an EPSG code as datasets beside the cube."""
-    group = cube.name.removesuffix(cube.leaf) + "Metadata/Coordinate_System/"
-    given = {v.leaf: v.values() for v in variables if v.name.startswith(group)}
-    if not given:
-        return {}
-    position = text(given.get("Map_Info")) or ""
-    code = str(text(given.get("EPSG Code")) or number(given, "EPSG Code")).strip()
-    return {
-        "transform": map_info.parse_transform(position),
-        "crs": f"EPSG:{code}" if code.isdecimal() else map_info.parse_crs(position),
-    }
-
-
-def _prisma(attributes: Mapping[str, Any], sensor: str, bands: int) -> dict[str, Any]:
-    """PRISMA describes its two cubes in the file's own attributes."""
-    known: dict[str, Any] = {}
-    for name, key in (
-        ("wavelengths", f"List_Cw_{sensor}"),
-        ("fwhm", f"List_Fwhm_{sensor}"),
-        ("good_bands", f"List_Cw_{sensor}_Flags"),
-    ):
-        if np.shape(attributes.get(key, ())) == (bands,):
-            known[name] = attributes[key]
-    if "wavelengths" in known:
-        known["wavelength_units"] = "nm"
-    low, high = (number(attributes, f"L2Scale{sensor}{end}") for end in ("Min", "Max"))
-    if low is not None and high is not None:
-        known |= {"scales": [(high - low) / 65535] * bands, "offsets": [low] * bands}
-    elif divisor := number(attributes, f"ScaleFactor_{sensor}"):
-        offset = number(attributes, f"Offset_{sensor}") or 0
-        known |= {"scales": [1 / divisor] * bands, "offsets": [0 - offset] * bands}
-    return known
+        dataset = file[name]
+        settings = dataset.id.get_create_plist()
+        filters = (settings.get_filter(index)[0] for index in range(settings.get_nfilters()))
+        if not all(map(h5py.h5z.filter_avail, filters)):
+            require("hdf5plugin", extra="hdf5", purpose=f"The compression of {path.name}")
+        return dataset[key]

@@ -8,9 +8,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from cppca.cube.axes import check_rank, parse_axes
+from cppca.cube.axes import check_rank, kept_axes, parse_axes
 from cppca.cube.lazy import Cube
-from cppca.cube.stored import StoredCube, transposed
+from cppca.cube.stored import StoredCube, View, transposed
 from cppca.formats.raw import RawArray, RawWriter
 from cppca.formats.writer import Output, Writer
 
@@ -18,6 +18,8 @@ from cppca.formats.writer import Output, Writer
 def read(path: Path, *, axes: str | Sequence[str] | None = None) -> Cube:
     with path.open("rb") as file:
         store = open_array(path, *read_header(file), file.tell())
+    if len(store.shape) > 3:
+        store = View(store, kept_axes(store.shape))
     check_rank(store.shape)
     order = parse_axes(axes, store.shape) if axes else None
     return StoredCube(store, order, files=[path], chunks=store.chunks)
@@ -47,4 +49,10 @@ def create(output: Output) -> Iterator[Writer]:
     with output.staged() as (path,):
         with path.open("wb") as file:
             npy_format.write_array_header_1_0(file, header)
-        yield RawWriter(output, path, output.dtype, "bip", path.stat().st_size)
+        writer = RawWriter(output, path, output.dtype, "bip", path.stat().st_size)
+        fields = [
+            name for name in output.metadata.present() if name not in ("interleave", "coding")
+        ]
+        lost = [f"the metadata ({', '.join(fields)})"] if fields else []
+        writer.left_out = (*lost, *(f"the array {name}" for name in output.companions))
+        yield writer

@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.choice import choose
+from cppca.cube.containers import open_cube
 from cppca.cube.lazy import Cube
 from cppca.cube.stored import LazyArray, Loaded
-from cppca.cube.variables import Variable, choose, open_cube
+from cppca.cube.variables import Container, Variable
 from cppca.formats.npy import open_array, read_header
 
 # A zip member's header ends with the lengths of the two fields that precede its data.
@@ -30,14 +32,19 @@ def read(
             with archive.open(member) as content:
                 shape, fortran, dtype = read_header(content)
                 offset = member.header_offset + _MEMBER_HEADER.size + content.tell()
-            if member.compress_type == zipfile.ZIP_STORED:
+            if (
+                member.compress_type == zipfile.ZIP_STORED
+                and dtype.kind in "iuf"
+                and len(shape) > 1
+            ):
                 file.seek(member.header_offset)
                 offset += sum(_MEMBER_HEADER.unpack(file.read(_MEMBER_HEADER.size)))
                 store = open_array(path, shape, fortran, dtype, offset)
             else:
                 store = LazyArray(shape, dtype, Loaded(partial(_load, path, name)))
             variables.append(Variable(name, store))
-    return open_cube(path, choose(path, variables, variable), variables, axes)
+    container = Container(variables)
+    return open_cube(path, choose(path, container, variable), container, axes)
 
 
 def _load(path: Path, name: str) -> Array:

@@ -53,6 +53,18 @@ class RawArray:
                 "Copy the file again, or correct the header."
             )
 
+    def check_whole(self) -> tuple[str, ...]:
+        """Refuse a file that its header cannot be right about. Returns what else it holds."""
+        self.check_size()
+        spare, needed = self.path.stat().st_size - self.end, self.end - self.offset
+        if spare and spare % needed == 0:
+            raise FileError(
+                f"{self.path} holds {spare // needed + 1} times the {needed:,} bytes that its "
+                "header describes. Correct the data type, or the number of lines, samples or bands."
+            )
+        parts = ((self.offset, "before"), (spare, "after"))
+        return tuple(f"the {size:,} bytes {side} the samples" for size, side in parts if size)
+
     def runs(self, block: Array, axis: int, start: int) -> Iterator[tuple[int, memoryview]]:
         """The file position and bytes of each stretch of a block that starts partway up `axis`."""
         step = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize

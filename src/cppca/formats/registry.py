@@ -1,4 +1,4 @@
-"""Which module reads and writes which file. A new format is one module and one entry here.
+"""Which module reads and writes which file. A new format is one module and one entry in kinds.
 
 A module has `read(path, *, <the options it takes>) -> Cube`, and may have a context manager
 `create(output: Output)` that yields a Writer.
@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -20,31 +19,14 @@ from cppca.arrays import check_cube
 from cppca.cube.companions import Companion
 from cppca.cube.lazy import Cube
 from cppca.cube.metadata import Metadata
-from cppca.errors import FileError, InputError
+from cppca.errors import FileError, InputError, MissingExtraError
 from cppca.files import PathLike, reading
+from cppca.formats import kinds
+from cppca.formats.envi_header import read_header
+from cppca.formats.envi_pairs import data_for, data_of, header_of, is_header, tiff_of
+from cppca.formats.kinds import READERS as READERS
+from cppca.formats.kinds import WRITERS as WRITERS
 from cppca.formats.writer import Output, Writer
-
-
-class _Format(NamedTuple):
-    module: str
-    reads: tuple[str, ...]
-    writes: tuple[str, ...] = ()
-
-
-ENVI_DATA_SUFFIXES = (".img", ".bsq", ".bil", ".bip", ".dat", ".raw", ".bin", ".rfl", ".envi")
-
-_FORMATS = (
-    _Format("envi", (".hdr",), (".hdr", *ENVI_DATA_SUFFIXES)),
-    _Format("geotiff", (".tif", ".tiff"), (".tif", ".tiff")),
-    _Format("hdf5", (".h5", ".hdf5", ".he5", ".hdf")),
-    _Format("matlab", (".mat",)),
-    _Format("netcdf", (".nc", ".nc4", ".cdf"), (".nc", ".nc4")),
-    _Format("npy", (".npy",), (".npy",)),
-    _Format("npz", (".npz",)),
-    _Format("zarr", (".zarr",), (".zarr",)),
-)
-READERS = {suffix: entry.module for entry in _FORMATS for suffix in entry.reads}
-WRITERS = {suffix: entry.module for entry in _FORMATS for suffix in entry.writes}
 
 
 def read(
@@ -67,12 +49,11 @@ def read(
     offered = {"variable": variable, "axes": axes, **layout}
     options = {name: value for name, value in offered.items() if value is not None}
     with reading(path):
-        file = Path(path).absolute()
+        file = Path(path).expanduser().absolute()
         if not file.exists():
             raise FileError(f"{path} does not exist; check the name and the folder.")
-        # An ENVI data file can have any name.
-        name = "zarr" if file.is_dir() else READERS.get(file.suffix.lower(), "envi")
-        reader = _load("raw" if options.keys() & layout.keys() else name).read
+        name, file = ("raw", file) if options.keys() & layout.keys() else _identify(file)
+        reader = _load(name).read
         if unused := sorted(options.keys() - inspect.signature(reader).parameters.keys()):
             raise InputError(f"The option {unused[0]} does not apply to {path}; leave it out.")
         cube: Cube = reader(file, **options)
@@ -104,7 +85,7 @@ def create(
     (samples, bands) where the format has it. Strips written in parallel must start at multiples
     of `row_chunk`. The files in `protect` are never replaced.
     """
-    file = Path(path).absolute()
+    file = Path(path).expanduser().absolute()
     if (name := WRITERS.get(file.suffix.lower())) is None:
         raise InputError(
             f"The name {path} does not say which format to write; "
@@ -119,6 +100,69 @@ def create(
     )
     context: AbstractContextManager[Writer] = _load(name).create(output)
     return context
+
+
+def _identify(path: Path) -> tuple[str, Path]:
+    """The module that reads a file, and the file to give it: a header may stand for another."""
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix == ".zarr":
+        return "zarr" if kinds.is_zarr(path) or suffix == ".zarr" else "images", path
+    if is_header(path):
+        return _identify_header(path)
+    start = kinds.first_bytes(path)
+    # ENVI data can have any name and, by chance, any first bytes.
+    header = None if suffix in READERS else header_of(path)
+    is_envi = header and read_header(header) is not None
+    if is_envi and suffix in ("", *kinds.ENVI_DATA_SUFFIXES):
+        return "envi", path
+    for signature, remedy in kinds.UNREAD.items():
+        if start.startswith(signature):
+            raise FileError(f"cppca does not read {path}, which is {remedy}.")
+    if name := kinds.recognise(start) or READERS.get(suffix) or "envi" * bool(is_envi):
+        return name, path
+    if found := _for_gdal(path):
+        return "gdal", found
+    if header:
+        raise _not_envi(header)
+    if suffix in ("", *kinds.ENVI_DATA_SUFFIXES):
+        raise FileError(
+            f"{path} has no ENVI header ({path.stem}.hdr) or label beside it. "
+            "To read raw samples, give a shape, dtype and interleave."
+        )
+    raise FileError(
+        f"{path} is not in a format that cppca reads. Convert it to GeoTIFF, NetCDF, HDF5 or "
+        "NumPy; or, if it holds only raw samples, give a shape, dtype and interleave."
+    )
+
+
+def _identify_header(path: Path) -> tuple[str, Path]:
+    header = read_header(path)
+    if header is None:
+        data = data_of(path)
+        if data and _for_gdal(data, needed=True):
+            return "gdal", data
+        raise _not_envi(path)
+    of_tiff = header.get("file type", "").lower() == "tiff" or not data_for(path)
+    tiff = tiff_of(path) if of_tiff else None
+    return ("geotiff", tiff) if tiff else ("envi", path)
+
+
+def _for_gdal(path: Path, *, needed: bool = False) -> Path | None:
+    """The file, or its label, if GDAL reads it. Without GDAL, only some names ask for it."""
+    try:
+        found: Path | None = _load("gdal").find(path)
+    except MissingExtraError:
+        if needed or path.suffix.lower() in (".cub", ".qub", ".xml") or header_of(path):
+            raise
+        return None
+    return found
+
+
+def _not_envi(header: Path) -> FileError:
+    return FileError(
+        f'{header} does not start with "ENVI", so it is not an ENVI header, and GDAL does not '
+        "read it either. To read the data without it, give a shape, dtype and interleave."
+    )
 
 
 def _load(name: str) -> ModuleType:

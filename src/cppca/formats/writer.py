@@ -55,11 +55,11 @@ class Writer(ABC):
 
     parallel = False
     remote_safe = False
+    left_out: tuple[str, ...] = ()
 
     def __init__(self, output: Output) -> None:
         self._path = output.path
         self._shape = output.shape
-        self.left_out = tuple(f"the array {name}" for name in output.companions)
 
     def write_rows(self, start: int, block: Array) -> None:
         """Write a (rows, cols, bands) block whose first row is row `start` of the cube."""

@@ -6,74 +6,119 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.labels import CONVENTIONS, label
+from cppca.cube.choice import choose
+from cppca.cube.containers import open_cube
+from cppca.cube.datasets import CUBE, lay_out, strip_height, strips
+from cppca.cube.labels import is_rotated, load_pyproj, spell
 from cppca.cube.lazy import Cube
-from cppca.cube.variables import Variable, choose, open_cube
+from cppca.cube.metadata import Metadata
+from cppca.cube.variables import Container, Variable
 from cppca.errors import FileError, require
+from cppca.formats.kinds import is_zarr
 from cppca.formats.writer import Output, Writer, arranged
 
 zarr = require("zarr", extra="zarr", purpose="Zarr")
 
-_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _CHUNK_BYTES = 1 << 22
 _COMPRESSOR = {"id": "zstd", "level": 1}
+_GDAL_VIEW = f"AsClassicDataset(2,1) view of /{CUBE}"
 
 
 def read(
     path: Path, *, variable: str | None = None, axes: str | Sequence[str] | None = None
 ) -> Cube:
-    if not _is_store(path):
+    if not is_zarr(path):
         raise FileError(f"{path} is not a Zarr store; name a store's folder, or a file.")
     root = zarr.open(path, mode="r")
-    members = root.members(max_depth=None) if isinstance(root, zarr.Group) else [("cube", root)]
-    variables = sorted(
-        (_variable(name, item) for name, item in members if isinstance(item, zarr.Array)),
-        key=lambda variable: variable.name,
-    )
-    return open_cube(path, choose(path, variables, variable), variables, axes)
+    grouped = isinstance(root, zarr.Group)
+    members = dict([("", root), *root.members(max_depth=None)] if grouped else [(CUBE, root)])
+    groups = {
+        name: dict(item.attrs) for name, item in members.items() if isinstance(item, zarr.Group)
+    }
+    variables = [_variable(name, members[name]) for name in sorted(members.keys() - groups.keys())]
+    container = Container(variables, groups)
+    return open_cube(path, choose(path, container, variable), container, axes)
 
 
 @contextmanager
 def create(output: Output) -> Iterator[Writer]:
-    if output.path.is_dir() and not _is_store(output.path):
+    if output.path.is_dir() and not is_zarr(output.path):
         raise FileError(f"{output.path} is a folder but not a Zarr store; use another name.")
     rows, columns, bands = output.shape
-    (y, x, band), coordinates, attributes = label(output.shape, output.metadata)
-    attributes["_ARRAY_DIMENSIONS"] = [band, y, x]
-    if others := " ".join(name for name in coordinates if name not in (y, x, band)):
-        attributes["coordinates"] = others
+    dataset = lay_out(output.shape, output.dtype, output.metadata, output.companions)
+    y, x, band = dataset.dims
     if output.metadata.crs:  # Where GDAL looks for it.
-        attributes["_CRS"] = {"wkt": coordinates["spatial_ref"][2]["crs_wkt"]}
+        dataset.attributes["_CRS"] = {"wkt": dataset.variables["spatial_ref"][2]["crs_wkt"]}
     height = min(output.row_chunk, rows)
     depth = min(bands, max(1, _CHUNK_BYTES // (height * columns * output.dtype.itemsize)))
-    # With no fill value, a chunk that is left out would have no defined content.
-    options = {"compressors": _COMPRESSOR, "config": {"write_empty_chunks": True}}
     with output.staged(folder=True) as (path,), _settling():
-        group = zarr.create_group(path, zarr_format=2, attributes=CONVENTIONS)
-        for name, (axes, values, details) in coordinates.items():
-            group.create_array(
-                name,
-                shape=values.shape,
-                dtype=str if values.dtype.kind == "U" else values.dtype,
-                fill_value=None,
-                attributes={**details, "_ARRAY_DIMENSIONS": list(axes)},
-                **options,
-            )[...] = values
-        cube = group.create_array(
-            "cube",
-            shape=(bands, rows, columns),
-            dtype=output.dtype,
-            chunks=(depth, height, columns),
-            fill_value=attributes.pop("_FillValue", None),
-            attributes=attributes,
-            **options,
+        root = zarr.create_group(path, zarr_format=2, attributes=_json(dataset.groups.pop("")))
+        for name, details in dataset.groups.items():
+            root.create_group(name, attributes=_json(details))
+        for name, (axes, values, details) in dataset.variables.items():
+            chunks = values.shape and (strip_height(values), *values.shape[1:])
+            array = _create_array(root, name, axes, details, values.shape, values.dtype, chunks)
+            for part, strip in strips(values):
+                array[part] = strip
+        shape, chunks = (bands, rows, columns), (depth, height, columns)
+        cube = _create_array(
+            root, CUBE, (band, y, x), dataset.attributes, shape, output.dtype, chunks
         )
+        _place_for_gdal(path / CUBE / ".zarray.aux.xml", output.metadata, rows, columns)
         yield _ZarrWriter(output, cube)
         zarr.consolidate_metadata(path, zarr_format=2)
+
+
+def _create_array(
+    root: Any,
+    name: str,
+    axes: Sequence[str],
+    attributes: dict[str, Any],
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    chunks: tuple[int, ...],
+) -> Any:
+    return root.create_array(
+        name,
+        shape=shape,
+        dtype=str if dtype.kind == "U" else dtype,
+        chunks=chunks,
+        fill_value=attributes.pop("_FillValue", None),
+        attributes=_json(attributes) | {"_ARRAY_DIMENSIONS": list(axes)},
+        compressors=_COMPRESSOR,
+        # With no fill value, a chunk that is left out would have no defined content.
+        config={"write_empty_chunks": True},
+    )
+
+
+def _json(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Python's own numbers, which Zarr and xarray store even if they are not finite."""
+    numeric = np.ndarray | np.generic
+    return {key: v.tolist() if isinstance(v, numeric) else v for key, v in attributes.items()}
+
+
+def _place_for_gdal(path: Path, metadata: Metadata, rows: int, columns: int) -> None:
+    """GDAL takes a Zarr array's transform from y and x alone, but control points from this file."""
+    points = metadata.gcps or ()
+    if metadata.transform and is_rotated(metadata):
+        a, b, c, d, e, f = metadata.transform
+        corners = ((row, column) for row in (0, rows) for column in (0, columns))
+        points = tuple((v, u, a * u + b * v + c, d * u + e * v + f, 0) for v, u in corners)
+    if not points:
+        return
+    root = ElementTree.Element("PAMDataset")
+    view = ElementTree.SubElement(root, "DerivedDataset", name=_GDAL_VIEW)
+    listed = ElementTree.SubElement(ElementTree.SubElement(view, "PAMDataset"), "GCPList")
+    listed.set("Projection", spell(load_pyproj().CRS(metadata.crs)) if metadata.crs else "")
+    for point in points:
+        terms = zip(("Line", "Pixel", "X", "Y", "Z"), map(str, point), strict=True)
+        ElementTree.SubElement(listed, "GCP", dict(terms))
+    ElementTree.ElementTree(root).write(path)
 
 
 @contextmanager
@@ -97,10 +142,6 @@ class _ZarrWriter(Writer):
         self._array[:, start : start + len(block)] = arranged(block, "bsq", self._array.dtype)
 
 
-def _is_store(path: Path) -> bool:
-    return any((path / marker).is_file() for marker in _MARKERS)
-
-
 def _variable(name: str, array: Any) -> Variable:
     attributes = dict(array.attrs)
     if array.metadata.zarr_format == 3:
@@ -111,6 +152,6 @@ def _variable(name: str, array: Any) -> Variable:
     else:
         dimensions = attributes.get("_ARRAY_DIMENSIONS")
         # In a store of xarray's kind this is no-data; in others it is only a default, usually 0.
-        if dimensions:
+        if dimensions and array.metadata.fill_value is not None and array.dtype.kind in "iuf":
             attributes.setdefault("_FillValue", array.metadata.fill_value)
     return Variable(name, array, tuple(axis or "" for axis in dimensions or ()), attributes)

@@ -1,25 +1,39 @@
 """`xarray.open_dataset("scene.cppca")`: a stream as a lazy, labelled variable named "cube"."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import xarray
 from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
-if TYPE_CHECKING:
-    from cppca.decoding.cubes import DecodedCube
+_CHUNK_BYTES = 1 << 26
 
 
 class _LazyValues(BackendArray):
-    def __init__(self, cube: "DecodedCube") -> None:
-        self._cube, self.shape, self.dtype = cube, cube.shape, cube.dtype
+    def __init__(self, values: Any, read: Callable[[tuple[Any, ...]], Any]) -> None:
+        self._read, self.shape, self.dtype = read, tuple(values.shape), values.dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._cube.__getitem__)
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+
+def _read_rows(values: Any, key: tuple[Any, ...]) -> Any:
+    """Index a companion, which can only be sliced along its first axis."""
+    rows = np.arange(values.shape[0])[key[0]]
+    if not rows.size:
+        return np.empty((0, *values.shape[1:]), values.dtype)[:, *key[1:]]
+    top = int(rows.min())
+    return np.asarray(values[top : int(rows.max()) + 1])[:, *key[1:]][rows - top]
+
+
+def _close() -> None:
+    """No file stays open between reads, but `open_mfdataset` calls this."""
 
 
 class StreamBackend(BackendEntrypoint):
@@ -32,33 +46,66 @@ class StreamBackend(BackendEntrypoint):
         drop_variables: str | Iterable[str] | None = None,
         mask_and_scale: bool = True,
         decode_coords: Any = True,
-        decode_times: Any = None,
+        decode_times: Any = True,
         decode_timedelta: Any = None,
+        concat_characters: bool = True,
+        use_cftime: bool | None = None,
         method: str = "wiener",
         salvage: bool = False,
+        stream: int | None = None,
     ) -> xarray.Dataset:
-        """A stream holds no times; xarray passes those options to every backend."""
+        """`method`, `salvage` and `stream` are those of `cppca.decode`; the rest are xarray's."""
         # xarray loads every backend when it opens any file, so the rest is imported late.
-        from cppca.cube.labels import label
+        from cppca.cube.datasets import CUBE, lay_out
         from cppca.decoding.cubes import DecodedCube
+        from cppca.formats.fills import is_default_fill
 
-        cube = DecodedCube(filename_or_obj, method=method, salvage=salvage)
-        dims, coords, attrs = label(cube.shape, cube.metadata)
-        height = cube.whole_strips(cube.rows_in(1 << 26))
-        chunks = dict(zip(dims, (min(height, len(cube)), *cube.shape[1:]), strict=True))
-        values = indexing.LazilyIndexedArray(_LazyValues(cube))
-        variable = xarray.Variable(dims, values, attrs, {"preferred_chunks": chunks})
+        named = isinstance(filename_or_obj, str | os.PathLike)
+        source = Path(filename_or_obj).expanduser() if named else filename_or_obj
+        cube = DecodedCube(source, method=method, salvage=salvage, stream=stream)
+        dims, attributes, variables, groups = lay_out(
+            cube.shape, cube.dtype, cube.metadata, cube.companions
+        )
+        attributes.pop("coordinates", None)
+        if is_default_fill(cube.metadata, cube.dtype):
+            del attributes["_FillValue"]
+        height = min(cube.whole_strips(cube.rows_in(_CHUNK_BYTES)), len(cube))
+        chunks = dict(zip(dims, (height, *cube.shape[1:]), strict=True))
+        lazy = indexing.LazilyIndexedArray(_LazyValues(cube, cube.__getitem__))
+        variable = xarray.Variable(dims, lazy, attributes, {"preferred_chunks": chunks})
+        # A Dataset has no groups, so a variable goes by its own name unless another has it.
+        leaves = [CUBE, *dims, *(name.rpartition("/")[2] for name in variables)]
+        coordinates = {}
+        for (name, (axes, values, details)), leaf in zip(
+            variables.items(), leaves[4:], strict=True
+        ):
+            if not isinstance(values, np.ndarray):
+                read = partial(_read_rows, values)
+                values = indexing.LazilyIndexedArray(_LazyValues(values, read))
+            key = leaf if leaves.count(leaf) == 1 else name.replace("/", "_")
+            coordinates[key] = xarray.Variable(axes, values, details)
         dataset = xarray.decode_cf(
-            xarray.Dataset({"cube": variable}, coords),
+            xarray.Dataset({CUBE: variable}, coordinates, groups[""]),
+            concat_characters=concat_characters,
             mask_and_scale=mask_and_scale,
             decode_coords=decode_coords,
-            decode_times=False,
-            decode_timedelta=False,
+            decode_times=decode_times,
+            decode_timedelta=decode_timedelta,
+            use_cftime=use_cftime,
             drop_variables=drop_variables,
         )
-        dataset.set_close(lambda: None)  # No file stays open between reads.
+        dataset.set_close(_close)
         return dataset
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
-        named = isinstance(filename_or_obj, str | os.PathLike)
-        return named and Path(filename_or_obj).suffix.lower() == ".cppca"
+        if isinstance(filename_or_obj, str | os.PathLike):
+            return Path(filename_or_obj).suffix.lower() == ".cppca"
+        if not (hasattr(filename_or_obj, "seekable") and filename_or_obj.seekable()):
+            return False
+        from cppca.stream.packets import MAGIC
+
+        position = filename_or_obj.tell()
+        filename_or_obj.seek(0)
+        start = filename_or_obj.read(len(MAGIC))
+        filename_or_obj.seek(position)
+        return bool(start == MAGIC)
