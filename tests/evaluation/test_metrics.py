@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -89,3 +91,7 @@ def test_masked_samples_are_left_out(small):
     assert (result.max_error, result.n_valid) == (1, small.size - 50 * 40)
     assert result.snr == pytest.approx(cppca.compare(small[mask > 0], decoded[mask > 0]).snr)
     assert cppca.compare(decoded, original).n_lost == 50 * 40
+
+
+def test_a_stream_may_be_an_open_file(small):
+    assert cppca.compare(small, io.BytesIO(cppca.encode(small))).exact

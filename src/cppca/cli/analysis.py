@@ -35,6 +35,7 @@ _MOST_VARIANCE = 0.999
     "--model", type=FILE, help="A background from `cppca fit`.  [default: the source's own]"
 )
 @click.option("--salvage", is_flag=True, help="Score what is intact of a damaged stream.")
+@click.option("--stream", type=int, metavar="N", help="Which stream of a file that holds several.")
 @options.reading
 @options.jobs
 @options.overwrite

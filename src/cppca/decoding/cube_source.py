@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from cppca.cube.lazy import Cube
+from cppca.cube.rules import Rules
 from cppca.decoding.cubes import DecodedCube
 from cppca.decoding.fitting import Source
 from cppca.decoding.inputs import open_input
 from cppca.sensing.layout import Layout
-from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.screening import screen
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
+from cppca.stream.mosaic import exact_strip
 
 
 class CubeSource:
@@ -22,27 +22,24 @@ class CubeSource:
     sensor_numbers: Sequence[int] | None = None
 
     def __init__(self, cube: Cube) -> None:
-        n_bands, flags = cube.shape[2], cube.metadata.good_bands
-        self._cube = cube
-        self._bad_bands = np.flatnonzero(np.logical_not(flags) if flags and any(flags) else ())
+        n_bands = cube.shape[2]
+        self._cube, self._rules = cube, Rules(cube.metadata, cube.companions)
         self.sensor = Sensor.seeded(n_bands, n_bands, 1, custom=np.eye(n_bands)[None])
         self._projection = Projection(np.eye(n_bands)[None], np.zeros(n_bands))
         self.layout = Layout(*cube.shape, cube.dtype, cube.flat, cube.metadata.to_json())
         self.spans: Sequence[range] = self.layout.strips()
 
     def strip(self, index: int) -> Strip:
-        cube, rows = self._cube, self.spans[index]
-        block = cube.read_rows(rows.start, rows.stop)
-        marked = cube.marked(rows.start, rows.stop, block)
-        spectra, aside = screen(block, cube.metadata.nodata, self._bad_bands, marked=marked)
-        assignment = np.zeros(block.shape[:2], np.int16)
-        assignment.ravel()[np.flatnonzero(aside.labels)] = UNSENSED
-        values = spectra.reshape(block.shape).astype(np.result_type(cube.dtype, np.float32))
-        return Strip(rows.start, values, assignment, self._projection, None, aside)
+        rows = self.spans[index]
+        block = self._cube.read_rows(rows.start, rows.stop)
+        errors = np.zeros(block.shape[:2])
+        return exact_strip(rows.start, block, errors, self._rules, self._projection)
 
 
-def source_of(given: Any, *, salvage: bool = False) -> tuple[Source, Cube]:
+def source_of(
+    given: Any, *, salvage: bool = False, stream: int | None = None
+) -> tuple[Source, Cube]:
     """Any input as strips of measurements, and as the cube that says what they are of."""
-    opened = open_input(given, salvage=salvage, verify=True)
+    opened = open_input(given, salvage=salvage, verify=True, stream=stream)
     cube = opened if isinstance(opened, Cube) else DecodedCube(opened)
     return cube.fitted.source if isinstance(cube, DecodedCube) else CubeSource(cube), cube

@@ -16,6 +16,7 @@ from cppca.decoding.models import ModelLike
 from cppca.files import PathLike
 from cppca.formats.registry import create
 from cppca.parallel import Progress, start_workers
+from cppca.stream.reader import StreamReader
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def detect(
     pixel_noise: bool | None = None,
     model: ModelLike | None = None,
     salvage: bool = False,
+    stream: int | None = None,
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Array:
@@ -81,6 +83,8 @@ def detect(
         takes many more pixels than bands.
     salvage : bool
         Score what is intact of a damaged stream.
+    stream : int, optional
+        Which one to take, counting from 0, from a file that holds several streams.
     jobs : int, optional
         Threads to use; by default one a core.
     progress : callable, optional
@@ -105,7 +109,9 @@ def detect(
     >>> divmod(int(scores.argmax()), 50)
     (10, 20)
     """
-    fitted, scores, window = _prepare(source, target, subtract_mean, pixel_noise, model, salvage)
+    fitted, scores, window = _prepare(
+        source, target, subtract_mean, pixel_noise, model, salvage, stream
+    )
     with start_workers(jobs, None, progress) as workers:
         image = to_array(fitted, scores, window, workers)[..., 0]
     scores.summarise()
@@ -121,6 +127,7 @@ def detect_file(
     pixel_noise: bool | None = None,
     model: ModelLike | None = None,
     salvage: bool = False,
+    stream: int | None = None,
     overwrite: bool = False,
     jobs: int | None = None,
     progress: Progress | None = None,
@@ -129,7 +136,7 @@ def detect_file(
 
     Parameters
     ----------
-    source, target, subtract_mean, pixel_noise, model, salvage, jobs, progress
+    source, target, subtract_mean, pixel_noise, model, salvage, stream, jobs, progress
         As for `detect`.
     path : str or path
         Its name chooses the format. It gets one float32 band, with NaN as no-data.
@@ -147,7 +154,9 @@ def detect_file(
     >>> found.n_scored, cppca.read("anomalies.hdr").metadata.band_names
     (1200, ('RX',))
     """
-    fitted, scores, window = _prepare(source, target, subtract_mean, pixel_noise, model, salvage)
+    fitted, scores, window = _prepare(
+        source, target, subtract_mean, pixel_noise, model, salvage, stream
+    )
     cube, name = scores.cube, "RX" if target is None else "Matched filter"
     output = create(
         path,
@@ -171,10 +180,14 @@ def _prepare(
     pixel_noise: bool | None,
     model: ModelLike | None,
     salvage: bool,
+    stream: int | None,
 ) -> tuple[FittedDecoder, DetectionMap, Window]:
-    source, cube = source_of(given, salvage=salvage)
+    source, cube = source_of(given, salvage=salvage, stream=stream)
     if isinstance(cube, DecodedCube) and cube.damage:
         logging.getLogger("cppca").warning("The stream is damaged: %s.", cube.damage)
+    if pixel_noise is None:
+        quantised = isinstance(source, StreamReader) and source.bounds is None
+        pixel_noise = quantised or not source.sensor.invertible
     fitted = FittedDecoder(source, model=model)
     fitted.always_fit = True
     scores = DetectionMap(fitted.strips, cube, target, subtract_mean, pixel_noise)

@@ -24,7 +24,7 @@ class DetectionMap(Renderer):
     n_outputs, dtype = 1, np.dtype(np.float32)
 
     def __init__(
-        self, strips: Strips, cube: Cube, target: Any, subtract_mean: bool, pixel_noise: bool | None
+        self, strips: Strips, cube: Cube, target: Any, subtract_mean: bool, pixel_noise: bool
     ) -> None:
         super().__init__(strips)
         if target is None and subtract_mean:
@@ -56,10 +56,7 @@ class DetectionMap(Renderer):
             return
         detector = self._detector(segment, strip.projection)
         unmeasured = self._unmeasured(strip, segment.varying)
-        pixel_noise = self._pixel_noise
-        if pixel_noise is None:
-            pixel_noise = strip.distortion is not None or not self._strips.source.sensor.invertible
-        scores = detector.score(strip, unmeasured, pixel_noise=pixel_noise)
+        scores = detector.score(strip, unmeasured, pixel_noise=self._pixel_noise)
         if unmeasured is not None:
             scores[unmeasured.pixels[(unmeasured.missing == segment.varying).all(axis=1)]] = np.nan
         out[:, 0] = convert(scores, self.dtype)
