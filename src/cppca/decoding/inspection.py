@@ -21,7 +21,9 @@ from cppca.stream.priors import load_prior
 from cppca.stream.reader import StreamReader
 
 
-def info(source: Any, *, verify: bool = False, stream: int | None = None) -> dict[str, Any]:
+def info(
+    source: Any, *, verify: bool = False, stream: int | None = None, jobs: int | None = None
+) -> dict[str, Any]:
     """What a file holds, as plain values.
 
     Parameters
@@ -33,6 +35,8 @@ def info(source: Any, *, verify: bool = False, stream: int | None = None) -> dic
     stream
         Which stream to describe in a file that holds several. Without it, such a file has the
         kind "streams", and the list "streams" says what is left of each.
+    jobs
+        The number of threads that verify.
 
     Returns
     -------
@@ -68,10 +72,12 @@ def info(source: Any, *, verify: bool = False, stream: int | None = None) -> dic
         if verify:
             raise InputError("Only streams and priors have checksums; leave out --verify.")
         return {"kind": "cube", **_cube(opened.shape, opened.dtype, opened.metadata, opened.flat)}
+    if verify and isinstance(opened, StreamReader):
+        _verify(opened, jobs)
     return _describe(opened, verify)
 
 
-def _describe(opened: Measurements | StreamReader, verify: bool) -> dict[str, Any]:
+def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, Any]:
     layout, sensor = opened.layout, opened.sensor
     facts = {
         "kind": "measurements",
@@ -86,8 +92,6 @@ def _describe(opened: Measurements | StreamReader, verify: bool) -> dict[str, An
     }
     if not isinstance(opened, StreamReader):
         return facts
-    if verify:
-        _verify(opened)
     if opened.sensor.invertible and opened.version > 1:  # There are no random matrices.
         facts |= {"learned_axes": opened.n_axes, "design": None, "seed": None, "partitions": 1}
     n_strips, bounds, measured = len(opened.spans), opened.bounds, opened.measured
@@ -105,11 +109,11 @@ def _describe(opened: Measurements | StreamReader, verify: bool) -> dict[str, An
         "step": opened.step(n_strips // 2) if bounds is None else None,
         "companions": list(opened.companions) or None,
         "damage": opened.describe_damage() if opened.damaged else None,
-        "verified": verify,
+        "verified": verified,
     }
 
 
-def _verify(reader: StreamReader) -> None:
+def _verify(reader: StreamReader, jobs: int | None) -> None:
     def check(index: int) -> None:
         if reader.bounds is None:
             reader.strip(index)
@@ -117,7 +121,7 @@ def _verify(reader: StreamReader) -> None:
             shape = len(reader.spans[index]), *reader.layout.shape[1:]
             reader.samples(index, np.empty(shape, reader.layout.dtype))
 
-    with start_workers() as workers:
+    with start_workers(jobs) as workers:
         deque(workers.map(check, range(len(reader.spans))), 0)
     for companion in reader.companions.values():
         deque((companion.values[s.start : s.stop] for s in companion_spans(companion)), 0)
