@@ -35,3 +35,18 @@ def test_nothing_is_steered_where_nothing_can_be_gained(small):
     assert steer(small, subrate=1) == steer(small, subrate=0.01) == steer(0 * small) == []
     with pytest.raises(cppca.InputError, match="no multiplier"):
         steer(small, design="sums")
+
+
+def strip_errors(cube, **options):
+    encoder = cppca.StreamEncoder(*cube.shape[1:], cube.dtype, subrate=0.2, step=2, **options)
+    errors = cppca.decode(encoder.push(cube) + encoder.finish()) - cube.astype(float)
+    return np.square(errors).reshape(len(cube) // 16, -1).sum(axis=1)
+
+
+def test_a_steered_stream_gains_and_recovers_from_a_new_scene(scene):
+    parts = (scene(name)[:48, :90, :188].astype(np.int16) for name in ("jasper_ridge", "cuprite"))
+    cube = np.concatenate(list(parts))
+    gains = 10 * np.log10(strip_errors(cube, design="uniform") / strip_errors(cube, prior="self"))
+    assert min(gains[1:3]) > 2
+    assert gains[4] > 0
+    assert gains[5] > 1.5

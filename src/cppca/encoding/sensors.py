@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from cppca.arrays import MAX_BANDS, Array
+from cppca.blas import single_threaded_blas
 from cppca.errors import InputError
 from cppca.files import PathLike
 from cppca.options import whole_number
@@ -102,8 +103,6 @@ def make_sensor(
     >>> int(abs(sensor.matrices).sum(axis=2).max())  # additions for each sample
     3
     """
-    from cppca.blas import single_threaded_blas  # The line encoder must not import threadpoolctl.
-
     n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
     weights = None if weights is None else check_weights(weights, n_bands)
     with single_threaded_blas():

@@ -56,10 +56,10 @@ class Prior:
     def from_covariance(
         cls, covariance: Array, n_pixels: int, wavelengths: tuple[float, ...] | None = None
     ) -> "Prior":
-        variances, axes = eigenpairs(covariance)
-        remainder = float(variances[MAX_AXES:].mean()) if len(axes) > MAX_AXES else 0.0
-        rounded = np.rint(axes[:MAX_AXES] * AXIS_SCALE) / AXIS_SCALE
-        return cls(rounded, variances[:MAX_AXES], remainder, n_pixels, wavelengths)
+        variances, axes = eigenpairs(covariance, MAX_AXES)
+        left, n_left = max(0.0, np.trace(covariance) - variances.sum()), len(covariance) - len(axes)
+        rounded = np.rint(axes * AXIS_SCALE) / AXIS_SCALE
+        return cls(rounded, variances, float(left / n_left) if n_left else 0.0, n_pixels, wavelengths)
 
     @property
     def n_bands(self) -> int:
@@ -106,15 +106,15 @@ def learned_axes(covariance: Array, n_measurements: int, *, self_prior: bool) ->
     count = min(
         int(n_measurements * (_SELF_SHARE if self_prior else _LEARNED_SHARE) + 0.4), MAX_AXES
     )
-    if count >= n_measurements or not np.trace(covariance) > 0:
+    if not 0 < count < n_measurements or not np.trace(covariance) > 0:
         return np.zeros((0, n_bands))
-    if count and not self_prior:
+    if not self_prior:
         kernel = smooth_kernel(n_bands, n_bands / 2)
-        weakest = max(np.linalg.eigvalsh(covariance)[-count], 1e-9 * np.trace(covariance))
-        covariance = covariance + _HEDGE * weakest / np.linalg.eigvalsh(kernel)[-count] * kernel
-    variances, axes = eigenpairs(covariance)
+        weakest = max(eigenpairs(covariance, count)[0][-1], 1e-9 * np.trace(covariance))
+        covariance = covariance + _HEDGE * weakest / eigenpairs(kernel, count)[0][-1] * kernel
+    variances, axes = eigenpairs(covariance, count)
     # Rounding leaks an axis's variance into the rest; keep that well under what is unmeasured.
-    unmeasured = max(variances[count:].sum(), 1e-12 * variances[0])
-    scales = np.sqrt(np.maximum(10 * count * variances[:count] / unmeasured, 64) * n_bands)
-    rounded: Array = np.rint(axes[:count] * scales[:, None])
+    unmeasured = max(np.trace(covariance) - variances.sum(), 1e-12 * variances[0])
+    scales = np.sqrt(np.maximum(10 * count * variances / unmeasured, 64) * n_bands)
+    rounded: Array = np.rint(axes * scales[:, None])
     return rounded

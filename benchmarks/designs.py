@@ -1,0 +1,211 @@
+"""What each matrix design and steering gain, and what each mode asks of a payload."""
+
+import tracemalloc
+
+import numpy as np
+from common import RATE_SCENES, SCORE_SCENES, full_scene, reference, scene, snr, table
+
+import cppca
+from cppca.sensing.designs import DESIGNS
+from cppca.stream.reader import StreamReader
+
+SUBRATES = (0.1, 0.2, 0.3, 0.4, 0.5)
+STRIP = 16
+
+# (additions, multiplications), counted by reading the encoder's loops. Subtractions, comparisons
+# and absolute values are additions, and divisions are multiplications. Shifts, conversions,
+# table look-ups and addressing are not counted.
+#: For each sample: every band's least and greatest value.
+SCREENING = (2, 0)
+#: For each coded value: its symbol, and one step of rANS.
+ENTROPY = (8, 2)
+#: For each value of a band or a guide, in stream/v2/bounded/prediction.py, beside its taps.
+PREDICTION = (40, 20)
+#: For each measurement, in stream/v2/planes: the peak and the energy of its plane.
+SURVEY = (3, 1)
+#: For each value of a plane that is coded, in stream/v2/planes.
+PLANE = {
+    "transform": (14, 20),
+    "levels, trust and shape": (18, 14),
+    "contexts": (22, 12),
+    "trellis": (56, 7),
+}
+#: CCSDS 123 with three prediction bands in full mode, which has six weights. Not from its code,
+#: but from the steps of the algorithm.
+CCSDS = {
+    "local sum and differences": (7, 0),
+    "inner product and prediction": (11, 6),
+    "quantiser and mapping": (9, 2),
+    "weight update": (24, 0),
+    "entropy coder": (6, 0),
+}
+
+
+def total(counts):
+    return np.sum(list(counts.values()), axis=0)
+
+
+def qualities(cube, subrate, design):
+    """Of wiener, of classic and of wiener with shuffled bands, and the estimate's miss."""
+    m = cppca.project(cube, subrate=subrate, design=design)
+    wiener, classic = (snr(cube, cppca.reconstruct(m, method=x)) for x in ("wiener", "classic"))
+    mixed = cube[..., np.random.default_rng(0).permutation(cube.shape[2])]
+    shuffled = snr(mixed, cppca.reconstruct(cppca.project(mixed, subrate=subrate, design=design)))
+    return wiener, classic, shuffled, abs(cppca.estimate_snr(m) - wiener)
+
+
+def designs():
+    cubes = [scene(name) for name in SCORE_SCENES]
+    found = {
+        design: np.array([[qualities(cube, r, design) for cube in cubes] for r in SUBRATES])
+        for design in DESIGNS
+    }
+    rows = []
+    for design, figures in found.items():
+        # The first design's own figures, and the others' gains over them.
+        shown, style = (figures - found["uniform"], "+.2f") if rows else (figures, ".2f")
+        cells = *shown[..., 0].mean(axis=1), *shown[..., :3].mean(axis=(0, 1))
+        misses = f"{figures[..., 3].mean():.2f} / {figures[..., 3].max():.2f}"
+        rows.append([f"`{design}`", *(format(cell, style) for cell in cells), misses])
+    last = "Mean", "`classic`", "Bands shuffled", "Miss of `estimate_snr`, mean / largest"
+    return table(["Design", *SUBRATES, *last], rows)
+
+
+def recorded(cube, **options):
+    encoder = cppca.StreamEncoder(*cube.shape[1:], cube.dtype, **options)
+    return encoder.push(cube) + encoder.finish()
+
+
+def spread(cube):
+    return float(np.sqrt(cube.var(axis=(0, 1), dtype=float).mean()))
+
+
+def steered_and_blind(cube, step):
+    """Each one's squared error in every strip, and the ratio of their sizes."""
+    kinds = {"prior": "self"}, {"design": "uniform"}
+    streams = [recorded(cube, subrate=0.2, step=step, **kind) for kind in kinds]
+    squares = [
+        np.square(cppca.decode(data) - cube.astype(float)).sum(axis=(1, 2)) for data in streams
+    ]
+    steered, blind = np.add.reduceat(squares, range(0, len(cube), STRIP), axis=1)
+    return steered, blind, len(streams[0]) / len(streams[1])
+
+
+def steering():
+    rows = []
+    for name in SCORE_SCENES:
+        cube = scene(name)
+        steered, blind, ratio = steered_and_blind(cube, spread(cube) / 100)
+        rows.append([10 * np.log10(blind[1:].sum() / steered[1:].sum()), ratio - 1])
+    rows.append(np.mean(rows, axis=0))
+    names = *SCORE_SCENES, "Mean"
+    lines = [
+        [n, f"{gain:+.2f}", f"{more:+.0%}"] for n, (gain, more) in zip(names, rows, strict=True)
+    ]
+    return table(["Scene", "Gain after 16 lines, dB", "Bytes"], lines)
+
+
+def changes():
+    """Three strips of one scene and then three of the next, scaled to the same spread."""
+    parts = [scene(name)[: 3 * STRIP, :90, :175].astype(np.float32) for name in RATE_SCENES]
+    parts = [part / spread(part) for part in parts]
+    rows = []
+    for place, name in enumerate(RATE_SCENES):
+        steered, blind, _ = steered_and_blind(
+            np.concatenate([parts[place - 1], parts[place]]), 0.01
+        )
+        gains = 10 * np.log10(blind / steered)[2:]
+        rows.append([f"{RATE_SCENES[place - 1]} to {name}", *(f"{gain:+.1f}" for gain in gains)])
+    return table(["Change", "The strip before", "First after", "Second", "Third"], rows)
+
+
+def operations(data):
+    """For each sample: (additions, multiplications) of the projection, and of the rest."""
+    reader = StreamReader(data)
+    sensor, n_bands = reader.sensor, reader.layout.n_bands
+    if reader.bounds is not None:
+        predictor = reader._first.predictor
+        linear = predictor.n_guides + len(predictor.sources) / n_bands
+        n_planes = 1 + predictor.n_guides / n_bands
+        return np.zeros(2), linear + np.add(PREDICTION, ENTROPY) * n_planes + SCREENING
+    strips = map(reader.strip, range(len(reader.spans)))
+    n_coded = sum(s.assignment.size * s.values.any(axis=(0, 1)).sum() for s in strips)
+    subrate = sensor.n_measurements / n_bands
+    rest = n_coded / reader.layout.n_samples * (total(PLANE) + ENTROPY)
+    rest += np.multiply(SURVEY, subrate) + SCREENING
+    if sensor.orthonormal:
+        return np.full(2, sensor.n_measurements), rest
+    # Sums must still be turned to the basis in which they are coded: K × K for each pixel.
+    additions = np.abs(sensor.matrices).sum(axis=2).mean()
+    return np.array([additions, 0]), rest + sensor.n_measurements * subrate
+
+
+def memory(lines, options):
+    """The most that the encoder allocates, in MB, and its latency."""
+    tracemalloc.start()
+    encoder = cppca.StreamEncoder(*lines.shape[1:], lines.dtype, **options)
+    for line in lines:
+        encoder.push(line)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{peak / 1e6:.0f}", encoder.latency
+
+
+def modes(cube):
+    compressive = {"subrate": 0.2, "step": spread(cube) / 20}
+    return {
+        "Lossless": {},
+        "Within 4": {"max_error": 4},
+        "0.5 bit per sample": {"bits_per_sample": 0.5},
+        **{f"Subrate 0.2, `{design}`": compressive | {"design": design} for design in DESIGNS},
+        "Subrate 0.2, steered": compressive | {"prior": "self"},
+    }
+
+
+def geometric_mean(values):
+    return np.exp(np.mean(np.log(values)))
+
+
+def ccsds(bound):
+    """Bits per sample with the settings that are counted here, and the best ones, and the SNR."""
+    rows = [row for row in reference("bounded") if row["scene"] in RATE_SCENES]
+    rows = [row for row in rows if float(row["max_error"]) == bound]
+    plain, tuned = (
+        geometric_mean([float(row["bits_per_sample"]) for row in rows if row["codec"] == codec])
+        for codec in ("ccsds123_plain", "ccsds123")
+    )
+    rates = {(row["scene"], row["bits_per_sample"]) for row in rows if row["codec"] == "ccsds123"}
+    found = [row for row in reference("rate_distortion") if row["codec"] == "ccsds123"]
+    qualities = [float(r["snr"]) for r in found if (r["scene"], r["bits_per_sample"]) in rates]
+    return f"{plain:.2f} ({tuned:.2f} tuned)", f"{np.mean(qualities):.1f}" if bound else "exact"
+
+
+def pair(counts):
+    return "{:.0f} / {:.0f}".format(*counts) if any(counts) else "none"
+
+
+def trade_study():
+    cubes, lines, rows = [scene(name) for name in RATE_SCENES], full_scene()[: 3 * STRIP], []
+    for name, options in modes(lines).items():
+        streams = [(cube, recorded(cube, **modes(cube)[name])) for cube in cubes]
+        counts = np.mean([operations(data) for _, data in streams], axis=0)
+        rate = geometric_mean([8 * len(data) / cube.size for cube, data in streams])
+        quality = np.mean([snr(cube, cppca.decode(data)) for cube, data in streams])
+        reached = f"{rate:.2f}", f"{quality:.1f}" if np.isfinite(quality) else "exact"
+        rows.append([name, *map(pair, counts), *memory(lines, options), *reached])
+    line = f"{lines[0].nbytes / 1e6:.1f}"
+    for name, bound in (("lossless", 0), ("within 4", 4)):
+        rows.append(
+            [f"CCSDS 123, {name}", "none", pair(total(CCSDS)), line, 0, *ccsds(bound)]
+        )
+    costs = "Projection, + / ×", "The rest, + / ×", "Memory, MB", "Latency, lines"
+    return table(["Mode", *costs, "Bits per sample", "SNR, dB"], rows)
+
+
+def tables():
+    return {
+        "designs": designs(),
+        "steering": steering(),
+        "changes of scene": changes(),
+        "trade study": trade_study(),
+    }
