@@ -195,9 +195,7 @@ def trade_study():
         rows.append([name, *map(pair, counts), *memory(lines, options), *reached])
     line = f"{lines[0].nbytes / 1e6:.1f}"
     for name, bound in (("lossless", 0), ("within 4", 4)):
-        rows.append(
-            [f"CCSDS 123, {name}", "none", pair(total(CCSDS)), line, 0, *ccsds(bound)]
-        )
+        rows.append([f"CCSDS 123, {name}", "none", pair(total(CCSDS)), line, 0, *ccsds(bound)])
     costs = "Projection, + / ×", "The rest, + / ×", "Memory, MB", "Latency, lines"
     return table(["Mode", *costs, "Bits per sample", "SNR, dB"], rows)
 

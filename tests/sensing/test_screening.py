@@ -94,6 +94,12 @@ def test_a_garbled_pixel_is_set_aside_whole(small):
     assert np.argwhere(set_aside(block)[0].all(axis=2)).tolist() == [[7, 30]]
 
 
+def test_a_pixel_of_many_huge_values_is_set_aside_whole(small):
+    block = small[:16].astype(np.float32)
+    block[7, 30] = 1e7 * np.arange(1, 41)
+    assert np.argwhere(set_aside(block)[0].all(axis=2)).tolist() == [[7, 30]]
+
+
 def test_real_features_are_left_alone(small):
     random = np.random.default_rng(0)
     fire, plume, noisy, junk, glint = (small[:32].astype("f4") for _ in range(5))

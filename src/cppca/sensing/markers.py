@@ -11,7 +11,7 @@ from cppca.arrays import Array
 # How wide a gap must be, in spans of the values within it: to a marker that recurs, to a few
 # lone values, and to any number of values.
 _MARKER_GAP, _LONE_GAP, _ANY_GAP = 0.5, 1.5, 100
-# Any such gap takes more than this share of the whole range.
+# A gap to a few values takes more than this share of the whole range.
 _LEAST_SHARE = 0.2
 _FEW_VALUES, _FEWEST_REPEATS = 3, 8
 # Fewer distinct values than this are classes or low counts, among which gaps are natural.
@@ -27,8 +27,10 @@ def far_values(pixels: Array, bands: Array, low: Array, high: Array) -> Array | 
     """
     glimpse = pixels[:: len(pixels) * len(bands) // _GLIMPSE_SAMPLES | 1].take(bands, axis=1)
     seen = np.sort(np.concatenate([glimpse.ravel(), low[bands], high[bands]], dtype=np.float64))
-    gaps = seen[1:] - seen[:-1]
-    if gaps.max() <= _LEAST_SHARE * (seen[-1] - seen[0]):
+    gaps, reach = seen[1:] - seen[:-1], seen[-1] - seen[0]
+    lower, middle, upper = seen[np.array([1, 5, 9]) * len(seen) // 10]
+    compact = reach < _ANY_GAP * min(middle - lower, upper - middle)
+    if not reach or (compact and gaps.max() <= _LEAST_SHARE * reach):
         return None
     levels, gaps = np.append(seen[0], seen[1:][gaps > 0]), gaps[gaps > 0]
     if len(levels) < _FEWEST_LEVELS:  # A marker may have hidden the rest, if they are uneven.

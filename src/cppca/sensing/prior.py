@@ -59,7 +59,9 @@ class Prior:
         variances, axes = eigenpairs(covariance, MAX_AXES)
         left, n_left = max(0.0, np.trace(covariance) - variances.sum()), len(covariance) - len(axes)
         rounded = np.rint(axes * AXIS_SCALE) / AXIS_SCALE
-        return cls(rounded, variances, float(left / n_left) if n_left else 0.0, n_pixels, wavelengths)
+        return cls(
+            rounded, variances, float(left / n_left) if n_left else 0.0, n_pixels, wavelengths
+        )
 
     @property
     def n_bands(self) -> int:
