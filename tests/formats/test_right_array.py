@@ -44,6 +44,21 @@ def test_a_stack_of_pages_is_a_cube_and_a_preview_is_named(tmp_path, cube):
     assert_array_equal(read(tmp_path / "x.tif", axes="rows,cols,bands"), cube.transpose(2, 0, 1))
 
 
+def test_a_stack_may_say_which_way_round_it_is(tmp_path, cube, convert):
+    first, *others = pictures(cube.transpose(1, 2, 0))
+    note = '{"shape": [7, 9, 12], "axes": "YXC"}'
+    first.save(tmp_path / "x.tif", save_all=True, append_images=others, description=note)
+    assert_array_equal(convert(tmp_path / "x.tif", "y.tif")[0], cube)
+    first.save(tmp_path / "x.tif", description="ImageJ=1.54\nimages=12")
+    with pytest.raises(FileError, match="12 images"):
+        read(tmp_path / "x.tif")
+
+
+def test_four_bands_of_bytes_are_not_taken_for_a_picture(tmp_path, tiff, values, convert):
+    tiff(values.astype("u1")).close()
+    assert_array_equal(convert(tmp_path / "x.tif", "y.tif")[0], values)
+
+
 def test_pages_of_several_bands_are_ambiguous(tmp_path):
     page = Image.new("RGB", (4, 3))
     page.save(tmp_path / "x.tif", save_all=True, append_images=[page])

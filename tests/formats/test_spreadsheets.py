@@ -39,6 +39,8 @@ def test_every_spelling_gives_the_same_numbers(tmp_path, text, encoding):
         "wavelength (µm),value\n400,1.5\n500,2.5\n600,1.25\n1700,3",
         'sep=;\n400;1,5\n500;2,5\n600;1,25\n"1.700,0";3',
         '400,1.5\n500,2.5\n600,1.25\n"1,700",3',
+        '"value","nm"\n"1.5","400"\n"2.5","500"\n"1.25","600"\n"3","1700"',
+        "nm,value,note\n400,1.5,blue\n500,2.5,green\n600,1.25,\n1700,3,far",
         "400,500,600,1700\n1.5,2.5,1.25,3",
     ],
 )
@@ -54,6 +56,7 @@ def test_a_spectrum_may_come_with_its_wavelengths(tmp_path, text):
         ("1,5\n2,5\n3,5", "one number or two"),
         ("1,250;2,500", "decimals or thousands"),
         ("1.5\nn/a\n2.5", "Line 2"),
+        ("#N/A,1.5\n500,2.5", "Line 1"),
         ("1.5\nnan", "finite"),
         ("1 2 3\n4 5 6\n7 8 9", r"shape \(3, 3\)"),
         ("weights", "no numbers"),

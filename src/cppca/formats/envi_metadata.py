@@ -9,7 +9,7 @@ from cppca.cube.attributes import as_text, number
 from cppca.cube.checks import storable
 from cppca.cube.companions import Companion
 from cppca.cube.cropping import SPATIAL_KEYS
-from cppca.cube.descriptions import describe_bands
+from cppca.cube.descriptions import describe_bands, field_of
 from cppca.cube.metadata import Metadata
 from cppca.cube.text import format_number, join_list
 from cppca.formats.envi_header import LAYOUT_KEYS, PACKING_KEYS, normal_key
@@ -23,6 +23,7 @@ _NUMBER_LISTS = {
     "data gain values": "scales",
     "data offset values": "offsets",
 }
+_STANDARD_LISTS = (*_NUMBER_LISTS, "wavelengths", "band names")
 _NODATA = "data ignore value"
 # The header's names for the keys that `flatten` makes.
 _RENAMED = {
@@ -44,7 +45,12 @@ def to_metadata(header: Mapping[str, str], bands: int, dtype: np.dtype[Any], nam
     rest = {key: value for key, value in header.items() if key not in LAYOUT_KEYS}
     if rest.get("file type", "").lower() in ("envi standard", "tiff"):
         del rest["file type"]
-    found = describe_bands([rest], bands) | take_position(rest, name)
+    # Other names for the lists are understood, but are kept; and none of them rescales the cube.
+    others = {k: v for k, v in rest.items() if field_of(k) and k not in _STANDARD_LISTS}
+    rest = {key: value for key, value in rest.items() if key not in others}
+    usable = {key: v for key, v in others.items() if field_of(key) not in ("scales", "offsets")}
+    found = describe_bands([rest, usable], bands) | take_position(rest, name)
+    rest |= others
     stated = Metadata(nodata=number({"": scalar(rest, _NODATA)}, "")).nodata
     if (nodata := storable(stated, dtype)) is not None:
         del rest[_NODATA]

@@ -23,6 +23,9 @@ from cppca.formats.gdal_files import opened, plane, planes, rasterio
 from cppca.formats.gdal_metadata import describe, layers_of, spectral_bands
 from cppca.formats.raw import RawArray
 
+_DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
+# How ImageJ and tifffile begin their notes on a stack's layout.
+_LAYOUT = re.compile(r'ImageJ=|\{"shape"')
 _LABEL_SUFFIXES = (".lbl", ".LBL", ".xml")
 
 
@@ -44,13 +47,19 @@ def read(
     with opened(path) as dataset:
         pages = [name for key, name in dataset.tags(ns="SUBDATASETS").items() if "_NAME" in key]
         files = [path, *map(Path, dataset.files)]
-        left_out = _check_samples(dataset, path, len(pages))
+        description = dataset.tags().get(_DESCRIPTION, "")
+        _check_pages(path, description, max(len(pages), dataset.count))
+        left_out = _check_raw(dataset, path)
     pages = pages or [str(path)]
     names = {str(number): page for number, page in enumerate(pages, 1)}
     if variable is not None and variable not in names:
         raise FileError(f"{path} has no page {variable!r}; give a number from 1 to {len(pages)}.")
     chosen = [names[variable]] if variable else _band_pages(path, pages)
-    cube = read_images(chosen, list(dict.fromkeys(files)), axes)
+    stated = _stated_axes(description) if len(chosen) > 1 else None
+    cube = read_images(chosen, list(dict.fromkeys(files)), axes or stated)
+    if len(chosen) > 1 and _LAYOUT.match(description):  # It would be untrue of any copy.
+        tags = {key: value for key, value in cube.metadata.tags.items() if key != _DESCRIPTION}
+        cube.metadata = replace(cube.metadata, tags=tags)
     others = ", ".join(number for number, page in names.items() if page not in chosen)
     cube.left_out += (*left_out, *([f"page {others}"] if others else []))
     return cube
@@ -85,7 +94,10 @@ def read_images(
         own = {key: value for key, value in metadata.tags.items() if key not in varying}
         metadata = replace(metadata, tags=own, interleave="bsq")
     if order != INTERLEAVE_ORDERS["bsq"]:  # What GDAL takes for bands and places are not.
-        metadata, companions = Metadata(nodata=metadata.nodata, tags=metadata.tags), {}
+        kept = Metadata(nodata=metadata.nodata, tags=metadata.tags, interleave=metadata.interleave)
+        if companions or kept != metadata:
+            left_out += ("the position, masks and band descriptions, which fit other axes",)
+        metadata, companions = kept, {}
     cube = StoredCube(store, order, metadata, files=files, chunks=store.chunks)
     cube.companions, cube.left_out = companions, left_out
     return cube
@@ -152,16 +164,25 @@ def _band_pages(path: Path, pages: Sequence[str]) -> list[str]:
     return [page for page, shape in zip(pages, shapes, strict=True) if shape == best]
 
 
-def _check_samples(dataset: Any, path: Path, n_pages: int) -> tuple[str, ...]:
-    """Refuse a file of which GDAL would read only a part. Returns what else it holds."""
-    claimed = re.match(
-        r"(?s)ImageJ=.*?images=(\d+)", dataset.tags().get("TIFFTAG_IMAGEDESCRIPTION", "")
-    )
-    if claimed and int(claimed[1]) > max(n_pages, dataset.count):
+def _stated_axes(description: str) -> list[str] | None:
+    """The order of a stack's axes, where tifffile has noted it: "YXC", for example."""
+    stated = re.match(r'\{"shape".*"axes": *"([A-Z]{3})"', description)
+    if not stated or stated[1].count("Y") != 1 or stated[1].count("X") != 1:
+        return None
+    return [{"Y": "rows", "X": "cols"}.get(axis, "bands") for axis in stated[1]]
+
+
+def _check_pages(path: Path, description: str, n_images: int) -> None:
+    claimed = re.match(r"(?s)ImageJ=.*?images=(\d+)", description)
+    if claimed and int(claimed[1]) > n_images:
         raise FileError(
             f"{path} holds {claimed[1]} images but lists fewer pages, as ImageJ's largest stacks "
             "do; save it as BigTIFF."
         )
+
+
+def _check_raw(dataset: Any, path: Path) -> tuple[str, ...]:
+    """Refuse an ESRI file of which GDAL would read only a part. Returns what else it holds."""
     if dataset.driver != "EHdr":
         return ()
     shape, dtype = (dataset.count, *dataset.shape), np.dtype(dataset.dtypes[0])

@@ -37,6 +37,9 @@ class Described(NamedTuple):
 
 def spectral_bands(dataset: Any) -> list[int]:
     """The numbers of the bands that are not alpha."""
+    # GDAL calls the last of any four bytes alpha, unless it is told not to.
+    if dataset.dtypes == ("uint8",) * 4 and not _ends_in_alpha(dataset):
+        return list(dataset.indexes)
     kinds = zip(dataset.indexes, dataset.colorinterp, strict=True)
     return [index for index, kind in kinds if kind.name != "alpha"] or list(dataset.indexes)
 
@@ -86,6 +89,7 @@ def describe(dataset: Any, layers: Sequence[Layer]) -> Described:
     found |= {key: v for key, v in take_values(attributes, nodata).items() if v is not None}
     others = [value for value in map(float, values[1:]) if np.isfinite(value)]
     found["missing_values"] = [*(found["missing_values"] or ()), *others]
+    # Many programs lose the flag of an alpha band. A wrong guess only keeps a band exact.
     if len(layers) == dataset.count and "wavelengths" not in found and _ends_in_alpha(dataset):
         per_band[VALIDITY] = [None] * (len(layers) - 1) + ["alpha"]
     by_pixel = dataset.interleaving == rasterio.enums.Interleaving.pixel
@@ -161,10 +165,7 @@ def _position(dataset: Any, left_out: list[str]) -> dict[str, Any]:
 
 
 def _ends_in_alpha(dataset: Any) -> bool:
-    """Whether the last band looks like alpha, whose flag many programs lose when they write.
-
-    It stays a band of the cube, so all that a wrong guess does is to keep it exact.
-    """
+    """Whether the last band is only ever transparent or opaque, going by a few of its rows."""
     dtype = np.dtype(dataset.dtypes[-1])
     if dtype.kind != "u" or dataset.count < 2:
         return False

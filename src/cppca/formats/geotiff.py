@@ -93,7 +93,7 @@ def create(output: Output) -> Iterator[Writer]:
                 yield writer
         _check_complete(path)
         if Path(f"{path}.aux.xml").exists():
-            writer.left_out += ("a part of the position or the tags that TIFF has no place for",)
+            writer.left_out += ("the coordinate system, which GeoTIFF's keys cannot express",)
 
 
 class _GeoTiffWriter(Writer):

@@ -15,6 +15,9 @@ from cppca.files import PathLike, reading
 
 _MAX_BYTES = 1 << 22
 _NUMBER = re.compile(r"[+-]?(\d[\d.,' ]*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf(inity)?)", re.I)
+# Brackets, and comments; but a spreadsheet's errors also begin with "#".
+_IGNORED = re.compile(r"[][]|(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
+_WAVELENGTH = re.compile(r"wave|wellenl|lambda|λ|\b(wl|wvl|nm|[uμ]m)\b", re.I)
 _ONE_COMMA = re.compile(r"[+-]?\d+(,\d+([eE][+-]?\d+)?)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 # Values in so many rows do not all rise by chance: they are wavelengths or band numbers.
@@ -47,30 +50,34 @@ def read_spectrum(path: PathLike) -> tuple[Array, Array | None]:
 
 def _parse(text: str, name: str) -> Array:
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
-    lines = [re.sub(r"[][]|(^|\s)#.*", "", line).strip() for line in text.splitlines()]
+    lines = [_IGNORED.sub("", line).strip() for line in text.splitlines()]
     separator = _separator([line for line in lines if line], name)
     rows = {number: _cells(line, separator) for number, line in enumerate(lines, 1)}
-    numeric = [number for number, cells in rows.items() if _is_numeric(cells)]
+    numeric = [number for number, cells in rows.items() if _is_numeric(cells, separator)]
     if not numeric:
         raise FileError(f"{name} holds no numbers; {_REMEDY}.")
     first, last = numeric[0], numeric[-1]
     # Words before the first numbers are titles, and those after the last are notes.
     body = {n: cells for n, cells in rows.items() if first <= n <= last and any(cells)}
-    for number, cells in body.items():
-        if not _is_numeric(cells):
+    table = {n: list(filter(_NUMBER.fullmatch, cells)) for n, cells in body.items()}
+    width = max(map(len, table.values()))
+    wrapped = width > 2 and len(table[last]) < width  # One row, over several lines.
+    for number, cells in table.items():
+        if number not in numeric or (len(cells) != width and not (wrapped and number == last)):
             raise FileError(f'Line {number} of {name} is "{lines[number - 1]:.40}"; {_REMEDY}.')
-    table = [list(filter(_NUMBER.fullmatch, cells)) for cells in body.values()]
-    if len(set(map(len, table))) > 1:
-        if len(set(map(len, table[:-1]))) > 1 or not len(table[-1]) < len(table[0]) > 2:
-            raise FileError(f"The lines of {name} differ in length; {_REMEDY}.")
-        table = [[cell for cells in table for cell in cells]]  # One row, wrapped.
-    return _values([cell for cells in table for cell in cells], name).reshape(len(table), -1)
+    values = _values([cell for cells in table.values() for cell in cells], name)
+    values = values.reshape(1 if wrapped else len(table), -1)
+    titles = next((rows[n] for n in range(first - 1, 0, -1) if any(rows[n])), [])
+    named = [bool(_WAVELENGTH.search(title)) for title in titles if title]
+    return values[:, ::-1] if named == [False, True] and width == 2 else values
 
 
 def _separator(lines: list[str], name: str) -> str:
     """What parts the cells. A comma may be a decimal mark instead."""
-    bare = [re.sub(r'"[^"]*"', "0", line) for line in lines]
-    numeric = [line for line in bare if re.search(r"(^|[\s,;|])[+-]?[.,]?\d[^a-df-z]*$", line)]
+    bare = [re.sub(r'"[^"]*"', "0.0", line) for line in lines]
+    numeric = [
+        line for line in bare if re.search(r"(^|[\s,;|])[+-]?[.,]?\d[^a-df-z]*($|[\t,;|])", line)
+    ]
     for separator in "\t;|":
         if any(separator in line for line in numeric):
             return separator
@@ -99,10 +106,10 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip(" \t'\"") for cell in cells]
 
 
-def _is_numeric(cells: list[str]) -> bool:
-    """Whether a row is numbers, perhaps after a label."""
-    filled = [cell for cell in cells if cell]
-    return bool(filled) and all(map(_NUMBER.fullmatch, filled[1:] or filled))
+def _is_numeric(cells: list[str], separator: str) -> bool:
+    """Whether a row has numbers. Between spaces, they must be all that follows a label."""
+    numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells if cell]
+    return any(numbers) and (separator != " " or all(numbers[1:]))
 
 
 def _values(cells: list[str], name: str) -> Array:
