@@ -208,6 +208,7 @@ class FittedDecoder:
                     part.model,
                     source.sensor.importance,
                     fitted=not self._given,
+                    seeded=source.sensor.custom is None,
                     map=workers.map,
                 )
             span = range(blocks[done].start, blocks[done + part.n_blocks - 1].stop)

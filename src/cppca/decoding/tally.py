@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cppca.decoding.fitting import FittedDecoder, Segment, Source
-from cppca.recovery.estimate import rounded_bounds, rounded_error
+from cppca.recovery.rounding import rounded_errors
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.moments import NOTHING, Moments
 
@@ -58,6 +58,8 @@ class Tally:
         self._sums = np.zeros(5)
         self._varying = np.zeros(self._source.layout.n_bands, bool)
         self._trusted = True
+        is_stream = not isinstance(self._source, Measurements)
+        self._rounds = is_stream and self._source.layout.dtype.kind != "f"
         fitted.on_estimate = self._add
 
     def estimate(self) -> SnrEstimate | None:
@@ -66,16 +68,13 @@ class Tally:
             return None
         within, n_samples, error, most, least = self._sums.tolist()
         signal = within + float(self._means.scatter[self._varying].sum())
-        rounds = (
-            not isinstance(self._source, Measurements) and self._source.layout.dtype.kind != "f"
-        )
-        if rounds and n_samples:
-            error = n_samples * rounded_error(error / n_samples)
-            least = n_samples * rounded_bounds(least / n_samples)[0]
-            most = n_samples * rounded_bounds(most / n_samples)[1]
-        # Integers that are off by less than this altogether are not off at all.
-        errors = (0 if rounds and each < 0.01 else each for each in (error, most, least))
-        ratios = (signal / each if signal and each else math.inf for each in errors)
+        if self._rounds and n_samples:
+            limits = np.iinfo(self._source.layout.dtype)
+            means = self._means.mean[self._varying]
+            room = self._means.count * float(((means - limits.min) * (limits.max - means)).sum())
+            extremity = signal / room if room > 0 else 1.0
+            error, least, most = rounded_errors(error, least, most, n_samples, extremity)
+        ratios = (signal / each if signal and each else math.inf for each in (error, most, least))
         return SnrEstimate(*(min(10 * math.log10(ratio), EXACT_SNR) for ratio in ratios))
 
     def _add(self, segment: Segment) -> None:
@@ -85,8 +84,9 @@ class Tally:
             estimate.check()
         self._seen.add(segment.strips)
         self._trusted &= not estimate.obstacle
+        self._rounds &= not estimate.rounded
         mean = self._source.sensor.unweighted(segment.model.mean)
-        self._means += Moments(segment.n_pixels, mean, np.zeros(len(mean))) + segment.fill
+        self._means += segment.fill + Moments(segment.n_pixels, mean, np.zeros(len(mean)))
         self._varying |= segment.varying
         n_samples = segment.n_pixels * segment.varying.sum()
         self._sums += (estimate.signal, n_samples, estimate.error, estimate.high, estimate.low)

@@ -1,15 +1,11 @@
 """How wrong the Wiener filter is, judged from the measurements alone.
 
-A random measurement probes what the other K − 1 missed: its leave-one-out residual is
-(C⁻¹r)ₖ / (C⁻¹)ₖₖ. The error that a model expects is scaled by how much larger those residuals
-are than it expects, after declared noise is taken from both. A model flatters the pixels it was
-fitted to, so each partition is judged by a model that never saw it.
+A model flatters the pixels it was fitted to, so each partition is also judged by a model that
+never saw it.
 """
 
 import math
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,16 +14,18 @@ from cppca.errors import InputError
 from cppca.recovery import wiener
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
+from cppca.recovery.probes import Probes, Verdict, unfairness
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Projection, Strip
 
 # What remains unknown with many well-behaved pixels, as a log of the error: 0.3 dB.
 _LEAST_DOUBT = 0.07
-# A stream states its distortions to within this factor.
-_STATED = 2**0.25
-# A direction that is measured this much less than the average is as good as unseen.
-_UNSEEN = 0.01
+# A stream states its distortions to within this factor, and the errors that it measured to this.
+_STATED, _MEASURED = 2**0.25, 2**0.1
+# A fit seldom hides more than this factor of its error. Held-out errors that are higher still
+# come from fits that had too few partitions left.
+_MOST_FLATTERY = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +45,8 @@ class ErrorEstimate:
     importance: Array | float
     #: Why these figures cannot be trusted, if they cannot.
     obstacle: str | None = None
+    #: Whether they are of samples that are rounded to the cube's type already.
+    rounded: bool = False
 
     def check(self) -> None:
         if self.obstacle:
@@ -61,7 +61,7 @@ class ErrorEstimate:
         assignment, projection = strip.assignment.ravel(), strip.projection
         errors = np.zeros(assignment.size)
         for fold, held_out in enumerate(self.folds):
-            probes = _Probes.of(held_out, projection, self.importance)
+            probes = Probes.of(held_out, projection, self.importance)
             residuals = held_out.transform_residuals(strip, probes.matrices)
             squares = np.vecdot(residuals, residuals) + probes.unprobed[assignment]
             if strip.distortion is not None:
@@ -82,9 +82,13 @@ def estimate_error(
     importance: Array | float,
     *,
     fitted: bool = True,
+    seeded: bool = True,
     map: Map = map,
 ) -> ErrorEstimate:
-    """Judge `model`, which was `fitted` to `statistics` or else to other pixels."""
+    """Judge `model`, which was `fitted` to `statistics` or else to other pixels.
+
+    Unless the matrices are `seeded`, their directions may be far from random.
+    """
     n_bands, n_pixels = len(model.mean), statistics.n_pixels
     if not n_pixels:
         return ErrorEstimate(0.0, 0.0, 0.0, 0.0, [], 1.0, importance)
@@ -94,11 +98,12 @@ def estimate_error(
         coding = _coding_error(statistics, model, importance)
         spread = Gaussian(*wiener.exact_moments(data)) if not fitted else model
         signal = n_pixels * float((spread.covariance.diagonal() * importance).sum())
-        return ErrorEstimate(
-            signal, coding, coding / _STATED, coding * _STATED, [], 1.0, importance
-        )
+        final = not math.isnan(statistics.coding_error)
+        slack = _MEASURED if final else _STATED
+        bounds = coding / slack, coding * slack
+        return ErrorEstimate(signal, coding, *bounds, [], 1.0, importance, rounded=final)
 
-    own = _Verdict.of(data, model, importance, map)
+    own = Verdict.of(data, model, importance, map)
     held_out, folds = own, [model]
     if fitted:
         n_folds = 2 if n_pixels > 200 * n_bands and len(data.counts) >= 8 else 4
@@ -107,38 +112,23 @@ def estimate_error(
     # pixel, which only held-out errors reveal, counts in full.
     present = (own.squares > 0) & (held_out.squares > 0)
     ratios = own.squares[present] / held_out.squares[present]
-    gap = max(0.0, 1 - float(np.median(ratios))) if present.any() else 0.0
-    kept = 1 - gap / (2 * len(folds) - 1)
+    share = min(1.0, float(np.median(ratios))) if present.any() else 1.0
+    gap = 1 - share
+    kept = min(1 - gap / (2 * len(folds) - 1), _MOST_FLATTERY * share)
     noise, missed = float(own.noise.sum()), float(held_out.missed.sum())
-    unmeasured = noise + kept * max(0.0, missed + float(held_out.noise.sum()) - noise)
+    unmeasured = noise + kept * max(0.0, missed)
     surprises = held_out.missed - data.counts * missed / n_pixels
-    chance = float(np.linalg.norm(surprises)) / unmeasured if unmeasured else 0.0
-    n_probes = max(1.0, data.counts @ projection.random.sum(axis=1) / n_pixels)
-    doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 10), 1 / n_probes)
+    chance = kept * float(np.linalg.norm(surprises)) / unmeasured if unmeasured else 0.0
+    unfair, obstacle = unfairness(data, seeded=seeded)
+    doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 2), unfair)
+    doubts = -math.hypot(doubt, gap * math.log(kept / share)), 0, math.hypot(doubt, math.log(kept))
     coding = _coding_error(statistics, model, importance)
     low, error, high = (
-        coding * _STATED**side + unmeasured * math.exp(side * doubt) for side in (-1, 0, 1)
+        coding * _STATED**side + unmeasured * math.exp(doubts[side + 1]) for side in (-1, 0, 1)
     )
     calibration = unmeasured / (float(held_out.squares.sum()) or 1.0)
     signal = float(own.recovered.sum()) + unmeasured
-    return ErrorEstimate(signal, error, low, high, folds, calibration, importance, _obstacle(data))
-
-
-def rounded_error(variance: float) -> float:
-    """The mean square of a normal error of this variance once it is rounded to an integer."""
-    if variance > 0.5:
-        return variance + 1 / 12
-    scale = math.sqrt(2 * variance) or math.ulp(1)
-    return sum((2 * step - 1) * math.erfc((step - 0.5) / scale) for step in range(1, 6))
-
-
-def rounded_bounds(variance: float) -> tuple[float, float]:
-    """The least and the most that rounding and clipping make of errors with this mean square.
-
-    Real errors are larger in some samples than in others, which the normal curve does not allow.
-    """
-    normal = rounded_error(variance)
-    return min(normal, variance), max(normal, min(1.4 * variance, variance + 1 / 12))
+    return ErrorEstimate(signal, error, low, high, folds, calibration, importance, obstacle)
 
 
 def amplification(model: Gaussian, projection: Projection, importance: Array | float) -> Array:
@@ -160,91 +150,12 @@ def _coding_error(statistics: Statistics, model: Gaussian, importance: Array | f
     return float(factors @ statistics.distortion) / statistics.n_pixels
 
 
-def _obstacle(data: Statistics) -> str | None:
-    """What keeps these matrices from testing a model, given enough pixels to blame them."""
-    n_bands = len(data.coverage)
-    if data.counts @ data.projection.used.sum(axis=1) < 4 * n_bands:
-        return None
-    levels = np.linalg.eigvalsh(data.coverage)
-    if n_unseen := np.count_nonzero(levels < _UNSEEN * levels.mean()):
-        return f"the matrices hardly see {n_unseen} of the {n_bands} spectral directions"
-    return None
-
-
-class _Probes(NamedTuple):
-    """How a model expects the pixels of each partition to fare."""
-
-    #: (partitions, K, K): they take residuals to a vector as long as the pixel's estimated error.
-    matrices: Array
-    #: (partitions,): the expected error where nothing at all was measured.
-    unprobed: Array
-    #: (partitions,): the part of the expected error that is sensor noise.
-    noise: Array
-    #: (partitions,): the part of the probes' expected square that is sensor noise.
-    probed_noise: Array
-    #: (partitions,)
-    expected: Array
-    #: (partitions, K, K): takes a scatter of residuals to the summed square of the estimates.
-    recovery: Array
-
-    @classmethod
-    def of(cls, model: Gaussian, projection: Projection, importance: Array | float) -> "_Probes":
-        whiteners, cross = model.whitened(projection)
-        overlaps = (cross * importance) @ cross.mT
-        expected = (model.covariance.diagonal() * importance).sum() - np.einsum("jkk->j", overlaps)
-        expected = np.maximum(expected, 0)
-        precisions, recovery = whiteners.mT @ whiteners, whiteners.mT @ overlaps @ whiteners
-        # Only random directions are fair probes; without any, the learned ones have to do.
-        fair = projection.random
-        fair = np.where(fair.any(axis=1, keepdims=True), fair, projection.used)
-        usual = np.einsum("jkk,jk->j", precisions, fair)
-        scale = np.sqrt(expected / np.where(usual > 0, usual, 1))
-        matrices = precisions * (fair * scale[:, None])[:, None]
-        noise = probed_noise = np.zeros(len(expected))
-        if projection.noise is not None:
-            noise = (recovery * projection.noise).sum(axis=(1, 2))
-            probed_noise = (matrices * (projection.noise @ matrices)).sum(axis=(1, 2))
-        return cls(matrices, expected * (usual == 0), noise, probed_noise, expected, recovery)
-
-
-class _Verdict(NamedTuple):
-    """Sums over the pixels of each partition."""
-
-    #: Of the probes.
-    squares: Array
-    #: The error: sensor noise that the filter lets through, and the rest.
-    noise: Array
-    missed: Array
-    #: The squared deviation of the estimates from the mean.
-    recovered: Array
-
-    @classmethod
-    def of(
-        cls, data: Statistics, model: Gaussian, importance: Array | float, map: Map
-    ) -> "_Verdict":
-        parts = map(partial(_judge, model=model, importance=importance), data.shares())
-        return cls(*np.concatenate(list(parts), axis=1))
-
-
-def _judge(data: Statistics, model: Gaussian, importance: Array | float) -> Array:
-    probes, scatter = _Probes.of(model, data.projection, importance), data.scatter_about(model.mean)
-    squares = np.maximum((probes.matrices * (scatter @ probes.matrices)).sum(axis=(1, 2)), 0)
-    squares += data.counts * probes.unprobed
-    # The noise is known, so only the scene's part of the probes says how wrong the model is.
-    scene = np.maximum(probes.expected - probes.probed_noise, 1e-9 * probes.expected + 1e-300)
-    missed = (squares - data.counts * probes.probed_noise) * (
-        (probes.expected - probes.noise) / scene
-    )
-    recovered = (probes.recovery * scatter).sum(axis=(1, 2))
-    return np.array([squares, data.counts * probes.noise, missed, recovered])
-
-
 def _cross_validate(
     data: Statistics, n_folds: int, importance: Array | float, map: Map
-) -> tuple[_Verdict, list[Gaussian]]:
+) -> tuple[Verdict, list[Gaussian]]:
     """Each partition as judged by a model that was fitted without it, and those models."""
     membership = data.projection.numbers % n_folds
-    verdicts, folds = np.zeros((len(_Verdict._fields), len(membership))), []
+    verdicts, folds = np.zeros((len(Verdict._fields), len(membership))), []
     for fold in range(n_folds):
         inside = membership == fold
         if inside.all() or not inside.any():
@@ -254,5 +165,5 @@ def _cross_validate(
             folds.append(wiener.fit(data.select(np.flatnonzero(~inside)), map=map))
         if inside.any():
             members = data.select(np.flatnonzero(inside))
-            verdicts[:, inside] = _Verdict.of(members, folds[-1], importance, map)
-    return _Verdict(*verdicts), folds
+            verdicts[:, inside] = Verdict.of(members, folds[-1], importance, map)
+    return Verdict(*verdicts), folds

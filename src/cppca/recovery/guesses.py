@@ -1,5 +1,8 @@
 """First guesses at the covariance of the spectra, for the likelihood fit to improve."""
 
+import operator
+from functools import reduce
+
 import numpy as np
 
 from cppca.arrays import Array
@@ -8,9 +11,10 @@ from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.moments import eigenpairs, smooth_kernel
 
-# What a direct guess needs: pixels in each partition, measurements, and of every direction a
-# share of the average coverage.
-_FEWEST_PIXELS, _FEWEST_MEASUREMENTS, _LEAST_COVERAGE = 12, 8, 0.04
+# What a direct guess needs in each partition.
+_FEWEST_PIXELS, _FEWEST_MEASUREMENTS = 12, 8
+# What is left of white noise in a guess, at least, once declared noise is taken from it.
+_LEAST_LEFT = 0.02
 # Axes that stand less than this above the weakest are mostly chance.
 _THRESHOLD = 1.25
 # A strong axis hides among the other measurements of its partition, so its variance reads low.
@@ -23,7 +27,7 @@ def can_guess_directly(data: Statistics) -> bool:
         np.median(data.counts) >= _FEWEST_PIXELS and len(data.distortion) >= _FEWEST_MEASUREMENTS
     )
     plain = data.projection.used.all() and not data.projection.n_learned
-    return bool(enough and plain and data.covers(_LEAST_COVERAGE))
+    return bool(enough and plain and data.covered)
 
 
 def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Array:
@@ -36,24 +40,36 @@ def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Array
     spectrum = _spectrum(data)
     level = max(float(spectrum[:, spectrum.shape[1] // 2 :].mean()), floor)
 
-    def precisions(share: Statistics) -> Array:
-        counts = share.counts[:, None, None]
-        # With fewer pixels than measurements, a partition's covariance is singular.
-        ridge = level * np.maximum(0.25 * counts, 0.6 * n_measurements) * np.eye(n_measurements)
-        rows = (whiten(share.scatter_about(mean) + ridge) * counts) @ share.projection.matrices.mT
-        flat = rows.reshape(-1, n_bands)
-        return np.asarray(flat.T @ flat)
+    # With fewer pixels than measurements, a partition's covariance is singular.
+    identity, noise = np.eye(n_measurements), data.projection.noise
 
-    pooled = sum(map(precisions, data.shares()), np.zeros((n_bands, n_bands))) / data.n_pixels
+    def observed(share: Statistics) -> Array:
+        counts = share.counts[:, None, None]
+        ridge = level * np.maximum(0.25 * counts, 0.6 * n_measurements) * identity
+        return _precisions(share, (share.scatter_about(mean) + ridge) / counts)
+
+    pooled = reduce(operator.add, map(observed, data.shares())) / data.n_pixels
     pooled[np.diag_indices(n_bands)] += 1e-13 * np.trace(pooled)
+    coverage, white = data.coverage, level
+    if noise is not None:
+        declared = float(np.linalg.eigvalsh(noise[:4])[:, : -(-n_measurements // 2)].mean())
+        white = max(level - declared, _LEAST_LEFT * level)
+        coverage = _precisions(data, noise + (white + 0.25 * level) * identity) / data.n_pixels
     whitener = whiten(pooled)
-    ratios, axes = eigenpairs(whitener @ data.coverage @ whitener.T, _MOST_AXES)
-    weakest = np.trace(data.coverage) / np.trace(pooled)
+    ratios, axes = eigenpairs(whitener @ coverage @ whitener.T, _MOST_AXES)
+    weakest = np.trace(coverage) / np.trace(pooled)
     excess = np.maximum(1 - _THRESHOLD * weakest / np.maximum(ratios, 1e-300), 0)
     factors = (axes * np.sqrt(_BOOST * excess)[:, None]) @ whitener
     covariance: Array = factors.T @ factors
-    covariance[np.diag_indices(n_bands)] += level
+    covariance[np.diag_indices(n_bands)] += white
     return covariance
+
+
+def _precisions(data: Statistics, covariances: Array) -> Array:
+    """The sum over pixels of P C⁻¹ Pᵀ."""
+    whiteners = whiten(covariances) * np.sqrt(data.counts)[:, None, None]
+    rows = (whiteners @ data.projection.matrices.mT).reshape(-1, data.projection.matrices.shape[1])
+    return np.asarray(rows.T @ rows)
 
 
 def smooth_guess(data: Statistics, mean: Array, total: float) -> Array:

@@ -10,13 +10,16 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.recovery.algebra import shares, whiten
+from cppca.recovery.unmeasured import band_sums, scenery
 from cppca.sensing.moments import Moments
 from cppca.sensing.partitions import UNSENSED, batches
-from cppca.sensing.screening import invalid
 from cppca.sensing.strips import Projection, Strip
 
 # The fields that are of all pixels together, and so simply add.
 _TOTALS = ("distortion", "varying", "fill", "beside", "coding_error")
+# As shares of the average direction's coverage: the least that serves, and the weight of
+# smoothness in the mean where there is less.
+_LEAST_COVERAGE, _SMOOTHING = 0.04, 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +77,8 @@ class Statistics:
             scatter,
             distortion * counts.sum(),
             varying,
-            strip.aside.scenery(n_bands),
-            _beside(strip, sensed.ravel()),
+            scenery(strip.aside, n_bands),
+            band_sums(strip.aside, sensed.ravel(), n_bands),
             float(coded[sensed].sum()) if coded is not None else np.nan if sensed.any() else 0.0,
         )
 
@@ -168,10 +171,11 @@ class Statistics:
         """Each Pᵀ in single precision."""
         return self.projection.matrices.mT.astype(np.float32, order="C")
 
-    def covers(self, share: float) -> bool:
-        """Whether every direction is measured at least `share` as much as the average."""
+    @cached_property
+    def covered(self) -> bool:
+        """Whether every direction is measured well enough to need no guess of what it holds."""
         coverage = self.coverage.copy()
-        coverage[np.diag_indices(len(coverage))] -= share * coverage.diagonal().mean()
+        coverage[np.diag_indices(len(coverage))] -= _LEAST_COVERAGE * coverage.diagonal().mean()
         try:
             np.linalg.cholesky(coverage)
         except np.linalg.LinAlgError:
@@ -188,8 +192,13 @@ class Statistics:
 
         if self.projection.invertible:
             return np.asarray(mean + pull(mean))
-        # Directions that no partition measures stay level with the rest of the spectrum.
-        whitener = whiten(self.coverage + 1e-9 * (np.eye(n_bands) - (1 - 1e-6) / n_bands))
+        normal = self.coverage
+        if not self.covered:
+            # Where the partitions hardly look, chance would set the mean; keep it smooth there.
+            steps = np.diff(np.eye(n_bands), axis=0)
+            roughness = steps.T @ steps + 1e-6 * np.eye(n_bands)
+            normal = normal + _SMOOTHING * normal.diagonal().mean() * roughness
+        whitener = whiten(normal + 1e-12 * np.eye(n_bands))
         for _ in range(2):  # The second round removes what the ridge took from a large offset.
             mean = mean + whitener @ pull(mean) @ whitener
         return mean
@@ -244,15 +253,3 @@ def pool(parts: Iterable[Statistics]) -> Statistics:
 
 def _totals(parts: list[Statistics]) -> dict[str, Any]:
     return {name: reduce(operator.add, (getattr(p, name) for p in parts)) for name in _TOTALS}
-
-
-def _beside(strip: Strip, sensed: Array) -> Array:
-    aside, count = strip.aside, np.count_nonzero(sensed)
-    sums = np.zeros((3, len(strip.projection.offset)))
-    valid = ~invalid(aside.constants, None)
-    constants = aside.constants[valid].astype(np.float64)
-    sums[:, aside.constant_bands[valid]] = count * constants ** np.arange(3)[:, None]
-    if aside.flagged_bands.size:
-        values = aside.flagged[sensed].astype(np.float64)
-        sums[:, aside.flagged_bands] = [(values**power).sum(axis=0) for power in range(3)]
-    return sums

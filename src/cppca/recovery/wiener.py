@@ -60,9 +60,8 @@ def fit(
         covariance = direct_guess(data, mean, _FLOOR * total, map)
     else:
         covariance = smooth_guess(data, mean, total)
-    if direct:
-        work = len(_BOOSTS) * n_bands * (2.5 * data.projection.matrices.size + 6 * n_bands**2)
-        most_rounds = min(most_rounds, int(_MOST_WORK / work))
+    work = len(_BOOSTS) * n_bands * (2.5 * data.projection.matrices.size + 6 * n_bands**2)
+    most_rounds = min(most_rounds, max(int(_MOST_WORK / work), 0 if direct else 2))
     if data.n_pixels < 4 * n_bands and not is_noiseless(data):
         most_rounds = min(most_rounds, 3)
     if most_rounds:
