@@ -24,6 +24,7 @@ from cppca.files import PathLike, reading
 from cppca.formats import kinds
 from cppca.formats.envi_header import read_header
 from cppca.formats.envi_pairs import data_for, data_of, header_of, is_header, tiff_of
+from cppca.formats.kinds import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
 from cppca.formats.kinds import READERS as READERS
 from cppca.formats.kinds import WRITERS as WRITERS
 from cppca.formats.writer import Output, Writer
