@@ -38,7 +38,10 @@ def sizes():
         for label, values in [("cppca", ours), *((PEERS[codec], rates[codec]) for codec in PEERS)]
     ]
     leads = rates["ccsds123"] / ours
-    rows = [*zip(RATE_SCENES, leads, strict=True), ("Geometric mean", geometric_mean(leads, axis=0))]
+    rows = [
+        *zip(RATE_SCENES, leads, strict=True),
+        ("Geometric mean", geometric_mean(leads, axis=0)),
+    ]
     return table(["`max_error`", *header], means), table(
         ["`max_error`", *header, "All"],
         [[name, *(f"{lead:.3f}" for lead in (*row, geometric_mean(row)))] for name, row in rows],
@@ -108,7 +111,9 @@ def speeds():
     cube, rows = full_scene(RATE_SCENES[:3]), []
     for mode, max_error, peer in (("Lossless", 0, "JPEG-LS"), ("Within 4", 4, "SZ3")):
         for jobs in (1, 2):
-            for codec, (*seconds, size) in zip(("cppca", peer), race(cube, max_error, jobs), strict=True):
+            for codec, (*seconds, size) in zip(
+                ("cppca", peer), race(cube, max_error, jobs), strict=True
+            ):
                 rates = (f"{cube.size / time / 1e6:.0f}" for time in seconds)
                 rows.append([mode, jobs, codec, *rates, f"{8 * size / cube.size:.2f}"])
     header = ["Encode, M samples/s", "Decode, M samples/s", "Bits per sample"]

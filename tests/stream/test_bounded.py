@@ -16,6 +16,8 @@ from cppca.errors import StreamError
 from cppca.stream.fields import Fields
 from cppca.stream.v2.bounded import Predictor, pack_samples, unpack_samples
 
+from .second_reader import coded, exact
+
 TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
 KINDS = ["scene", "bytes", "ends", "lattice", "wide", "spiky"]
 
@@ -131,6 +133,7 @@ def size(block, bound=0, nodata=None, marked=None):
         lambda x: (x * np.float32(1e-4)).astype("f8"),
         lambda x: (x * 0.0123 - 7.7).astype("f4"),
         lambda x: x.astype("i4") * 9 + 2,
+        lambda x: np.minimum(x.astype("i4") * 9, 9 * int(np.percentile(x, 99.8)) + 4),
         lambda x: x.astype("u4") + 4_000_000_000,
     ],
 )
@@ -219,3 +222,34 @@ def test_another_processor_decodes_the_same_bytes_from_a_read_only_install(tile,
     )
     assert first.stdout == second.stdout == cppca.decode(data).tobytes()
     assert first.stderr.count(b"compiling") == 1 and not second.stderr
+
+
+def by_the_second_reader(predictor, payload, shape, nodata):
+    source = coded.Bytes(predictor.payload)
+    parsed = exact.Predictor(source, shape[2], predictor.grid.dtype.str[1:])
+    assert source.at == len(predictor.payload)
+    return exact.read_tile(payload, parsed, *shape[:2], nodata)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kind", "sample", "shape", "some"),
+    [
+        ("i2", "spiky", "scene", (9, 18, 13), [0]),
+        ("i2", "spiky", "scene", (17, 10, 13), [3]),
+        ("u1", "scene", "scene", (33, 81, 1), [1]),
+        ("u2", "bytes", "scene", (3, 5, 2), [0]),
+        ("u4", "lattice", "lattice", (9, 18, 9), [0, 4]),
+        ("i8", "wide", "wide", (9, 18, 2), [0, 1000]),
+        ("f2", "scene", "scene", (9, 18, 9), [0.3]),
+        ("f4", "spiky", "lattice", (9, 18, 9), [0, 2]),
+        ("f4", "lattice", "lattice", (9, 18, 9), [0, 1.2]),
+        ("f8", "spiky", "scene", (9, 18, 9), [0, 1e-9]),
+    ],
+)
+def test_a_reader_written_from_the_format_page_agrees(dtype, kind, sample, shape, some):
+    block = generated(kind, shape, dtype, 1)
+    if kind == "scene":
+        block = np.minimum(block, np.sort(block, axis=None)[-200])
+    predictor = designed(generated(sample, shape, dtype, 1), np.resize(some, shape[2]), 16)
+    payload, decoded = pack_samples(block, predictor, 16)
+    assert by_the_second_reader(predictor, payload, shape, 16) == decoded.tobytes()

@@ -24,7 +24,7 @@ from cppca.stream.v2.bounded.prediction import (
     blend,
     run_planes,
 )
-from cppca.stream.v2.bounded.pyramid import TOP_LEVEL, Pyramid
+from cppca.stream.v2.bounded.pyramid import TOP_TIER, Pyramid
 from cppca.stream.v2.compiled import kernel
 from cppca.stream.v2.entropy import Encoder
 from cppca.stream.v2.frequencies import BELL, family
@@ -42,9 +42,9 @@ _CHANCE_BITS = 6
 _ROUNDING = 2
 # Errors with less variance than this, in squared steps, cost little more than none.
 _FLOOR = 0.025
-# The spatial weights of the two pairs of neighbours: at level 0, on diagonals, and elsewhere.
+# The spatial weights of the two pairs of neighbours: at tier 0, on diagonals, and elsewhere.
 _COLUMNS = ([0, 1], [2, 2], [3, 4])
-_GROWTHS = (1 + np.arange(MOST_GROWTH + 1)[:, None] / GROWTH_UNIT) ** np.arange(TOP_LEVEL)
+_GROWTHS = (1 + np.arange(MOST_GROWTH + 1)[:, None] / GROWTH_UNIT) ** np.arange(TOP_TIER)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class Fitter:
         self._beliefs = np.empty((n_slots, n_pixels), np.float32)
         self._products = np.zeros((n_slots, n_slots))
         passes = np.flatnonzero(np.diff(order.starts)[1:]) + 1
-        self._levels, self._starts = TOP_LEVEL - passes, order.starts[passes]
+        self._tiers, self._starts = TOP_TIER - passes, order.starts[passes]
         none = np.zeros(0, np.int64)
         self._last = PlaneFit(0.0, 0, 0, 0, np.zeros(N_SPATIAL, np.int64), none, none, none)
 
@@ -165,10 +165,10 @@ class Fitter:
         return np.array(spatial)
 
     def _fit_scale(self, magnitudes: Array, live: Array) -> tuple[int, int]:
-        """The codes of the mean magnitude at the finest level, and of its growth."""
-        sums, counts = np.zeros((2, TOP_LEVEL))
-        sums[self._levels] = np.add.reduceat(magnitudes, self._starts, dtype=np.int64)
-        counts[self._levels] = np.add.reduceat(live, self._starts)
+        """The codes of the mean magnitude at the finest tier, and of its growth."""
+        sums, counts = np.zeros((2, TOP_TIER))
+        sums[self._tiers] = np.add.reduceat(magnitudes, self._starts, dtype=np.int64)
+        counts[self._tiers] = np.add.reduceat(live, self._starts)
         last = self._last
         if not counts.any():
             return last.scale, last.growth
@@ -188,17 +188,17 @@ class Fitter:
 
 @kernel
 def _sum_products(order: Pyramid, details: Array, live: Array, sums: Array) -> None:
-    """For each group of levels, the moments of a detail and of its two pairs of neighbours."""
+    """For each group of tiers, the moments of a detail and of its two pairs of neighbours."""
     neighbours = order.neighbours
-    for level in range(TOP_LEVEL):
+    for tier in range(TOP_TIER):
         count = total = a = b = aa = ab = bb = 0.0
-        first = TOP_LEVEL - level
+        first = TOP_TIER - tier
         for pixel in range(np.uint64(order.starts[first]), np.uint64(order.starts[first + 1])):
             own, weight = details[pixel], live[pixel]
             p = (details[neighbours[0, pixel]] + details[neighbours[1, pixel]]) * weight
             q = (details[neighbours[2, pixel]] + details[neighbours[3, pixel]]) * weight
             count, total, a, b = count + weight, total + own * own, a + own * p, b + own * q
             aa, ab, bb = aa + p * p, ab + p * q, bb + q * q
-        group = 0 if level == 0 else 2 - (level & 1)
+        group = 0 if tier == 0 else 2 - (tier & 1)
         for column, value in enumerate((count, total, a, b, aa, ab, bb)):
             sums[group, column] += value

@@ -94,7 +94,9 @@ def _choose_grid(specimen: Specimen, bounds: Array) -> tuple[Grid, Array, Array]
     plain = Grid(spectra.dtype, bounds, exponents)
     found = plain.to_levels(spectra, live)
     assert found
-    if lattice and (better := (grid := replace(plain, lattice=lattice)).to_levels(spectra, live)):
+    grid = replace(plain, lattice=lattice)
+    strays = grid.strays(spectra, live)
+    if lattice and (better := grid.to_levels(spectra, live if strays is None else live & ~strays)):
         # With a bound, the lattice's odd steps may be shorter than the plain grid's.
         lengths = [
             np.log2(np.where(reaches < 0, 2.0**-20, 2.0 * reaches + 1) * option.units()).mean()

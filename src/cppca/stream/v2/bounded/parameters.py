@@ -34,7 +34,8 @@ MOST_GROWTH = 16
 SCALE_CODES = 4
 # A scale is a mean magnitude, which the entropy coder's tables cover up to 2²².
 SCALES = (2.0**-12, 2.0**22)
-_MOST_WEIGHT = 2.0**40
+# Limits that keep a forged predictor's arithmetic finite.
+_MOST_WEIGHT, _FINITE = 2.0**40, 2.0**400
 
 
 class Scaled(NamedTuple):
@@ -55,7 +56,7 @@ class Predictor:
     grid: Grid
     #: (planes,): the value that is predicted when every tap reads 0.
     centres: Scaled
-    #: (planes,): codes of the mean error in steps, and of its growth with each coarser level.
+    #: (planes,): codes of the mean error in steps, and of its growth with each coarser tier.
     scales: Array
     growths: Array
     #: (N_SPATIAL, planes)
@@ -177,7 +178,7 @@ class Predictor:
         starts = np.cumsum([0, *(-(-self.tap_counts // TAP_GROUP) * TAP_GROUP)])
         sources, weights = np.zeros(starts[-1], np.uint32), np.zeros(starts[-1], np.float32)
         sources[starts[plane] + rank] = self.sources
-        stored = np.clip(self.weights.values(), -(_MOST_WEIGHT**10), _MOST_WEIGHT**10)
+        stored = np.clip(self.weights.values(), -_FINITE, _FINITE)
         scaled = stored * (gains[plane] / gains[self.sources])
         weights[starts[plane] + rank] = np.clip(scaled, -_MOST_WEIGHT, _MOST_WEIGHT)
         return Model(planes.astype(np.float32), starts, sources, weights)

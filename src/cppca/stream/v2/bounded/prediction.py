@@ -12,7 +12,7 @@ from numpy import float32
 
 from cppca.arrays import Array
 from cppca.stream.fields import Fields
-from cppca.stream.v2.bounded.pyramid import TOP_LEVEL, Pyramid
+from cppca.stream.v2.bounded.pyramid import TOP_TIER, Pyramid
 from cppca.stream.v2.compiled import kernel
 from cppca.stream.v2.entropy import Decoder, Encoder, put_run, take_run
 from cppca.stream.v2.frequencies import BELL, N_TABLES, family, table_for
@@ -20,8 +20,8 @@ from cppca.stream.v2.frequencies import BELL, N_TABLES, family, table_for
 #: Codes stay within ± this, where float32 quantises them without a slip.
 LIMIT = 1 << 21
 TAP_GROUP = 4
-#: The columns of `Model.planes`. The spatial weights are for the upright and the level pair of
-#: neighbours at level 0, for diagonal ones, and for the two pairs at the other levels.
+#: The columns of `Model.planes`. The spatial weights are for the upright and the flat pair of
+#: neighbours at tier 0, for diagonal ones, and for the two pairs at the other tiers.
 STEP, CENTRE, SCALE, GROWTH, SPATIAL = range(5)
 N_SPATIAL = 5
 
@@ -66,7 +66,7 @@ class Workspace(NamedTuple):
     #: (planes or 1, pixels): true where a sample is not coded.
     holes: Array
     rows: Array
-    #: (2, levels): what a pixel's running sums would be if all its errors were of the usual size.
+    #: (2, tiers): what a pixel's running sums would be if all its errors were of the usual size.
     usual: Array
     errors: Array
     numbers: Array
@@ -75,7 +75,7 @@ class Workspace(NamedTuple):
     def start(cls, n_planes: int, holes: Array) -> "Workspace":
         n_pixels = holes.shape[1]
         codes, beliefs = np.empty((2, n_planes, n_pixels), float32)
-        rows, usual = np.zeros((7, n_pixels), float32), np.zeros((2, TOP_LEVEL + 1), float32)
+        rows, usual = np.zeros((7, n_pixels), float32), np.zeros((2, TOP_TIER + 1), float32)
         errors, numbers = np.empty(n_pixels, np.int32), np.empty(n_pixels, np.uint16)
         return cls(codes, beliefs, holes, rows, usual, errors, numbers)
 
@@ -137,19 +137,19 @@ def _run(
         offset, shrink = np.int32(N_TABLES if step == 1 else 0), _HALF - _HALF / step
         seen = foreseen = np.int64(_PLANE_PRIOR * _PARTS)
         blend(model, plane, work.beliefs, base)
-        for level in range(TOP_LEVEL, -1, -1):
-            start, end = order.starts[TOP_LEVEL - level], order.starts[TOP_LEVEL - level + 1]
+        for tier in range(TOP_TIER, -1, -1):
+            start, end = order.starts[TOP_TIER - tier], order.starts[TOP_TIER - tier + 1]
             run = range(np.uint64(start), np.uint64(end))
             scale = settings[SCALE]
-            for _ in range(level):
+            for _ in range(tier):
                 scale *= settings[GROWTH]
             trust, ratio = _ONE / (scale + _QUIET), float32(seen / foreseen)
-            total = usual[0, level] + _SLOW_WEIGHT * usual[1, level] + _PIXEL_PRIOR
+            total = usual[0, tier] + _SLOW_WEIGHT * usual[1, tier] + _PIXEL_PRIOR
 
             # Predict each code, and the size of its error.
-            if level < TOP_LEVEL:
-                pair = SPATIAL + (0 if level == 0 else 2 if level & 1 else 3)
-                p, q = settings[pair], settings[pair + 1 - (level & 1)]
+            if tier < TOP_TIER:
+                pair = SPATIAL + (0 if tier == 0 else 2 if tier & 1 else 3)
+                p, q = settings[pair], settings[pair + 1 - (tier & 1)]
                 total += float32(4) * (scale * trust) * ratio
                 for pixel in run:
                     a, b = neighbours[0, pixel], neighbours[1, pixel]
@@ -197,7 +197,7 @@ def _run(
                 size[pixel] = magnitude
                 fast[pixel] = _FAST * fast[pixel] + magnitude
                 slow[pixel] = _SLOW * slow[pixel] + magnitude
-            if level < TOP_LEVEL:
+            if tier < TOP_TIER:
                 seen, foreseen = seen + now, foreseen + due
-            usual[0, level] = _FAST * usual[0, level] + scale * trust
-            usual[1, level] = _SLOW * usual[1, level] + scale * trust
+            usual[0, tier] = _FAST * usual[0, tier] + scale * trust
+            usual[1, tier] = _SLOW * usual[1, tier] + scale * trust

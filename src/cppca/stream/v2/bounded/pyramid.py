@@ -12,9 +12,9 @@ import numpy as np
 
 from cppca.arrays import Array
 
-#: Level 2k holds pixels whose neighbours lie 2ᵏ away along the axes, and level 2k + 1 those with
-#: diagonal neighbours. The top level has no neighbours, and is coded first.
-TOP_LEVEL = 8
+#: Tier 2k holds pixels whose neighbours lie 2ᵏ away along the axes, and tier 2k + 1 those with
+#: diagonal neighbours. The top tier has no neighbours, and is coded first.
+TOP_TIER = 8
 # A patch's recent bands should stay in the processor's cache.
 _PATCH_PIXELS = 2560
 _PATCH_ROWS = 32
@@ -24,7 +24,7 @@ _PATCH_SAMPLES = 1 << 21
 class Pyramid(NamedTuple):
     #: (pixels,): in coding order, each pixel's number in row order.
     pixels: Array
-    #: (TOP_LEVEL + 2,): where each pass starts in that order, and the last one's end.
+    #: (TOP_TIER + 2,): where each pass starts in that order, and the last one's end.
     starts: Array
     #: (4, pixels): two pairs of opposite neighbours, as places in that order.
     neighbours: Array
@@ -47,11 +47,11 @@ def _cut(size: int, most: int) -> list[slice]:
 @lru_cache(maxsize=32)
 def pyramid(height: int, width: int) -> Pyramid:
     row, column = np.divmod(np.arange(height * width), width)
-    both = row | column | 1 << TOP_LEVEL // 2
+    both = row | column | 1 << TOP_TIER // 2
     gap = both & -both
     diagonal = (row & column & gap) > 0
-    level = np.minimum(2 * np.bitwise_count(gap - 1) + diagonal, TOP_LEVEL).astype(np.int8)
-    order = np.argsort(-level, kind="stable")
+    tier = np.minimum(2 * np.bitwise_count(gap - 1) + diagonal, TOP_TIER).astype(np.int8)
+    order = np.argsort(-tier, kind="stable")
     place = np.argsort(order)
 
     found = np.empty((4, len(order)), np.int64)
@@ -65,7 +65,7 @@ def pyramid(height: int, width: int) -> Pyramid:
     # For a neighbour outside the patch, take its opposite, or else one of the other pair.
     for instead in ([1, 0, 3, 2], [2, 3, 0, 1]):
         found = np.where(found < 0, found[instead], found)
-    starts = np.cumsum([0, *np.bincount(level, minlength=TOP_LEVEL + 1)[::-1]])
+    starts = np.cumsum([0, *np.bincount(tier, minlength=TOP_TIER + 1)[::-1]])
     neighbours = np.ascontiguousarray(place[found[:, order]], np.uint32)
     return Pyramid(order.astype(np.uint32), starts, neighbours)
 
@@ -73,7 +73,7 @@ def pyramid(height: int, width: int) -> Pyramid:
 def joined(parts: Sequence[Pyramid]) -> Pyramid:
     """One order for several patches, whose pixels are numbered one patch after another."""
     offsets = np.cumsum([0, *(len(part.pixels) for part in parts[:-1])]).tolist()
-    passes = [np.repeat(np.arange(TOP_LEVEL + 1), np.diff(part.starts)) for part in parts]
+    passes = [np.repeat(np.arange(TOP_TIER + 1), np.diff(part.starts)) for part in parts]
     order = np.argsort(np.concatenate(passes), kind="stable")
     pixels = np.concatenate([part.pixels + at for part, at in zip(parts, offsets, strict=True)])
     neighbours = np.hstack([part.neighbours + at for part, at in zip(parts, offsets, strict=True)])

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.sensing.screening import SetAside, screen
+from cppca.sensing.screening import SetAside, invalid, screen
 from cppca.stream.fields import Fields, ensure, raw
 from cppca.stream.v2.aside import pack_aside, unpack_aside
 from cppca.stream.v2.bounded.holes import Holes, copy_twins, find_twins, pack_twins, unpack_twins
@@ -63,6 +63,9 @@ def _predicted(
     block: Array, predictor: Predictor, nodata: float | None, marked: Array | None
 ) -> tuple[int, bytes, Array]:
     n_rows, n_columns, n_bands = block.shape
+    if predictor.grid.lattice:
+        strays = predictor.grid.strays(block, ~invalid(block, nodata))
+        marked = marked if strays is None else strays if marked is None else strays | marked
     spectra, aside = screen(block, nodata, np.zeros(0, np.int64), marked=marked)
     twins = find_twins(spectra, aside, n_columns)
     holes = Holes.of(aside, block.shape, twins)
