@@ -15,7 +15,7 @@ from cppca.decoding.inputs import Decodable, float_type, metadata_of, open_input
 from cppca.decoding.models import ModelLike
 from cppca.decoding.refining import RefinedSpectra
 from cppca.decoding.renderers import Spectra
-from cppca.decoding.samples import Samples
+from cppca.decoding.samples import Samples, Transformed
 from cppca.errors import InputError, require
 from cppca.files import PathLike
 from cppca.parallel import Progress, single_threaded_blas, start_workers
@@ -78,6 +78,8 @@ class DecodedCube(Cube):
             self.spectra: Spectra = Samples(self.fitted.strips, reader, dtype)
         elif refiner:
             self.spectra = RefinedSpectra(strips, dtype, metadata.nodata, refiner, device)
+        elif reader and reader.version > 1 and opened.sensor.invertible and method == "wiener":
+            self.spectra = Transformed(strips, dtype, metadata.nodata)
         else:
             self.spectra = Spectra(strips, dtype, metadata.nodata)
         self._jobs = jobs

@@ -7,7 +7,8 @@ partitions share, they become a few strong images and many weak ones.
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.encoding.rotation import MOST_TURNED, best_rotation
+from cppca.encoding.acquisition import precision_for
+from cppca.encoding.rotation import MOST_TURNED, best_rotation, split_squares
 from cppca.errors import StreamError
 from cppca.sensing.moments import eigenpairs
 from cppca.sensing.sensor import Sensor
@@ -24,7 +25,6 @@ _COPIES, _SMOOTHNESS = 2, 0.5
 _LEAST_ENTRY = 0.6
 # The longest axis and the largest offset, in those steps.
 _RANGE = 2.0**42
-_POWER_STEPS = 2
 
 
 def choose_basis(
@@ -34,6 +34,7 @@ def choose_basis(
     step: float,
     n_pixels: int,
     squares: Array | None = None,
+    most_axes: int = MAX_AXES,
 ) -> Basis:
     """The basis for `n_pixels` weighted spectra of this mean and covariance, at about `step`.
 
@@ -49,11 +50,11 @@ def choose_basis(
         covariance -= covariance @ learned @ learned.T
     n_planes = 0 if sensor.deficient else sensor.n_measurements - n_learned
     choice = _Choice(covariance, n_bands - n_learned, n_planes, n_pixels, sensor.invertible)
-    variances, axes = choice.worthwhile()
+    variances, axes = choice.worthwhile(most_axes)
     if sensor.invertible and squares is not None and squares.size and len(axes) > 1:
         leading = axes[:MOST_TURNED]
-        values = squares @ sensor.weighted(leading.T) - mean @ leading.T
-        rotation = best_rotation(values / root)
+        precision = precision_for(float(np.abs(mean).max() + root * np.sqrt(variances[0])), root)
+        rotation = best_rotation(split_squares(squares, sensor, mean, leading / root, precision))
         axes[:MOST_TURNED] = rotation @ leading
         variances[:MOST_TURNED] = rotation**2 @ variances[:MOST_TURNED]
         order = np.argsort(-variances, kind="stable")
@@ -72,18 +73,6 @@ def choose_basis(
             return basis
 
 
-def leading_eigenpairs(covariance: Array) -> tuple[Array, Array]:
-    """As `eigenpairs`, but no more than a basis can hold, which spares very many bands minutes."""
-    if len(covariance) <= 2 * MAX_AXES:
-        variances, axes = eigenpairs(covariance)
-        return variances[:MAX_AXES], axes[:MAX_AXES]
-    span = np.random.default_rng(0).standard_normal((len(covariance), MAX_AXES))
-    for _ in range(_POWER_STEPS):
-        span = np.linalg.qr(covariance @ span)[0]
-    variances, turns = eigenpairs(span.T @ covariance @ span)
-    return variances, turns @ span.T
-
-
 class _Choice:
     """What each number of axes would cost, for a covariance in water levels.
 
@@ -95,7 +84,7 @@ class _Choice:
         self, covariance: Array, n_directions: int, n_planes: int, n_pixels: int, by_band: bool
     ) -> None:
         self._n_bands, self._n_pixels = len(covariance), n_pixels
-        variances, self._axes = (part[:n_planes] for part in leading_eigenpairs(covariance))
+        variances, self._axes = eigenpairs(covariance, min(n_planes, MAX_AXES))
         counts = np.arange(len(variances) + 1)
         squares = np.vstack([np.zeros(self._n_bands), self._axes**2])
         # For each count of axes: what they leave of each band's direction, and its variance.
@@ -107,17 +96,17 @@ class _Choice:
         tails /= np.maximum(left, 1e-9)
         shares = (n_planes - counts) / np.maximum(n_directions - counts, 1)
         planes = shares[:-1] * variances + (1 - shares[:-1]) * tails[1:].mean(axis=1)
-        self._costs = n_pixels * shares * (left * _cost(tails)).sum(axis=1)
-        self._costs[1:] += n_pixels * np.cumsum(_cost(planes))
+        self._costs = n_pixels * shares * (left * plane_cost(tails)).sum(axis=1)
+        self._costs[1:] += n_pixels * np.cumsum(plane_cost(planes))
         self._variances, self._shares = variances, shares
         self._all = np.append(variances, np.full(n_directions - len(variances), tails[-1].mean()))
 
-    def worthwhile(self) -> tuple[Array, Array]:
+    def worthwhile(self, most: int) -> tuple[Array, Array]:
         """The variances and the leading unit axes that save more bits than they take."""
         entries = self.lengths(self._variances) / np.sqrt(self._n_bands)
-        stored = _COPIES * _SMOOTHNESS * self._n_bands * _cost(entries**2 / WATER_LEVEL)
+        stored = _COPIES * _SMOOTHNESS * self._n_bands * plane_cost(entries**2 / WATER_LEVEL)
         best = int(np.argmin(self._costs + np.append(0, np.cumsum(stored))))
-        count = min(best, np.count_nonzero(entries > _LEAST_ENTRY))
+        count = min(best, most, np.count_nonzero(entries > _LEAST_ENTRY))
         return self._variances[:count].copy(), self._axes[:count].copy()
 
     def lengths(self, variances: Array) -> Array:
@@ -128,6 +117,18 @@ class _Choice:
         precisions = self._n_pixels * self._shares[: len(variances)] * harm.mean(axis=1) / _COPIES
         lengths: Array = np.sqrt(WATER_LEVEL * precisions)
         return lengths
+
+
+def plane_variances(basis: Basis, covariance: Array) -> Array:
+    """Of an invertible sensor's planes, without the cost of its whole matrix."""
+    axes, corrections = basis.orthonormal, basis.corrections
+    spread = covariance @ corrections
+    bands = np.diagonal(covariance) + np.vecdot(axes @ (corrections.T @ spread) - 2 * spread, axes)
+    variances = np.append(
+        np.vecdot(axes.T, axes.T @ covariance), bands[basis.order[basis.n_axes :]]
+    )
+    clipped: Array = np.maximum(variances, 0)
+    return clipped
 
 
 def _with_order(basis: Basis, covariance: Array) -> Basis:
@@ -141,16 +142,13 @@ def _with_order(basis: Basis, covariance: Array) -> Basis:
         direction[:] = row / np.linalg.norm(row)
         unexplained -= (axes @ direction) ** 2
     chosen = np.array(pivots, np.int64)
-    corrections = basis.ordered(chosen, np.zeros(n_bands - len(pivots), np.int64)).corrections
-    spread = covariance @ corrections
-    variances = np.diagonal(covariance) + np.vecdot(
-        axes @ (corrections.T @ spread) - 2 * spread, axes
-    )
-    ranks = np.rint(2 * np.log2(np.maximum(np.delete(variances, chosen), 0.5))).astype(np.int64)
+    unranked = basis.ordered(chosen, np.zeros(n_bands - len(pivots), np.int64))
+    variances = plane_variances(unranked, covariance)[len(pivots) :]
+    ranks = np.rint(2 * np.log2(np.maximum(variances, 0.5))).astype(np.int64)
     return basis.ordered(chosen, ranks)
 
 
-def _cost(variances: Array) -> Array:
+def plane_cost(variances: Array) -> Array:
     """Bits a value, plus its squared error at the price of a bit, for variances in water levels."""
     costs: Array = (np.log(np.maximum(variances, 1)) + np.minimum(variances, 1)) / (2 * np.log(2))
     return costs

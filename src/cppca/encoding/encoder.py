@@ -38,6 +38,8 @@ from cppca.stream.reader import mode_of
 _SPOOL_IN_MEMORY = 1 << 24
 # A basis that was chosen for one step serves steps within this factor of it.
 _BASIS_REACH = 1.3
+# A large cube loses little by another step, if the planes that it skips are a matter of time.
+_HURRIED_REACH = 3
 _MOST_BASES, _MOST_DECODES = 4, 8
 # With a step of under this many gaps between a band's values, losing nothing may cost less.
 _NEARLY_LOSSLESS = 3
@@ -223,7 +225,9 @@ def _encode(
             return _finish(source, _code_exactly(source, _bounds(source, request), work), work)
         sample = Sample.of_cube(source, SAMPLE_PIXELS, workers.map)
         sensor = request.sensor(source, sample)
-        study = Study.of_sample(sample, layout_of(source), sensor, rules_of(source))
+        study = Study.of_sample(
+            sample, layout_of(source), sensor, rules_of(source), target.least_gain
+        )
         waves = _code_lossily(source, study, target, work)
         if not sensor.invertible:
             return _confirm(source, waves, work)
@@ -265,9 +269,10 @@ def _code_lossily(source: Cube | Measurements, study: Study, target: Target, wor
         spool = Spool(source, encoder, work.workers, work.scratch)
         return Waves(spool, work.assembly, study, target, step, slope)
 
+    reach = _HURRIED_REACH if study.least_gain > 1 else _BASIS_REACH
     for _ in range(_MOST_BASES):
         waves = pilot(step)
-        if abs(math.log(waves.step / step)) < math.log(_BASIS_REACH):
+        if abs(math.log(waves.step / step)) < math.log(reach):
             break
         step = min(waves.step, 4 * step)  # Too large a basis makes any step look too fine.
     waves.finish()

@@ -5,9 +5,13 @@ and the other is noise. The coder gives each frequency and each busy place a lev
 the planes cost least if they are uncorrelated within every such group, and not just overall.
 """
 
+from typing import Any
+
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.sensing.partitions import multiply
+from cppca.sensing.sensor import Sensor
 
 #: Later axes gain little, and the work grows with the cube of their number.
 MOST_TURNED = 96
@@ -36,17 +40,27 @@ def find_squares(rows: Array, columns: Array) -> Array:
     return chosen
 
 
-def best_rotation(squares: Array) -> Array:
-    """(planes, planes), for the (4, squares, planes) values of squares in water levels' roots."""
-    n_planes = squares.shape[2]
-    bands = np.tensordot(_HAAR, squares, 1)
+def split_squares(
+    squares: Array, sensor: Sensor, mean: Array, axes: Array, precision: type[np.floating[Any]]
+) -> Array:
+    """(4, squares, axes): along each axis, the mean and the three differences of each square."""
+    spectra, matrix = squares.reshape(-1, sensor.n_bands), sensor.weighted(axes.T)[None]
+    offsets = -(axes @ mean)[None].astype(precision)
+    values = multiply(spectra, np.zeros(len(spectra), np.int16), matrix.astype(precision), offsets)
+    bands: Array = _HAAR.astype(precision) @ values.reshape(4, -1)
+    return bands.reshape(4, -1, len(axes))
+
+
+def best_rotation(bands: Array) -> Array:
+    """(planes, planes), for split squares in units where the water level is 1."""
+    n_planes = bands.shape[2]
     energies = np.square(bands)
     activity = (energies @ (1 / (energies.mean(axis=1) + 1))[..., None]).sum(axis=0).ravel()
     labels = np.searchsorted(np.multiply(_ACTIVITIES, np.median(activity)), activity)
     groups = [bands[:, labels == label] for label in np.unique(labels)]
     rotation = identity = np.eye(n_planes)
     covariances = np.concatenate([group.mT @ group / group.shape[1] for group in groups])
-    covariances += _FLOOR * identity
+    covariances = covariances + _FLOOR * identity
     shares = np.repeat([group.shape[1] / (4 * len(labels)) for group in groups], 4)
     for _ in range(_N_STEPS):
         variances = np.maximum(np.diagonal(covariances, axis1=1, axis2=2), _FLOOR)

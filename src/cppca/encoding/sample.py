@@ -103,7 +103,7 @@ class Sample:
     def of_blocks(
         cls, groups: Iterable[Sequence[tuple[int, Array]]], rules: Rules, stride: int = 1
     ) -> "Sample":
-        """Every `stride`-th valid pixel of some (first row, block) pairs, screened in groups."""
+        """One valid pixel in `stride` of some (first row, block) pairs, screened in groups."""
         parts, places = [], []
         for group in groups:
             numbers = np.concatenate([first + np.arange(len(block)) for first, block in group])
@@ -115,8 +115,10 @@ class Sample:
             sensed = (
                 np.flatnonzero(aside.labels == 0) if len(aside.fills) else np.arange(len(spectra))
             )
-            row, column = np.divmod(sensed[::stride], block.shape[1])
-            parts.append(spectra.take(sensed[::stride], axis=0))
+            # In runs of four, which show how smooth the scene is.
+            chosen = sensed[np.arange(len(sensed)) // 4 % stride == 0]
+            row, column = np.divmod(chosen, block.shape[1])
+            parts.append(spectra.take(chosen, axis=0))
             places.append((numbers[row], column))
         rows, columns = np.concatenate(places, axis=1)
         sample = cls(np.concatenate(parts), rows, columns)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from cppca.arrays import Array
 from cppca.cube.rules import Rules
 from cppca.sensing.screening import SetAside, invalid, may_be_invalid
 from cppca.stream.ending import EXACT, Measured
+from cppca.stream.v2.clamps import larger, smaller
 from cppca.stream.v2.compiled import kernel
 from cppca.stream.v2.error_map import error_blocks
 
-_NONE_LEFT_OUT = np.zeros((0, 0), bool)
+# Single precision sums this many pixels before double precision takes over.
+_RUN = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +30,16 @@ class Spread:
 
     @classmethod
     def of(cls, pixels: Array, left_out: Array | None) -> "Spread":
-        sums = np.zeros((6, pixels.shape[1]))
-        _survey(_compilable(pixels), _NONE_LEFT_OUT if left_out is None else left_out, sums)
-        counts, origins, totals, squares, lows, highs = sums
+        pixels, origins = _compilable(pixels), pixels[0]
+        counts = np.full(pixels.shape[1], float(len(pixels)))
+        if left_out is not None:
+            # Sums are about one of a band's own samples, so standing in for others it adds nothing.
+            pixels, origins = _with_stand_ins(pixels, left_out, counts)
+        origins = np.where(counts > 0, origins, 0).astype(_working_type(pixels))
+        sums, extremes = np.zeros((2, len(counts))), np.array([origins, origins])
+        _survey(pixels, origins, sums, extremes)
+        totals, squares = np.where(counts > 0, sums, 0)
+        lows, highs = np.where(counts > 0, extremes, [[np.inf], [-np.inf]])
         shifts = totals / np.maximum(counts, 1)
         return cls(counts, origins + shifts, np.maximum(squares - totals * shifts, 0), lows, highs)
 
@@ -90,11 +99,12 @@ def find_misses(original: Array, decoded: Array, rules: Rules) -> tuple[Misses, 
             (original - decoded).view(np.uint64),
             np.zeros(original.shape, np.uint64),
         )
-    squares, largest = np.zeros((blocks[-1] + 1, n_bands)), np.zeros(n_bands)
+    working = _working_type(original)
+    squares, largest = np.zeros((blocks[-1] + 1, n_bands), working), np.zeros(n_bands, working)
     first, second = (_compilable(block.reshape(-1, n_bands)) for block in (original, decoded))
     _miss(first, second, blocks, squares, largest)
-    misses = Misses(squares.sum(axis=0), float(largest.max()))
-    return misses, np.delete(squares, rules.bad_bands, axis=1).sum(axis=1)
+    misses = Misses(squares.sum(axis=0, dtype=np.float64), float(largest.max()))
+    return misses, np.delete(squares, rules.bad_bands, axis=1).sum(axis=1, dtype=np.float64)
 
 
 def without_bad_bands(sums: Array, rules: Rules) -> float:
@@ -131,42 +141,54 @@ def _compilable(pixels: Array) -> Array:
     return view
 
 
+def _working_type(pixels: Array) -> type[np.floating[Any]]:
+    """Single precision holds short integers and their differences exactly, at twice the speed."""
+    return np.float32 if pixels.dtype.kind != "f" and pixels.itemsize <= 2 else np.float64
+
+
+def _with_stand_ins(pixels: Array, left_out: Array, counts: Array) -> tuple[Array, Array]:
+    """With each band's first sample that is kept in place of the others; and those samples."""
+    rows = np.flatnonzero(left_out.any(axis=1))
+    missing = left_out[rows]
+    counts -= missing.sum(axis=0)
+    whole = np.append(np.flatnonzero(rows != np.arange(len(rows))), len(rows))[0]
+    first = whole if whole < len(pixels) else left_out.argmin(axis=0)
+    origins, filled = pixels[first, np.arange(pixels.shape[1])], pixels.copy()
+    filled[rows] = np.where(missing, origins, pixels[rows])
+    return _compilable(filled), origins
+
+
 @kernel
-def _survey(pixels: Array, left_out: Array, sums: Array) -> None:
-    counts, origins, totals, squares, lows, highs = (
-        sums[0],
-        sums[1],
-        sums[2],
-        sums[3],
-        sums[4],
-        sums[5],
-    )
-    n_pixels, n_bands = pixels.shape
-    for band in range(n_bands):
-        # Sums about one of a band's own samples lose no digits to an offset.
-        pixel = 0
-        while pixel < len(left_out) and left_out[pixel, band]:
-            pixel += 1
-        origins[band] = pixels[pixel, band] if pixel < n_pixels else 0
-        lows[band], highs[band] = np.inf, -np.inf
-    for pixel in range(n_pixels):
-        for band in range(n_bands):
-            kept = not (len(left_out) and left_out[pixel, band])
-            value = np.float64(pixels[pixel, band])
-            gap = value - origins[band] if kept else 0.0
-            counts[band] += kept
-            totals[band] += gap
-            squares[band] += gap * gap
-            lows[band] = value if kept and value < lows[band] else lows[band]
-            highs[band] = value if kept and value > highs[band] else highs[band]
+def _survey(pixels: Array, origins: Array, sums: Array, extremes: Array) -> None:
+    """Each band's sum and summed squares about its origin, and its least and greatest sample."""
+    number, last = origins.dtype.type, len(pixels) - 1
+    totals, squares = np.zeros_like(origins), np.zeros_like(origins)
+    # Adding zero keeps the compiler from storing under a mask, which is slow on some processors.
+    lows, highs, zero = extremes[0], extremes[1], number(0)
+    for start in range(0, len(pixels), _RUN):
+        # Two pixels at a time halve the loads and stores. The odd one out is counted once.
+        for pixel in range(start, min(start + _RUN, len(pixels)), 2):
+            first, second, share = pixels[pixel], pixels[min(pixel + 1, last)], number(pixel < last)
+            for band in range(len(origins)):
+                a, b = number(first[band]), number(second[band])
+                lows[band] = smaller(smaller(a, b), lows[band]) + zero
+                highs[band] = larger(larger(a, b), highs[band]) + zero
+                a, b = a - origins[band], (b - origins[band]) * share
+                totals[band] += a + b
+                squares[band] += a * a + b * b
+        for band in range(len(origins)):
+            sums[0, band] += totals[band]
+            sums[1, band] += squares[band]
+            totals[band] = squares[band] = 0
 
 
 @kernel
 def _miss(original: Array, decoded: Array, blocks: Array, squares: Array, largest: Array) -> None:
+    number, zero = squares.dtype.type, squares.dtype.type(0)
     for pixel in range(len(original)):
-        sums = squares[blocks[pixel]]
+        first, second, sums = original[pixel], decoded[pixel], squares[blocks[pixel]]
         for band in range(len(sums)):
-            miss: float = abs(np.float64(original[pixel, band]) - np.float64(decoded[pixel, band]))
-            miss = miss if miss > 0 else 0.0  # NaN and infinity come back as they were.
+            # NaN and infinity come back as they were.
+            miss = larger(abs(number(first[band]) - number(second[band])), zero)
             sums[band] += miss * miss
-            largest[band] = miss if miss > largest[band] else largest[band]
+            largest[band] = larger(miss, largest[band]) + zero

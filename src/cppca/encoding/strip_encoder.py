@@ -1,23 +1,23 @@
 """Rows, or their measurements, to the payload of a lossy tile."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.encoding.acquisition import Acquisition, precision_for
-from cppca.encoding.scoring import Misses, Spread, Survey, find_misses
-from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Filter, Readout
+from cppca.encoding.basis import WATER_LEVEL
+from cppca.encoding.scoring import Misses, Survey, find_misses
+from cppca.encoding.shortlist import MARGIN, Shortlist
 from cppca.sensing.partitions import UNSENSED, convert
 from cppca.sensing.screening import SetAside
 from cppca.sensing.strips import Strip
 from cppca.stream.v2.aside import pack_aside
 from cppca.stream.v2.error_map import error_blocks, pack_errors
-from cppca.stream.v2.planes import pack_planes
+from cppca.stream.v2.planes import CodedPlanes, pack_planes
 from cppca.stream.v2.setup import LossySetup
+from cppca.stream.v2.spectra import to_planes, to_spectra
 from cppca.stream.v2.tiles import pack_flagged, pack_tile, widened
 
 # Saturated samples may take as many bytes as a tile's planes, and this many more.
@@ -35,6 +35,30 @@ class StripCost(NamedTuple):
     misses: Misses | None = None
 
 
+class _Original(NamedTuple):
+    """A tile's samples, and what screening them found."""
+
+    first_row: int
+    block: Array
+    spectra: Array
+    aside: SetAside
+    survey: Survey
+    #: (2, bands): the least and the greatest sample of each band that is measured.
+    ranges: Array
+    precision: type[np.floating[Any]]
+
+
+class _Coded(NamedTuple):
+    #: As a reader gets it.
+    strip: Strip
+    #: The bytes of its planes and flagged bands, and the step in them.
+    planes: bytes
+    step: float
+    #: The squared error in each block of the error map.
+    errors: Array
+    misses: Misses | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class StripEncoder:
     """All that a worker needs."""
@@ -48,73 +72,121 @@ class StripEncoder:
     #: (measurements,): squared error in a spectrum per unit of squared error in each plane.
     gains: Array
     flagged_step: float
+    #: None if every plane is computed.
+    shortlist: Shortlist | None
 
     def code(
         self, rows: range, columns: range, data: Array | Strip, step: float
     ) -> tuple[bytes, StripCost]:
         """`data` is the tile's samples, or its measurements."""
-        layout, usual = self.setup.layout, self.setup.pattern(rows, columns)
-        precision = precision_for(self.peak, step)
-        survey = misses = None
+        setup, usual, survey = self.setup, self.setup.pattern(rows, columns), None
         if isinstance(data, Strip):
-            strip = data.expressed_in(self.setup.projection, np.dtype(precision))
+            precision = np.dtype(precision_for(self.peak, step))
+            coded = self._code_measurements(data.expressed_in(setup.projection, precision), step)
         else:
             assert self.acquisition
-            data, rules = np.ascontiguousarray(data), self.acquisition.rules
-            marked = rules.marked(rows.start, data)
-            spectra, aside = self.acquisition.screen(data, marked)
-            survey = Survey.of(data, rules.nodata, marked, aside)
-            ranges = self._ranges(survey.ordinary, aside)
-            # A strip may lie far beyond the sample.
-            precision = precision_for(max(self.peak, np.abs(ranges).max(initial=0) / 16), step)
-            strip = self.acquisition.measure(rows.start, spectra, aside, usual.copy(), precision)
-        sensed = strip.assignment != UNSENSED
-        planes = pack_planes(strip.values, step)
-        flagged, aside = pack_flagged(strip.aside, usual.shape, layout.dtype, self.flagged_step)
-        if not isinstance(data, Strip) and ranges.size:
-            aside = self._limited(data, aside, ranges, len(planes.payload))
-        distortion = planes.errors / max(1, strip.n_sensed)
-        values = widened(planes.decoded, planes.step, strip.projection)
-        coded = replace(strip, values=values, distortion=distortion, aside=aside)
-        if not isinstance(data, Strip) and self.setup.sensor.invertible:
-            decoded = self._inverse.apply(coded, np.empty(spectra.shape, layout.dtype))
-            aside.restore(decoded, rules.nodata)
-            misses, errors = find_misses(data, decoded.reshape(data.shape), rules)
-        else:
-            squares = strip.values[sensed]
-            squares[:, : planes.decoded.shape[2]] -= planes.decoded[sensed]
-            squares = np.square(squares, dtype=np.float64)
-            coded = replace(coded, distortion=squares.sum(axis=0) / max(1, len(squares)))
-            blocks = error_blocks(*usual.shape)
-            errors = np.bincount(blocks[sensed], squares @ self.gains, blocks[-1, -1] + 1)
-        payload = pack_tile(
-            coded, usual, layout, planes.step, pack_errors(errors, sensed), planes.payload + flagged
-        )
-        cost = StripCost(step, len(payload), strip.n_sensed, float(errors.sum()), survey, misses)
-        return payload, cost
+            original = self._examine(rows.start, np.ascontiguousarray(data), step)
+            first_row, _, spectra, aside, survey, _, working = original
+            if setup.sensor.invertible:
+                coded = self._code_spectra(original, usual.copy(), step)
+            else:
+                strip = self.acquisition.measure(first_row, spectra, aside, usual.copy(), working)
+                coded = self._code_measurements(strip, step, original)
+        strip, errors = coded.strip, coded.errors
+        error_map = pack_errors(errors, strip.assignment != UNSENSED)
+        payload = pack_tile(strip, usual, setup.layout, coded.step, error_map, coded.planes)
+        figures = strip.n_sensed, float(errors.sum()), survey, coded.misses
+        return payload, StripCost(step, len(payload), *figures)
 
-    @staticmethod
-    def _ranges(spread: Spread, aside: SetAside) -> Array:
-        """(2, bands): the least and the greatest sample of each band that is measured."""
-        measured = spread.counts > 0
+    def _examine(self, first_row: int, block: Array, step: float) -> _Original:
+        assert self.acquisition
+        rules = self.acquisition.rules
+        marked = rules.marked(first_row, block)
+        spectra, aside = self.acquisition.screen(block, marked)
+        survey = Survey.of(block, rules.nodata, marked, aside)
+        measured = survey.ordinary.counts > 0
         measured[aside.flagged_bands] = measured[aside.constant_bands] = False
-        return np.array([spread.lows[measured], spread.highs[measured]])
+        ranges = np.array([survey.ordinary.lows[measured], survey.ordinary.highs[measured]])
+        # A strip may lie far beyond the sample.
+        precision = precision_for(max(self.peak, np.abs(ranges).max(initial=0) / 16), step)
+        return _Original(first_row, block, spectra, aside, survey, ranges, precision)
 
-    def _limited(self, block: Array, aside: SetAside, ranges: Array, n_bytes: int) -> SetAside:
-        """Keep decoded samples within the tile's range, and saturated ones at its top."""
-        low, high = convert(np.array([ranges.min(), ranges.max()]), block.dtype)
-        aside = replace(aside, limits=(low.item(), high.item()))
-        if high < self.ceiling:
-            return aside
-        saturated = np.flatnonzero(block == high)
-        positions = np.union1d(aside.positions, saturated)
-        kept = replace(aside, positions=positions, samples=block.ravel()[positions])
-        sizes = block[..., 0].size, block.shape[2], block.dtype
-        extra = len(pack_aside(kept, *sizes)) - len(pack_aside(aside, *sizes))
-        return kept if extra <= n_bytes + _SATURATED_BYTES else aside
+    def _code_measurements(
+        self, strip: Strip, step: float, original: _Original | None = None
+    ) -> _Coded:
+        """The errors are estimated from those of the planes, since spectra need a decoder's fit."""
+        planes = pack_planes(strip.values, step)
+        sensed, blocks = strip.assignment != UNSENSED, error_blocks(*strip.assignment.shape)
+        gaps = strip.values[sensed]
+        gaps[:, : planes.decoded.shape[2]] -= planes.decoded[sensed]
+        squares = np.square(gaps, dtype=np.float64)
+        errors = np.bincount(blocks[sensed], squares @ self.gains, blocks[-1, -1] + 1)
+        strip = replace(strip, distortion=squares.sum(axis=0) / max(1, len(squares)))
+        return _Coded(*self._as_read(strip, planes, original), planes.step, errors)
 
-    @cached_property
-    def _inverse(self) -> Filter:
-        """What a decoder does when every band was measured."""
-        readout = Readout.unweighted(self.setup.sensor.weights)
-        return Gaussian.standard(self.setup.layout.n_bands).filter(self.setup.projection, readout)
+    def _code_spectra(self, original: _Original, assignment: Array, step: float) -> _Coded:
+        """With every band. A shortlist's planes are tried first, and then all if those fail."""
+        assert self.acquisition
+        sensor, projection, rules = self.setup.sensor, self.setup.projection, self.acquisition.rules
+        first_row, block, spectra, aside, _, _, precision = original
+        fill, shortlist = np.flatnonzero(aside.labels), self.shortlist
+        assignment.ravel()[fill] = UNSENSED
+        everything, variances = np.arange(sensor.n_bands), np.zeros(sensor.n_bands)
+        numbers, faint = everything, 0.0
+        if shortlist:
+            glance = spectra[shortlist.glance(assignment != UNSENSED)]
+            seen = to_planes(glance, sensor, projection, everything, precision)
+            (numbers, variances), faint = shortlist.choose(seen), shortlist.weakest / MARGIN
+        while True:
+            values = to_planes(spectra, sensor, projection, numbers, precision)
+            values[:, fill] = 0
+            images = values.T.reshape(*assignment.shape, -1)
+            planes = pack_planes(images, step, faint=faint, numbers=numbers)
+            variances[numbers] = planes.errors / max(1, assignment.size - len(fill))
+            strip = Strip(first_row, images, assignment, projection, variances, aside)
+            strip, data = self._as_read(strip, planes, original)
+            to_spectra(strip, sensor, decoded := np.empty(spectra.shape, block.dtype))
+            strip.aside.restore(decoded, rules.nodata)
+            misses, errors = find_misses(block, decoded.reshape(block.shape), rules)
+            coded = _Coded(strip, data, planes.step, errors, misses)
+            if not shortlist or len(numbers) == len(everything):
+                return coded
+            if shortlist.explains(self._worst_error(coded), WATER_LEVEL * step**2):
+                return coded
+            numbers = everything
+
+    def _worst_error(self, coded: _Coded) -> float:
+        """The greatest mean squared error of a band or of a block, in weighted units."""
+        assert coded.misses and self.acquisition
+        bands = coded.misses.bands / self.setup.sensor.importance / max(1, coded.strip.n_sensed)
+        sizes = np.bincount(error_blocks(*coded.strip.assignment.shape).ravel())
+        worst_band = np.delete(bands, self.acquisition.rules.bad_bands).max()
+        return float(max(worst_band, (coded.errors / sizes).max() / self.gains.sum()))
+
+    def _as_read(
+        self, strip: Strip, planes: CodedPlanes, original: _Original | None
+    ) -> tuple[Strip, bytes]:
+        """The strip that a reader gets, and the bytes of its planes and flagged bands."""
+        grid, dtype = strip.assignment.shape, self.setup.layout.dtype
+        flagged, aside = pack_flagged(strip.aside, grid, dtype, self.flagged_step)
+        if original and original.ranges.size:
+            aside = _limited(original, aside, self.ceiling, len(planes.payload))
+        values = widened(planes.decoded, planes.step, strip.projection)
+        return replace(strip, values=values, aside=aside), planes.payload + flagged
+
+
+def _limited(original: _Original, aside: SetAside, ceiling: float, n_bytes: int) -> SetAside:
+    """Keep decoded samples within the tile's range, and saturated ones at its top."""
+    block, ranges = original.block, original.ranges
+    low, high = convert(np.array([ranges.min(), ranges.max()]), block.dtype)
+    aside = replace(aside, limits=(low.item(), high.item()))
+    if high < ceiling:
+        return aside
+    saturated = np.flatnonzero(block == high)
+    if high > ceiling and len(saturated) == 1:  # The sample just missed the brightest one.
+        return aside
+    positions = np.union1d(aside.positions, saturated)
+    kept = replace(aside, positions=positions, samples=block.ravel()[positions])
+    sizes = block[..., 0].size, block.shape[2], block.dtype
+    extra = len(pack_aside(kept, *sizes)) - len(pack_aside(aside, *sizes))
+    return kept if extra <= n_bytes + _SATURATED_BYTES else aside

@@ -13,11 +13,12 @@ from cppca.cube.rules import Rules
 from cppca.decoding.analysis import Tally
 from cppca.decoding.fitting import FittedDecoder
 from cppca.encoding.acquisition import Acquisition
-from cppca.encoding.basis import choose_basis
+from cppca.encoding.basis import choose_basis, plane_variances
 from cppca.encoding.forecast import Forecast
 from cppca.encoding.rotation import find_squares
 from cppca.encoding.sample import Sample
 from cppca.encoding.search import StepRange, Trial, find_step
+from cppca.encoding.shortlist import Shortlist
 from cppca.encoding.strip_encoder import StripEncoder
 from cppca.encoding.targets import Target, Totals
 from cppca.parallel import Workers
@@ -30,6 +31,9 @@ from cppca.sensing.measurements import Measurements
 from cppca.sensing.moments import Moments
 from cppca.sensing.sensor import Sensor
 from cppca.stream.v2.setup import LossySetup
+
+# Up to this many pixels, every plane is computed.
+_MANY_PIXELS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +52,13 @@ class Study:
     ceiling: float = math.inf
     #: Spectra of 2 × 2 neighbouring pixels, which show how smooth each component is.
     squares: Array | None = None
+    #: Planes that gain fewer bits a pixel than this are not computed.
+    least_gain: float = 0.0
 
     @classmethod
-    def of_sample(cls, sample: Sample, layout: Layout, sensor: Sensor, rules: Rules) -> "Study":
+    def of_sample(
+        cls, sample: Sample, layout: Layout, sensor: Sensor, rules: Rules, least_gain: float = 0.0
+    ) -> "Study":
         moments, unmeasured = sample.moments, 0.0
         if sensor.invertible:
             weighted = moments.scaled(sensor.weights)
@@ -65,7 +73,8 @@ class Study:
         ceiling = float(sample.spectra.max()) if moments.count else -math.inf
         squares = sample.spectra[find_squares(sample.rows, sample.columns)]
         seen = sample.peak, rules, ceiling, squares if sensor.invertible else None
-        return cls(layout, sensor, model, signal, unmeasured / count, *seen)
+        least_gain *= sensor.invertible and layout.n_pixels > _MANY_PIXELS
+        return cls(layout, sensor, model, signal, unmeasured / count, *seen, least_gain)
 
     @classmethod
     def of_measurements(cls, measurements: Measurements, workers: Workers) -> "Study":
@@ -85,9 +94,7 @@ class Study:
 
     @cached_property
     def forecast(self) -> Forecast:
-        """Of the planes. Random directions catch their share of each axis."""
-        variances = np.linalg.eigvalsh(self.model.covariance)[-self.sensor.n_measurements :]
-        return Forecast(np.maximum(variances, 0) * len(variances) / self.sensor.n_bands)
+        return Forecast.of(self.model, self.sensor, self.squares, self.least_gain)
 
     @property
     def spacing(self) -> float:
@@ -103,9 +110,9 @@ class Study:
         finest *= 1.0 if weights is None else float(weights.min())
         return StepRange(max(finest, self.peak * 2.0**-44), 1e6 * max(self.peak, finest))
 
-    def expected(self, n_pixels: int) -> Callable[[float], Totals]:
+    def expected(self, forecast: Forecast, n_pixels: int) -> Callable[[float], Totals]:
         """What the forecast expects of this many pixels, at any step."""
-        forecast, n_bands = self.forecast, self.sensor.n_bands
+        n_bands = self.sensor.n_bands
         # Errors in the planes grow by about this much on their way to the spectrum.
         gain = n_bands / self.sensor.n_measurements * float(np.mean(self.sensor.importance))
 
@@ -118,23 +125,32 @@ class Study:
 
     def first_step(self, target: Target, n_pixels: int) -> tuple[float, float]:
         """The step at which the forecast meets the target, and the cost's slope there."""
-        expected, start = self.expected(n_pixels), np.sqrt(self.forecast.variances.mean()) / 10
+        expected, start = (
+            self.expected(self.forecast, n_pixels),
+            np.sqrt(self.forecast.variances.mean()) / 10,
+        )
 
         def attempt(step: float) -> Trial:
             return target.trial(expected(step), 0)
 
         step = find_step(attempt, start, target.slope(expected, self.steps.clip(start)), self.steps)
-        return step, target.slope(expected, step)
+        return step, target.slope(self.expected(self.forecast.settled(step), n_pixels), step)
 
     def strip_encoder(
         self, step: float, n_pixels: int, flagged_step: float, companions: str = ""
     ) -> StripEncoder:
         """With the basis that pays for itself over this many pixels at about this step."""
         sensor, model, acquisition = self.sensor, self.model, None
-        basis = choose_basis(sensor, model.mean, model.covariance, step, n_pixels, self.squares)
+        shortlist, most_axes = None, self.forecast.count_axes(step)
+        moments = model.mean, model.covariance
+        basis = choose_basis(sensor, *moments, step, n_pixels, self.squares, most_axes)
+        if (count := self.forecast.count(step)) < sensor.n_measurements:
+            shortlist = Shortlist(plane_variances(basis, model.covariance), count)
         setup = LossySetup(self.layout, companions, sensor, basis)
         gains = amplification(model, setup.projection, sensor.importance).mean(axis=0)
         if self.rules:
             typical = sensor.unweighted(model.mean)
             acquisition = Acquisition(sensor, setup.projection, self.rules, typical)
-        return StripEncoder(setup, acquisition, self.peak, self.ceiling, gains, flagged_step)
+        return StripEncoder(
+            setup, acquisition, self.peak, self.ceiling, gains, flagged_step, shortlist
+        )

@@ -31,6 +31,9 @@ class Target(ABC):
 
     #: The step of bands flagged bad, in their own standard deviations: 40 dB.
     flagged_step = 0.03
+    #: A large cube takes time for each plane, and skips those that gain fewer bits a pixel than
+    #: this. Their error cannot then be mended by a finer step, so a quality can spare few.
+    least_gain = 0.1
     #: How the log of the cost may change with the log of the step, gentlest first.
     _slopes = 0.3, 2.0
 
@@ -56,11 +59,12 @@ class Target(ABC):
 @dataclass
 class Size(Target):
     bits_per_sample: float
+    least_gain = 2.0
     _slopes = -0.05, -3.0
 
     def __post_init__(self) -> None:
         # Noise coded with this step takes no more than its share of the bits.
-        self.flagged_step = min(2.2, 3.2 * 2.0 ** -min(self.bits_per_sample, 64))
+        self.flagged_step = min(2.4, 3.6 * 2.0 ** -min(self.bits_per_sample, 64))
 
     def trial(self, totals: Totals, slack: float) -> Trial:
         budget = self._budget(totals)

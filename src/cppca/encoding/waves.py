@@ -19,7 +19,7 @@ from cppca.encoding.targets import Target, Totals
 # A cube of up to this many pixels is cheap to code again, and so is asked to come closer.
 _SMALL_PIXELS = 1 << 15
 # Where the waves after the pilot end, as shares of the cube.
-_WAVES = (0.3, 0.6, 0.85, 1.0)
+_WAVES = (0.3, 0.55, 0.75, 0.88, 1.0)
 # The steps of a cube's strips stay within this factor of each other, which costs under 0.1 dB.
 _REACH = 1.4
 # How far a pilot's cost may be from the target's, as a log, for the slope to bridge the rest.
@@ -104,7 +104,6 @@ class Waves:
         # The pilot's strips stay if their step is near enough.
         near = (math.log(costs[u[0]].step / step) ** 2 for u in self._units if u[0] in costs)
         done = sum(distance < math.log(_REACH) ** 2 for distance in near)
-        wave: Sequence[range] = []
         # Waves of an even size keep two threads busy to the end.
         for end in (min(count, 2 * math.ceil(share * count / 2 - 0.25)) for share in _WAVES):
             if end > done and not self._small:
@@ -112,13 +111,22 @@ class Waves:
                 wave, done = self._units[done:end], end
                 self.spool.code(wave, StepRange(step / _REACH, step * _REACH).clip(following))
                 step = self._step_for_rest([], step)
-        # A near miss is mended by the last wave alone.
-        following = self._step_for_rest(self._units[: count - len(wave)], step)
-        if wave and not self.trial().fits and abs(math.log(following / step)) < math.log(_REACH):
-            self._search(wave, following, StepRange(step / _REACH, step * _REACH))
+        if not self._small and not self.trial().fits:
+            self._mend(step)
         if self.trial().fits:
             return step
         return self._search(self._units, self._step_for_rest([], step), self._steps)
+
+    def _mend(self, step: float) -> None:
+        """Code again as few strips as can make up a near miss: those that lean its way most."""
+        within, costs = StepRange(step / _REACH, step * _REACH), self.spool.costs
+        finest_first = self.trial().miss * self._slope < 0
+        units = sorted(self._units, key=lambda u: costs[u[0]].step, reverse=not finest_first)
+        for count in range(2, len(units) // 2 + 1, 2):
+            following = self._step_for_rest(units[count:], step)
+            if abs(math.log(following / step)) < math.log(_REACH) / 2:
+                self._search(units[:count], following, within)
+                return
 
     def _search(self, units: Sequence[range], step: float, steps: StepRange) -> float:
         others = [i for unit in self._units if unit not in units for i in unit]

@@ -102,7 +102,7 @@ def multiply(
     """
     if out is None:
         out = np.empty((len(vectors), matrices.shape[2]), matrices.dtype)
-    limits, unsensed = _limits(out.dtype, matrices.dtype), assignment.ravel() == UNSENSED
+    limits, unsensed = type_limits(out.dtype, matrices.dtype), assignment.ravel() == UNSENSED
     if len(matrices) == 1 and not unsensed.any():  # One partition needs no gathering.
         size = max(64, _BATCH_VALUES // max(matrices.shape[1:]))
         for pixels in (slice(start, start + size) for start in range(0, len(vectors), size)):
@@ -127,10 +127,12 @@ def multiply(
 
 def convert(values: Array, dtype: np.dtype[np.generic]) -> Array:
     """Floats as `dtype`: rounded if it is an integer type, and clipped rather than wrapped."""
-    return _rounded(values.copy(), dtype, _limits(dtype, values.dtype)).astype(dtype, copy=False)
+    return _rounded(values.copy(), dtype, type_limits(dtype, values.dtype)).astype(
+        dtype, copy=False
+    )
 
 
-def _limits(dtype: np.dtype[np.generic], working: np.dtype[np.generic]) -> Array | None:
+def type_limits(dtype: np.dtype[np.generic], working: np.dtype[np.generic]) -> Array | None:
     """The range of `dtype`, pulled in to values that `working` holds exactly."""
     if dtype.kind == "f" and dtype.itemsize >= working.itemsize:
         return None

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.stream.v2.clamps import larger, smaller
 from cppca.stream.v2.compiled import kernel
 from cppca.stream.v2.planes.contexts import (
     FULL_TRUST,
@@ -13,9 +14,7 @@ from cppca.stream.v2.planes.contexts import (
     Scratch,
     boost,
     class_of,
-    larger,
     patches,
-    smaller,
 )
 
 # A sum of floats cannot use vector instructions, but this many sums side by side can.

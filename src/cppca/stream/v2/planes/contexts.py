@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.stream.v2.clamps import larger, smaller
 from cppca.stream.v2.compiled import kernel
 from cppca.stream.v2.frequencies import FIRST_SHIFTED, N_TABLES
 from cppca.stream.v2.planes.lapped import BLOCK, dealt_columns
@@ -83,7 +84,7 @@ def groups_of(height: int, width: int) -> Groups:
 
 @lru_cache(maxsize=16)
 def patches(height: int, width: int) -> Array:
-    """Each coefficient's patch: 8 × 8 pixels, or longer in a thin tile. The last is the largest."""
+    """Each coefficient's patch: 8 × 8 pixels, or longer in a thin tile."""
     tall, wide = _PATCH * max(1, _PATCH // width), _PATCH * max(1, _PATCH // height)
     numbers: Array = (
         np.arange(height)[:, None] // tall * -(-width // wide) + dealt_columns(width) // wide
@@ -94,17 +95,6 @@ def patches(height: int, width: int) -> Array:
 def _frequencies(places: Array) -> Array:
     """0 or 1 on the transform's second level, and 2 to 4 on its first."""
     return np.where(places % BLOCK, 1 + places % BLOCK, places % BLOCK**2 > 0).astype(np.uint8)
-
-
-@kernel
-def smaller(a: np.float32, b: np.float32) -> np.float32:
-    """One instruction, where `min` takes three to mind NaN."""
-    return a if a < b else b
-
-
-@kernel
-def larger(a: np.float32, b: np.float32) -> np.float32:
-    return a if a > b else b
 
 
 @kernel

@@ -24,18 +24,20 @@ def dealt_columns(width: int) -> Array:
     return np.argsort(np.arange(width) % BLOCK, kind="stable")
 
 
-def deal(images: Array, scale: float) -> Array:
-    """Contiguous (planes, rows, cols) times `scale`, as (planes, pixels) with dealt rows."""
-    planes = np.empty((len(images), images.shape[1] * images.shape[2]), images.dtype)
-    _deal(images.ravel(), planes.ravel(), images.shape[2], images.dtype.type(scale), False)
+def deal(images: Array, numbers: Array, scale: float) -> Array:
+    """Some of the contiguous (planes, rows, cols) times `scale`, as dealt (planes, pixels)."""
+    planes = np.empty((len(numbers), images.shape[1] * images.shape[2]), images.dtype)
+    flat = images.reshape(len(images), planes.shape[1])
+    _deal(flat, numbers, planes, images.shape[2], images.dtype.type(scale), False)
     return planes
 
 
-def gather(planes: Array, height: int, width: int, scale: float) -> Array:
-    """The reverse of `deal`."""
-    images = np.empty((len(planes), height, width), planes.dtype)
-    _deal(images.ravel(), planes.ravel(), width, planes.dtype.type(scale), True)
-    return images
+def gather(planes: Array, numbers: Array, width: int, scale: float) -> Array:
+    """The reverse of `deal`, up to the last of the numbers. Other images are zero."""
+    images = np.empty((numbers.max(initial=-1) + 1, planes.shape[1]), planes.dtype)
+    images[np.setdiff1d(np.arange(len(images)), numbers, assume_unique=True)] = 0
+    _deal(images, numbers, planes, width, planes.dtype.type(scale), True)
+    return images.reshape(len(images), planes.shape[1] // width, width)
 
 
 def transform(planes: Array, chosen: Array, width: int, *, inverse: bool = False) -> None:
@@ -107,12 +109,20 @@ def _mix(planes: Array, chosen: Array, runs: Array, matrices: Array) -> None:
 
 
 @kernel
-def _deal(plain: Array, dealt: Array, width: int, scale: float, back: bool) -> None:
+def _deal(
+    images: Array, numbers: Array, planes: Array, width: int, scale: float, back: bool
+) -> None:
     second = (width + 3) // BLOCK
     third = second + (width + 2) // BLOCK
     fourth = third + (width + 1) // BLOCK
     whole = width // BLOCK
-    for start in range(0, len(plain), width):
+    height = planes.shape[1] // width
+    for line in range(len(numbers) * height):
+        plain, dealt, start = (
+            images[numbers[line // height]],
+            planes[line // height],
+            line % height * width,
+        )
         row, a, b = plain[start:], dealt[start:], dealt[start + second :]
         c, d = dealt[start + third :], dealt[start + fourth :]
         if back:

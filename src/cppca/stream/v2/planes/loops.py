@@ -48,8 +48,6 @@ def put_planes(
     trust, shape, n_coded = np.int64(FULL_TRUST), np.int64(0), np.int64(0)
     for index in range(len(planes)):
         values, chosen = planes[index], settings[index]
-        if chosen[KIND] == ZERO:
-            continue
         plain, levels = chosen[KIND] == PLAIN, chosen[LEVELS:]
         for _ in range(2):
             fit_levels(values, scratch.logs, groups, sizes, trust, levels, plain)
@@ -85,12 +83,10 @@ def take_planes(
     indices: Array,
 ) -> None:
     """Fill `planes` with lattice points. `indices` is scratch with an entry for each lane."""
-    n_lanes, n_coded, number = len(indices), np.int64(0), planes.dtype.type
+    n_lanes, number = len(indices), planes.dtype.type
     states, numbers = np.empty(n_lanes, np.int32), np.empty(n_lanes, np.uint16)
     for index in range(len(planes)):
         values, chosen = planes[index], settings[index]
-        if chosen[KIND] == ZERO:
-            continue
         spread(chosen[LEVELS:], groups, scratch.scales)
         classify(scratch, chosen[TRUST])
         decoder = decoders[chosen[SHAPE]]
@@ -106,5 +102,4 @@ def take_planes(
                 point = max(number(2) * abs(signed) - number(np.int32(states[i] & 1)), number(0))
                 row[i] = np.copysign(point, signed)
                 states[i] = following(states[i], np.int32(indices[i]))
-        learn(scratch, values, chosen[TRUST], n_coded)
-        n_coded += 1
+        learn(scratch, values, chosen[TRUST], np.int64(index))
