@@ -82,3 +82,8 @@ def test_classic_stays_sane_where_matrices_miss_directions(small, snr):
 def test_impossible_designs_are_refused(small, options, message):
     with pytest.raises(cppca.InputError, match=message):
         cppca.project(small, **options)
+
+
+def test_very_many_bands_get_few_partitions_but_uniform_keeps_its_count():
+    counts = [cppca.Sensor.seeded(1980, 396, design=name).n_partitions for name in DESIGNS]
+    assert counts == [20, 12, 12]

@@ -18,7 +18,7 @@ UNSENSED = -1
 _BATCH_VALUES = 1 << 19
 
 
-def default_partitions(n_measurements: int, n_bands: int, *, learned: bool) -> int:
+def default_partitions(n_measurements: int, n_bands: int, *, learned: bool, design: str) -> int:
     """The count past which the decoders gain almost nothing; see docs/method.md."""
     if n_measurements == n_bands:
         return 1
@@ -27,7 +27,10 @@ def default_partitions(n_measurements: int, n_bands: int, *, learned: bool) -> i
     if learned:  # Each partition then has few random directions of its own.
         wanted = min(256, 2 * wanted)
     # A fit costs partitions × measurements × bands², so very many bands get fewer.
-    affordable = max(4 / subrate, 2**31 / (n_measurements * n_bands**2))
+    # Seeing each direction 2.5 times and not 4 costs about 0.3 dB there, but measurements that
+    # were saved beside only a seed rely on the uniform design's count.
+    looks = 4 if learned or design == "uniform" else 2.5
+    affordable = max(looks / subrate, 2**31 / (n_measurements * n_bands**2))
     return min(round(min(wanted, affordable)), MAX_MATRIX_ENTRIES // (n_bands * n_measurements))
 
 

@@ -87,8 +87,10 @@ class Sensor:
     ) -> "Sensor":
         """A sensor with the usual pattern, and the usual number of partitions unless given."""
         if n_partitions is None:
-            learned = len(options.get("learned", ())) > 0
-            n_partitions = default_partitions(n_measurements, n_bands, learned=learned)
+            learned, design = len(options.get("learned", ())) > 0, options.get("design", "uniform")
+            n_partitions = default_partitions(
+                n_measurements, n_bands, learned=learned, design=design
+            )
         shift = row_shift(whole_number("n_partitions", n_partitions, 1, MAX_PARTITIONS))
         return cls(n_bands, n_measurements, int(n_partitions), shift, **options)
 
