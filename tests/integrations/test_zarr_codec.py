@@ -111,10 +111,10 @@ def test_chunks_cost_little_more_than_one_stream(scene):
 
 
 def test_padding_and_markers_cost_almost_nothing(small):
-    plain = stored(small).nbytes_stored()
+    plain = stored(small, chunks=small.shape).nbytes_stored()
     assert stored(small, chunks=(100, 128, 64), fill_value=-1).nbytes_stored() < plain + 50
     marked = np.where(np.indices((72, 90)).sum(axis=0)[..., None] < 40, -9999, small)
-    assert stored(marked.astype("i2")).nbytes_stored() < plain
+    assert stored(marked.astype("i2"), chunks=small.shape).nbytes_stored() < plain
 
 
 @pytest.mark.parametrize(

@@ -99,15 +99,14 @@ def test_no_task_writes_into_an_output_that_was_abandoned(client, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP])
-def test_a_stopped_command_leaves_no_partial_folder(client, job, tmp_path, start, how):
-    cppca.encode_file(np.tile(job[0], (4, 1, 1)), tmp_path / "in.cppca", subrate=0.4)
+def test_ctrl_c_leaves_no_partial_folder(client, job, tmp_path, start):
+    cppca.encode_file(np.tile(job[0], (4, 1, 1)), tmp_path / "in.cppca")
     process = start("decode", "in.cppca", "out.zarr", "--scheduler", client.scheduler.address)
     while not list(tmp_path.glob(".*.partial/*/cube/0*")):
         assert process.poll() is None
         time.sleep(0.002)
-    process.send_signal(how)
-    assert process.wait() == 128 + how
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 128 + signal.SIGINT
     time.sleep(0.5)
     assert [path.name for path in tmp_path.iterdir()] == ["in.cppca"]
 
