@@ -17,6 +17,6 @@ class Inspection:
     options: Mapping[str, Any]
     layout: Mapping[str, Any]
 
-    def __call__(self, source: Path, _resources: Resources) -> Outcome:
+    def __call__(self, source: Path, resources: Resources) -> Outcome:
         opened = read(source, **self.layout) if self.layout else source
-        return Outcome(source, "done", result=info(opened, **self.options))
+        return Outcome(source, "done", result=info(opened, jobs=resources.jobs, **self.options))

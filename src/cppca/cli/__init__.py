@@ -3,6 +3,8 @@
 Commands reach the library through `cppca`, whose names load on first use, so `--help` is quick.
 """
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +15,16 @@ import click
 from cppca.cli import analysis, decode, encode, info, live, printing, quality, sensor, signals
 from cppca.errors import CPPCAError, describe
 
+# Loading NumPy and Numba makes about this many objects, none of them garbage.
+_OBJECTS_AT_START = 200_000
+
+
+def _start_quickly() -> None:
+    """For when the process is ours. It saves about a fifth of a short command's time."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Any other threads of its would only spin.
+    gc.set_threshold(_OBJECTS_AT_START)
+    atexit.register(gc.freeze)
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -20,8 +32,7 @@ class _Commands(click.Group):
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **named: Any) -> Any:
         if args is None and "numpy" not in sys.modules:
-            # The process is ours. OpenBLAS would start threads that only spin, as it loads.
-            os.environ["OPENBLAS_NUM_THREADS"] = "1"
+            _start_quickly()
         with printing.any_encoding():
             return super().main(args, *rest, **named)
 

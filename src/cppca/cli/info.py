@@ -34,7 +34,7 @@ def info(sources: tuple[Path, ...], as_json: bool, **given: Any) -> None:
     """
     running = many.take_running(given)
     if len(sources) == 1:
-        facts = cppca.info(options.open_input(sources[0], given), **given)
+        facts = cppca.info(options.open_input(sources[0], given), jobs=running["jobs"], **given)
         return printing.show(facts, _lines(facts), as_json)
     from cppca.batches.inspections import Inspection
     from cppca.batches.running import run_all
