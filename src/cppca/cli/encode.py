@@ -35,10 +35,12 @@ _NO_BOUND = "A lossy file can hide weak features. To bound every sample, use --m
     metavar="R",
     help="Keep this share of measurements, up to 1, as a compressive sensor would.",
 )
-@options.design("smooth")
-@options.prior("A prior from `cppca learn` to follow, or 'self' to learn one from the cube.")
+@options.design("smooth, at a subrate")
+@options.prior("At a subrate: a prior from `cppca learn`, or 'self' to learn from the cube.")
 @options.seeding
-@options.weights("Protect weak bands: 'equal', or a file of one weight a band.", "equal|FILE")
+@options.weights(
+    "In a lossy stream, protect weak bands: 'equal', or one weight a band in FILE.", "equal|FILE"
+)
 @many.into
 @options.reading
 @options.jobs
@@ -48,11 +50,12 @@ _NO_BOUND = "A lossy file can hide weak features. To bound every sample, use --m
 def encode(paths: tuple[Path, ...], into: Path | None, as_json: bool, **given: Any) -> None:
     """Compress a cube to a .cppca stream.
 
-    With no target nothing is lost. For a smaller file, give a bound on every sample, a quality, a
-    size or a subrate. No-data, NaN, wavelengths and map position are kept in every mode.
+    With no target, every sample comes back bit for bit. For a smaller file, give a bound on every
+    sample, a quality, a size or a subrate; a subrate may go with a quality or a size. No-data,
+    NaN, wavelengths and map position are kept in every mode.
 
-    INPUT is ENVI, GeoTIFF, HDF5, NetCDF, MATLAB, Zarr, .npy, .npz, raw samples, or a .npz of your
-    own measurements.
+    INPUT is ENVI, GeoTIFF, HDF5, NetCDF, MATLAB, Zarr, .npy, .npz, or raw samples. It may also be
+    a .npz of your own measurements, which with no target lose at most 0.25 dB.
 
     \b
     Examples:
@@ -88,7 +91,7 @@ def _encode_many(paths: tuple[Path, ...], into: Path, as_json: bool, given: dict
         running,
         done="Encoded",
         figures=figures,
-        remarks=lambda result: [f"left out {item}" for item in result.left_out],
+        remarks=lambda result: [f"Left out: {item}" for item in result.left_out],
         totals=_totals,
         as_json=as_json,
     )

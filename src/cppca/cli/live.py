@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     "--bits-per-sample",
     type=float,
     metavar="B",
-    help="A budget that is never exceeded, headers' allowance apart.",
+    help="A budget that is never exceeded, but for a fixed allowance for headers.",
 )
 @click.option(
     "--subrate",
@@ -44,11 +44,11 @@ if TYPE_CHECKING:
     metavar="R",
     help="The share of measurements to keep.  [default with a budget: 1]",
 )
-@click.option("--step", type=float, help="The quantiser's step, in place of a budget.")
-@options.design("smooth")
-@options.prior("A prior from `cppca learn` to follow, or 'self' to steer by the lines so far.")
+@click.option("--step", type=float, help="At a subrate, the quantiser's step in place of a budget.")
+@options.design("smooth, at a subrate")
+@options.prior("At a subrate: a prior from `cppca learn`, or 'self' to steer by earlier lines.")
 @options.seeding
-@options.weights("Protect weak bands with a file of one weight a band.")
+@options.weights("In a lossy stream, protect weak bands with a file of one weight a band.")
 @click.option(
     "--latency",
     type=int,

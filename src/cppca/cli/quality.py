@@ -57,10 +57,10 @@ def _quality_lines(result: "Comparison") -> dict[str, str]:
 @options.overwrite
 @options.as_json
 def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) -> None:
-    """Sense a synthetic scene, recover it with the paper's decoder and ours, and draw them.
+    """Try the paper's decoder and ours on a synthetic scene.
 
-    It writes the scene as ENVI, its stream, and a picture, so you have files to try the other
-    commands on.
+    It writes the scene as ENVI, its stream, and a picture of both results, so you have files to
+    try the other commands on.
     """
     from cppca.evaluation import plots
 

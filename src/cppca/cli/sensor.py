@@ -25,8 +25,8 @@ def learn(
 ) -> None:
     """Learn a prior from earlier streams or cubes.
 
-    A sensor that is given the prior measures its leading axes, and gains 2 to 3 dB on similar
-    scenes. Streams are enough, and decoding never needs the prior.
+    A sensor that is given the prior measures its leading axes, so similar scenes come back
+    better at the same subrate. Streams are enough, and decoding never needs the prior.
 
     \b
     Example:
@@ -69,8 +69,8 @@ def export(
 ) -> None:
     """Write a sensor's matrices and partition pattern to a .npz.
 
-    The matrices come in floating and in fixed point. Add an array `values` of your measurements
-    to the file, and encode, decode and learn accept it.
+    The matrices come in floating and in fixed point, and for sums as index tables too. Add an
+    array `values` of your measurements to the file, and encode, decode and learn accept it.
 
     \b
     Example:
