@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.encoding.fitter import Fitter, PlaneFit
+from cppca.encoding.fitter import Fit, fit_planes
 from cppca.encoding.lattice import find_lattice, last_place
 from cppca.encoding.noise import residuals
 from cppca.encoding.specimen import Specimen
@@ -21,7 +21,7 @@ from cppca.stream.v2.bounded.prediction import LIMIT, Workspace
 _BELOW_BOUND = 7
 _BELOW_NOISE = 6
 # Noise and guides are judged on about this many pixels.
-_GLIMPSE = 2048
+_GLIMPSE = 1200
 
 # Guides are components of the bands, each over the error that it will have anyway: that of its
 # step, and this many times its noise variance. Where noise rules, taps do as well as guides.
@@ -62,10 +62,9 @@ def design_predictor(
         work = Workspace.start(n_guides + n_bands, np.ascontiguousarray(holes))
         work.codes[n_guides:] = codes[order.pixels].T
         make_guides(analysis, codes.mean(axis=0), work.codes[n_guides:], work.codes[:n_guides])
-        fitter = Fitter(work, order, n_guides, n_pixels / len(codes))
         steps = [GUIDE_STEP] * n_guides + split.steps.tolist()
-        fits = [fitter.fit(plane, step) for plane, step in enumerate(steps)]
-    return _in_levels(fits, grid, split, np.ldexp(analysis, -split.shifts))
+        fit = fit_planes(work, order, steps, n_guides, n_pixels / len(codes))
+    return _in_levels(fit, grid, split, np.ldexp(analysis, -split.shifts))
 
 
 def _glimpse(values: Array, count: int = _GLIMPSE) -> Array:
@@ -126,30 +125,25 @@ def _choose_guides(codes: Array, steps: Array) -> Array:
     return analysis
 
 
-def _in_levels(fits: Sequence[PlaneFit], grid: Grid, split: Split, analysis: Array) -> Predictor:
-    """The predictor for fits that are in codes of this split."""
+def _in_levels(fit: Fit, grid: Grid, split: Split, analysis: Array) -> Predictor:
+    """The predictor for a fit that is in codes of this split."""
     n_guides = len(analysis)
     shifts, origins = (np.pad(values, (n_guides, 0)) for values in (split.shifts, split.origins))
-    centres = np.ldexp([fit.centre for fit in fits], shifts) + origins
-    exponents = np.array([fit.centre_exponent for fit in fits]) + shifts
-    exponents = np.maximum(exponents, np.frexp(centres)[1] - 52)
+    centres = np.ldexp(fit.centres, shifts) + origins
+    exponents = np.maximum(fit.centre_exponents + shifts, np.frexp(centres)[1] - 52)
     stretch = np.ldexp(split.steps / (2.0 * np.maximum(grid.reaches(), 0) + 1), split.shifts)
-    scales = np.array([fit.scale for fit in fits])
+    scales = fit.scales.copy()
     scales[n_guides:] += np.rint(SCALE_CODES * np.log2(stretch)).astype(np.int64)
-    counts = np.array([len(fit.sources) for fit in fits])
-    sources = np.concatenate([fit.sources for fit in fits])
-    powers = np.concatenate([fit.exponents for fit in fits])
+    counts = np.array([len(taps.sources) for taps in fit.taps])
+    sources, integers, powers = map(np.concatenate, zip(*fit.taps, strict=True))
     return Predictor(
         grid=grid,
         centres=Scaled(np.rint(np.ldexp(centres, -exponents)).astype(np.int64), exponents),
         scales=scales,
-        growths=np.array([fit.growth for fit in fits]),
-        spatial=np.array([fit.spatial for fit in fits]).T,
+        growths=fit.growths,
+        spatial=fit.spatial,
         tap_counts=counts,
         sources=sources,
-        weights=Scaled(
-            np.concatenate([fit.integers for fit in fits]),
-            powers + np.repeat(shifts, counts) - shifts[sources],
-        ),
+        weights=Scaled(integers, powers + np.repeat(shifts, counts) - shifts[sources]),
         analysis=analysis,
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.stream.v2.compiled import kernel
+from cppca.stream.v2.compiled import loop
 
 # A plane that others explain to within this share of its variance is lost in rounding.
 _COLLINEAR = 2e-6
@@ -26,13 +26,22 @@ def choose_taps(
     factors, chosen = np.empty((most, len(target))), np.zeros((3, most), np.int64)
     left = np.diagonal(products) * (1 + _COLLINEAR / 2) + 1e-3
     count, variance = _choose(
-        products, target.copy(), left, factors, chosen, np.empty(most), variance, floor, gain, grain
+        products,
+        target.astype(np.float64),
+        left,
+        factors,
+        chosen,
+        np.empty(most),
+        variance,
+        floor,
+        gain,
+        grain,
     )
     sources, integers, exponents = chosen[:, :count]
     return sources, integers, exponents, variance
 
 
-@kernel
+@loop
 def _choose(
     products: Array,
     target: Array,

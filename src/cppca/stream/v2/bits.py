@@ -1,13 +1,17 @@
 """Plain bits, lowest first, held in 32-bit words; and a code for numbers of up to 64 bits."""
 
+from typing import cast
+
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.stream.fields import Fields
-from cppca.stream.v2.compiled import kernel
+from cppca.stream.v2.compiled import loop
 
 #: The most bytes that a number takes.
 NUMBER_BYTES = 16
+#: Numba would compile a kernel once more for an argument that starts as a plain 0.
+START = cast(int, np.int64(0))
 
 
 def bit_words(data: bytes) -> Array:
@@ -35,7 +39,7 @@ def unpack_digits(fields: Fields, widths: Array) -> Array:
     return values
 
 
-@kernel
+@loop
 def put_bits(words: Array, position: int, value: int, count: int) -> int:
     """Write the low `count` bits of a value, 32 at most. Returns the next position."""
     index, used = position >> 5, position & 31
@@ -45,7 +49,7 @@ def put_bits(words: Array, position: int, value: int, count: int) -> int:
     return position + count
 
 
-@kernel
+@loop
 def peek_bits(words: Array, position: int) -> int:
     """The 32 bits from a position on. Past the end they are zeros."""
     index = min(position >> 5, len(words) - 2)
@@ -53,7 +57,7 @@ def peek_bits(words: Array, position: int) -> int:
     return (both >> (position & 31)) & 0xFFFFFFFF  # type: ignore[return-value]
 
 
-@kernel
+@loop
 def put_number(words: Array, position: int, number: int) -> int:
     """Write an unsigned number: as many 0s as it has bits, a 1, and its bits but the highest."""
     length = 0
@@ -65,7 +69,7 @@ def put_number(words: Array, position: int, number: int) -> int:
     return position
 
 
-@kernel
+@loop
 def take_number(words: Array, position: int) -> tuple[int, int]:
     """What `put_number` wrote, and the next position."""
     length = 0
@@ -79,9 +83,9 @@ def take_number(words: Array, position: int) -> tuple[int, int]:
     return top | low & (top - 1), position + length - 1
 
 
-@kernel
+@loop
 def _put_digits(words: Array, values: Array, widths: Array) -> None:
-    position = 0
+    position = START
     for index in range(len(values)):
         width = int(widths[index])
         position = put_bits(words, position, values[index], min(width, 32))
@@ -89,9 +93,9 @@ def _put_digits(words: Array, values: Array, widths: Array) -> None:
             position = put_bits(words, position, values[index] >> 32, width - 32)
 
 
-@kernel
+@loop
 def _take_digits(words: Array, values: Array, widths: Array) -> None:
-    position = 0
+    position = START
     for index in range(len(values)):
         bits = peek_bits(words, position) | peek_bits(words, position + 32) << 32
         values[index] = bits & ((1 << (widths[index] & 63)) - 1)

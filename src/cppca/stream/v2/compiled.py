@@ -14,6 +14,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,7 +33,14 @@ def kernel(function: Function) -> Function:
     compiled: Any = numba.njit(nogil=True, error_model="numpy", **_LEAN)(function)
     # Numba tries the install folder, then the user's cache. With neither, each run compiles.
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
+    return cast(Function, compiled)
+
+
+def loop(function: Function) -> Function:
+    """A kernel that makes no array of its own, and so is quicker to compile and to call."""
+    compiled: Any = kernel(function)
+    compiled.targetoptions["_nrt"] = False
     return cast(Function, compiled)
 
 
@@ -50,6 +59,22 @@ def _digest(function: Callable[..., Any]) -> int:
             source = Path(function.__code__.co_filename).read_bytes()
         _digests[module] = zlib.crc32(source, imported)
     return imported
+
+
+class _Cache(FunctionCache):
+    """Loads a kernel without first importing the whole compiler, which takes half a second."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return super().load_overload(sig, _Unrefreshed(target_context))
+
+
+class _Unrefreshed:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return (lambda: None) if name == "refresh" else getattr(self._context, name)
 
 
 class _Notice(event.Listener):

@@ -7,6 +7,7 @@ from cppca.errors import StreamError
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.bits import (
     NUMBER_BYTES,
+    START,
     bit_bytes,
     bit_words,
     peek_bits,
@@ -14,7 +15,7 @@ from cppca.stream.v2.bits import (
     put_number,
     take_number,
 )
-from cppca.stream.v2.compiled import kernel
+from cppca.stream.v2.compiled import loop
 
 
 def varint(number: int) -> bytes:
@@ -76,7 +77,7 @@ def unpack_changes(fields: Fields, count: int) -> Array:
     return values
 
 
-@kernel
+@loop
 def _follow(level: int, folded: int, first: bool) -> int:
     """A running mean of the values' lengths in bits, up to 32, times 16."""
     length = 0
@@ -85,9 +86,9 @@ def _follow(level: int, folded: int, first: bool) -> int:
     return 16 * length if first else (3 * level + 16 * length) >> 2
 
 
-@kernel
+@loop
 def _put_series(words: Array, values: Array) -> int:
-    position = level = index = 0
+    position = level = index = START
     while index < len(values):
         folded = values[index] << 1 ^ values[index] >> 63
         plain = max(level - 8, 0) >> 4
@@ -103,10 +104,10 @@ def _put_series(words: Array, values: Array) -> int:
     return position
 
 
-@kernel
+@loop
 def _take_series(words: Array, n_bits: int, values: Array) -> int:
     """Returns the bits used, or −8 if the values do not fit them."""
-    position = level = index = 0
+    position = level = index = START
     while index < len(values) and position <= n_bits:
         plain = max(level - 8, 0) >> 4
         low = peek_bits(words, position) & ((1 << plain) - 1)

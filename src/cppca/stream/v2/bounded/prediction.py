@@ -13,7 +13,7 @@ from numpy import float32
 from cppca.arrays import Array
 from cppca.stream.fields import Fields
 from cppca.stream.v2.bounded.pyramid import TOP_TIER, Pyramid
-from cppca.stream.v2.compiled import kernel
+from cppca.stream.v2.compiled import loop
 from cppca.stream.v2.entropy import Decoder, Encoder, put_run, take_run
 from cppca.stream.v2.frequencies import BELL, N_TABLES, family, table_for
 
@@ -95,7 +95,7 @@ def _idle() -> tuple[Encoder, Decoder]:
     return encoder, Decoder.start(family(BELL), Fields(encoder.finish()))
 
 
-@kernel
+@loop
 def blend(model: Model, plane: int, beliefs: Array, base: Array) -> None:
     """The part of a plane's prediction that comes from earlier planes."""
     sources, weights = model.sources, model.weights
@@ -109,14 +109,14 @@ def blend(model: Model, plane: int, beliefs: Array, base: Array) -> None:
             base[pixel] = total + r * beliefs[c, pixel] + s * beliefs[d, pixel]
 
 
-@kernel
+@loop
 def _within(value: float32, low: float32, high: float32) -> float32:
     """NaN becomes `low`."""
     value = value if value > low else low
     return value if value < high else high
 
 
-@kernel
+@loop
 def _run(
     model: Model,
     first: int,
