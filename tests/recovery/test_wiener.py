@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import cppca
 from cppca.decoding import sections
+from cppca.recovery import guesses
+from cppca.recovery.gaussian import Gaussian, LowRank
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.strips import Projection, Strip
 
@@ -56,9 +58,35 @@ def test_the_order_of_the_bands_hardly_matters(small, snr):
     assert abs(first - second) < 1
 
 
-def test_many_bands_work(snr):
-    cube = np.asarray(cppca.synthetic_scene(30, 30, 700))
-    assert snr(cube, cppca.reconstruct(cppca.project(cube, subrate=0.03, n_partitions=70))) > 20
+@pytest.mark.parametrize("with_prior", [False, True])
+def test_with_too_many_bands_to_iterate_the_direct_guess_serves(
+    small, snr, monkeypatch, with_prior
+):
+    m = cppca.project(small, subrate=0.4, prior=cppca.learn_prior(small) if with_prior else None)
+    best, variances = snr(small, cppca.reconstruct(m)), cppca.fit(m).variances
+    monkeypatch.setattr(guesses, "_MOST_WORK", 0)
+    truth, estimate = snr(small, cppca.reconstruct(m)), cppca.estimate_snr_interval(m)
+    assert best - 4 < truth < best
+    assert estimate.low < truth < estimate.high
+    assert cppca.fit(m).variances[:2] == pytest.approx(variances[:2], rel=0.02)
+
+
+def test_a_low_rank_model_filters_like_its_covariance():
+    factors = np.random.default_rng(0).normal(size=(14, 40)) * np.geomspace(1e3, 1, 14)[:, None]
+    model, projection = (
+        LowRank.of(np.zeros(40), factors, 2.0),
+        cppca.make_sensor(40, subrate=0.2).projection,
+    )
+    dense = Gaussian(model.mean, model.covariance)
+    assert np.allclose(model.gains(projection), dense.gains(projection), atol=1e-7)
+    assert np.allclose(model.residual_variances(projection), dense.residual_variances(projection))
+
+
+def test_noiseless_data_keeps_its_variances():
+    random = np.random.default_rng(0)
+    cube = random.normal(size=(40, 40, 3)) @ random.normal(size=(3, 60))
+    found, truth = (cppca.fit(source).variances[:3] for source in (cppca.project(cube), cube))
+    assert found == pytest.approx(truth, rel=0.01)
 
 
 def test_a_change_of_scene_gets_a_model_of_its_own(small, snr):

@@ -4,6 +4,8 @@ import numpy as np
 
 from cppca.arrays import Array
 
+#: Relative to the total variance: it keeps a singular covariance solvable.
+LEAST_VARIANCE = 1e-13
 # Up to this size, a row at a time makes fewer calls than halving does.
 _LEAF = 6
 # Up to this many entries, NumPy's one call is quickest.
@@ -38,7 +40,7 @@ def invert(lower: Array) -> Array:
 def lifted(covariance: Array, floor: float) -> Array:
     """A covariance, lifted clear of the rounding errors that could make it indefinite."""
     result: Array = (covariance + covariance.T) / 2
-    result[np.diag_indices(len(result))] += max(floor, 1e-13 * np.trace(covariance))
+    result[np.diag_indices(len(result))] += max(floor, LEAST_VARIANCE * np.trace(covariance))
     return result
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.recovery import wiener
+from cppca.recovery.algebra import shares
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.probes import Probes, Verdict, unfairness
@@ -19,8 +20,9 @@ from cppca.recovery.statistics import Statistics
 from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Projection, Strip
 
-# What remains unknown with many well-behaved pixels, as a log of the error: 0.3 dB.
-_LEAST_DOUBT = 0.07
+# What remains unknown with many well-behaved pixels, as a log of the error: 0.3 dB. And with
+# next to none: 30 dB.
+_LEAST_DOUBT, _MOST_DOUBT = 0.07, 7.0
 # A stream states its distortions to within this factor, and the errors that it measured to this.
 _STATED, _MEASURED = 2**0.25, 2**0.1
 # A fit seldom hides more than this factor of its error. Held-out errors that are higher still
@@ -121,10 +123,11 @@ def estimate_error(
     chance = kept * float(np.linalg.norm(surprises)) / unmeasured if unmeasured else 0.0
     unfair, obstacle = unfairness(data, seeded=seeded)
     doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 2), unfair)
-    doubts = -math.hypot(doubt, gap * math.log(kept / share)), 0, math.hypot(doubt, math.log(kept))
+    doubts = math.hypot(doubt, gap * math.log(kept / share)), 0, math.hypot(doubt, math.log(kept))
     coding = _coding_error(statistics, model, importance)
     low, error, high = (
-        coding * _STATED**side + unmeasured * math.exp(doubts[side + 1]) for side in (-1, 0, 1)
+        coding * _STATED**side + unmeasured * math.exp(side * min(doubts[side + 1], _MOST_DOUBT))
+        for side in (-1, 0, 1)
     )
     calibration = unmeasured / (float(held_out.squares.sum()) or 1.0)
     signal = float(own.recovered.sum()) + unmeasured
@@ -133,9 +136,9 @@ def estimate_error(
 
 def amplification(model: Gaussian, projection: Projection, importance: Array | float) -> Array:
     """Squared error in the spectrum per unit of error in a value: (partitions, measurements)."""
-    gains = model.gains(projection)
-    factors: Array = np.einsum("jkn,jkn,n->jk", gains, gains, importance * np.ones(len(model.mean)))
-    return factors
+    weights = importance * np.ones(len(model.mean))
+    gains = (model.gains(projection.select(share)) for share in shares(projection.matrices))
+    return np.concatenate([np.einsum("jkn,jkn,n->jk", part, part, weights) for part in gains])
 
 
 def _coding_error(statistics: Statistics, model: Gaussian, importance: Array | float) -> float:
@@ -143,10 +146,7 @@ def _coding_error(statistics: Statistics, model: Gaussian, importance: Array | f
         return statistics.coding_error
     if not statistics.distortion.any():
         return 0.0
-    factors = sum(
-        share.counts @ amplification(model, share.projection, importance)
-        for share in statistics.shares()
-    )
+    factors = statistics.counts @ amplification(model, statistics.projection, importance)
     return float(factors @ statistics.distortion) / statistics.n_pixels
 
 

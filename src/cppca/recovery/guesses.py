@@ -6,7 +6,8 @@ from functools import reduce
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.recovery.algebra import whiten
+from cppca.recovery.algebra import LEAST_VARIANCE, whiten
+from cppca.recovery.gaussian import LowRank
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.moments import eigenpairs, smooth_kernel
@@ -15,22 +16,34 @@ from cppca.sensing.moments import eigenpairs, smooth_kernel
 _FEWEST_PIXELS, _FEWEST_MEASUREMENTS = 12, 8
 # What is left of white noise in a guess, at least, once declared noise is taken from it.
 _LEAST_LEFT = 0.02
-# Axes that stand less than this above the weakest are mostly chance.
-_THRESHOLD = 1.25
+# Axes that stand less than this above the weakest are mostly chance. With no iterations to
+# weed them out, more are left out.
+_THRESHOLD, _FINAL_THRESHOLD = 1.25, 1.8
 # A strong axis hides among the other measurements of its partition, so its variance reads low.
 _BOOST = 1.5
-_MOST_AXES = 256
+_MOST_AXES = 160
+# The multiplications that a fit may take. They last up to about 1,200 bands.
+_MOST_WORK = 1e11
+
+
+def affordable_rounds(data: Statistics) -> int:
+    """How many rounds of the likelihood fit are worth their time."""
+    matrices = data.projection.matrices
+    n_bands = matrices.shape[1]
+    return int(_MOST_WORK / (n_bands * (10 * matrices.size + 24 * n_bands**2)))
 
 
 def can_guess_directly(data: Statistics) -> bool:
+    projection = data.projection
+    if projection.n_learned and affordable_rounds(data):
+        return False  # The guess that follows the learned axes ends up a little better.
     enough = (
         np.median(data.counts) >= _FEWEST_PIXELS and len(data.distortion) >= _FEWEST_MEASUREMENTS
     )
-    plain = data.projection.used.all() and not data.projection.n_learned
-    return bool(enough and plain and data.covered)
+    return bool(enough and projection.used.all() and data.covered)
 
 
-def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Array:
+def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> LowRank:
     """Strong axes over white noise, in one pass. Its filter is about 1 dB short of the best.
 
     With Σ = WWᵀ + σ²I and Sⱼ a partition's covariance, the mean A of Pⱼ Sⱼ⁻¹ Pⱼᵀ has the
@@ -49,7 +62,7 @@ def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Array
         return _precisions(share, (share.scatter_about(mean) + ridge) / counts)
 
     pooled = reduce(operator.add, map(observed, data.shares())) / data.n_pixels
-    pooled[np.diag_indices(n_bands)] += 1e-13 * np.trace(pooled)
+    pooled[np.diag_indices(n_bands)] += LEAST_VARIANCE * np.trace(pooled)
     coverage, white = data.coverage, level
     if noise is not None:
         declared = float(np.linalg.eigvalsh(noise[:4])[:, : -(-n_measurements // 2)].mean())
@@ -58,11 +71,28 @@ def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Array
     whitener = whiten(pooled)
     ratios, axes = eigenpairs(whitener @ coverage @ whitener.T, _MOST_AXES)
     weakest = np.trace(coverage) / np.trace(pooled)
-    excess = np.maximum(1 - _THRESHOLD * weakest / np.maximum(ratios, 1e-300), 0)
-    factors = (axes * np.sqrt(_BOOST * excess)[:, None]) @ whitener
-    covariance: Array = factors.T @ factors
-    covariance[np.diag_indices(n_bands)] += white
-    return covariance
+    threshold = _THRESHOLD if affordable_rounds(data) else _FINAL_THRESHOLD
+    excess = np.maximum(1 - threshold * weakest / np.maximum(ratios, 1e-300), 0)
+    count = max(1, np.count_nonzero(excess))
+    factors = (axes[:count] * np.sqrt(_BOOST * excess[:count])[:, None]) @ whitener
+    return LowRank.of(mean, factors, white)
+
+
+def rescaled(guess: LowRank, data: Statistics, map: Map) -> LowRank:
+    """With the variances along its axes measured, by one step of expectation-maximisation."""
+
+    def moments(share: Statistics) -> Array:
+        seen, scores = guess.scores(share.projection)
+        scatter, counts = share.scatter_about(guess.mean), share.counts[:, None, None]
+        if share.projection.noise is not None:
+            scatter -= counts * share.projection.noise
+        unknown = counts * (np.eye(len(guess.factors)) - seen @ scores)
+        return np.asarray((scores.mT @ scatter @ scores + unknown).sum(axis=0))
+
+    variances, turns = eigenpairs(reduce(operator.add, map(moments, data.shares())) / data.n_pixels)
+    return LowRank.of(
+        guess.mean, (turns * np.sqrt(variances)[:, None]) @ guess.factors, guess.white
+    )
 
 
 def _precisions(data: Statistics, covariances: Array) -> Array:

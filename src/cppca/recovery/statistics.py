@@ -159,10 +159,8 @@ class Statistics:
         n_bands = self.projection.matrices.shape[1]
         total = np.zeros((n_bands, n_bands))
         for share in self.shares():
-            weights = np.sqrt(share.counts / max(1, self.n_pixels))[:, None, None]
-            rows = np.multiply(share.projection.matrices.mT, weights, order="C").reshape(
-                -1, n_bands
-            )
+            weights = np.sqrt(share.counts / max(1, self.n_pixels), dtype=np.float32)
+            rows = (share.single_rows * weights[:, None, None]).reshape(-1, n_bands)
             total += rows.T @ rows
         return total
 
@@ -196,10 +194,10 @@ class Statistics:
         if not self.covered:
             # Where the partitions hardly look, chance would set the mean; keep it smooth there.
             steps = np.diff(np.eye(n_bands), axis=0)
-            roughness = steps.T @ steps + 1e-6 * np.eye(n_bands)
+            roughness = steps.T @ steps + 1e-4 * np.eye(n_bands)
             normal = normal + _SMOOTHING * normal.diagonal().mean() * roughness
         whitener = whiten(normal + 1e-12 * np.eye(n_bands))
-        for _ in range(2):  # The second round removes what the ridge took from a large offset.
+        for _ in range(3):  # Later rounds remove what rounding left of a large offset.
             mean = mean + whitener @ pull(mean) @ whitener
         return mean
 

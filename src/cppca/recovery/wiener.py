@@ -15,9 +15,16 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.recovery.algebra import invert, lifted, times, whiten
+from cppca.recovery.algebra import LEAST_VARIANCE, invert, lifted, times, whiten
 from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.guesses import can_guess_directly, direct_guess, is_noiseless, smooth_guess
+from cppca.recovery.guesses import (
+    affordable_rounds,
+    can_guess_directly,
+    direct_guess,
+    is_noiseless,
+    rescaled,
+    smooth_guess,
+)
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.moments import smooth_kernel
@@ -29,12 +36,8 @@ _BOOSTS = (3, 0, 3, 0)
 _SETTLED = 0.005
 # Damps the step in directions that the measurements hardly reach.
 _RIDGE = 1e-3
-# Least variance, relative to the total: keeps singular data solvable.
-_FLOOR = 1e-13
 # Single precision serves until the weakest direction has this share of the variance.
 _SINGLE = 1e-10
-# The multiplications that improving a direct guess may take. They last up to about 1,200 bands.
-_MOST_WORK = 1e11
 
 
 def fit(
@@ -51,22 +54,22 @@ def fit(
     data = statistics.occupied().unquantised()
     if data.projection.invertible:
         mean, covariance = exact_moments(data)
-        return Gaussian(mean, lifted(covariance, _FLOOR * _total(data, mean)))
+        return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * _total(data, mean)))
     mean = data.least_squares_mean() if start is None else start.mean
     total, direct = _total(data, mean), can_guess_directly(data)
-    if start is not None:
-        covariance = start.covariance
-    elif direct:
-        covariance = direct_guess(data, mean, _FLOOR * total, map)
-    else:
-        covariance = smooth_guess(data, mean, total)
-    work = len(_BOOSTS) * n_bands * (2.5 * data.projection.matrices.size + 6 * n_bands**2)
-    most_rounds = min(most_rounds, max(int(_MOST_WORK / work), 0 if direct else 2))
+    most_rounds = min(most_rounds, max(affordable_rounds(data), 0 if direct else 2))
     if data.n_pixels < 4 * n_bands and not is_noiseless(data):
         most_rounds = min(most_rounds, 3)
-    if most_rounds:
-        mean, covariance = _improve(data, Gaussian(mean, covariance), total, most_rounds, map)
-    return Gaussian(mean, lifted(covariance, _FLOOR * total))
+    if start is None and direct:
+        start = direct_guess(data, mean, LEAST_VARIANCE * total, map)
+        if not affordable_rounds(data):
+            return rescaled(start, data, map)
+    elif start is None:
+        start = Gaussian(mean, lifted(smooth_guess(data, mean, total), LEAST_VARIANCE * total))
+    if not most_rounds:
+        return start
+    mean, covariance = _improve(data, start, total, most_rounds, map)
+    return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * total))
 
 
 def exact_moments(data: Statistics) -> tuple[Array, Array]:
@@ -103,7 +106,7 @@ def _improve(
     shares, last = everything[:: max(1, int(spare))], np.inf
     identity, taper = np.eye(n_bands), smooth_kernel(n_bands, n_bands / 10).astype(np.float32)
     for number, boost in enumerate(_BOOSTS * most_rounds, start=1):
-        root = np.linalg.cholesky(lifted(covariance, _FLOOR))
+        root = np.linalg.cholesky(lifted(covariance, LEAST_VARIANCE))
         parts = map(partial(_moments, root=root, mean=mean, total=total), shares)
         sums = reduce(operator.add, parts).astype(np.float64) / sum(s.n_pixels for s in shares)
         expected, observed, pull = sums[:n_bands], sums[n_bands:-1], sums[-1]
@@ -184,7 +187,7 @@ def _moments(data: Statistics, root: Array, mean: Array, total: float) -> Array:
     measured = exact @ exact.mT
     if projection.noise is not None:
         measured += projection.noise / total
-    np.einsum("jkk->jk", measured)[:] += _FLOOR
+    np.einsum("jkk->jk", measured)[:] += LEAST_VARIANCE
     whiteners, counts = whiten(measured), data.counts[:, None]
     gaps = (whiteners @ data.gaps(mean)[..., None])[..., 0] / np.sqrt(total)
     scatter = whiteners @ data.scatter @ whiteners.mT / (total * counts[..., None])
