@@ -46,4 +46,4 @@ def test_links_lead_somewhere_and_tables_are_filled(page):
 
 def test_every_public_name_is_documented():
     words = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8")))
-    assert set(cppca.__all__) <= words
+    assert set(dir(cppca)) <= words

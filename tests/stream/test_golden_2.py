@@ -1,0 +1,78 @@
+"""Files of format version 2, through public names and through a reader written from the docs."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cppca
+from cppca.stream.reader import StreamReader
+
+from .second_reader.container import Stream
+
+GOLDEN = Path(__file__).parents[1] / "golden" / "2"
+with np.load(GOLDEN / "originals.npz") as originals, np.load(GOLDEN / "decoded.npz") as decoded:
+    ORIGINALS, DECODED = dict(originals), dict(decoded)
+every_stream = pytest.mark.parametrize("name", DECODED)
+
+
+def assert_like_pinned(name, samples, mode):
+    pinned, original = DECODED[name], ORIGINALS[name]
+    assert (samples.shape, samples.dtype) == (pinned.shape, pinned.dtype)
+    if mode in ("lossless", "bounded"):
+        assert samples.tobytes() == pinned.tobytes()
+        return
+    ordinary = np.abs(original) < 9999
+    assert np.array_equal(samples[~ordinary], pinned[~ordinary], equal_nan=True)
+    drift, error = (
+        np.std(x[ordinary] - pinned[ordinary].astype(float)) for x in (samples, original)
+    )
+    # With fewer measurements than bands the samples are estimates, which a release may improve.
+    assert drift <= error * (0.05 if mode == "transform" else 0.25)
+
+
+@every_stream
+def test_a_stream_decodes_to_the_samples_that_its_release_gave(name):
+    facts = cppca.info(GOLDEN / f"{name}.cppca", verify=True)
+    assert facts["format_version"] == 2
+    assert_like_pinned(name, cppca.decode(GOLDEN / f"{name}.cppca"), facts["mode"])
+    assert facts["mode"] != "lossless" or DECODED[name].tobytes() == ORIGINALS[name].tobytes()
+
+
+def test_metadata_companions_and_priors_open_whole():
+    cube = cppca.read(GOLDEN / "lossless.cppca")
+    assert (cube.metadata.crs, cube.metadata.tags) == ("EPSG:32633", {"note": "généré"})
+    assert cube.metadata.wavelengths == tuple(range(400, 2201, 200))
+    assert np.array_equal(cube.companions["latitude"].values[:], ORIGINALS["latitude"])
+    prior = cppca.load_prior(GOLDEN / "site.prior")
+    assert np.array_equal(prior.axes, ORIGINALS["prior_axes"])
+    assert np.array_equal(prior.variances, ORIGINALS["prior_variances"])
+
+
+@every_stream
+def test_the_format_page_is_enough_to_read_it(name):
+    path = GOLDEN / f"{name}.cppca"
+    second, reader = Stream(path.read_bytes()), StreamReader(path)
+    assert (
+        second.figures[0] == reader.measured.snr if reader.measured else np.isnan(second.figures[0])
+    )
+    assert list(second.companions) == list(reader.companions)
+    for key, values in second.companions.items():
+        assert np.array_equal(values, reader.companions[key].values[:])
+    if reader.mode != "compressive":
+        assert_like_pinned(
+            name, second.samples[:, 0] if second.setup.flat else second.samples, reader.mode
+        )
+        return
+    for index, rows in enumerate(reader.spans):
+        strip = reader.strip(index)
+        matrices = strip.projection.matrices[strip.assignment][..., : strip.values.shape[2]]
+        values = np.einsum("rcnk,rck->rcn", matrices, strip.values)
+        assert second.values[rows] == pytest.approx(values, abs=0.05)
+
+
+def test_the_format_page_describes_the_index():
+    cube = np.random.default_rng(0).integers(0, 256, (1100, 128, 8), np.uint8)
+    data = cppca.encode(cube)
+    assert b"CPPCA\x02I" in data
+    assert np.array_equal(Stream(data).samples, cube)
