@@ -89,12 +89,24 @@ def test_noisy_pixels_raise_fewer_false_alarms_unless_the_textbook_is_asked_for(
     assert np.sum(np.abs(scaled[:6]) > 3) < np.sum(np.abs(plain[:6]) > 3) / 3
 
 
-def test_a_kept_model_is_the_background_of_a_few_spectra(planted):
+def test_a_kept_model_is_the_background_of_a_few_spectra(planted, caplog):
     cube, dip = planted
     pixels = cube.reshape(-1, 40)
     model = SceneModel(pixels.mean(axis=0), np.cov(pixels.T))
     scores = detect(cube[30, 36:44], dip, model=model)
     assert scores == pytest.approx(detect(cube, dip)[30, 36:44], abs=0.01)
+    assert not caplog.text
+    detect(cube[30, 36:44], dip)
+    assert "too few pixels" in caplog.text
+
+
+def test_a_mask_that_cannot_see_the_target_scores_zero(small):
+    masks = np.random.default_rng(0).integers(0, 2, (20, 30, 40, 3))
+    values = np.einsum("rcb,rcbk->rck", small[:20, :30], masks)
+    scores = detect(cppca.Measurements(values, masks), np.arange(40) == 7)
+    blind = ~masks[:, :, 7].any(axis=2)
+    assert np.isfinite(scores).all()
+    assert np.abs(scores[blind]).max() == 0 < np.abs(scores[~blind]).min()
 
 
 def test_constant_flagged_empty_and_repeated_bands_change_nothing(planted):

@@ -18,6 +18,10 @@ from cppca.formats.registry import create
 from cppca.parallel import Progress, start_workers
 from cppca.stream.reader import StreamReader
 
+# With fewer pixels than this for each band, a matched filter loses over half of its power.
+_FEWEST_PIXELS = 2
+_log = logging.getLogger("cppca")
+
 
 @dataclass(frozen=True)
 class Detected:
@@ -184,7 +188,12 @@ def _prepare(
 ) -> tuple[FittedDecoder, DetectionMap, Window]:
     source, cube = source_of(given, salvage=salvage, stream=stream)
     if isinstance(cube, DecodedCube) and cube.damage:
-        logging.getLogger("cppca").warning("The stream is damaged: %s.", cube.damage)
+        _log.warning("The stream is damaged: %s.", cube.damage)
+    if model is None and cube.shape[0] * cube.shape[1] < _FEWEST_PIXELS * cube.shape[2]:
+        _log.warning(
+            "The source has too few pixels to be its own background, so the scores say little; "
+            "give a model from `fit`."
+        )
     if pixel_noise is None:
         quantised = isinstance(source, StreamReader) and source.bounds is None
         pixel_noise = quantised or not source.sensor.invertible

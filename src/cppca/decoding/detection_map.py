@@ -51,10 +51,9 @@ class DetectionMap(Renderer):
 
     def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:
         segment = job.segment
-        if not segment.varying.any():
+        if (detector := self._detector(segment, strip.projection)) is None:
             out[:] = np.nan
             return
-        detector = self._detector(segment, strip.projection)
         unmeasured = self._unmeasured(strip, segment.varying)
         scores = detector.score(strip, unmeasured, pixel_noise=self._pixel_noise)
         if unmeasured is not None:
@@ -64,11 +63,12 @@ class DetectionMap(Renderer):
             row, column = divmod(int(np.nanargmax(out)), self.cube.shape[1])
             self._summaries[index] = count, float(np.nanmax(out)), (strip.first_row + row, column)
 
-    def _make_detector(self, segment: Segment, projection: Projection) -> Detector:
+    def _make_detector(self, segment: Segment, projection: Projection) -> Detector | None:
+        """None if there is nothing to score by."""
         background = segment.model
         assert isinstance(background, Gaussian)
         if self._target is None:
-            return Detector(background, projection, None)
+            return Detector(background, projection, None) if segment.varying.any() else None
         if (unknown := np.flatnonzero(np.isnan(self._target) & segment.varying)).size:
             raise InputError(
                 f"The target is NaN or infinite in band {unknown[0]}; give a number for each band "
@@ -76,7 +76,8 @@ class DetectionMap(Renderer):
             )
         target = self._target * self._weights - (background.mean if self._subtract_mean else 0)
         target = np.where(segment.varying, target, 0)
-        return Detector(background, projection, target / (np.abs(target).max() or 1))
+        largest = np.abs(target).max()
+        return Detector(background, projection, target / largest) if largest else None
 
     def _unmeasured(self, strip: Strip, varying: Array) -> Unmeasured | None:
         """What was set aside in the bands that count: a strong target may be among it."""

@@ -73,7 +73,8 @@ class Detector:
         distances, matches, lengths = products.T
         if self._anomalies:
             return np.asarray(np.maximum(distances, 0))
-        scores: Array = matches / np.sqrt(np.where(lengths > 0, lengths, np.nan))
+        # A pixel whose matrix cannot see the target gives no evidence either way.
+        scores: Array = matches / np.sqrt(np.where(lengths > 0, lengths, np.inf))
         if pixel_noise:
             across = np.maximum(distances - scores**2, 0) + _PRIOR_MEASUREMENTS
             variances = across / (np.maximum(ranks - 1, 0) + _PRIOR_MEASUREMENTS)
