@@ -10,8 +10,9 @@ import cppca
 from cppca.stream.packets import SETUP, find_packets
 
 BITS = (0.25, 0.5, 1)
-PLOTTED_BITS = (0.06, 0.12, *BITS, 2, 3)
+PLOTTED_BITS = (0.06, 0.12, *BITS, 2)
 PEERS = {
+    "klt_av1": "KLT + AV1",
     "ccsds123": "CCSDS 123",
     "klt_jpeg2000": "KLT + JPEG 2000",
     "sperr": "SPERR",
@@ -25,19 +26,19 @@ def line_by_line(cube, bits):
     return encoder.push(cube) + encoder.finish()
 
 
-def optical(subrate):
-    return lambda cube, bits: cppca.encode(
-        cppca.project(cube, subrate=subrate), bits_per_sample=bits
-    )
+def sized(**options):
+    return lambda cube, bits: cppca.encode(cube, bits_per_sample=bits, **options)
 
 
 MODES = {
-    "Blind, K chosen": lambda cube, bits: cppca.encode(cube, bits_per_sample=bits),
-    '`prior="self"`': lambda cube, bits: cppca.encode(cube, bits_per_sample=bits, prior="self"),
-    "Line by line": line_by_line,
-    "Blind, subrate 0.5": optical(0.5),
-    "Blind, subrate 0.3": optical(0.3),
+    "A size": sized(),
+    "A size, line by line": line_by_line,
+    "Subrate 0.5": sized(subrate=0.5),
+    "Subrate 0.3": sized(subrate=0.3),
+    "Subrate 0.3, uniform matrices": sized(subrate=0.3, design="uniform"),
 }
+#: The colour of each mode that is plotted.
+PLOTTED = {"A size": "black", "Subrate 0.3": "grey"}
 
 
 def curve(name, peer):
@@ -67,9 +68,9 @@ def plot(points):
     for panel, name in zip(panels, RATE_SCENES, strict=False):
         for peer, label in PEERS.items():
             panel.plot(*curve(name, peer).T[::-1], "--", lw=1.2, label=label)
-        for mode, colour in (("Blind, K chosen", "black"), ("Blind, subrate 0.3", "grey")):
+        for mode, colour in PLOTTED.items():
             qualities, rates, *_ = np.transpose([points[name, mode, b] for b in PLOTTED_BITS])
-            panel.plot(rates, qualities, "o-", ms=3, color=colour, label=f"cppca: {mode}")
+            panel.plot(rates, qualities, "o-", ms=3, color=colour, label=f"cppca: {mode.lower()}")
         panel.set(
             xscale="log", xlim=(0.05, 4), title=name, xlabel="Bits per sample", ylabel="SNR (dB)"
         )
@@ -81,12 +82,11 @@ def plot(points):
 
 
 def tables():
-    plotted = ("Blind, K chosen", "Blind, subrate 0.3")
     points = {
         (name, mode, bits): measure(name, mode, bits)
         for name in RATE_SCENES
         for mode in MODES
-        for bits in (PLOTTED_BITS if mode in plotted else BITS)
+        for bits in (PLOTTED_BITS if mode in PLOTTED else BITS)
     }
     plot(points)
 
@@ -94,37 +94,26 @@ def tables():
         ratios = [advantage(name, peer, points[name, mode, b]) for name in names for b in rates]
         return f"{np.exp(np.log(ratios).mean()):.2f}×"
 
-    modes = [
-        [
-            mode,
-            *(factor(mode, "ccsds123", rates=[b]) for b in BITS),
-            *(factor(mode, p) for p in PEERS),
-        ]
-        for mode in MODES
+    modes = [[mode, *(factor(mode, peer) for peer in PEERS)] for mode in MODES]
+    by_rate = [
+        [label, *(factor("A size", peer, rates=[bits]) for bits in BITS)]
+        for peer, label in PEERS.items()
     ]
     scenes = [
         [
             name,
-            *(f"{points[name, plotted[0], bits][0]:.1f} dB" for bits in BITS),
-            factor(plotted[0], "ccsds123", [name]),
-            factor('`prior="self"`', "klt_jpeg2000", [name]),
-            f"{points[name, plotted[0], 0.5][2]:.0f}",
-            f"{points[name, plotted[0], 0.5][3]:.0%}",
+            *(f"{points[name, 'A size', bits][0]:.1f} dB" for bits in BITS),
+            factor("A size", "klt_av1", [name]),
+            factor("A size", "ccsds123", [name]),
+            f"{points[name, 'A size', 0.5][2]:.0f}",
+            f"{points[name, 'A size', 0.5][3]:.0%}",
         ]
         for name in RATE_SCENES
     ]
     rates = [f"{bits} bit" for bits in BITS]
+    shown = ["KLT + AV1", "CCSDS 123", "Largest error / RMSE", "Setups' share"]
     return {
-        "sizes": table(["Mode", *(f"CCSDS 123, {rate}" for rate in rates), *PEERS.values()], modes),
-        "sizes by scene": table(
-            [
-                "Scene",
-                *rates,
-                "Blind against CCSDS 123",
-                "Self against KLT + JPEG 2000",
-                "Largest error / RMSE",
-                "Setups' share",
-            ],
-            scenes,
-        ),
+        "sizes": table(["Mode", *PEERS.values()], modes),
+        "sizes by rate": table(["Codec", *rates], by_rate),
+        "sizes by scene": table(["Scene", *rates, *shown], scenes),
     }

@@ -15,15 +15,21 @@ import cppca
 
 THREADS = 2
 MOSAIC = ("jasper_ridge", "abu_airport_1", "cuprite", "indian_pines")
-OTHERS = ("indian_pines", "aviris_vegetation", "abu_airport_1", "salinas_a")
+SCENES = ("jasper_ridge", "indian_pines", "aviris_vegetation", "abu_airport_1", "salinas_a")
 
 
-def at_quality(codec, cube, prepared, target):
-    """The setting that gives about `target` dB; never much more, which would slow the peer."""
-    error = float(np.sqrt(cube[::8].var(axis=(0, 1)).mean()) * 10 ** (-target / 20))
+def at_quality(codec, cube, decoded):
+    """The setting whose error is about that of `decoded`; never much less, which would be slower.
+
+    It is found on a quarter of a large cube's rows.
+    """
+    rows = np.arange(len(cube)) // 16 % (4 if len(cube) > 256 else 1) == 0
+    part = cube[rows]
+    prepared, target = codec.prepare(part, 1), snr(part, decoded[rows])
+    error = float(np.sqrt(part[::4].var(axis=(0, 1)).mean()) * 10 ** (-target / 20))
     setting, tried = error * {"zfp": 16, "SZ3": 1.7}.get(codec.name, 1), {}
-    for _ in range(5):
-        tried[setting] = snr(cube, codec.cube(codec.decode(codec.encode(prepared, setting))))
+    for _ in range(4):
+        tried[setting] = snr(part, codec.cube(codec.decode(codec.encode(prepared, setting))))
         if abs(tried[setting] - target) < 0.25:
             break
         setting *= 10 ** ((tried[setting] - target) / 20)
@@ -32,24 +38,26 @@ def at_quality(codec, cube, prepared, target):
     return min(fair, key=lambda s: abs(tried[s] - target))
 
 
+def ours(cube, jobs):
+    """The times to encode and to decode, the stream, and what it decodes to."""
+    time_in, data = timed(partial(cppca.encode, cube, bits_per_sample=0.5, jobs=jobs), 3)
+    time_out, decoded = timed(partial(cppca.decode, data, jobs=jobs), 3)
+    return time_in, time_out, data, decoded
+
+
+def theirs(codec, cube, setting, jobs):
+    time_in, coded = timed(partial(codec.encode, codec.prepare(cube, jobs), setting), 3, 2)
+    time_out, decoded = timed(partial(codec.decode, coded), 3, 2)
+    return time_in, time_out, coded, decoded
+
+
 def codecs(cube):
-    ours_in, data = timed(partial(cppca.encode, cube, bits_per_sample=0.5, jobs=THREADS))
-    ours_out, decoded = timed(partial(cppca.decode, data, jobs=THREADS))
-    target = snr(cube, decoded)
-    rows = [
-        [
-            "cppca",
-            f"{8 * len(data) / cube.size:.2f}",
-            f"{target:.1f}",
-            f"{ours_in:.3f} s",
-            f"{ours_out:.3f} s",
-        ]
-    ]
+    ours_in, ours_out, data, reference = ours(cube, THREADS)
+    figures = f"{8 * len(data) / cube.size:.2f}", f"{snr(cube, reference):.1f}"
+    rows = [["cppca", *figures, f"{ours_in:.3f} s", f"{ours_out:.3f} s"]]
     for codec in peers.CODECS:
-        prepared = codec.prepare(cube, THREADS)
-        setting = at_quality(codec, cube, prepared, target)
-        time_in, coded = timed(partial(codec.encode, prepared, setting))
-        time_out, decoded = timed(partial(codec.decode, coded))
+        setting = at_quality(codec, cube, reference)
+        time_in, time_out, coded, decoded = theirs(codec, cube, setting, THREADS)
         rows.append(
             [
                 codec.name,
@@ -64,44 +72,43 @@ def codecs(cube):
 
 def steps(cube):
     """One column of the table of sensing and reconstruction."""
-    ours, m = timed(partial(cppca.project, cube, subrate=0.2, jobs=THREADS))
+    own, m = timed(partial(cppca.project, cube, subrate=0.2, jobs=THREADS))
     spectra, count = cube.reshape(-1, cube.shape[2]), m.n_measurements
-    theirs, _ = timed(
-        lambda: GaussianRandomProjection(count, random_state=0).fit_transform(spectra)
-    )
+    other, _ = timed(lambda: GaussianRandomProjection(count, random_state=0).fit_transform(spectra))
     components = cppca.heuristic_components(count, m.n_bands)
     plain, _ = timed(partial(peers.plain_paper, m.values, m.matrices, m.assignment, components))
     classic, wiener, adaptive = (
         timed(partial(cppca.reconstruct, m, method=method, jobs=THREADS))[0]
         for method in ("classic", "wiener", "adaptive")
     )
-    blind, own = (
-        timed(partial(cppca.encode, cube, bits_per_sample=0.5, prior=prior, jobs=THREADS))[0]
-        for prior in (None, "self")
-    )
     return {
-        "scikit-learn's `GaussianRandomProjection`": f"{theirs:.3f} s",
-        "`project`": f"{ours:.3f} s ({theirs / ours:.1f}× as fast)",
+        "scikit-learn's `GaussianRandomProjection`": f"{other:.3f} s",
+        "`project`": f"{own:.3f} s ({other / own:.1f}× as fast)",
         "The paper's decoder in plain NumPy": f"{plain:.3f} s",
         "`classic`": f"{classic:.3f} s ({plain / classic:.1f}× as fast)",
         "`wiener`": f"{wiener:.3f} s ({plain / wiener:.1f}× as fast)",
         "`adaptive`": f"{adaptive:.1f} s ({adaptive / wiener:.0f}× `wiener`'s time)",
         "`estimate_snr`": f"{timed(partial(cppca.estimate_snr, m, jobs=THREADS))[0]:.3f} s",
-        '`encode` with `prior="self"`': f"{own:.3f} s ({blind / own:.1f}× as fast as blind)",
     }
 
 
-def against_zfp(name):
-    cube, zfp = full_scene([name]), peers.CODECS[0]
-    ours_in, data = timed(partial(cppca.encode, cube, bits_per_sample=0.5, jobs=THREADS))
-    ours_out, decoded = timed(partial(cppca.decode, data, jobs=THREADS))
-    slabs = zfp.prepare(cube, THREADS)
-    time_in, coded = timed(
-        partial(zfp.encode, slabs, at_quality(zfp, cube, slabs, snr(cube, decoded)))
+def against_zfp():
+    """Our times on each full-size scene, with zfp's over ours, for one thread and for two."""
+    rows, ratios, zfp = [], [], peers.CODECS[0]
+    for label, names in {**{name: [name] for name in SCENES}, "Mosaic": MOSAIC}.items():
+        cube, setting, times = full_scene(names), None, []
+        for jobs in (1, THREADS):
+            *own, _, decoded = ours(cube, jobs)
+            setting = setting or at_quality(zfp, cube, decoded)
+            times += zip(own, theirs(zfp, cube, setting, jobs)[:2], strict=True)
+        ratios.append([other / own for own, other in times])
+        cells = (f"{own:.2f} s ({other / own:.2f}×)" for own, other in times)
+        rows.append([label, f"{snr(cube, decoded):.1f}", *cells])
+    rows.append(["Geometric mean", "", *(f"{r:.2f}×" for r in np.exp(np.log(ratios).mean(axis=0)))])
+    ways = (
+        f"{way}, {count}" for count in ("1 thread", "2 threads") for way in ("Encode", "Decode")
     )
-    time_out, _ = timed(partial(zfp.decode, coded))
-    pairs = (ours_in, time_in), (ours_out, time_out)
-    return [name, *(f"{ours:.3f} s ({theirs / ours:.2f}×)" for ours, theirs in pairs)]
+    return table(["Scene", "SNR, dB", *ways], rows)
 
 
 def machine():
@@ -122,7 +129,7 @@ def tables():
     cubes = {"small": scene("jasper_ridge"), "full": full_scene(), "mosaic": full_scene(MOSAIC)}
     with threadpool_limits(THREADS):
         columns = [steps(cube) for cube in cubes.values()]
-        made = {f"codecs {name}": codecs(cube) for name, cube in cubes.items()}
-        made["codecs others"] = table(["Scene", "Encode", "Decode"], map(against_zfp, OTHERS))
+        made = {f"codecs {name}": codecs(cubes[name]) for name in ("small", "full")}
+    made["against zfp"] = against_zfp()
     rows = [[step, *(column[step] for column in columns)] for step in columns[0]]
     return made | {"steps": table(["Step", "Small", "Full", "Mosaic"], rows), "machine": machine()}

@@ -18,8 +18,7 @@ class Transformed(Spectra):
     def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:
         from cppca.stream.v2.spectra import to_spectra  # It needs Numba.
 
-        to_spectra(strip, self._strips.source.sensor, out)
-        strip.aside.restore(out, self.nodata)
+        to_spectra(strip, self._strips.source.sensor, self.nodata, out)
 
 
 class Samples(Spectra):

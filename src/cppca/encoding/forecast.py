@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.encoding.acquisition import precision_for
 from cppca.encoding.basis import WATER_LEVEL, plane_cost
 from cppca.encoding.rotation import split_squares
 from cppca.encoding.shortlist import MARGIN
@@ -44,7 +45,9 @@ class Forecast:
         local, size = variances[None], 0 if squares is None else squares.shape[1] // _N_PARTS
         if squares is not None and (size := min(size, _PART_SQUARES)) >= _FEWEST_SQUARES:
             chosen = np.arange(_N_PARTS * size) * squares.shape[1] // (_N_PARTS * size)
-            bands = split_squares(squares[:, chosen], sensor, model.mean, axes, np.float64)
+            peak = float(np.abs(model.mean).max() + np.sqrt(leading[0]))
+            precision = precision_for(peak, np.sqrt(np.median(leading)))
+            bands = split_squares(squares[:, chosen], sensor, model.mean, axes, precision)
             local = np.tile(variances, (4 * _N_PARTS, 1))
             local[:, : len(axes)] = bands.reshape(len(local), size, -1).var(axis=1, ddof=1)
         # Random directions catch their share of each axis.

@@ -18,11 +18,11 @@ MOST_TURNED = 96
 # More squares than this change the result very little.
 _MOST_SQUARES = 4096
 # Squares are grouped at these multiples of the median activity.
-_ACTIVITIES = (0.7, 1.5)
+_ACTIVITIES = (0.75, 1.2, 2.2)
 # Variance well under the water level costs nothing, whichever plane it is in.
 _FLOOR = 0.25
 # Every pair of axes takes a Newton step at once, so the steps are damped and limited.
-_N_STEPS, _DAMPING, _LEAST_CURVATURE, _LARGEST_ANGLE = 12, 0.7, 0.02, 0.5
+_N_STEPS, _DAMPINGS, _LEAST_CURVATURE, _LARGEST_ANGLE = 14, (0.9, 0.4), 0.02, 0.5
 _HAAR = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]]) / 2
 
 
@@ -62,11 +62,11 @@ def best_rotation(bands: Array) -> Array:
     covariances = np.concatenate([group.mT @ group / group.shape[1] for group in groups])
     covariances = covariances + _FLOOR * identity
     shares = np.repeat([group.shape[1] / (4 * len(labels)) for group in groups], 4)
-    for _ in range(_N_STEPS):
+    for damping in np.geomspace(*_DAMPINGS, _N_STEPS):
         variances = np.maximum(np.diagonal(covariances, axis1=1, axis2=2), _FLOOR)
         weights = shares[:, None] / variances
         slopes, ratios = np.einsum("gi,gij->ij", weights, covariances), weights.T @ variances
-        angles = _DAMPING * (slopes.T - slopes) / (ratios + ratios.T - 2 + _LEAST_CURVATURE)
+        angles = damping * (slopes.T - slopes) / (ratios + ratios.T - 2 + _LEAST_CURVATURE)
         halves = np.clip(angles, -_LARGEST_ANGLE, _LARGEST_ANGLE) / 2
         turn = np.linalg.solve(identity - halves, identity + halves)
         covariances, rotation = turn @ covariances @ turn.T, turn @ rotation

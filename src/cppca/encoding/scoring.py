@@ -11,7 +11,7 @@ from cppca.cube.rules import Rules
 from cppca.sensing.screening import SetAside, invalid, may_be_invalid
 from cppca.stream.ending import EXACT, Measured
 from cppca.stream.v2.clamps import larger, smaller
-from cppca.stream.v2.compiled import kernel
+from cppca.stream.v2.compiled import kernel, loop
 from cppca.stream.v2.error_map import error_blocks
 
 # Single precision sums this many pixels before double precision takes over.
@@ -182,7 +182,7 @@ def _survey(pixels: Array, origins: Array, sums: Array, extremes: Array) -> None
             totals[band] = squares[band] = 0
 
 
-@kernel
+@loop
 def _miss(original: Array, decoded: Array, blocks: Array, squares: Array, largest: Array) -> None:
     number, zero = squares.dtype.type, squares.dtype.type(0)
     for pixel in range(len(original)):

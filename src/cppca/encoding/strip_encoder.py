@@ -145,8 +145,7 @@ class StripEncoder:
             variances[numbers] = planes.errors / max(1, assignment.size - len(fill))
             strip = Strip(first_row, images, assignment, projection, variances, aside)
             strip, data = self._as_read(strip, planes, original)
-            to_spectra(strip, sensor, decoded := np.empty(spectra.shape, block.dtype))
-            strip.aside.restore(decoded, rules.nodata)
+            to_spectra(strip, sensor, rules.nodata, decoded := np.empty(spectra.shape, block.dtype))
             misses, errors = find_misses(block, decoded.reshape(block.shape), rules)
             coded = _Coded(strip, data, planes.step, errors, misses)
             if not shortlist or len(numbers) == len(everything):

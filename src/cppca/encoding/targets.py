@@ -59,7 +59,7 @@ class Target(ABC):
 @dataclass
 class Size(Target):
     bits_per_sample: float
-    least_gain = 2.0
+    least_gain = 2.5
     _slopes = -0.05, -3.0
 
     def __post_init__(self) -> None:

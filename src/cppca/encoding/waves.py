@@ -26,6 +26,14 @@ _REACH = 1.4
 _PILOT_MISS = 0.3
 
 
+def _spread_order(count: int) -> list[int]:
+    """The numbers under `count`, each halving a largest gap, so that any prefix is even."""
+    places = np.array([0.125])
+    while len(places) < 2 * count:
+        places = np.append(places, places + 0.5 / len(places)) % 1
+    return list(dict.fromkeys((places * count).astype(int).tolist()))
+
+
 class Waves:
     def __init__(
         self,
@@ -41,9 +49,7 @@ class Waves:
         self._slope, self._steps = slope, study.steps
         #: The error that the step does not cause, once the stream has been decoded.
         self._floor: float | None = None
-        # In golden-ratio order, every run of units is spread evenly down the cube.
-        order = np.argsort((np.arange(len(spool.units)) * 0.618034 + 0.5) % 1)
-        self._units = [spool.units[index] for index in order]
+        self._units = [spool.units[index] for index in _spread_order(len(spool.units))]
         self._small = spool.layout.n_pixels <= _SMALL_PIXELS
         #: What should suit the whole cube.
         self.step = self._pilot(step)

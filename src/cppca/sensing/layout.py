@@ -1,6 +1,7 @@
 """What is known of a cube apart from its values, and how its rows are cut into strips."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,9 @@ class Layout:
         )
         # Whole blocks of rows suit the transform and the error map.
         height = height // STRIP_ROWS * STRIP_ROWS or self.strip_height(1)
-        starts = range(0, self.n_rows, height)
-        return [range(start, min(start + height, self.n_rows)) for start in starts]
+        # A few rows that are left over would not pay for a strip of their own.
+        starts = range(0, max(1, self.n_rows - height // 4), height)
+        return [range(*ends) for ends in pairwise([*starts, self.n_rows])]
 
     def strip_height(self, fewest_pixels: int) -> int:
         wanted = max(STRIP_ROWS, fewest_pixels // self.n_columns)

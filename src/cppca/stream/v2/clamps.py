@@ -7,16 +7,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from cppca.stream.v2.compiled import kernel
+from cppca.stream.v2.compiled import loop
 
 Real = TypeVar("Real", float, np.float32)
 
 
-@kernel
+@loop
 def smaller(a: Real, b: Real) -> Real:
     return a if a < b else b
 
 
-@kernel
+@loop
 def larger(a: Real, b: Real) -> Real:
     return a if a > b else b

@@ -36,12 +36,12 @@ from cppca.stream.v2.planes.trellis import LATTICE, cost_table, count_lanes
 from cppca.stream.v2.series import pack_integers, take_varint, unpack_integers, varint
 
 #: A plane whose variance is under this many squared steps is not coded, unless it has a spike.
-FAINT = 0.05
+FAINT = 0.03
 #: Steps lie between these, so that every square is finite.
 LEAST_STEP, MOST_STEP = 1e-150, 1e40
 _STEP = struct.Struct("<d")
 # A value this many times a faint plane's spread, which is 4 steps, makes it worth trying.
-_SPIKE = 18
+_SPIKE = 23
 # The most steps that a value may span, in double and in single precision; and the steps that
 # single precision can square.
 _DOUBLE_RANGE, _SINGLE_RANGE, _SINGLE_STEPS = 2.0**44, 2.0**17, (1e-12, 1e12)
