@@ -26,7 +26,7 @@ def scene(name, key="cube"):
 
 
 def reference(name):
-    with (shared() / "reference" / f"{name}.csv").open() as file:
+    with (Path(__file__).parent / "reference" / f"{name}.csv").open() as file:
         return list(csv.DictReader(file))
 
 

@@ -6,13 +6,27 @@ Usage: CPPCA_SHARED=folder python benchmarks/run.py [part ...]
 import importlib
 import os
 import re
+import shutil
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 from common import DOCS
 
-import cppca
-
-PARTS = ("quality", "partitions", "priors", "rate", "paper", "study", "speed", "commands")
+PARTS = (
+    "quality",
+    "partitions",
+    "priors",
+    "designs",
+    "bounded",
+    "rate",
+    "link",
+    "paper",
+    "study",
+    "speed",
+    "commands",
+)
 
 
 def splice(name, text):
@@ -33,11 +47,9 @@ def main():
     parts = sys.argv[1:] or PARTS
     if not os.environ.get("CPPCA_SHARED") or not set(parts) <= set(PARTS):
         sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}. docs/benchmarks.md says more.")
-    from cppca.evaluation import plots
-
-    demo = cppca.synthetic_scene()
-    preview = cppca.compare(demo, cppca.encode(demo, subrate=0.2)).preview
-    (DOCS / "images" / "demo.png").write_bytes(plots.png(plots.images(preview)))
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-m", "cppca", "demo", "-o", folder], check=True)
+        shutil.copy(Path(folder, "demo.png"), DOCS / "images")
     for part in parts:
         for name, text in importlib.import_module(part).tables().items():
             print(f"\n{name}\n{text}", flush=True)

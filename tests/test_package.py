@@ -1,7 +1,10 @@
 import ast
 import graphlib
+import inspect
 import re
 from pathlib import Path
+
+import pytest
 
 import cppca
 
@@ -55,3 +58,20 @@ def test_imports_form_no_circle():
 def test_the_mathematics_touches_no_file():
     for module in filter(re.compile(r"cppca\.(sensing|recovery)").match, MODULES):
         assert "cppca.files" not in imports(module), module
+
+
+def is_error(name):
+    return inspect.isclass(value := getattr(cppca, name)) and issubclass(value, Exception)
+
+
+@pytest.mark.parametrize("name", [name for name in dir(cppca) if not is_error(name)])
+def test_a_public_name_explains_its_parameters_with_an_example(name):
+    value = getattr(cppca, name)
+    # Read from the source, since dataclasses and named tuples make up a docstring of their own.
+    written = ast.get_docstring(ast.parse(inspect.getsource(value)).body[0])
+    assert written
+    if inspect.isfunction(value):
+        assert ">>> " in written
+        for parameter in inspect.signature(value).parameters.values():
+            assert parameter.kind is not parameter.VAR_KEYWORD
+            assert re.search(rf"\b{parameter.name}\b", written), parameter.name
