@@ -133,7 +133,9 @@ def fit_planes(
         np.add.reduceat(np.abs(work.errors), firsts, dtype=np.int64, out=sums[plane])
         scale = max(int(sums[plane, -1]) / (n_pixels - int(firsts[-1])), SCALES[0])
 
-    counts = np.add.reduceat(~work.holes, firsts, axis=1, dtype=np.int64)
+    counts = np.array(
+        [np.count_nonzero(~part, axis=1) for part in np.hsplit(work.holes, firsts[1:])]
+    ).T
     scales = _fit_scales(sums[:, 1:] * repeats, counts[:, 1:] * repeats, TOP_TIER - passes[1:])
     codes = np.rint(model.planes[:, SPATIAL:].T * SPATIAL_UNIT).astype(np.int64)
     return Fit(np.array(centres), np.array(powers), *scales, codes, taps)

@@ -10,8 +10,9 @@ from cppca.sensing.screening import screen
 from cppca.stream.v2.bounded.holes import Holes, find_twins
 from cppca.stream.v2.bounded.pyramid import Pyramid, joined, patches, pyramid
 
-# More than this hardly improves a fit of a few dozen weights a band.
-_MOST_PIXELS = 10_000
+# Twice this would make files 0.1% to 1% smaller, and the fit twice as slow. Up to twice this are
+# used all the same if there are no more, since a fit to a whole cube suits its very pixels.
+_USUAL_PIXELS = 6000
 _MOST_SAMPLES = 1 << 21
 _FEWEST_PIXELS = 1024
 
@@ -30,11 +31,13 @@ class Specimen:
         blocks: Sequence[Array],
         nodata: float | None,
         marks: Sequence[Array | None] | None = None,
-        tile_pixels: int = _MOST_PIXELS,
+        tile_pixels: int = _USUAL_PIXELS,
     ) -> "Specimen":
         """Patches from all over some (rows, cols, bands) blocks, no larger than a tile."""
         n_bands = blocks[0].shape[2]
-        wanted = min(_MOST_PIXELS, max(_FEWEST_PIXELS, _MOST_SAMPLES // n_bands))
+        given = sum(block[..., 0].size for block in blocks)
+        wanted = _USUAL_PIXELS * (2 if given <= 2 * _USUAL_PIXELS else 1)
+        wanted = min(wanted, max(_FEWEST_PIXELS, _MOST_SAMPLES // n_bands))
         most = min(tile_pixels, wanted // 8)
         windows = [
             (number, window)

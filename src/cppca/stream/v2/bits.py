@@ -42,10 +42,10 @@ def unpack_digits(fields: Fields, widths: Array) -> Array:
 @loop
 def put_bits(words: Array, position: int, value: int, count: int) -> int:
     """Write the low `count` bits of a value, 32 at most. Returns the next position."""
-    index, used = position >> 5, position & 31
+    index, used = np.uint64(position >> 5), position & 31
     both = words[index] & ((1 << used) - 1) | (value & ((1 << count) - 1)) << used
     words[index] = both
-    words[index + 1] = both >> 32
+    words[index + np.uint64(1)] = both >> 32
     return position + count
 
 
