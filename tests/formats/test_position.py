@@ -96,7 +96,7 @@ def test_a_grid_mapping_may_be_only_parameters(tmp_path, values, convert, gdal, 
     convert(netcdf(tmp_path / "x.nc", values, axes, mapping), "y.tif")
     with gdal(tmp_path / "y.tif") as file:
         assert file.transform[:6] == pytest.approx(UTM)
-        assert (file.crs.to_dict()["proj"], file.crs.to_dict()["lat_1"]) == ("aea", 29.5)
+        assert pyproj.CRS(file.crs.to_wkt()).to_cf()["standard_parallel"] == (29.5, 45.5)
 
 
 @pytest.mark.parametrize("name", ["y.nc", "y.zarr"])
@@ -179,9 +179,13 @@ def test_control_points_and_rpcs_travel_and_follow_a_window(
 @pytest.mark.parametrize(
     ("grid", "system", "transform"),
     [
-        ("(500000,4200000) (500150,4199790) UTM\nZoneCode=-33", "+zone=33 +south", UTM),
-        ("(10030000,50000000) (13000000,46030000) GEO", "longlat", (0.5, 0, 10.5, 0, -0.5, 50)),
-        ("(0,0) (5,-7) SNSOID\nProjParams=(6371007.181,0,0,0,0)", "sinu", (1, 0, 0, 0, -1, 0)),
+        ("(500000,4200000) (500150,4199790) UTM\nZoneCode=-33", "EPSG:32733", UTM),
+        ("(10030000,50000000) (13000000,46030000) GEO", "EPSG:4326", (0.5, 0, 10.5, 0, -0.5, 50)),
+        (
+            "(0,0) (5,-7) SNSOID\nProjParams=(6371007.181,0,0,0,0)",
+            "Sinusoidal",
+            (1, 0, 0, 0, -1, 0),
+        ),
     ],
     ids=["utm", "degrees", "sinusoidal"],
 )
@@ -197,7 +201,7 @@ def test_an_hdf_eos_grid(tmp_path, values, grid, system, transform):
     cube = read(tmp_path / "x.h5")
     assert_array_equal(cube, values)
     assert cube.metadata.transform == pytest.approx(transform)
-    assert system in rasterio.CRS.from_user_input(cube.metadata.crs).to_proj4().replace("=True", "")
+    assert system in cube.metadata.crs
     assert cube.companions["cloud"].dims == ("rows", "cols")
 
 
