@@ -62,6 +62,11 @@ class Strips:
             strip = self._kept.pop(index, None)
         return strip or self._read(index)
 
+    def forget(self) -> None:
+        """For work that needs the memory more than the time."""
+        with self._lock:
+            self._kept.clear()
+
     def _read(self, index: int) -> Strip:
         strip = self.source.strip(index)
         return strip.compact() if self._compact else strip

@@ -50,6 +50,7 @@ class RefinedSpectra(Spectra):
         top, bottom = max(top, spans[first].start), min(bottom, spans[last].stop)
         strips = {index: self._strips.take(index) for index in range(first, last + 1)}
         run, own = join(list(strips.values()), top, bottom), range(start - top, stop - top)
+        strips = {index: strips[index] for index in job.strips}
         outs = {index: buffers(spans[index]) for index in job.strips}
         for down, across, spectra in refinement.tiles(run, own):
             for index, out in outs.items():
@@ -58,6 +59,7 @@ class RefinedSpectra(Spectra):
                     place = out[max(0, -shift) :][: len(part), across]
                     part = source.sensor.unweighted(part)
                     place[:] = part if part.dtype == self.dtype else convert(part, self.dtype)
+            del spectra, part  # Before the next tile is made.
         for index, out in outs.items():
             flat = out.reshape(-1, self.n_outputs)
             self._leave_strays(job, index, strips[index], flat)
@@ -80,8 +82,9 @@ class RefinedSpectra(Spectra):
         scene = Scene(
             [len(source.spans[index]) for index in strips],
             source.layout.n_columns,
-            lambda place: self._strips.keep(strips[place]),
+            lambda place: self._strips.take(strips[place]),
             model,
             segment.n_pixels,
         )
+        self._strips.forget()
         return self._refiner.learn(scene, self._device)

@@ -95,6 +95,7 @@ class Tables:
             views = whitening.innovations(tile, residuals) @ tile.own(gains)
             views += prediction
             views += tile.device.put(each.component.mean @ steps.basis)
+            views = grid.planes(views)
             prediction = advance(prediction, each.filter.apply(views, grid), each.pace)
             residuals = tile.values - prediction @ tile.own(self._rows).mT
         innovations = self.whole.whitening.innovations(tile, residuals)

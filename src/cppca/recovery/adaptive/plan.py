@@ -17,7 +17,8 @@ from cppca.recovery.adaptive.training import train
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.strips import Strip
 
-_TILE_PIXELS, _TILE_SAMPLES = 25_000, 6 << 20
+# A tile's size bounds a thread's memory.
+_TILE_PIXELS, _TILE_SAMPLES = 25_000, 5 << 19
 # With fewer, what holding them out costs is as much as they could show.
 _FEWEST_PROBES = 250
 # How many times over the random directions must span the spectrum. With fewer, a refitted
@@ -63,6 +64,7 @@ class Plan:
                 spectra = np.zeros((*part.assignment.shape, n_bands), part.values.dtype)
             inner = _moved(own_rows, -down.start), _moved(own_columns, -across.start)
             yield _moved(own_rows, -rows.start), own_columns, spectra[inner]
+            del spectra  # Before the next tile is made.
 
 
 def learn(scene: Scene, device_name: str) -> Plan | None:
@@ -75,7 +77,7 @@ def learn(scene: Scene, device_name: str) -> Plan | None:
         return None
     # A model flatters the values that it was fitted to, unless they were few among many.
     if 0 < scene.n_fitted <= 2 * sample.n_sensed:
-        model = wiener.fit(Statistics.of(strip))
+        model = wiener.fit(Statistics.of(strip), start=model, most_rounds=1)
     before = probes.misses(model.filter(strip.projection).apply(strip))
     if np.mean(before**2) * len(model.mean) <= _NEGLIGIBLE * np.trace(model.covariance):
         return None

@@ -13,8 +13,9 @@ from cppca.sensing.designs import uniform
 from cppca.sensing.partitions import UNSENSED, multiply
 from cppca.sensing.strips import Strip
 
-# About one measurement in this many is held out, but from this share of the partitions at least.
-_ONE_IN, _LEAST_SHARE = 16, 1 / 4
+# About one measurement in this many is held out, but from this share of the partitions at least,
+# and from enough of them to give this many probes.
+_ONE_IN, _LEAST_SHARE, _WANTED = 64, 1 / 5, 600
 _N_VECTORS = 256
 # Probes within a square of this side are not taken for independent witnesses.
 _BLOCK = 8
@@ -53,7 +54,9 @@ def hold_out(strip: Strip) -> tuple[Strip, Probes]:
     marks = np.square(vectors[0] @ projection.matrices).sum(axis=1) * (1e3 / n_bands) % 1
     marks = np.round(marks, 6)
     present = np.isin(np.arange(n_partitions), strip.assignment) & projection.random.any(axis=1)
-    share = np.clip(projection.random.sum(axis=1).mean() / _ONE_IN, _LEAST_SHARE, 1)
+    n_random = projection.random.sum(axis=1).mean()
+    wanted = min(_WANTED / strip.n_sensed, n_random / 4)  # Never over a quarter of the values.
+    share = np.clip(max(n_random / _ONE_IN, wanted), _LEAST_SHARE, 1)
     held = present & (marks <= np.quantile(marks[present], share) if present.any() else False)
     toward = vectors[(marks * 1e4).astype(int) % (_N_VECTORS - 1) + 1]
     axes = (toward[:, None] @ projection.matrices)[:, 0] * projection.random * held[:, None]
@@ -70,7 +73,7 @@ def hold_out(strip: Strip) -> tuple[Strip, Probes]:
         noise += turns.mT @ projection.noise @ turns
     n_planes = strip.values.shape[2]
     both = np.concatenate([turns, axes[..., None]], axis=2)[:, :n_planes]
-    values = multiply(strip.vectors, strip.assignment, both)
+    values = multiply(strip.vectors, strip.assignment, both.astype(strip.values.dtype))
     kept = replace(
         strip,
         values=values[:, :-1].reshape(*strip.assignment.shape, -1),

@@ -13,9 +13,9 @@ from cppca.sensing.strips import Strip, join
 #: Past this many, a part of a scene is likely to use only some of the partitions.
 MANY_PARTITIONS = 1 << 10
 
-_N_PATCHES, _PATCH_PIXELS, _PATCH_WIDTH = 8, 2_560, 80
+_N_PATCHES, _PATCH_PIXELS, _PATCH_WIDTH = 8, 2_048, 64
 # A scene is taken whole up to this many times the patches' pixels.
-_WHOLE = 1.25
+_WHOLE = 1.5
 # Unsensed columns between patches, so that none is taken for another's neighbour.
 _GAP = 2
 # Steps of this share of the width never fall into a pattern.

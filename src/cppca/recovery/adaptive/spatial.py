@@ -28,7 +28,7 @@ _PLANES_AT_ONCE = 4
 
 @dataclass(frozen=True, eq=False)
 class SpatialFilter:
-    """From (groups, width, planes) views, cleanest first, to what the pixels around say of each."""
+    """From a grid's planes of views, cleanest first, to what its surroundings say of each slot."""
 
     #: (planes, features): each plane from its own surroundings.
     taps: Array
@@ -38,11 +38,11 @@ class SpatialFilter:
 
     @classmethod
     def fit(
-        cls, views: Tensor, grid: Grid, weights: Tensor, noise: Array
+        cls, planes: Tensor, grid: Grid, weights: Tensor, noise: Array
     ) -> tuple["SpatialFilter", Tensor]:
         """The filter and its result. `noise` is each plane's, relative to its signal."""
-        device, xp, n_planes = grid.device, grid.xp, views.shape[2]
-        planes, weights = grid.planes(views), xp.sqrt(grid.inside(grid.planes(weights)))
+        device, xp, n_planes = grid.device, grid.xp, planes.shape[0]
+        weights = xp.sqrt(grid.inside(grid.planes(weights)))
         taps, filtered = [], []
         for _, batch in _batches(planes):
             features = grid.features(batch)
@@ -51,12 +51,16 @@ class SpatialFilter:
         n_clean = int(np.count_nonzero(noise[:FEWEST_PLANES] < _CLEAN))
         n_guides = min(_GUIDES, n_clean)
         sources = xp.concat([*filtered, *grid.around(planes[:n_guides, :])])
+        del filtered
         mixing = np.eye(n_planes, sources.shape[0])
         if n_clean:
-            features = xp.concat([sources[:n_clean, :], sources[n_planes:, :]]) * weights
-            misses = (grid.inside(planes) - sources[:n_planes, :]) * weights
+            features = xp.concat([sources[:n_clean, :], sources[n_planes:, :]])
+            misses = grid.inside(planes) - sources[:n_planes, :]
+            features *= weights
+            misses *= weights
             columns = np.r_[:n_clean, n_planes : sources.shape[0]]
             mixing[:, columns] += _regress(misses, features, grid.n_pixels, device)
+            del features, misses
         # Each fitted coefficient passes 1 / pixels of a view's noise on to the prediction.
         mixing /= 1 + _COEFFICIENTS * noise[:, None] / grid.n_pixels
         return cls(np.concatenate(taps), n_guides, mixing), grid.mixed(sources, mixing)
@@ -66,8 +70,7 @@ class SpatialFilter:
         mixing = np.delete(self.mixing[:count], np.s_[count : len(self.taps)], axis=1)
         return SpatialFilter(self.taps[:count], self.n_guides, mixing)
 
-    def apply(self, views: Tensor, grid: Grid) -> Tensor:
-        planes = grid.planes(views)
+    def apply(self, planes: Tensor, grid: Grid) -> Tensor:
         filtered = [grid.filtered(batch, self.taps[span]) for span, batch in _batches(planes)]
         sources = grid.xp.concat([*filtered, *grid.around(planes[: self.n_guides, :])])
         return grid.mixed(sources, self.mixing)

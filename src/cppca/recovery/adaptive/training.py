@@ -23,14 +23,18 @@ _PACES = (1.0, 0.7)
 # The steps that refit a covariance after each round, by how much each is lengthened.
 _BOOSTS = (0.25, 0.0)
 _MOST_PLANES = 128
-# The share of the error that a step, or the last planes together, must save to be worth their
-# time. It grows with the root of the pixels that there are for each one in the sample.
-_WORTHWHILE = 0.004
+# The share of the error that a step must save to be worth its time, in a scene four times the
+# size of its sample. In a scene that is its own sample, any saving will do.
+_WORTHWHILE = 0.005
+# The last planes are left out as far as they together save less than this, or are not worthwhile.
+_FAINT = 0.002
 # A round saves at most about this share of what the one before it did.
 _DIMINISHING = 0.2
 _LEAST_COVERAGE = 1e-4
 # Twins are looked for if this share of some pixels have one, and groups are this wide.
-_TWINNED, _NARROWEST = 0.08, 8
+_TWINNED, _NARROWEST = 0.01, 8
+# What a twin saves of a pixel's error, allowing for how slow this step is.
+_TWIN_SAVING = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,7 @@ def train(
     standard = Posterior(Component.standard(n_bands), instrument)
     nothing = device.zeros(*tile.pixels.shape, 1)
     state = _State(np.eye(n_bands, 1), (), nothing, tile.values, standard)
-    least_saving = _WORTHWHILE * (n_pixels / tile.n_pixels) ** 0.5
+    least_saving = _WORTHWHILE * ((n_pixels / strip.assignment.size) ** 0.5 - 1)
     examiner = _Examiner(tile, probes, state, least_saving)
     if spatial:
         grid = Grid(tile)
@@ -71,22 +75,14 @@ def train(
         if leaning := examiner.passes(candidate := _with_prediction(tile, state, leaned)):
             state = candidate
 
-    classes = _one_class(tile, state)
-    for finer in mixture.finer(tile, state.residuals, classes):
-        if not examiner.passes(state, finer):
-            break
-        classes = finer
-
-    components = [member.component for member in classes.classes]
-    whole = state.whole.component
-    steps = Steps(state.basis, state.rounds, whole, components, classes.shares, leaning)
-    del classes
+    classes, shares = _classes(tile, state, examiner)
+    steps = Steps(state.basis, state.rounds, state.whole.component, classes, shares, leaning)
     tables = Tables(steps, instrument, model)
     if spatial and tile.pixels.shape[1] >= _NARROWEST:
         batch, spectra, _ = next(tables.batches(tile, state.prediction, innovations, 1.0))
         share = tables.twins(tile, innovations).share(batch, spectra)
-        tables.steps = replace(steps, twins=share >= _TWINNED)
-    out = np.zeros((strip.assignment.size, n_bands))
+        tables.steps = replace(steps, twins=share >= _TWINNED + least_saving / _TWIN_SAVING)
+    out = np.zeros((strip.assignment.size, n_bands), strip.values.dtype)
     return tables.steps, tables.spectra(tile, state.prediction, innovations, 1.0, out)
 
 
@@ -121,6 +117,15 @@ class _Examiner:
         return misses
 
 
+def _classes(tile: Tile, state: _State, examiner: _Examiner) -> tuple[list[Component], Array]:
+    best = _one_class(tile, state)
+    for finer in mixture.finer(tile, state.residuals, best):
+        if not examiner.passes(state, finer):
+            break
+        best = finer
+    return [member.component for member in best.classes], best.shares
+
+
 def _one_class(tile: Tile, state: _State) -> Mixture:
     return Mixture.of(tile, state.residuals, [state.whole], np.ones(1))
 
@@ -149,6 +154,7 @@ def _predicted(tile: Tile, grid: Grid, state: _State, pace: float, least_saving:
     views = innovations @ tile.own(whole.gains(readout))
     views += state.prediction + device.put(component.mean @ basis)
     weights = 1 / whole.whitening.scales(tile, innovations)
+    views = grid.planes(views)
     spatial_filter, prediction = SpatialFilter.fit(views, grid, weights, noise)
     if not state.rounds:
         count = _planes_that_matter(tile, basis, prediction, least_saving)
@@ -168,5 +174,5 @@ def _planes_that_matter(tile: Tile, basis: Array, prediction: Tensor, least_savi
     errors = device.fetch(xp.sum(instrument.times(unmeasured, basis) ** 2, axis=(0, 1)))
     squares = xp.reshape(tile.weights, (1, -1)) @ xp.reshape(prediction**2, (-1, basis.shape[1]))
     savings = errors * np.minimum(device.fetch(squares)[0] / tile.n_pixels, 1)
-    later = np.cumsum(savings[::-1]) > least_saving / 2 * float(xp.sum(unmeasured**2))
+    later = np.cumsum(savings[::-1]) > max(_FAINT, least_saving / 2) * float(xp.sum(unmeasured**2))
     return min(basis.shape[1], max(FEWEST_PLANES, int(np.count_nonzero(later))))
