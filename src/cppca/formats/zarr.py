@@ -41,7 +41,8 @@ def read(
         name: dict(item.attrs) for name, item in members.items() if isinstance(item, zarr.Group)
     }
     variables = [_variable(name, members[name]) for name in sorted(members.keys() - groups.keys())]
-    container = Container(variables, groups)
+    left_out = [f"{side.name}, which is GDAL's" for side in path.glob("*.aux.xml")]
+    container = Container(variables, groups, left_out)
     return open_cube(path, choose(path, container, variable), container, axes)
 
 
