@@ -9,8 +9,10 @@ from cppca.encoding.basis import choose_basis
 from cppca.encoding.rotation import find_squares
 from cppca.errors import StreamError
 from cppca.sensing.sensor import Sensor
+from cppca.sensing.strips import Strip
 from cppca.stream.fields import Fields
 from cppca.stream.v2.basis import Basis
+from cppca.stream.v2.spectra import to_planes, to_spectra
 
 
 def model(n_bands, noise=1.0):
@@ -50,6 +52,24 @@ def test_the_planes_are_the_principal_components(n_bands):
     variances = np.vecdot(matrix.T, matrix.T @ covariance)
     np.testing.assert_allclose(variances, np.linalg.eigvalsh(covariance)[::-1], rtol=0.05)
     assert np.abs(projection.offset - mean).max() < 0.1
+
+
+@pytest.mark.parametrize("n_bands", [40, 400])
+@pytest.mark.parametrize("step", [9.0, 1e9])
+def test_the_quick_products_are_those_of_the_matrix(n_bands, step):
+    rng = np.random.default_rng(0)
+    sensor = Sensor.seeded(n_bands, n_bands, weights=rng.uniform(0.5, 1, n_bands))
+    projection = choose_basis(sensor, *model(n_bands), step, 10_000).projection(sensor)
+    numbers, spectra = np.flatnonzero(rng.random(n_bands) < 0.7), rng.normal(0, 99, (600, n_bands))
+    matrix = projection.matrices[0][:, numbers]
+    planes = to_planes(spectra, sensor, projection, numbers, np.float64)
+    expected = (spectra * sensor.weights - projection.offset) @ matrix
+    np.testing.assert_allclose(planes.T, expected, atol=1e-8)
+    values = np.zeros((1, 600, n_bands))
+    values[0][:, numbers] = expected
+    to_spectra(Strip(0, values, np.zeros((1, 600), int), projection), sensor, None, spectra)
+    expected = (expected @ matrix.T + projection.offset) / sensor.weights
+    np.testing.assert_allclose(spectra, expected, atol=1e-8)
 
 
 def test_noisy_bands_keep_planes_of_their_own_with_no_axes_stored():

@@ -35,11 +35,13 @@ def choose_basis(
     n_pixels: int,
     squares: Array | None = None,
     most_axes: int = MAX_AXES,
+    pairs: tuple[Array, Array] | None = None,
 ) -> Basis:
     """The basis for `n_pixels` weighted spectra of this mean and covariance, at about `step`.
 
     `squares` are (4, squares, bands) stored spectra of neighbours, as `find_squares` picks them.
-    They improve the basis of an invertible sensor.
+    They improve the basis of an invertible sensor. `pairs` are the covariance's leading
+    `eigenpairs`, if they are at hand.
     """
     n_bands, n_learned = sensor.n_bands, 0 if sensor.invertible else sensor.projection.n_learned
     root = np.sqrt(WATER_LEVEL * _STRUCTURE) * step
@@ -49,7 +51,11 @@ def choose_basis(
         covariance = covariance - learned @ (learned.T @ covariance)
         covariance -= covariance @ learned @ learned.T
     n_planes = 0 if sensor.deficient else sensor.n_measurements - n_learned
-    choice = _Choice(covariance, n_bands - n_learned, n_planes, n_pixels, sensor.invertible)
+    known = pairs and not n_learned and (pairs[0] / root**2, pairs[1])
+    sizes = n_bands - n_learned, n_planes, n_pixels
+    choice = _Choice(
+        covariance, known or eigenpairs(covariance, MAX_AXES), *sizes, sensor.invertible
+    )
     variances, axes = choice.worthwhile(most_axes)
     if sensor.invertible and squares is not None and squares.size and len(axes) > 1:
         leading = axes[:MOST_TURNED]
@@ -81,10 +87,16 @@ class _Choice:
     """
 
     def __init__(
-        self, covariance: Array, n_directions: int, n_planes: int, n_pixels: int, by_band: bool
+        self,
+        covariance: Array,
+        pairs: tuple[Array, Array],
+        n_directions: int,
+        n_planes: int,
+        n_pixels: int,
+        by_band: bool,
     ) -> None:
         self._n_bands, self._n_pixels = len(covariance), n_pixels
-        variances, self._axes = eigenpairs(covariance, min(n_planes, MAX_AXES))
+        variances, self._axes = (part[:n_planes] for part in pairs)
         counts = np.arange(len(variances) + 1)
         squares = np.vstack([np.zeros(self._n_bands), self._axes**2])
         # For each count of axes: what they leave of each band's direction, and its variance.

@@ -10,9 +10,7 @@ from cppca.encoding.basis import WATER_LEVEL, plane_cost
 from cppca.encoding.rotation import split_squares
 from cppca.encoding.shortlist import MARGIN
 from cppca.recovery.gaussian import Gaussian
-from cppca.sensing.moments import eigenpairs
 from cppca.sensing.sensor import Sensor
-from cppca.stream.v2.basis import MAX_AXES
 
 # Parts of the scene whose variances are kept apart, and the squares of pixels that judge each.
 _N_PARTS, _PART_SQUARES, _FEWEST_SQUARES = 24, 32, 12
@@ -35,9 +33,14 @@ class Forecast:
 
     @classmethod
     def of(
-        cls, model: Gaussian, sensor: Sensor, squares: Array | None, least_gain: float
+        cls,
+        model: Gaussian,
+        pairs: tuple[Array, Array],
+        sensor: Sensor,
+        squares: Array | None,
+        least_gain: float,
     ) -> "Forecast":
-        n_bands, (leading, axes) = sensor.n_bands, eigenpairs(model.covariance, MAX_AXES)
+        n_bands, (leading, axes) = sensor.n_bands, pairs
         n_others = n_bands - len(leading)
         mean = max(float(np.trace(model.covariance) - leading.sum()), 0) / max(1, n_others)
         # Unequal, so that the count of planes does not leap as the step passes them.

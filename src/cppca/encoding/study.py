@@ -28,8 +28,9 @@ from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.moments import Moments
+from cppca.sensing.moments import Moments, eigenpairs
 from cppca.sensing.sensor import Sensor
+from cppca.stream.v2.basis import MAX_AXES
 from cppca.stream.v2.setup import LossySetup
 
 # Up to this many pixels, every plane is computed.
@@ -93,8 +94,12 @@ class Study:
         return cls(layout, sensor, model, signal, error / count, peak)
 
     @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        return eigenpairs(self.model.covariance, MAX_AXES)
+
+    @cached_property
     def forecast(self) -> Forecast:
-        return Forecast.of(self.model, self.sensor, self.squares, self.least_gain)
+        return Forecast.of(self.model, self._pairs, self.sensor, self.squares, self.least_gain)
 
     @property
     def spacing(self) -> float:
@@ -143,7 +148,7 @@ class Study:
         sensor, model, acquisition = self.sensor, self.model, None
         shortlist, most_axes = None, self.forecast.count_axes(step)
         moments = model.mean, model.covariance
-        basis = choose_basis(sensor, *moments, step, n_pixels, self.squares, most_axes)
+        basis = choose_basis(sensor, *moments, step, n_pixels, self.squares, most_axes, self._pairs)
         if (count := self.forecast.count(step)) < sensor.n_measurements:
             shortlist = Shortlist(plane_variances(basis, model.covariance), count)
         setup = LossySetup(self.layout, companions, sensor, basis)

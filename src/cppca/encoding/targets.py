@@ -60,7 +60,7 @@ class Target(ABC):
 class Size(Target):
     bits_per_sample: float
     least_gain = 2.5
-    _slopes = -0.05, -3.0
+    _slopes = -0.05, -8.0
 
     def __post_init__(self) -> None:
         # Noise coded with this step takes no more than its share of the bits.

@@ -1,7 +1,7 @@
 """The offset and the spectral axes that make a sensor's measurements cheap to code."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,13 @@ MAX_AXES = 320
 _BASE = struct.Struct("<d")
 # With less of some axis in the pivot bands, rounding would choose the completion.
 _LEAST_PIVOT = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Completed(Projection):
+    """An invertible sensor's, with the basis whose factors make a quicker product."""
+
+    basis: "Basis" = field(kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +97,8 @@ class Basis:
         if sensor.invertible:
             shape = sensor.n_partitions, sensor.n_bands, sensor.n_bands
             matrix = self.leading(sensor.n_bands)
-            return Projection(
-                matrix[None] if shape[0] == 1 else np.broadcast_to(matrix, shape), self.offset
-            )
+            matrices = matrix[None] if shape[0] == 1 else np.broadcast_to(matrix, shape)
+            return Completed(matrices, self.offset, basis=self)
         plain = sensor.projection
         room = 0 if sensor.deficient else sensor.n_measurements - plain.n_learned
         ensure(self.n_axes <= room, "it has more axes than measurements")
