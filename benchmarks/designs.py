@@ -9,7 +9,7 @@ import cppca
 from cppca.sensing.designs import DESIGNS
 from cppca.stream.reader import StreamReader
 
-SUBRATES = (0.1, 0.2, 0.3, 0.4, 0.5)
+SUBRATES, USUAL = (0.1, 0.2, 0.3, 0.4, 0.5), 0.2
 STRIP = 16
 
 # (additions, multiplications), counted by reading the encoder's loops. Subtractions, comparisons
@@ -45,28 +45,29 @@ def total(counts):
     return np.sum(list(counts.values()), axis=0)
 
 
-def qualities(cube, subrate, design):
-    """Of wiener, of classic and of wiener with shuffled bands, and the estimate's miss."""
+def quality(cube, subrate, design, method="wiener"):
     m = cppca.project(cube, subrate=subrate, design=design)
-    wiener, classic = (snr(cube, cppca.reconstruct(m, method=x)) for x in ("wiener", "classic"))
+    return snr(cube, cppca.reconstruct(m, method=method))
+
+
+def figures(cube, design):
+    """wiener at each subrate and their mean; classic, shuffled bands and the estimate's miss."""
+    wiener = {subrate: quality(cube, subrate, design) for subrate in SUBRATES}
     mixed = cube[..., np.random.default_rng(0).permutation(cube.shape[2])]
-    shuffled = snr(mixed, cppca.reconstruct(cppca.project(mixed, subrate=subrate, design=design)))
-    return wiener, classic, shuffled, abs(cppca.estimate_snr(m) - wiener)
+    estimate = cppca.estimate_snr(cppca.project(cube, subrate=USUAL, design=design))
+    others = quality(cube, USUAL, design, "classic"), quality(mixed, USUAL, design)
+    return *wiener.values(), np.mean([*wiener.values()]), *others, abs(estimate - wiener[USUAL])
 
 
 def designs():
     cubes = [scene(name) for name in SCORE_SCENES]
-    found = {
-        design: np.array([[qualities(cube, r, design) for cube in cubes] for r in SUBRATES])
-        for design in DESIGNS
-    }
+    found = {design: np.array([figures(cube, design) for cube in cubes]) for design in DESIGNS}
     rows = []
-    for design, figures in found.items():
+    for design, own in found.items():
         # The first design's own figures, and the others' gains over them.
-        shown, style = (figures - found["uniform"], "+.2f") if rows else (figures, ".2f")
-        cells = *shown[..., 0].mean(axis=1), *shown[..., :3].mean(axis=(0, 1))
-        misses = f"{figures[..., 3].mean():.2f} / {figures[..., 3].max():.2f}"
-        rows.append([f"`{design}`", *(format(cell, style) for cell in cells), misses])
+        shown, style = (own - found["uniform"], "+.2f") if rows else (own, ".2f")
+        cells = (format(cell, style) for cell in shown[:, :-1].mean(axis=0))
+        rows.append([f"`{design}`", *cells, f"{own[:, -1].mean():.2f} / {own[:, -1].max():.2f}"])
     last = "Mean", "`classic`", "Bands shuffled", "Miss of `estimate_snr`, mean / largest"
     return table(["Design", *SUBRATES, *last], rows)
 
@@ -190,8 +191,8 @@ def trade_study():
         streams = [(cube, recorded(cube, **modes(cube)[name])) for cube in cubes]
         counts = np.mean([operations(data) for _, data in streams], axis=0)
         rate = geometric_mean([8 * len(data) / cube.size for cube, data in streams])
-        quality = np.mean([snr(cube, cppca.decode(data)) for cube, data in streams])
-        reached = f"{rate:.2f}", f"{quality:.1f}" if np.isfinite(quality) else "exact"
+        mean = np.mean([snr(cube, cppca.decode(data)) for cube, data in streams])
+        reached = f"{rate:.2f}", f"{mean:.1f}" if np.isfinite(mean) else "exact"
         rows.append([name, *map(pair, counts), *memory(lines, options), *reached])
     line = f"{lines[0].nbytes / 1e6:.1f}"
     for name, bound in (("lossless", 0), ("within 4", 4)):

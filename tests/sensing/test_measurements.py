@@ -106,3 +106,9 @@ def test_without_setting_aside_the_values_are_all_that_is_kept(small):
     cube[3, 30, 3] = np.nan
     with pytest.raises(cppca.InputError, match="invalid samples"):
         cppca.project(cube, set_aside=False)
+
+
+def test_project_sets_aside_what_the_cube_marks(small, monkeypatch):
+    marks = np.random.default_rng(0).random(small.shape) < 0.01
+    monkeypatch.setattr(cppca.Cube, "marked", lambda _, start, stop, block: marks[start:stop])
+    assert np.array_equal(cppca.reconstruct(cppca.project(small))[marks], small[marks])

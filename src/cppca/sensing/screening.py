@@ -13,7 +13,6 @@ from cppca.sensing.extremes import band_extremes, varying_bands
 from cppca.sensing.fills import Fills, as_bits
 from cppca.sensing.imputation import impute
 from cppca.sensing.markers import far_constants, far_values
-from cppca.sensing.moments import Moments
 from cppca.sensing.partitions import convert
 from cppca.sensing.spikes import find_spikes, probe_pixels
 
@@ -45,16 +44,6 @@ class SetAside:
     flagged: Array = field(default_factory=_no_indices)
     #: The least and the greatest of the other samples, if known.
     limits: tuple[float, float] | None = None
-
-    def scenery(self, n_bands: int) -> Moments:
-        """The pixels whose fill looks like a spectrum, not a marker. Invalid samples count as 0."""
-        total = Moments(0, np.zeros(n_bands), np.zeros(n_bands))
-        for label, fill in enumerate(self.fills, start=1):
-            valid = ~invalid(fill, None)
-            if np.unique(fill[valid]).size > 1:
-                count = int(np.count_nonzero(self.labels == label))
-                total += Moments(count, np.where(valid, fill, 0).astype(float), np.zeros(n_bands))
-        return total
 
     def restore(self, pixels: Array, nodata: float | None) -> None:
         """Put everything back into decoded (pixels, bands), and move valid samples off `nodata`."""
