@@ -19,7 +19,7 @@ from cppca.stream.v2.bounded.prediction import LIMIT, Workspace
 # A float's unit is this many powers of two below its bound, so that rounding to it wastes next to
 # none of the bound; or, when it is kept bit for bit, below its noise.
 _BELOW_BOUND = 7
-_BELOW_NOISE = 6
+_BELOW_NOISE = 4
 # Noise and guides are judged on about this many pixels.
 _GLIMPSE = 1200
 
