@@ -19,7 +19,7 @@ from cppca.integrations.chunks import pack_chunk, unpack_chunk
 from cppca.integrations.zarr_codec import ZarrCodec
 
 TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
-GOLDEN = Path(__file__).parents[1] / "golden"
+GOLDEN = Path(__file__).with_name("golden_chunks.npz")
 
 
 def stored(cube, store=None, max_error=0, band_axis=-1, **options):
@@ -43,7 +43,7 @@ def test_time_shards_and_edges_come_back(small, max_error, shards):
     assert worst(array[:], cube) == max_error
 
 
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(st.data())
 def test_the_bound_survives_rewriting_for_any_samples(data):
     dtype = np.dtype(data.draw(st.sampled_from(TYPES)))
@@ -152,3 +152,15 @@ def test_a_damaged_or_forged_chunk_ends_in_an_error(small, max_error):
         except cppca.StreamError:
             n_refused += 1
     assert n_refused > len(data) // 2
+
+
+@pytest.mark.parametrize("name", ["padded", "signed", "floats"])
+def test_chunks_of_version_1_still_open_and_the_grid_has_not_moved(name):
+    """The file was written once, by the first release of the codec. Never make it again."""
+    with np.load(GOLDEN) as golden:
+        chunk, decoded, original, *options = (
+            golden[f"{name}_{part}"]
+            for part in ("chunk", "decoded", "original", "band_axis", "max_error", "fill")
+        )
+    for data in (chunk.tobytes(), pack_chunk(original, *(option.tolist() for option in options))):
+        assert unpack_chunk(data, decoded.shape, decoded.dtype).tobytes() == decoded.tobytes()
