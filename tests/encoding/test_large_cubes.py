@@ -19,9 +19,9 @@ def large():
 
 
 def test_a_size_is_met_with_few_planes_and_true_figures(large, snr):
-    data = cppca.encode(large, bits_per_sample=1)
+    data = cppca.encode(large, bits_per_sample=0.7)
     reader, decoded = StreamReader(data), cppca.decode(data)
-    assert 0.96 < 8 * len(data) / large.size <= 1
+    assert 0.67 < 8 * len(data) / large.size <= 0.7
     assert 6 < reader.strip(0).values.any(axis=(0, 1)).sum() < 48
     assert reader.measured.snr == pytest.approx(snr(large, decoded), abs=1e-3)
     assert reader.measured.max_error == np.abs(decoded - large).max()
@@ -31,11 +31,14 @@ def test_a_quality_is_met_below_the_noise_floor(large, snr):
     assert 39 <= snr(large, cppca.decode(cppca.encode(large, snr=39))) < 39.8
 
 
-def test_a_small_feature_that_no_sample_saw_is_kept(large):
+@pytest.mark.parametrize(("width", "bound"), [(2, 0), (30, 40)])
+def test_a_small_feature_that_no_sample_saw_is_kept(large, width, bound):
     cube, feature = large.copy(), np.rint(150 * np.sin(np.arange(64) / 2)).astype(np.int16)
-    cube[104:107, 9:12] += feature
-    misses = cppca.decode(cppca.encode(cube, bits_per_sample=0.6)) - cube
-    assert np.abs(misses[104:107, 9:12]).max() < 30
+    cube[138:141, 20 : 20 + width] += feature
+    data = cppca.encode(cube, bits_per_sample=0.6)
+    misses = cppca.decode(data) - cube
+    assert StreamReader(data).measured.max_error == np.abs(misses).max()
+    assert np.abs(misses[138:141, 20 : 20 + width]).max() <= bound
 
 
 def test_a_strip_unlike_the_sample_gets_its_own_planes():

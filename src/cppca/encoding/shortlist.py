@@ -45,9 +45,9 @@ class Shortlist:
         chosen[0] = True
         return np.flatnonzero(chosen), variances
 
-    def explains(self, error: float, least: float) -> bool:
-        """Whether a band or a block could have this mean squared error from what was left out.
+    def limit(self, least: float) -> float:
+        """The most mean squared error that what was left out could cause in a band or a block.
 
         Coding any plane leaves an error of `least`.
         """
-        return error <= _UNUSUAL * max(self.weakest, least)
+        return _UNUSUAL * max(self.weakest, least)

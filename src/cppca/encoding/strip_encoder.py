@@ -22,6 +22,8 @@ from cppca.stream.v2.tiles import pack_flagged, pack_tile, widened
 
 # Saturated samples may take as many bytes as a tile's planes, and this many more.
 _SATURATED_BYTES = 16
+# Odd pixels that a shortlist's planes miss may take this share of those planes' bytes.
+_ODD_SHARE = 0.15
 
 
 class StripCost(NamedTuple):
@@ -33,6 +35,8 @@ class StripCost(NamedTuple):
     #: None without the original, and the misses also if they depend on a decoder's fit.
     survey: Survey | None = None
     misses: Misses | None = None
+    #: Whether it needed more planes than its shortlist, and so says little of its neighbours.
+    unusual: bool = False
 
 
 class _Original(NamedTuple):
@@ -57,6 +61,7 @@ class _Coded(NamedTuple):
     #: The squared error in each block of the error map.
     errors: Array
     misses: Misses | None = None
+    unusual: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +100,7 @@ class StripEncoder:
         strip, errors = coded.strip, coded.errors
         error_map = pack_errors(errors, strip.assignment != UNSENSED)
         payload = pack_tile(strip, usual, setup.layout, coded.step, error_map, coded.planes)
-        figures = strip.n_sensed, float(errors.sum()), survey, coded.misses
+        figures = strip.n_sensed, float(errors.sum()), survey, coded.misses, coded.unusual
         return payload, StripCost(step, len(payload), *figures)
 
     def _examine(self, first_row: int, block: Array, step: float) -> _Original:
@@ -125,14 +130,14 @@ class StripEncoder:
         return _Coded(*self._as_read(strip, planes, original), planes.step, errors)
 
     def _code_spectra(self, original: _Original, assignment: Array, step: float) -> _Coded:
-        """With every band. A shortlist's planes are tried first, and then all if those fail."""
+        """With every band. A shortlist's planes are tried first, and all if those fail."""
         assert self.acquisition
         sensor, projection, rules = self.setup.sensor, self.setup.projection, self.acquisition.rules
         first_row, block, spectra, aside, _, _, precision = original
         fill, shortlist = np.flatnonzero(aside.labels), self.shortlist
         assignment.ravel()[fill] = UNSENSED
         everything, variances = np.arange(sensor.n_bands), np.zeros(sensor.n_bands)
-        numbers, faint = everything, 0.0
+        numbers, faint, unusual = everything, 0.0, False
         if shortlist:
             glance = spectra[shortlist.glance(assignment != UNSENSED)]
             seen = to_planes(glance, sensor, projection, everything, precision)
@@ -149,10 +154,37 @@ class StripEncoder:
             misses, errors = find_misses(block, decoded.reshape(block.shape), rules)
             coded = _Coded(strip, data, planes.step, errors, misses)
             if not shortlist or len(numbers) == len(everything):
+                return coded._replace(unusual=unusual)
+            if self._worst_error(coded) <= (limit := shortlist.limit(WATER_LEVEL * step**2)):
                 return coded
-            if shortlist.explains(self._worst_error(coded), WATER_LEVEL * step**2):
+            coded = self._with_odd_pixels(coded, block, decoded, limit)
+            if self._worst_error(coded) <= limit:
                 return coded
-            numbers = everything
+            numbers, unusual = everything, True
+
+    def _with_odd_pixels(self, coded: _Coded, block: Array, decoded: Array, limit: float) -> _Coded:
+        """Set aside the pixels with an error over `limit`, if there are few enough to afford."""
+        assert self.acquisition
+        pixels, rules, aside = (
+            block.reshape(decoded.shape),
+            self.acquisition.rules,
+            coded.strip.aside,
+        )
+        blocks, most = error_blocks(*block.shape[:2]).ravel(), limit * self.gains.sum()
+        # In blocks that are near the limit too, since a feature may straddle them.
+        suspects = np.flatnonzero((coded.errors / np.bincount(blocks) > most / 4)[blocks])
+        with np.errstate(invalid="ignore"):
+            gaps = np.delete(
+                pixels[suspects] - decoded[suspects].astype(float), rules.bad_bands, axis=1
+            )
+        odd = suspects[np.nansum(np.square(gaps), axis=1) > most]
+        if pixels[odd].nbytes > _ODD_SHARE * len(coded.planes):
+            return coded
+        listed = np.add.outer(odd * pixels.shape[1], np.arange(pixels.shape[1]))
+        positions, decoded[odd] = np.union1d(aside.positions, listed), pixels[odd]
+        aside = replace(aside, positions=positions, samples=pixels.take(positions))
+        misses, errors = find_misses(block, decoded.reshape(block.shape), rules)
+        return coded._replace(strip=replace(coded.strip, aside=aside), errors=errors, misses=misses)
 
     def _worst_error(self, coded: _Coded) -> float:
         """The greatest mean squared error of a band or of a block, in weighted units."""

@@ -59,10 +59,11 @@ class Target(ABC):
 @dataclass
 class Size(Target):
     bits_per_sample: float
-    least_gain = 2.5
     _slopes = -0.05, -8.0
 
     def __post_init__(self) -> None:
+        # The more bits there are, the less time skipping saves, and the more quality it costs.
+        self.least_gain = min(3.3, 0.85 / max(self.bits_per_sample, 0.1) ** 2)
         # Noise coded with this step takes no more than its share of the bits.
         self.flagged_step = min(2.4, 3.6 * 2.0 ** -min(self.bits_per_sample, 64))
 

@@ -128,9 +128,10 @@ class Waves:
         within, costs = StepRange(step / _REACH, step * _REACH), self.spool.costs
         finest_first = self.trial().miss * self._slope < 0
         units = sorted(self._units, key=lambda u: costs[u[0]].step, reverse=not finest_first)
+        units.sort(key=lambda unit: costs[unit[0]].unusual)  # Those take longest.
         for count in range(2, len(units) // 2 + 1, 2):
             following = self._step_for_rest(units[count:], step)
-            if abs(math.log(following / step)) < math.log(_REACH) / 2:
+            if abs(math.log(following / step)) < 0.8 * math.log(_REACH):
                 self._search(units[:count], following, within)
                 return
 
@@ -153,9 +154,12 @@ class Waves:
         """The step with which all but the `settled` strips should bring the total to the target."""
         costs = self.spool.costs
         coded, kept = sorted(costs), [index for unit in settled for index in unit]
-        scaled = [self._cost(i) * (step / costs[i].step) ** self._slope for i in coded]
-        # A strip that is not coded yet should be like its neighbours.
-        likely = np.delete(np.interp(np.arange(len(self.spool.spans)), coded, scaled), kept)
+        scaled = {i: self._cost(i) * (step / costs[i].step) ** self._slope for i in coded}
+        # A strip that is not coded yet should be like its usual neighbours.
+        usual = [i for i in coded if not costs[i].unusual] or coded
+        likely = np.interp(np.arange(len(self.spool.spans)), usual, [scaled[i] for i in usual])
+        likely[coded] = list(scaled.values())
+        likely = np.delete(likely, kept)
         _, low, high = (value - sum(map(self._cost, kept)) for value in self.trial())
         change = -Trial(float(likely.sum()), low, high).miss / self._slope
         return self._steps.clip(step * math.exp(min(max(change, -1), 1)))
