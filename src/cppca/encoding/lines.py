@@ -226,7 +226,7 @@ class StreamEncoder:
         allowed = allowed if math.isfinite(share) else Allowed()
         tiles = self._coder.code(stop - len(block), block, allowed)
         self._send(block, tiles, stop)
-        for *_, survey, misses in (tile.cost for tile in tiles):
+        for survey, misses in ((tile.cost.survey, tile.cost.misses) for tile in tiles):
             if survey and misses:
                 if self._score:
                     survey, misses = self._score[0] + survey, self._score[1].plus(misses)

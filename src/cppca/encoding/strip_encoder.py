@@ -180,7 +180,7 @@ class StripEncoder:
         odd = suspects[np.nansum(np.square(gaps), axis=1) > most]
         if pixels[odd].nbytes > _ODD_SHARE * len(coded.planes):
             return coded
-        listed = np.add.outer(odd * pixels.shape[1], np.arange(pixels.shape[1]))
+        listed = np.add.outer(odd * block.shape[2], np.arange(block.shape[2]))
         positions, decoded[odd] = np.union1d(aside.positions, listed), pixels[odd]
         aside = replace(aside, positions=positions, samples=pixels.take(positions))
         misses, errors = find_misses(block, decoded.reshape(block.shape), rules)
