@@ -36,7 +36,7 @@ def takes(small):
 
 @pytest.fixture(scope="module")
 def steered(takes):
-    return Steered(takes, [0, 1, 1, 2])
+    return Steered(takes, [0, 1, 1] + [2] * (len(takes[0].spans) - 3))
 
 
 def test_a_lone_blind_strip_gains_from_the_steered_ones(small, takes, steered, snr):
@@ -62,9 +62,9 @@ def test_every_decoder_and_analysis_works(small, takes, steered, snr):
 
 
 def test_a_section_holds_only_so_many_sensors(steered, monkeypatch):
-    assert sections.sections_of(steered) == [range(4)]
+    assert sections.sections_of(steered) == [range(len(steered.spans))]
     monkeypatch.setattr(sections, "_SECTION_ENTRIES", 1)
-    assert sections.sections_of(steered) == [range(1), range(1, 4)]
+    assert sections.sections_of(steered) == [range(1), range(1, len(steered.spans))]
 
 
 @given(st.integers(0, 10**6), st.lists(st.integers(0, 2), min_size=1, max_size=5))

@@ -32,7 +32,10 @@ from cppca.sensing.moments import NOTHING, Moments
 from cppca.sensing.strips import Strip
 
 _JOB_PIXELS = 1 << 14
-_KEPT_STRIP_BYTES, _KEPT_MODEL_BYTES = 56 << 20, 1 << 24
+_KEPT_MODEL_BYTES = 1 << 24
+# Strips are kept between a fit and its filter in what room the fit leaves. It takes about this
+# many times a sensor's matrices.
+_KEPT_STRIP_BYTES, _ROOM_BYTES, _FIT_SIZE = 56 << 20, 96 << 20, 7
 
 
 class Strips:
@@ -43,6 +46,9 @@ class Strips:
 
     def __init__(self, source: Source, compact: bool = False) -> None:
         self.source, self._compact = source, compact
+        sensor = source.sensor
+        matrix_bytes = 8 * sensor.n_partitions * sensor.n_bands * sensor.n_measurements
+        self._room = min(_KEPT_STRIP_BYTES, max(_ROOM_BYTES - _FIT_SIZE * matrix_bytes, 1 << 23))
         self._kept: dict[int, Strip] = {}
         self._lock = threading.Lock()
 
@@ -53,7 +59,7 @@ class Strips:
         strip = self._kept.get(index) or self._read(index)
         with self._lock:
             self._kept[index] = strip
-            while sum(kept.values.nbytes for kept in self._kept.values()) > _KEPT_STRIP_BYTES:
+            while sum(kept.values.nbytes for kept in self._kept.values()) > self._room:
                 del self._kept[next(iter(self._kept))]
         return strip
 

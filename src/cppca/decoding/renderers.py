@@ -9,6 +9,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.decoding.fitting import Job, Strips
+from cppca.recovery.error_maps import ErrorMapper
 from cppca.recovery.gaussian import Gaussian, Whitening
 from cppca.recovery.model import Filter, Model, Readout
 from cppca.sensing.partitions import UNSENSED, convert
@@ -25,17 +26,18 @@ _NEGLIGIBLE = 1e-3
 class Recent(Generic[Made]):
     """The last few things that were made. A thread that needs one being made waits for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: int = 3) -> None:
+        self._count = count
         self._made: dict[Hashable, tuple[threading.Lock, list[Made]]] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Recent, ()
+        return Recent, (self._count,)
 
     def get(self, key: Hashable, make: Callable[[], Made]) -> Made:
         with self._lock:
             lock, made = self._made[key] = self._made.pop(key, (threading.Lock(), []))
-            if len(self._made) > 3:
+            if len(self._made) > self._count:
                 del self._made[next(iter(self._made))]
         with lock:
             if not made:
@@ -112,8 +114,8 @@ class Renderer(ABC):
         return self._filters.get((model, strip.projection, dtype), make)
 
     def _whitening_of(self, model: Gaussian, strip: Strip) -> Whitening:
-        key = model, strip.projection
-        return self._whitenings.get(key, lambda: Whitening.of(model, strip.projection))
+        key = model, strip.projection, strip.values.dtype
+        return self._whitenings.get(key, lambda: Whitening.of(*key))
 
 
 class Spectra(Renderer):
@@ -147,9 +149,13 @@ class Errors(Renderer):
 
     n_outputs, dtype = 1, np.dtype(np.float32)
 
+    def __init__(self, strips: Strips) -> None:
+        super().__init__(strips)
+        self._mappers: Recent[ErrorMapper] = Recent(2)
+
     def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:
-        segment = job.segment
-        assert segment.estimate and isinstance(segment.model, Gaussian)
-        squares = segment.estimate.per_pixel(strip, segment.model)
-        out[:, 0] = np.sqrt(squares / max(1, segment.varying.sum()))
-        out[strip.assignment.ravel() == UNSENSED] = np.nan
+        estimate, model = job.segment.estimate, job.segment.model
+        assert estimate and isinstance(model, Gaussian)
+        key = estimate, strip.projection
+        mapper = self._mappers.get(key, lambda: ErrorMapper.of(estimate, model, strip.projection))
+        out[:, 0] = np.sqrt(mapper.squares(strip) / max(1, job.segment.varying.sum()))

@@ -15,10 +15,9 @@ from cppca.recovery import wiener
 from cppca.recovery.algebra import shares
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
-from cppca.recovery.probes import Probes, Verdict, unfairness
+from cppca.recovery.probes import Verdict, unfairness
 from cppca.recovery.statistics import Statistics
-from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import Projection
 
 # What remains unknown with many well-behaved pixels, as a log of the error: 0.3 dB. And with
 # next to none: 30 dB.
@@ -56,26 +55,6 @@ class ErrorEstimate:
                 f"The error cannot be estimated, since {self.obstacle}. Use more varied matrices "
                 "or more shots, or compare the decoded cube with a known one."
             )
-
-    def per_pixel(self, strip: Strip, model: Gaussian) -> Array:
-        """The estimated squared error of each pixel of a strip, summed over bands."""
-        self.check()
-        assignment, projection = strip.assignment.ravel(), strip.projection
-        errors = np.zeros(assignment.size)
-        for fold, held_out in enumerate(self.folds):
-            probes = Probes.of(held_out, projection, self.importance)
-            residuals = held_out.transform_residuals(strip, probes.matrices)
-            squares = np.vecdot(residuals, residuals) + probes.unprobed[assignment]
-            if strip.distortion is not None:
-                squares += (strip.distortion @ probes.matrices**2).sum(axis=1)[assignment]
-            members = projection.numbers[assignment] % len(self.folds) == fold
-            errors[members] = self.calibration * squares[members]
-        if strip.coding_errors is not None:
-            errors += strip.coding_errors.ravel()
-        elif strip.distortion is not None:
-            factors = amplification(model, projection, self.importance)
-            errors += (factors @ strip.distortion)[assignment]
-        return np.where(assignment == UNSENSED, 0, errors)
 
 
 def estimate_error(

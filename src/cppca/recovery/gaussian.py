@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cppca.arrays import Array
 from cppca.recovery.algebra import LEAST_VARIANCE, shares, times, whiten
@@ -111,15 +112,20 @@ class Whitening(NamedTuple):
     matrices: Array
 
     @classmethod
-    def of(cls, model: Gaussian, projection: Projection) -> "Whitening":
+    def of(cls, model: Gaussian, projection: Projection, dtype: DTypeLike) -> "Whitening":
         parts = (projection.select(share) for share in shares(projection.matrices))
-        return cls(model, np.concatenate([whiten(model.measured_covariance(p)).mT for p in parts]))
+        return cls(
+            model,
+            np.concatenate([whiten(model.measured_covariance(p)).mT for p in parts], dtype=dtype),
+        )
 
     def log_likelihood(self, strip: Strip) -> Array:
         """Of each pixel's values, up to a constant that all models share."""
         whitened = self.model.transform_residuals(strip, self.matrices)
         fixed = -2 * np.log(np.diagonal(self.matrices, axis1=1, axis2=2)).sum(axis=1)
         if strip.distortion is not None:
-            fixed += (strip.distortion @ self.matrices**2).sum(axis=1)
-        likelihood: Array = -(np.vecdot(whitened, whitened) + fixed[strip.assignment.ravel()]) / 2
+            fixed += np.square(self.matrices, dtype=np.float64).sum(axis=2) @ strip.distortion
+        likelihood: Array = (
+            -(np.vecdot(whitened, whitened, dtype=np.float64) + fixed[strip.assignment.ravel()]) / 2
+        )
         return likelihood

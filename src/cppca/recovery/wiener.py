@@ -34,6 +34,8 @@ from cppca.sensing.moments import smooth_kernel
 _BOOSTS = (3, 0, 3, 0)
 # Mean square of G⁻¹H − I under which more steps gain less than about 0.02 dB.
 _SETTLED = 0.005
+# With this many pixels a band, the fit may be settled after any step but the first two.
+_PLENTY = 200
 # Damps the step in directions that the measurements hardly reach.
 _RIDGE = 1e-3
 # Single precision serves until the weakest direction has this share of the variance.
@@ -83,9 +85,8 @@ def exact_moments(data: Statistics) -> tuple[Array, Array]:
 
 def _total(data: Statistics, mean: Array) -> float:
     """About the summed variance of the bands; never 0."""
-    squares = np.einsum("jkk->", data.scatter) + data.counts @ np.square(data.gaps(mean)).sum(
-        axis=1
-    )
+    gaps = np.square(data.gaps(mean)).sum(axis=1)
+    squares = np.einsum("jkk->", data.scatter) + data.counts @ gaps
     total = squares / max(1, data.counts @ data.projection.used.sum(axis=1)) * len(mean)
     return float(max(total, (1e-15 * np.abs(mean).max()) ** 2)) or 1.0
 
@@ -102,7 +103,7 @@ def _improve(
     mean, covariance, shrinkage = start.mean, start.covariance / total, _shrinkage(data)
     # Early steps are rough anyway, so with data to spare they look at only some of it.
     spare = min(data.n_pixels / (30 * n_bands), n_partitions / 8) * n_measurements / n_bands
-    everything = data.shares()
+    everything, plenty = data.shares(), data.n_pixels >= _PLENTY * n_bands
     shares, last = everything[:: max(1, int(spare))], np.inf
     identity, taper = np.eye(n_bands), smooth_kernel(n_bands, n_bands / 10).astype(np.float32)
     for number, boost in enumerate(_BOOSTS * most_rounds, start=1):
@@ -120,14 +121,15 @@ def _improve(
         factor, change = _step(expected, gap, shrinkage, stride)
         root = root @ factor
         covariance = root @ root.T
-        if not boost and number >= len(_BOOSTS):
+        if number >= len(_BOOSTS) - plenty and (plenty or not boost):
             close = change < 4 * _SETTLED
             # Steps that no longer shrink are only swinging to and fro.
-            if len(shares) == len(everything) and (change < _SETTLED or (close and change > last)):
+            stalled = close and not boost and change > last
+            if len(shares) == len(everything) and (change < _SETTLED or stalled):
                 break
             if close or number >= (most_rounds - 1) * len(_BOOSTS):
                 shares = everything
-            last = 0.8 * change
+            last = last if boost else 0.8 * change
     # The target has next to nothing along the leading axes; give back what it took from them.
     return mean, covariance * (total * (1 + shrinkage))
 
