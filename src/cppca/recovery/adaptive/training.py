@@ -1,6 +1,7 @@
 """Learn the steps one after another on a sample, and keep each only if the probes gain by it."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -30,6 +31,8 @@ _WORTHWHILE = 0.005
 _FAINT = 0.002
 # A round saves at most about this share of what the one before it did.
 _DIMINISHING = 0.2
+# Every class costs every pixel, so a scene of this many pixels splits its classes only twice.
+_LARGE, _SPLITS_IF_LARGE = 100_000, 2
 _LEAST_COVERAGE = 1e-4
 # Twins are looked for if this share of some pixels have one, and groups are this wide.
 _TWINNED, _NARROWEST = 0.01, 8
@@ -75,7 +78,9 @@ def train(
         if leaning := examiner.passes(candidate := _with_prediction(tile, state, leaned)):
             state = candidate
 
-    classes, shares = _classes(tile, state, examiner)
+    classes, shares = _classes(
+        tile, state, examiner, _SPLITS_IF_LARGE if n_pixels > _LARGE else None
+    )
     steps = Steps(state.basis, state.rounds, state.whole.component, classes, shares, leaning)
     tables = Tables(steps, instrument, model)
     if spatial and tile.pixels.shape[1] >= _NARROWEST:
@@ -117,9 +122,11 @@ class _Examiner:
         return misses
 
 
-def _classes(tile: Tile, state: _State, examiner: _Examiner) -> tuple[list[Component], Array]:
+def _classes(
+    tile: Tile, state: _State, examiner: _Examiner, most_steps: int | None
+) -> tuple[list[Component], Array]:
     best = _one_class(tile, state)
-    for finer in mixture.finer(tile, state.residuals, best):
+    for finer in islice(mixture.finer(tile, state.residuals, best), most_steps):
         if not examiner.passes(state, finer):
             break
         best = finer
