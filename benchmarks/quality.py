@@ -48,8 +48,8 @@ def robustness(name):
     cube = scene(name)
     sources = [
         cppca.project(cube),
-        cppca.encode(cube, subrate=0.2),
-        cppca.encode(cube, subrate=0.2, bits_per_sample=0.25),
+        cppca.encode(cube, subrate=0.2, design="uniform"),
+        cppca.encode(cube, subrate=0.2, design="uniform", bits_per_sample=0.25),
     ]
     decoders = cppca.reconstruct, cppca.decode, cppca.decode
     wiener, adaptive = (
