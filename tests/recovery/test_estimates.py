@@ -98,3 +98,11 @@ def test_rounding_stays_within_its_bounds(exponent, spread, seed):
     likely, least, most = rounded_errors(total, total / 1.1, total * 1.1, 20000, 0)
     assert least <= likely <= most
     assert least - 10 <= np.square(np.rint(errors)).sum() <= most
+
+
+@pytest.mark.parametrize("design", ["smooth", "sums"])
+@pytest.mark.parametrize("name", ["samson", "muufl_gulfport"])
+def test_designs_that_favour_smooth_directions(scene, snr, name, design):
+    m = cppca.project(cube := scene(name), subrate=0.1, design=design)
+    estimate = cppca.estimate_snr_interval(m)
+    assert estimate.low < snr(cube, cppca.reconstruct(m)) < estimate.high < estimate.low + 3

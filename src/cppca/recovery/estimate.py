@@ -97,10 +97,10 @@ def estimate_error(
     gap = 1 - share
     kept = min(1 - gap / (2 * len(folds) - 1), _MOST_FLATTERY * share)
     noise, missed = float(own.noise.sum()), float(held_out.missed.sum())
-    unmeasured = noise + kept * max(0.0, missed)
+    bias, unfair, obstacle = unfairness(data, seeded=seeded)
+    unmeasured = noise + kept * max(0.0, missed) / math.exp(bias)
     surprises = held_out.missed - data.counts * missed / n_pixels
     chance = kept * float(np.linalg.norm(surprises)) / unmeasured if unmeasured else 0.0
-    unfair, obstacle = unfairness(data, seeded=seeded)
     doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 2), unfair)
     doubts = math.hypot(doubt, gap * math.log(kept / share)), 0, math.hypot(doubt, math.log(kept))
     coding = _coding_error(statistics, model, importance)

@@ -22,6 +22,9 @@ from cppca.sensing.strips import Projection
 _UNSEEN, _UNEVEN = 0.02, 0.06
 # The same for the share of the covariance's entries that a camera's partitions can determine.
 _UNDETERMINED = 0.15
+# Matrices that favour some directions probe the others less, and there a fit overstates the
+# variance. Powers of the mean coverage over the median: by how much, and the doubt about that.
+_OVERSTATED, _OVERSTATED_DOUBT = 0.15, 0.25
 
 
 class Probes(NamedTuple):
@@ -99,8 +102,8 @@ def _judge(data: Statistics, model: Gaussian, importance: Array | float) -> Arra
     return np.array([squares, data.counts * probes.noise, missed, recovered])
 
 
-def unfairness(data: Statistics, *, seeded: bool) -> tuple[float, str | None]:
-    """The doubt that the matrices cast on their probes, as a log; and any reason to refuse them.
+def unfairness(data: Statistics, *, seeded: bool) -> tuple[float, float, str | None]:
+    """As logs, how far these matrices' probes read high and the doubt; and any reason to refuse.
 
     Unless they are `seeded`, their directions may be far from random.
     """
@@ -114,6 +117,8 @@ def unfairness(data: Statistics, *, seeded: bool) -> tuple[float, str | None]:
     others = levels[: max(1, n_bands - round(n_used - n_random))]
     others = others / max(float(np.quantile(others, 0.75)), 1e-6 * levels[-1], 1e-300)
     doubts = [(_UNEVEN / max(others[0], _UNSEEN)) ** 1.5, (1 if seeded else 1.5) / max(1, n_random)]
+    skew = math.log(max(1.0, float(others.mean() / max(np.median(others), _UNSEEN))))
+    doubts.append(_OVERSTATED_DOUBT * skew)
     if not seeded:
         determined = max(1, ranks @ (ranks + 1)) / (n_bands * (n_bands + 1))
         doubts.append(min(_UNDETERMINED / determined, 3))
@@ -124,4 +129,4 @@ def unfairness(data: Statistics, *, seeded: bool) -> tuple[float, str | None]:
         obstacle = f"the matrices hardly see {count} of the {n_bands} spectral directions"
     elif not seeded and n_used < min(1.5, n_bands):
         obstacle = "each pixel is measured in one direction, with no other to check it by"
-    return math.hypot(*doubts), obstacle
+    return _OVERSTATED * skew * seeded, math.hypot(*doubts), obstacle
