@@ -33,6 +33,7 @@ class _Commands(click.Group):
     def main(self, args: Sequence[str] | None = None, *rest: Any, **named: Any) -> Any:
         if args is None and "numpy" not in sys.modules:
             _start_quickly()
+            signals.end_quietly()
         with printing.any_encoding():
             return super().main(args, *rest, **named)
 
