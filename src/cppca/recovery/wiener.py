@@ -34,7 +34,7 @@ from cppca.sensing.moments import smooth_kernel
 _BOOSTS = (3, 0, 3, 0)
 # Mean square of G⁻¹H − I under which more steps gain less than about 0.02 dB.
 _SETTLED = 0.005
-# With this many pixels a band, the fit may be settled after any step but the first two.
+# With this many pixels a band, boosts are longer, and the fit may stop after its third step.
 _PLENTY = 200
 # Damps the step in directions that the measurements hardly reach.
 _RIDGE = 1e-3
@@ -117,7 +117,8 @@ def _improve(
         expected += _RIDGE * identity
         mean = mean + np.sqrt(total) * (root @ np.linalg.solve(expected, pull))
         # Strong shrinkage moves its own target, which long steps would chase.
-        stride = min(boost, round(0.25 / shrinkage)) if shrinkage else boost
+        stride = boost and boost + plenty
+        stride = min(stride, round(0.25 / shrinkage)) if shrinkage else stride
         factor, change = _step(expected, gap, shrinkage, stride)
         root = root @ factor
         covariance = root @ root.T
