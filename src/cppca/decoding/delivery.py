@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,10 +11,18 @@ from cppca.arrays import Array
 from cppca.decoding.fitting import FittedDecoder, Job
 from cppca.decoding.renderers import Renderer
 from cppca.errors import InputError
-from cppca.formats.writer import Writer
 from cppca.parallel import Workers
 
 _MAX_ARRAY_BYTES = 1 << 35
+
+
+class Sink(Protocol):
+    """What takes rows as they are made, such as a file's `Writer`."""
+
+    parallel: bool
+    remote_safe: bool
+
+    def write_rows(self, start: int, block: Array) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ class _Task:
     #: The shape of one whole row of the renderer.
     row_shape: tuple[int, int]
     array: Array | None = None
-    writer: Writer | None = None
+    writer: Sink | None = None
 
     @property
     def cropped(self) -> bool:
@@ -112,7 +120,7 @@ def to_array(fitted: FittedDecoder, renderer: Renderer, window: Window, workers:
 
 
 def to_writer(
-    fitted: FittedDecoder, renderer: Renderer, window: Window, workers: Workers, writer: Writer
+    fitted: FittedDecoder, renderer: Renderer, window: Window, workers: Workers, writer: Sink
 ) -> None:
     """The writer must have been created with the `row_chunk` of `write_height`."""
     source, height = fitted.source, write_height(fitted)

@@ -5,9 +5,8 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,11 +16,12 @@ from cppca.arrays import Array
 from cppca.cube.adapters import DaskCube
 from cppca.cube.lazy import Cube
 from cppca.decoding.cubes import DecodedCube, open_uncoded
+from cppca.decoding.delivery import Window, to_writer
 from cppca.encoding.assembly import Assembly
 from cppca.encoding.exact_encoder import ExactEncoder, MaxError, check_bounds
 from cppca.encoding.request import Encoded, Request, guarantee
 from cppca.encoding.sample import SAMPLE_PIXELS, Sample, layout_of, rules_of, sample_blocks
-from cppca.encoding.scoring import Misses, decibels, find_misses, measure, without_bad_bands
+from cppca.encoding.scoring import Comparer, Misses, decibels, measure, without_bad_bands
 from cppca.encoding.sensors import PriorLike, is_self
 from cppca.encoding.spool import Spool
 from cppca.encoding.study import Study
@@ -270,11 +270,13 @@ def _code_lossily(source: Cube | Measurements, study: Study, target: Target, wor
         return Waves(spool, work.assembly, study, target, step, slope)
 
     reach = _HURRIED_REACH if study.least_gain > 1 else _BASIS_REACH
-    for _ in range(_MOST_BASES):
-        waves = pilot(step)
+    waves = pilot(step)
+    for _ in range(_MOST_BASES - 1):
         if abs(math.log(waves.step / step)) < math.log(reach):
             break
         step = min(waves.step, 4 * step)  # Too large a basis makes any step look too fine.
+        del waves  # Its matrices can be large.
+        waves = pilot(step)
     waves.finish()
     if waves.trial().over and waves.step >= study.steps.coarsest:
         (waves := pilot(waves.step)).finish()  # With the barest basis.
@@ -287,7 +289,7 @@ def _confirm(cube: Cube, waves: Waves, work: _Work) -> Encoded:
     for _ in range(_MOST_DECODES):
         waves.finish()
         work.assembly.write(waves.spool, work.stream)
-        misses = reduce(Misses.plus, _misses(cube, waves.spool.spans, work))
+        misses = _misses(cube, work)
         if waves.confirm(without_bad_bands(misses.bands, rules)):
             break
     waves.check()
@@ -295,19 +297,13 @@ def _confirm(cube: Cube, waves: Waves, work: _Work) -> Encoded:
     return _report(waves.spool, measure(waves.spool.survey, misses, rules), work, cube.left_out)
 
 
-def _misses(cube: Cube, spans: list[range], work: _Work) -> Iterator[Misses]:
-    """Of each strip, as the default decoder gives it."""
-    workers, rules = work.workers, rules_of(cube)
-    decoded, together = DecodedCube(work.stream, jobs=workers.jobs), 2 * workers.jobs
-
-    def compare(top: int, block: Array, rows: range) -> Misses:
-        result = block[rows.start - top : rows.stop - top]
-        return find_misses(cube.read_rows(rows.start, rows.stop), result, rules)[0]
-
-    for group in (spans[start : start + together] for start in range(0, len(spans), together)):
-        top, bottom = group[0].start, group[-1].stop
-        yield from workers.map(partial(compare, top, decoded.read_rows(top, bottom)), group)
-        workers.report("Measuring", bottom, len(cube))
+def _misses(cube: Cube, work: _Work) -> Misses:
+    """Of the stream as the default decoder gives it."""
+    decoded, comparer = DecodedCube(work.stream), Comparer(cube, rules_of(cube))
+    to_writer(
+        decoded.fitted, decoded.spectra, Window.of(cube.shape), work.workers.local(), comparer
+    )
+    return comparer.misses()
 
 
 def _encode_measurements(measurements: Measurements, target: Target, work: _Work) -> Encoded:
@@ -341,7 +337,7 @@ def _report(
     estimate: float = math.nan,
 ) -> Encoded:
     setup, n_bytes = spool.encoder.setup, work.assembly.record(measured, work.stream)
-    layout, figures = setup.layout, measured or (estimate, estimate, None, None, None)
+    layout = setup.layout
     return Encoded(
         n_bytes,
         8 * n_bytes / layout.n_samples,
@@ -350,7 +346,11 @@ def _report(
         layout.n_bands,
         mode_of(setup.bounds, setup.sensor),
         guarantee(describe_coding(setup.bounds, measured)),
-        *figures,
+        measured.snr if measured else estimate,
+        measured.ordinary_snr if measured else estimate,
+        measured.max_error if measured else None,
+        measured.worst_band if measured else None,
+        measured.worst_band_snr if measured else None,
         measured == EXACT,
         left_out,
     )

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -133,9 +133,21 @@ class Sample:
 
     @cached_property
     def moments(self) -> Moments:
+        return self.moments_of(diagonal=False)
+
+    def moments_of(self, *, diagonal: bool) -> Moments:
         chunks = np.array_split(self.spectra, len(self.spectra) // 1024 + 1)
-        total: Moments = reduce(operator.add, self.map(Moments.of, chunks))
+        total: Moments = reduce(
+            operator.add, self.map(partial(Moments.of, diagonal=diagonal), chunks)
+        )
         return total
+
+    def thinned(self, n_samples: int) -> "Sample":
+        """With about this many samples, or all that it has."""
+        kept = slice(None, None, max(1, self.spectra.size // n_samples) | 1)
+        return replace(
+            self, spectra=self.spectra[kept], rows=self.rows[kept], columns=self.columns[kept]
+        )
 
     @cached_property
     def peak(self) -> float:
@@ -161,7 +173,7 @@ class Sample:
         if isinstance(asked, str):
             if asked != "equal":
                 raise InputError(f"weights is {asked!r}; give 'equal', or one number per band.")
-            spreads = np.sqrt(np.diagonal(self.moments.covariance))
+            spreads = np.sqrt(self.moments_of(diagonal=True).covariance)
             largest = spreads.max() or 1.0
             asked = 1 / np.where(spreads > 0, np.maximum(spreads, 1e-6 * largest), largest)
         return check_weights(asked, self.spectra.shape[1])

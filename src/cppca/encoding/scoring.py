@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.lazy import Cube
 from cppca.cube.rules import Rules
 from cppca.sensing.screening import SetAside, invalid, may_be_invalid
 from cppca.stream.ending import EXACT, Measured
@@ -105,6 +107,23 @@ def find_misses(original: Array, decoded: Array, rules: Rules) -> tuple[Misses, 
     _miss(first, second, blocks, squares, largest)
     misses = Misses(squares.sum(axis=0, dtype=np.float64), float(largest.max()))
     return misses, np.delete(squares, rules.bad_bands, axis=1).sum(axis=1, dtype=np.float64)
+
+
+class Comparer:
+    """Takes decoded rows in any order, from any thread, and compares them with the cube's."""
+
+    parallel, remote_safe = True, False
+
+    def __init__(self, cube: Cube, rules: Rules) -> None:
+        self._cube, self._rules = cube, rules
+        self._found: dict[int, Misses] = {}
+
+    def write_rows(self, start: int, block: Array) -> None:
+        original = self._cube.read_rows(start, start + len(block))
+        self._found[start] = find_misses(original, block, self._rules)[0]
+
+    def misses(self) -> Misses:
+        return reduce(Misses.plus, (self._found[start] for start in sorted(self._found)))
 
 
 def without_bad_bands(sums: Array, rules: Rules) -> float:

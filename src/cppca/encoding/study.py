@@ -33,6 +33,8 @@ from cppca.sensing.sensor import Sensor
 from cppca.stream.v2.basis import MAX_AXES
 from cppca.stream.v2.setup import LossySetup
 
+# What a sensor misses is first judged on this many samples, and later by decoding the stream.
+_TRIAL_SAMPLES = 1 << 21
 # Up to this many pixels, every plane is computed.
 _MANY_PIXELS = 1 << 16
 
@@ -60,22 +62,31 @@ class Study:
     def of_sample(
         cls, sample: Sample, layout: Layout, sensor: Sensor, rules: Rules, least_gain: float = 0.0
     ) -> "Study":
-        moments, unmeasured = sample.moments, 0.0
         if sensor.invertible:
-            weighted = moments.scaled(sensor.weights)
-            model = Gaussian(weighted.mean, weighted.covariance)
+            moments, unmeasured, weighted = (
+                sample.moments,
+                0.0,
+                sample.moments.scaled(sensor.weights),
+            )
+            model, signal = (
+                Gaussian(weighted.mean, weighted.covariance),
+                np.trace(moments.covariance),
+            )
+            squares = sample.spectra[find_squares(sample.rows, sample.columns)]
         else:
-            strip, varying = sample.measure(sensor), np.diagonal(moments.scatter) > 0
-            model = wiener.fit(replace(Statistics.of(strip), varying=varying), map=sample.map)
-            misses = sensor.unweighted(model.filter(sensor.projection).apply(strip))
-            misses -= sample.spectra
-            unmeasured = float(np.square(misses).sum(axis=0) @ varying)
-        signal, count = float(np.trace(moments.covariance)), max(1, moments.count)
+            moments, squares = sample.moments_of(diagonal=True), None
+            signal, varying = moments.covariance.sum(), moments.scatter > 0
+            statistics = replace(Statistics.of(sample.measure(sensor)), varying=varying)
+            model, trial = wiener.fit(statistics, map=sample.map), sample.thinned(_TRIAL_SAMPLES)
+            misses = sensor.unweighted(model.filter(sensor.projection).apply(trial.measure(sensor)))
+            misses -= trial.spectra
+            unmeasured = float(np.einsum("ij,ij->j", misses, misses) @ varying) / max(
+                1, len(misses)
+            )
         ceiling = float(sample.spectra.max()) if moments.count else -math.inf
-        squares = sample.spectra[find_squares(sample.rows, sample.columns)]
-        seen = sample.peak, rules, ceiling, squares if sensor.invertible else None
+        seen = sample.peak, rules, ceiling, squares
         least_gain *= sensor.invertible and layout.n_pixels > _MANY_PIXELS
-        return cls(layout, sensor, model, signal, unmeasured / count, *seen, least_gain)
+        return cls(layout, sensor, model, float(signal), unmeasured, *seen, least_gain)
 
     @classmethod
     def of_measurements(cls, measurements: Measurements, workers: Workers) -> "Study":

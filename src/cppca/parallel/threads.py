@@ -36,6 +36,10 @@ class Workers:
         """`function(shared, item)` for each item, wherever the workers are."""
         return self.map(partial(function, shared), items)
 
+    def local(self) -> "Workers":
+        """The same threads, for work that cannot leave this process."""
+        return Workers(self._pool, self.jobs, self._progress)
+
     def report(self, task: str, done: int, total: int) -> None:
         if self._progress:
             self._progress(task, done, total)
