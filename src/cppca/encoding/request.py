@@ -1,7 +1,7 @@
 """What `encode` is asked for, the sensor that this calls for, and what it reports."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cppca.cube.lazy import Cube
@@ -11,10 +11,14 @@ from cppca.errors import InputError
 from cppca.parallel import Progress
 from cppca.sensing.designs import check_design
 from cppca.sensing.measurements import Measurements
+from cppca.sensing.partitions import row_shift
 from cppca.sensing.sensor import Sensor, check_weights, count_measurements
 
 #: A stream describes its own matrices, so it can take the best design.
 STREAM_DESIGN = "smooth"
+# Seeing every direction more often than this gains under 0.05 dB, and a fit's time and memory
+# grow with the partitions. So matrices with over a few entries get no more of them.
+_LOOKS, _FEW_ENTRIES = 16, 1 << 19
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,7 @@ class Request:
             check_design(design)
             Sensor.seeded(1, 1, self.n_partitions, seed=self.seed)
             return Sensor.seeded(n_bands, n_bands, 1, seed=self.seed, weights=weights)
-        return sensor_for(
+        sensor = sensor_for(
             n_bands,
             self.subrate or math.nan,
             covariance,
@@ -126,6 +130,11 @@ class Request:
             n_partitions=self.n_partitions,
             weights=weights,
         )
+        count, n_random = sensor.n_measurements, sensor.n_measurements - len(sensor.learned)
+        most = max(_LOOKS * n_bands // max(1, n_random), _FEW_ENTRIES // (n_bands * count))
+        if self.n_partitions is None and sensor.n_partitions > most:
+            return replace(sensor, n_partitions=most, shift=row_shift(most))
+        return sensor
 
     def check_measured(self, source: Measurements) -> None:
         """Refuse what only the sensor could have done."""
