@@ -33,4 +33,5 @@ $(VENV)/has-core: pyproject.toml | $(BIN)/python
 
 $(VENV)/has-test $(VENV)/has-bench: $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m compileall -q src
 	touch $@

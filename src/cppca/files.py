@@ -66,7 +66,8 @@ def check_output(
             raise FileError(f"The folder {target.parent} is read-only; write somewhere else.")
         if not target.exists():
             return
-        if not (target.is_dir() if folder else target.is_file()):
+        # Another writer may take the old file away between these looks.
+        if not (target.is_dir() if folder else target.is_file()) and target.exists():
             kind = "a folder" if folder else "an ordinary file"
             raise FileError(f"{path} exists and is not {kind}; use another name.")
         if not overwrite:

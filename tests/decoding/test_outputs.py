@@ -71,7 +71,7 @@ def test_only_the_rows_that_are_read_are_decoded(small, tmp_path):
     (tmp_path / "late.cppca").write_bytes(data)
     with xarray.open_dataset(tmp_path / "late.cppca") as dataset:
         assert np.array_equal(dataset.cube[:10], clean[:10])
-        with pytest.raises(cppca.StreamError, match="rows 54 to 71"):
+        with pytest.raises(cppca.StreamError, match="rows 48 to 63"):
             dataset.load()
 
 

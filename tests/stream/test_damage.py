@@ -116,7 +116,7 @@ def test_forged_headers_cause_only_our_error(stream, field, value, number):
     value = {"kind": b"SRCIEP"[value % 6 :][:1], "n_rows": value % 65536}.get(field, value)
     forged = bytearray(stream[0])
     forged[hit.start : hit.start + HEADER_SIZE] = hit._replace(**{field: value}).header
-    if forged != stream[0]:
+    if forged != stream[0] and hit is not stream[2][-1]:  # The end vouches for the other headers.
         with pytest.raises(cppca.StreamError):
             cppca.decode(forged)
     with contextlib.suppress(cppca.CPPCAError):

@@ -14,6 +14,7 @@ from cppca.errors import InputError
 from cppca.recovery import wiener
 from cppca.recovery.algebra import shares
 from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.guesses import affordable_rounds
 from cppca.recovery.model import Map
 from cppca.recovery.probes import Verdict, unfairness
 from cppca.recovery.statistics import Statistics
@@ -22,6 +23,8 @@ from cppca.sensing.strips import Projection
 # What remains unknown with many well-behaved pixels, as a log of the error: 0.3 dB. And with
 # next to none: 30 dB.
 _LEAST_DOUBT, _MOST_DOUBT = 0.07, 7.0
+# With too many bands to iterate, the model is a first guess, whose probes can be 2 dB off.
+_GUESSED_DOUBT = 0.6
 # A stream states its distortions to within this factor, and the errors that it measured to this.
 _STATED, _MEASURED = 2**0.25, 2**0.1
 # A fit seldom hides more than this factor of its error. Held-out errors that are higher still
@@ -80,7 +83,8 @@ def estimate_error(
         spread = Gaussian(*wiener.exact_moments(data)) if not fitted else model
         signal = n_pixels * float((spread.covariance.diagonal() * importance).sum())
         final = not math.isnan(statistics.coding_error)
-        slack = _MEASURED if final else _STATED
+        # What coding removed from the signal is known only roughly.
+        slack = (_MEASURED if final else _STATED) * (1 + min(coding / (signal or 1), 1))
         bounds = coding / slack, coding * slack
         return ErrorEstimate(signal, coding, *bounds, [], 1.0, importance, rounded=final)
 
@@ -101,7 +105,8 @@ def estimate_error(
     unmeasured = noise + kept * max(0.0, missed) / math.exp(bias)
     surprises = held_out.missed - data.counts * missed / n_pixels
     chance = kept * float(np.linalg.norm(surprises)) / unmeasured if unmeasured else 0.0
-    doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 2), unfair)
+    guessed = _GUESSED_DOUBT * (fitted and not affordable_rounds(data))
+    doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 2), unfair, guessed)
     doubts = math.hypot(doubt, gap * math.log(kept / share)), 0, math.hypot(doubt, math.log(kept))
     coding = _coding_error(statistics, model, importance)
     low, error, high = (
