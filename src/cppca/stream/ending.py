@@ -44,7 +44,7 @@ def describe_coding(bounds: Array | None, measured: Measured | None) -> str:
 
 
 def pack_end(n_bytes: int, digest: int, index_size: int, measured: Measured | None) -> bytes:
-    """`n_bytes` come before the end packet, and `digest` is the checksum of their headers."""
+    """`n_bytes` come before the end packet, and `digest` is the checksum of their headers' own."""
     snr, ordinary, largest, band, worst = measured or EXACT._replace(snr=math.nan)
     figures = snr, ordinary, largest, _NO_BAND if band is None else band, worst
     return _END.pack(n_bytes, digest, index_size, *figures)
@@ -57,7 +57,7 @@ def closes(packets: Sequence[Packet], payload: bytes) -> bool:
         return False
     if end.version == 1:
         return len(payload) == 8
-    digest = zlib.crc32(b"".join(packet.header for packet in earlier))
+    digest = zlib.crc32(b"".join(packet.header[-4:] for packet in earlier))
     return len(payload) == _END.size and _END.unpack(payload)[1] == digest
 
 

@@ -67,6 +67,7 @@ class StreamWriter:
         header = packet._replace(stream=self._identity).sealed(payload).header
         if self._headers is not None:
             self._headers.append(header)
-        self._digest = zlib.crc32(header, self._digest)
+        # A whole header would not do: bytes followed by their own CRC all have the same CRC.
+        self._digest = zlib.crc32(header[-4:], self._digest)
         self.n_bytes += len(header) + len(payload)
         return header + payload

@@ -115,7 +115,8 @@ class Stream:
         *earlier, (_, kind, fields, payload) = every
         n_bytes, digest, index_size, *self.figures = Bytes(payload).unpack("QIIffdHf")
         headers = [packet[0] for packet in earlier]
-        assert (kind, n_bytes, digest) == (b"E", size - 79, zlib.crc32(b"".join(headers)))
+        assert (kind, n_bytes) == (b"E", size - 79)
+        assert digest == zlib.crc32(b"".join(header[37:] for header in headers))
         if index_size:
             assert (earlier[-1][1], earlier[-1][3]) == (b"I", b"".join(headers[:-1]))
             assert index_size == 41 * len(headers)
