@@ -194,11 +194,9 @@ def features(folder, cube):
     round_trip(
         "No-data: a border, 10 bands and 0.1% of samples", folder / "masked.hdr", folder / "out.hdr"
     )
-    plain, out, prior = folder / "bip.hdr", folder / "out.hdr", folder / "site.prior"
-    cppca.save_prior(cppca.learn_prior(stream), prior)
-    round_trip("A prior from a file", plain, out, prior=prior)
+    plain, out = folder / "bip.hdr", folder / "out.hdr"
     round_trip("Equal weights", plain, out, weights="equal")
-    round_trip("`--prior self`", plain, out, prior="self")
+    cppca.encode_file(plain, stream, bits_per_sample=0.5, overwrite=True)
 
     def line_by_line():
         encoder = cppca.StreamEncoder(*cube.shape[1:], cube.dtype, bits_per_sample=0.5)

@@ -35,7 +35,7 @@ _JOB_PIXELS = 1 << 14
 _KEPT_MODEL_BYTES = 1 << 24
 # Strips are kept between a fit and its filter in what room the fit leaves. It takes about this
 # many times a sensor's matrices.
-_KEPT_STRIP_BYTES, _ROOM_BYTES, _FIT_SIZE = 56 << 20, 96 << 20, 7
+_ROOM_BYTES, _FIT_SIZE = 56 << 20, 7
 
 
 class Strips:
@@ -48,7 +48,7 @@ class Strips:
         self.source, self._compact = source, compact
         sensor = source.sensor
         matrix_bytes = 8 * sensor.n_partitions * sensor.n_bands * sensor.n_measurements
-        self._room = min(_KEPT_STRIP_BYTES, max(_ROOM_BYTES - _FIT_SIZE * matrix_bytes, 1 << 23))
+        self._room = max(_ROOM_BYTES - _FIT_SIZE * matrix_bytes, 1 << 23)
         self._kept: dict[int, Strip] = {}
         self._lock = threading.Lock()
 
