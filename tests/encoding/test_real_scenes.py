@@ -21,32 +21,40 @@ def test_the_decoders_and_the_estimate_hold_their_places(scene, reference, snr):
     assert (np.mean(margins, axis=0) > (-0.7, 2)).all()
 
 
-@pytest.mark.parametrize(
-    ("prior", "peer", "factor"), [(None, "ccsds123", 2), ("self", "klt_jpeg2000", 1)]
-)
-def test_files_are_smaller_than_the_peers(scene, reference, snr, prior, peer, factor):
+def test_bounded_files_are_smaller_than_those_of_ccsds_123(scene, reference):
+    leads = {"0": [], "16": []}
+    for row in reference("bounded"):
+        if row["codec"] == "ccsds123" and row["max_error"] in leads:
+            cube = scene(row["scene"])
+            bits = 8 * len(cppca.encode(cube, max_error=int(row["max_error"]))) / cube.size
+            leads[row["max_error"]].append(float(row["bits_per_sample"]) / bits)
+    assert min(leads["0"]) > 1
+    assert np.exp(np.log(leads["16"]).mean()) > 1.25
+
+
+def test_lossy_files_are_smaller_than_those_of_pca_with_av1(scene, reference, snr):
     curves, ratios = {}, []
-    for row in (r for r in reference("rate_distortion") if r["codec"] == peer):
+    for row in (r for r in reference("rate_distortion") if r["codec"] == "klt_av1"):
         curves.setdefault(row["scene"], []).append(
             (float(row["snr"]), np.log(float(row["bits_per_sample"])))
         )
     for name, curve in curves.items():
         cube = scene(name)
         for bits in (0.25, 0.5, 1):
-            data = cppca.encode(cube, bits_per_sample=bits, prior=prior)
+            data = cppca.encode(cube, bits_per_sample=bits)
             theirs = np.interp(snr(cube, cppca.decode(data)), *np.transpose(curve))
             ratios.append(theirs - np.log(8 * len(data) / cube.size))
-    assert np.exp(np.mean(ratios)) > factor
+    assert np.exp(np.mean(ratios)) > 1.2
 
 
-def test_every_real_file_comes_back_well_with_no_options(shared, tmp_path):
+def test_every_real_file_comes_back_exactly_with_no_options(shared, tmp_path):
     suffixes = (".hdr", ".tif", ".h5", ".mat", ".nc", ".npz")
     paths = [path for path in shared.rglob("*") if path.suffix in suffixes]
     assert len(paths) >= 24
     for path in paths:
         cppca.decode_file(cppca.encode(path), tmp_path / "out.hdr", overwrite=True)
         result = cppca.compare(path, tmp_path / "out.hdr")
-        assert (result.snr > 39.5, result.n_lost, result.n_invented) == (True, 0, 0), path
+        assert (result.exact, result.n_lost, result.n_invented) == (True, 0, 0), path
         before, after = (cppca.read(p).metadata for p in (path, tmp_path / "out.hdr"))
         for field in ("wavelengths", "fwhm", "good_bands", "transform", "scales"):
             assert getattr(before, field) == getattr(after, field), (path, field)
