@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import stat
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -58,16 +59,15 @@ def check_output(
         target = _real(path)
         for source in map(_real, protect):
             nested = source in target.parents or (folder and target in source.parents)
-            if nested or (target.exists() and source.exists() and target.samefile(source)):
+            if nested or _same_file(target, source):
                 raise FileError(f"Writing {path} would harm the input {source}; use another name.")
         if not target.parent.is_dir():
             raise FileError(f"The folder {target.parent} does not exist; create it first.")
         if not os.access(target.parent, os.W_OK):
             raise FileError(f"The folder {target.parent} is read-only; write somewhere else.")
-        if not target.exists():
+        if not (found := _status(target)):
             return
-        # Another writer may take the old file away between these looks.
-        if not (target.is_dir() if folder else target.is_file()) and target.exists():
+        if not (stat.S_ISDIR if folder else stat.S_ISREG)(found.st_mode):
             kind = "a folder" if folder else "an ordinary file"
             raise FileError(f"{path} exists and is not {kind}; use another name.")
         if not overwrite:
@@ -182,6 +182,19 @@ def _locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.rmdir()
+
+
+def _status(path: Path) -> os.stat_result | None:
+    """One look at a file, since another writer may move it between two."""
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    one, other = _status(first), _status(second)
+    return bool(one and other and os.path.samestat(one, other))
 
 
 def _real(path: PathLike) -> Path:
