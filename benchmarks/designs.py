@@ -7,7 +7,7 @@ from common import RATE_SCENES, SCORE_SCENES, full_scene, reference, scene, snr,
 
 import cppca
 from cppca.sensing.designs import DESIGNS
-from cppca.stream.reader import StreamReader
+from cppca.stream.container.reader import StreamReader
 
 SUBRATES, USUAL = (0.1, 0.2, 0.3, 0.4, 0.5), 0.2
 STRIP = 16

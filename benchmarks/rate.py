@@ -7,7 +7,7 @@ from common import DOCS, RATE_SCENES, reference, scene, table
 from matplotlib.figure import Figure
 
 import cppca
-from cppca.stream.packets import SETUP, find_packets
+from cppca.stream.container.packets import SETUP, find_packets
 
 BITS = (0.25, 0.5, 1)
 PLOTTED_BITS = (0.06, 0.12, *BITS, 2)

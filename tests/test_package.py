@@ -11,17 +11,20 @@ import cppca
 SOURCE = Path(cppca.__file__).parent
 LAYERS = {
     "cube": 0,
-    "sensing": 0,
-    "formats": 1,
-    "stream": 1,
-    "recovery": 1,
-    "parallel": 1,
-    "decoding": 2,
-    "encoding": 3,
-    "evaluation": 4,
-    "integrations": 4,
-    "batches": 4,
-    "cli": 5,
+    "parallel": 0,
+    "screening": 1,
+    "sensing": 2,
+    "formats": 3,
+    "stream": 3,
+    "recovery": 3,
+    "decoding": 4,
+    "inputs": 5,
+    "analysis": 6,
+    "encoding": 6,
+    "evaluation": 7,
+    "integrations": 7,
+    "batches": 7,
+    "cli": 8,
 }
 
 
@@ -56,7 +59,7 @@ def test_imports_form_no_circle():
 
 
 def test_the_mathematics_touches_no_file():
-    for module in filter(re.compile(r"cppca\.(sensing|recovery)").match, MODULES):
+    for module in filter(re.compile(r"cppca\.(screening|sensing|recovery)").match, MODULES):
         assert "cppca.files" not in imports(module), module
 
 

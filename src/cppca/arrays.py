@@ -1,39 +1,39 @@
-"""The array type that signatures use, and the limits on a cube's size."""
+"""The array type that signatures use, and conversions between types of sample."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from cppca.errors import InputError
-
 Array: TypeAlias = npt.NDArray[Any]
 
-MAX_ROWS = 1 << 28
-MAX_COLUMNS = 1 << 17
-MAX_BANDS = 1 << 12
-MAX_ROW_SAMPLES = 1 << 25
-MAX_SAMPLES = 1 << 40
+
+def as_bits(values: Array) -> Array:
+    """A view in which NaN equals itself, and −0 differs from 0."""
+    return values.view(f"u{values.itemsize}")
 
 
-def check_cube(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    """Refuse a (rows, cols, bands) cube that is empty, not real, or past the limits."""
-    if dtype.kind not in "iuf" or dtype.itemsize > 8:
-        raise InputError(
-            f"The data type is {dtype}; convert the cube to real integers or floats first."
-        )
-    rows, columns, bands = shape
-    if min(shape) < 1:
-        raise InputError(f"The cube is empty (shape {shape}); give at least one pixel and band.")
-    for name, size, limit in (
-        ("rows", rows, MAX_ROWS),
-        ("columns", columns, MAX_COLUMNS),
-        ("bands", bands, MAX_BANDS),
-        ("samples in a row", columns * bands, MAX_ROW_SAMPLES),
-        ("samples", rows * columns * bands, MAX_SAMPLES),
-    ):
-        if size > limit:
-            raise InputError(
-                f"The cube has {size:,} {name} and the limit is {limit:,}. "
-                "Check that the axes are (rows, cols, bands), or split the cube."
-            )
+def convert(values: Array, dtype: np.dtype[np.generic]) -> Array:
+    """Floats as `dtype`: rounded if it is an integer type, and clipped rather than wrapped."""
+    return round_within(values.copy(), dtype, type_limits(dtype, values.dtype)).astype(
+        dtype, copy=False
+    )
+
+
+def type_limits(dtype: np.dtype[np.generic], working: np.dtype[np.generic]) -> Array | None:
+    """The range of `dtype`, pulled in to values that `working` holds exactly."""
+    if dtype.kind == "f" and dtype.itemsize >= working.itemsize:
+        return None
+    bounds = np.finfo(dtype.str) if dtype.kind == "f" else np.iinfo(dtype.str)
+    limits = np.array([bounds.min, bounds.max], working)
+    if int(limits[1]) > int(bounds.max):
+        limits[1] = np.nextafter(limits[1], 0)
+    return limits
+
+
+def round_within(values: Array, dtype: np.dtype[np.generic], limits: Array | None) -> Array:
+    if limits is not None:
+        np.clip(values, limits[0], limits[1], out=values)
+    if dtype.kind != "f":
+        np.rint(values, out=values)
+    return values

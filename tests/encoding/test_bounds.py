@@ -8,7 +8,7 @@ import pytest
 import xarray
 
 import cppca
-from cppca.cube.adapters import as_cube
+from cppca.formats.arrays import as_cube
 
 
 def by_lines(cube, **options):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import cppca
-from cppca.encoding.scoring import Spread
-from cppca.encoding.shortlist import Shortlist
-from cppca.stream.reader import StreamReader
+from cppca.encoding.lossy.shortlist import Shortlist
+from cppca.encoding.scoring import BandSums
+from cppca.stream.container.reader import StreamReader
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_a_spread_counts_just_the_samples_that_are_kept(dtype, share, n_pixels):
     left_out[:, 3] = share > 0.5
     pixels[left_out] = np.nan if dtype == "f8" else 0
     kept = np.ma.array(pixels, float, mask=left_out)
-    spread = Spread.of(pixels, left_out if share else None)
+    spread = BandSums.of(pixels, left_out if share else None)
     np.testing.assert_array_equal(spread.counts, kept.count(axis=0))
     np.testing.assert_allclose(spread.means, kept.mean(axis=0).filled(0))
     scatter = np.square(kept - kept.mean(axis=0)).sum(axis=0).filled(0)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cppca.encoding.noise import band_noise, noise_bounds
+from cppca.encoding.exact.noise import band_noise, noise_bounds
 
 NOISE = np.linspace(2, 6, 60)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cppca
-from cppca.encoding.steering import Steering
+from cppca.encoding.lines.steering import Steering
 from cppca.sensing.partitions import multiply
 from cppca.sensing.strips import Strip
 

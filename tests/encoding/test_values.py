@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cppca
-from cppca.cube.adapters import as_cube
+from cppca.formats.arrays import as_cube
 
 
 def described(values, **metadata):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cppca
-from cppca.cube.adapters import as_cube
 from cppca.cube.companions import VALIDITY, Companion
+from cppca.formats.arrays import as_cube
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.2]), st.sampled_from([0, 1e6]))

@@ -13,9 +13,9 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from cppca.cube.metadata import Metadata
-from cppca.decoding.outputs import write
 from cppca.errors import CPPCAError, FileError, InputError
 from cppca.formats.registry import read
+from cppca.inputs.open import write
 
 WAVELENGTHS = (400.25, 500.5, 600.75, 700.125)
 

@@ -7,10 +7,10 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from cppca.cube.adapters import DaskCube, as_cube
-from cppca.cube.labels import label
 from cppca.cube.stored import LazyArray, StoredCube
 from cppca.errors import InputError
+from cppca.formats.arrays import DaskCube, as_cube
+from cppca.formats.containers.labels import label
 
 
 def spy(values, chunks=None):

@@ -10,10 +10,10 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cppca.cube.adapters import as_cube
 from cppca.cube.companions import Companion
-from cppca.cube.descriptions import wavelengths_in
 from cppca.cube.metadata import Metadata
+from cppca.formats.arrays import as_cube
+from cppca.formats.bands import wavelengths_in
 from cppca.formats.registry import create, read
 
 WAVELENGTHS = (450.5, 460.5, 470.0, 480.5)

@@ -7,12 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from cppca.cube import crs
-from cppca.cube.metadata import Metadata
-from cppca.decoding.outputs import write
+from cppca.cube.metadata import Metadata, crs
 from cppca.errors import CPPCAError, FileError
-from cppca.formats.envi_header import format_header, parse_header
+from cppca.formats.envi.header import format_header, parse_header
 from cppca.formats.registry import read
+from cppca.inputs.open import write
 
 HEADER = """ENVI
 samples = 5

@@ -12,11 +12,11 @@ import rasterio
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from cppca.cube.adapters import as_cube
 from cppca.cube.metadata import Metadata
-from cppca.decoding.outputs import write
 from cppca.errors import FileError, InputError
+from cppca.formats.arrays import as_cube
 from cppca.formats.registry import WRITERS, create, read
+from cppca.inputs.open import write
 
 DESCRIBED = [".hdr", ".bsq", ".bil", ".tif", ".nc", ".zarr"]
 SUFFIXES = [*DESCRIBED, ".npy"]

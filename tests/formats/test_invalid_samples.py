@@ -10,8 +10,8 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import cppca
-from cppca.cube.adapters import as_cube
 from cppca.cube.metadata import Metadata
+from cppca.formats.arrays import as_cube
 from cppca.formats.registry import read
 
 VALID = np.indices((7, 5)).sum(0) > 2

@@ -129,4 +129,4 @@ def test_nanometres(value, units, expected):
     ],
 )
 def test_nodata_is_what_a_sample_can_hold(nodata, dtype, expected):
-    assert Metadata(nodata=nodata).fitted(1, np.dtype(dtype)).nodata == expected
+    assert Metadata(nodata=nodata).checked_for(1, np.dtype(dtype)).nodata == expected

@@ -13,10 +13,10 @@ import rasterio
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from cppca.cube.adapters import as_cube
 from cppca.cube.companions import window_companions
 from cppca.cube.metadata import Metadata
 from cppca.errors import FileError
+from cppca.formats.arrays import as_cube
 from cppca.formats.registry import read
 
 UTM = (30, 0, 500000, 0, -30, 4200000)

@@ -8,9 +8,9 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import cppca
-from cppca.decoding.outputs import write
-from cppca.formats.envi_header import parse_header
+from cppca.formats.envi.header import parse_header
 from cppca.formats.registry import read
+from cppca.inputs.open import write
 
 SHAPES = {
     "envi_agilent_offset": (8, 8, 9),

@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import cppca
-from cppca.cube.adapters import as_cube
 from cppca.errors import CPPCAError, FileError
+from cppca.formats.arrays import as_cube
 from cppca.formats.registry import read
 
 WAVELENGTHS = tuple(450.5 + 10 * band for band in range(12))

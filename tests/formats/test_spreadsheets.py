@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cppca import FileError
-from cppca.formats.spreadsheets import read_numbers, read_spectrum
+from cppca.formats.spectra import read_numbers, read_spectrum
 
 VALUES = [1.5, 2.5, 1.25, 3.0]
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cppca
-from cppca.recovery.rounding import rounded_errors
-from cppca.stream.reader import StreamReader
+from cppca.recovery.estimate.rounding import rounded_errors
+from cppca.stream.container.reader import StreamReader
 
 ROWS, COLUMNS = np.indices((72, 90))
 EACH_PIXEL = ROWS * 90 + COLUMNS

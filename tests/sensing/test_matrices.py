@@ -2,9 +2,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cppca.arrays import convert
 from cppca.sensing.designs import uniform
 from cppca.sensing.matrices import rotate_towards, sensing_matrices
-from cppca.sensing.partitions import UNSENSED, convert, multiply, pattern, row_shift
+from cppca.sensing.partitions import UNSENSED, multiply, pattern, row_shift
 
 seeds = st.integers(0, 2**64 - 1)
 

@@ -11,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cppca
-from cppca.encoding.predictor import design_predictor
+from cppca.encoding.exact.design import design_predictor
 from cppca.errors import StreamError
 from cppca.stream.fields import Fields
-from cppca.stream.v2.bounded import Predictor, pack_samples, unpack_samples
+from cppca.stream.v2.exact.parameters import Predictor
+from cppca.stream.v2.exact.tile import pack_samples, unpack_samples
 
 from .second_reader import coded, exact
 

@@ -4,26 +4,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cppca.errors import StreamError
-from cppca.sensing.screening import SetAside
+from cppca.screening.aside import SetAside
 from cppca.stream.fields import Fields
-from cppca.stream.v2 import entropy
 from cppca.stream.v2.aside import pack_aside, unpack_aside
-from cppca.stream.v2.frequencies import BELL, N_TABLES, family, table_for, tabulate
+from cppca.stream.v2.entropy import rans
+from cppca.stream.v2.entropy.frequencies import BELL, N_TABLES, family, table_for, tabulate
 
 integers = st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1) | st.sampled_from([-(2**63), 0])
 
 
 def packed(values, numbers):
-    encoder = entropy.Encoder.start(family(BELL), len(values))
-    entropy.put_run(encoder, values, numbers)
+    encoder = rans.RansEncoder.start(family(BELL), len(values))
+    rans.put_run(encoder, values, numbers)
     return encoder.finish()
 
 
 def unpacked(data, numbers, dtype, cut=0):
-    decoder = entropy.Decoder.start(family(BELL), Fields(data))
+    decoder = rans.RansDecoder.start(family(BELL), Fields(data))
     values = np.empty(len(numbers), dtype)
     for run in (slice(cut), slice(cut, None)):
-        entropy.take_run(decoder, numbers[run], values[run])
+        rans.take_run(decoder, numbers[run], values[run])
     decoder.finish()
     return values
 
@@ -50,10 +50,13 @@ def test_tables_of_ones_own_may_have_a_certain_symbol():
     tables = tabulate(np.array([[0, 4096, 0], [1, 95, 4000]]))
     numbers = np.tile(np.array([0, 1], np.uint16), 500)
     symbols = np.where(numbers, np.arange(1000) % 3, 1).astype(np.int32)
-    encoder = entropy.Encoder.start(tables, 1000)
-    entropy.put_symbols(encoder, symbols, numbers)
-    decoder, found = entropy.Decoder.start(tables, Fields(encoder.finish())), np.empty_like(symbols)
-    entropy.take_symbols(decoder, numbers, found)
+    encoder = rans.RansEncoder.start(tables, 1000)
+    rans.put_symbols(encoder, symbols, numbers)
+    decoder, found = (
+        rans.RansDecoder.start(tables, Fields(encoder.finish())),
+        np.empty_like(symbols),
+    )
+    rans.take_symbols(decoder, numbers, found)
     decoder.finish()
     assert (found == symbols).all()
 
@@ -70,8 +73,8 @@ def test_damaged_coded_data_is_noticed():
 @given(st.lists(st.tuples(integers, st.integers(1, 40))))
 def test_series_survive(runs):
     values = [value for value, length in runs for _ in range(length)]
-    fields = Fields(entropy.pack_integers(np.array(values, np.int64)) + b"next")
-    assert entropy.unpack_integers(fields, len(values)).tolist() == values
+    fields = Fields(rans.pack_integers(np.array(values, np.int64)) + b"next")
+    assert rans.unpack_integers(fields, len(values)).tolist() == values
     assert fields.rest() == b"next"
 
 

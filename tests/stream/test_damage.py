@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cppca
-from cppca.stream.ending import END_SIZE
-from cppca.stream.packets import HEADER_SIZE, SETUP, TILE, find_packets
-from cppca.stream.writer import StreamWriter
+from cppca.stream.container.ending import END_SIZE
+from cppca.stream.container.packets import HEADER_SIZE, SETUP, TILE, find_packets
+from cppca.stream.container.writer import StreamWriter
 
 
 @pytest.fixture(scope="module", params=[{"subrate": 0.5, "weights": "equal"}, {"max_error": 4}])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cppca
-from cppca.stream.reader import StreamReader
+from cppca.stream.container.reader import StreamReader
 
 from .second_reader.container import Stream
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import cppca
-from cppca.cube.adapters import as_cube
-from cppca.encoding.basis import choose_basis
+from cppca.encoding.lossy.basis import choose_basis
+from cppca.formats.arrays import as_cube
 from cppca.sensing.sensor import Sensor
-from cppca.stream.packets import TILE, find_packets
-from cppca.stream.reader import StreamReader
-from cppca.stream.v2.planes import pack_planes
+from cppca.stream.container.packets import TILE, find_packets
+from cppca.stream.container.reader import StreamReader
+from cppca.stream.v2.lossy.planes import pack_planes
 
 from .second_reader.basis import read_basis
 from .second_reader.coded import Bytes

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cppca
-from cppca.stream.packets import TILE, find_packets
+from cppca.stream.container.packets import TILE, find_packets
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from cppca.errors import StreamError
 from cppca.stream.fields import Fields
-from cppca.stream.v2.planes import lapped, pack_planes, unpack_planes
+from cppca.stream.v2.lossy import lapped
+from cppca.stream.v2.lossy.planes import pack_planes, unpack_planes
 
 
 def scenery(height, width, n_planes, seed=0):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cppca.stream.reader import StreamReader
+from cppca.stream.container.reader import StreamReader
 
 ROOT = Path(__file__).parents[2]
 TABLE_ROWS = re.findall(

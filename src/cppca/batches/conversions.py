@@ -12,15 +12,15 @@ from typing import Any
 
 from cppca.batches.journal import Entry, add_entry, digest_files, digest_options, read_entries
 from cppca.batches.running import Outcome, Resources, run_all
-from cppca.cube.lazy import Cube
-from cppca.decoding.cubes import DecodedCube, read
-from cppca.decoding.inputs import open_input
-from cppca.decoding.inspection import info
+from cppca.cube.cube import Cube
+from cppca.decoding.decode import DecodedCube
 from cppca.decoding.outputs import decode_file
-from cppca.encoding.encoder import encode_file
+from cppca.encoding.encode import encode_file
 from cppca.errors import CPPCAError, FileError, InputError
 from cppca.files import writing
 from cppca.formats.registry import ENVI_DATA_SUFFIXES, WRITERS
+from cppca.inputs.info import info
+from cppca.inputs.open import open_input, read
 from cppca.parallel import Progress
 
 _REPLACE = "replace it with --overwrite, or use another folder"

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from cppca.batches.running import Outcome, Resources
-from cppca.decoding.cubes import read
-from cppca.decoding.inspection import info
+from cppca.inputs.info import info
+from cppca.inputs.open import read
 
 
 @dataclass(eq=False)

@@ -52,7 +52,7 @@ def detect(source: Path, output: Path, target: Path | None, as_json: bool, **giv
     Example:
       cppca detect scene.cppca scores.tif --target methane.txt
     """
-    from cppca.formats.spreadsheets import read_numbers
+    from cppca.formats.spectra import read_numbers
 
     spectrum = None if target is None else read_numbers(target)
     opened = options.open_input(source, given)
@@ -85,8 +85,8 @@ def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any)
     Example:
       cppca fit scene.cppca scene.model
     """
-    from cppca.decoding.inputs import open_input
     from cppca.files import atomic_output
+    from cppca.inputs.open import open_input
 
     opened = open_input(source, **options.take_reading(given))
     with atomic_output(model, overwrite=overwrite, protect=opened.files) as temporary:

@@ -12,7 +12,7 @@ from cppca.cli.options import FILE
 from cppca.files import check_output
 
 if TYPE_CHECKING:
-    from cppca.encoding.request import Encoded
+    from cppca.encoding.options import Encoded
 
 _SMALLER = {
     "lossless": "For a smaller file, allow some error: --max-error noise, --max-error E, "
@@ -68,7 +68,7 @@ def encode(paths: tuple[Path, ...], into: Path | None, as_json: bool, **given: A
     if into:
         return _encode_many(paths, into, as_json, given)
     source, output = many.one_pair(paths)
-    from cppca.decoding.inputs import is_cppca, open_input
+    from cppca.inputs.open import is_cppca, open_input
 
     cube = open_input(source, **options.take_reading(given))
     check_output(output, overwrite=True, protect=[*cube.files, *options.read_files(given)])

@@ -14,7 +14,7 @@ from cppca.cli.options import FILE
 from cppca.files import growing_output, reading
 
 if TYPE_CHECKING:
-    from cppca.encoding.recording import Recording
+    from cppca.encoding.lines.recording import Recording
 
 
 @click.command()
@@ -106,7 +106,7 @@ def stream(
             with reading(source):
                 lines = stack.enter_context(source.open("rb"))
         stack.enter_context(signals.on_stop(stop))
-        from cppca.encoding.recording import RawLines, record
+        from cppca.encoding.lines.recording import RawLines, record
 
         protect = [source, *options.read_files(given)]
         metadata = cppca.Metadata(nodata=nodata, interleave=interleave)

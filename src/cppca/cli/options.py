@@ -141,7 +141,7 @@ def read_files(options: dict[str, Any]) -> list[Path]:
                 options[name] = _number(text)
                 continue
         if name in ("max_error", "weights"):
-            from cppca.formats.spreadsheets import read_numbers
+            from cppca.formats.spectra import read_numbers
 
             if not Path(text).exists():
                 number = "a number, " if name == "max_error" else ""

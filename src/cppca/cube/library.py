@@ -3,7 +3,7 @@
 from typing import Any
 
 from cppca.arrays import Array
-from cppca.cube.lazy import Cube
+from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 
 LIBRARY_TYPE = "ENVI Spectral Library"

@@ -12,7 +12,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.axes import Order, check_rank
-from cppca.cube.lazy import Cube
+from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.files import reading
 

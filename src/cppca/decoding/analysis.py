@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.checks import whole_number
 from cppca.decoding.delivery import Window, to_array
 from cppca.decoding.fitting import FittedDecoder
-from cppca.decoding.inputs import Decodable, float_type, open_source
 from cppca.decoding.renderers import Errors, Renderer, Scores
 from cppca.decoding.sections import rules_in
+from cppca.decoding.sources import Decodable, float_type, open_source
 from cppca.decoding.tally import EXACT_SNR as EXACT_SNR
 from cppca.decoding.tally import SnrEstimate as SnrEstimate
-from cppca.decoding.tally import Tally as Tally
+from cppca.decoding.tally import SnrTotal as SnrTotal
 from cppca.decoding.tally import measured_snr as measured_snr
-from cppca.options import whole_number
 from cppca.parallel import Workers, start_workers
 from cppca.recovery.classic import heuristic_components
 from cppca.sensing.moments import NOTHING, Moments, eigenpairs
@@ -84,7 +84,7 @@ def principal_components(
     source = open_source(measurements)
     sensor, fitted = source.sensor, FittedDecoder(source, method)
     count = min(10, sensor.n_bands) if n_components is None else n_components
-    if fitted.decoder.takes_components:
+    if fitted.method.takes_components:
         if n_components is None:
             count = heuristic_components(sensor.n_measurements, sensor.n_bands)
         fitted = FittedDecoder(source, method, count)
@@ -161,7 +161,7 @@ def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -
     if measured := measured_snr(source):
         return measured
     fitted = FittedDecoder(source)
-    tally = Tally(fitted, strict=True)
+    tally = SnrTotal(fitted, strict=True)
     with start_workers(jobs) as workers:
         for _ in fitted.segments(workers):
             pass
@@ -193,7 +193,7 @@ def estimate_error_map(measurements: Decodable, *, jobs: int | None = None) -> A
     (40, 40)
     """
     fitted = FittedDecoder(open_source(measurements))
-    Tally(fitted)
+    SnrTotal(fitted)
     with start_workers(jobs) as workers:
         return _image(fitted, Errors(fitted.strips), workers)[..., 0]
 

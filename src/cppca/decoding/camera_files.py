@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import MAX_BANDS, Array
-from cppca.blas import single_threaded_blas
+from cppca.arrays import Array
+from cppca.checks import MAX_BANDS, positive_number, real_array, whole_number
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
-from cppca.options import positive_number, whole_number
-from cppca.recovery import wiener
+from cppca.parallel.blas import single_threaded_blas
 from cppca.recovery.statistics import Statistics, pool
+from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.sensor import Sensor, check_weights, real_array
+from cppca.sensing.sensor import Sensor, check_weights
 
 _MAX_ARRAY_BYTES = 1 << 34
 # Matrices rounded to this many bits err 80 dB below the signal, so the seed stands for them.
@@ -203,7 +203,7 @@ def _expected_error(measurements: Measurements) -> float:
     stride = max(1, measurements.assignment.size // _WITNESSES)
     strips = map(measurements.strip, range(0, len(measurements.spans), stride))
     data = pool(map(Statistics.of, strips))
-    variances = wiener.fit(data).residual_variances(data.projection)
+    variances = fit_gaussian(data).residual_variances(data.projection)
     return float((variances * measurements.sensor.importance).sum())
 
 

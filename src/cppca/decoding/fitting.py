@@ -23,11 +23,11 @@ from cppca.errors import InputError
 from cppca.parallel import Workers
 from cppca.recovery import find_decoder
 from cppca.recovery.classic import Components, check_components
-from cppca.recovery.estimate import ErrorEstimate, estimate_error
+from cppca.recovery.estimate.cross_validation import ErrorEstimate, estimate_error
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Model
-from cppca.recovery.segments import Part
 from cppca.recovery.statistics import Statistics, pool
+from cppca.recovery.wiener.segments import Part
 from cppca.sensing.moments import NOTHING, Moments
 from cppca.sensing.strips import Strip
 
@@ -112,21 +112,21 @@ class FittedDecoder:
         n_components: Components | None = None,
         model: ModelLike | None = None,
     ) -> None:
-        self.decoder, sensor = find_decoder(method), source.sensor
-        if model is not None and self.decoder.takes_components:
+        self.method, sensor = find_decoder(method), source.sensor
+        if model is not None and self.method.takes_components:
             raise InputError(
                 f"The {method} decoder finds its own axes; leave out the model, "
                 "or use the wiener method."
             )
         if n_components is not None:
-            if not self.decoder.takes_components:
+            if not self.method.takes_components:
                 raise InputError(
                     f"The {method} decoder has no n_components to choose; leave it out, "
                     "or use the classic method."
                 )
             check_components(n_components, sensor.n_measurements)
-        self.source, self.method, self._n_components = source, method, n_components
-        single = self.decoder.single_model
+        self.source, self._name, self._n_components = source, method, n_components
+        single = self.method.single_model
         self.strips = Strips(source, compact=is_sparse(source) and not single)
         everything = range(len(source.spans))
         self._sections = sensor_runs(source, everything) if single else sections_of(source)
@@ -137,13 +137,13 @@ class FittedDecoder:
         #: Whether jobs need the scene's statistics, even if their filter does not.
         self.always_fit = False
         # The filter of invertible measurements is the same for every Gaussian.
-        indifferent = sensor.invertible and not self.decoder.takes_components
+        indifferent = sensor.invertible and not self.method.takes_components
         self._ready = self._given or (Gaussian.standard(sensor.n_bands) if indifferent else None)
         self._fitted: dict[int, list[Segment]] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FittedDecoder, (self.source, self.method, self._n_components, self._model)
+        return FittedDecoder, (self.source, self._name, self._n_components, self._model)
 
     def segments(self, workers: Workers) -> Iterator[Segment]:
         for section in range(len(self._sections)):
@@ -152,7 +152,7 @@ class FittedDecoder:
 
     def jobs(self, rows: range, workers: Workers) -> Iterator[Job]:
         """The jobs that cover these rows. They are cut alike whatever the rows."""
-        spans, refiner = self.source.spans, self.decoder.refiner
+        spans, refiner = self.source.spans, self.method.refiner
 
         def wanted(strips: range) -> bool:
             return spans[strips[0]].start < rows.stop and spans[strips[-1]].stop > rows.start
@@ -175,7 +175,7 @@ class FittedDecoder:
 
     def _model_beside(self, other: int, own: Segment, workers: Workers) -> Gaussian | None:
         """The model of the strip `other`, if it is one to blend with."""
-        if self._ready or self.decoder.single_model or other in own.strips:
+        if self._ready or self.method.single_model or other in own.strips:
             return None
         for section in (i for i, strips in enumerate(self._sections) if other in strips):
             segment = next(s for s in self._section(section, workers) if other in s.strips)
@@ -200,7 +200,7 @@ class FittedDecoder:
 
     def _fit(self, strips: range, workers: Workers) -> list[Segment]:
         source = self.source
-        if self.decoder.single_model:
+        if self.method.single_model:
             blocks = divide(strips, max(2, round(count_pixels(source, strips) / (2 * _JOB_PIXELS))))
         else:
             blocks = blocks_of(source, strips)
@@ -209,7 +209,7 @@ class FittedDecoder:
         if self._given:
             parts = [Part(len(blocks), pool(statistics), self._given)]
         else:
-            parts = self.decoder.fit(statistics, self._n_components, workers.map)
+            parts = self.method.fit(statistics, self._n_components, workers.map)
         segments, done = [], 0
         for part in parts:
             data, estimate = part.statistics, None

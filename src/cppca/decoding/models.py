@@ -10,14 +10,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cppca.arrays import MAX_BANDS, Array
-from cppca.blas import single_threaded_blas
+from cppca.arrays import Array
+from cppca.checks import MAX_BANDS, real_array
 from cppca.decoding.sections import Source, rules_in
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
+from cppca.parallel.blas import single_threaded_blas
 from cppca.recovery.gaussian import Gaussian
 from cppca.sensing.moments import eigenpairs
-from cppca.sensing.sensor import real_array
 
 _KEYS = ("mean", "covariance", "n_pixels")
 # How far rounding to single precision can take a covariance from symmetric and positive.

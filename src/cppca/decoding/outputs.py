@@ -1,6 +1,5 @@
 """A stream to files, in constant memory: the cube or its components, and a map of the error."""
 
-import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,19 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cppca.checks import whole_number
 from cppca.cube.companions import Companion, window_companions
 from cppca.cube.metadata import Metadata
-from cppca.decoding.analysis import SnrEstimate, Tally, axes_of, measured_snr
-from cppca.decoding.cubes import DecodedCube, open_cube
+from cppca.decoding.analysis import SnrEstimate, SnrTotal, axes_of, measured_snr
+from cppca.decoding.decode import DecodedCube
 from cppca.decoding.delivery import Window, to_writer
-from cppca.decoding.inputs import Decodable
 from cppca.decoding.models import ModelLike
 from cppca.decoding.renderers import Errors, Renderer, Scores
+from cppca.decoding.sources import Decodable
 from cppca.errors import InputError
 from cppca.files import PathLike
 from cppca.formats.registry import create
 from cppca.formats.writer import Writer
-from cppca.options import whole_number
 from cppca.parallel import Progress, start_workers
 from cppca.recovery.classic import Components
 
@@ -139,7 +138,7 @@ def decode_file(
         device=device,
         verify=rows is None,
     )
-    fitted, window = cube.fitted, Window.of(cube.shape, rows, columns, bands)
+    fitted, window = cube.decoder, Window.of(cube.shape, rows, columns, bands)
     down, across = (slice(span.start, span.stop) for span in (window.rows, window.columns))
     metadata = cube.metadata.window(down, across, window.bands, n_bands=cube.shape[2])
     companions = window_companions(cube.companions, window.rows, window.columns, window.bands)
@@ -151,10 +150,10 @@ def decode_file(
     if error_map is not None:
         _check_error_map(Path(error_map), Path(path), cube)
     measured = (
-        None if fitted.decoder.single_model or model is not None else measured_snr(fitted.source)
+        None if fitted.method.single_model or model is not None else measured_snr(fitted.source)
     )
     # Estimating means fitting a model, which a stream with every band does not otherwise need.
-    tally = Tally(fitted) if error_map is not None or not measured else None
+    tally = SnrTotal(fitted) if error_map is not None or not measured else None
 
     with ExitStack() as outputs, start_workers(jobs, scheduler, progress) as workers:
 
@@ -195,50 +194,8 @@ def decode_file(
 
 
 def _check_error_map(error_map: Path, output: Path, cube: DecodedCube) -> None:
-    if cube.fitted.decoder.single_model:
+    if cube.decoder.method.single_model:
         raise InputError("This decoder has no error map; use the wiener method.")
     # Two ENVI files with one stem would share a header.
     if error_map.resolve().with_suffix("") == output.resolve().with_suffix(""):
         raise InputError(f"The error map is named like the output; try {output.stem}_errors.")
-
-
-def write(
-    path: PathLike, source: Any, *, metadata: Metadata | None = None, overwrite: bool = False
-) -> None:
-    """Write a cube in the format that the name chooses. What that cannot hold is logged.
-
-    Parameters
-    ----------
-    path
-        Ends in .hdr (ENVI), .tif, .nc, .zarr or .npy.
-    source
-        A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube`, a path or a stream.
-    metadata
-        Takes the place of the source's own.
-    overwrite
-        Whether a file of that name may be replaced. An input never is.
-
-    Examples
-    --------
-    >>> import cppca, numpy as np
-    >>> cppca.write("x.hdr", np.ones((4, 3, 2)), metadata=cppca.Metadata(wavelengths=[500, 600]))
-    >>> cppca.read("x.hdr").metadata.wavelengths
-    (500.0, 600.0)
-    """
-    cube = open_cube(source)
-    height = min(cube.read_height, len(cube))
-    with create(
-        path,
-        shape=cube.shape,
-        dtype=cube.dtype,
-        metadata=metadata or cube.metadata,
-        companions=cube.companions,
-        flat=cube.flat,
-        row_chunk=height,
-        overwrite=overwrite,
-        protect=cube.files,
-    ) as writer:
-        for start in range(0, len(cube), height):
-            writer.write_rows(start, cube.read_rows(start, min(start + height, len(cube))))
-    if left_out := (*cube.left_out, *writer.left_out):
-        logging.getLogger("cppca").warning("%s leaves out: %s.", path, "; ".join(left_out))

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, convert
 from cppca.decoding.fitting import Job, Segment, Strips
 from cppca.decoding.renderers import Buffers, Recent, Spectra
 from cppca.recovery import Refinement, Refiner, Scene
 from cppca.recovery.gaussian import Gaussian
-from cppca.sensing.partitions import convert
 from cppca.sensing.strips import Strip, join
 
 # A pixel with less than this share in its own segment's model belongs to the segment beside it.

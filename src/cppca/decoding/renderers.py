@@ -7,12 +7,12 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, convert
 from cppca.decoding.fitting import Job, Strips
-from cppca.recovery.error_maps import ErrorMapper
+from cppca.recovery.estimate.maps import ErrorMapper
 from cppca.recovery.gaussian import Gaussian, Whitening
 from cppca.recovery.model import Filter, Model, Readout
-from cppca.sensing.partitions import UNSENSED, convert
+from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Strip
 
 #: Gives the (rows, cols, outputs) array in which some rows should be made.

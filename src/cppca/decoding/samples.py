@@ -9,14 +9,14 @@ from cppca.arrays import Array
 from cppca.decoding.fitting import Job, Strips
 from cppca.decoding.renderers import Buffers, Spectra
 from cppca.sensing.strips import Strip
-from cppca.stream.reader import StreamReader
+from cppca.stream.container.reader import StreamReader
 
 
 class Transformed(Spectra):
     """Of a lossy stream, exactly as its encoder measured them."""
 
     def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:
-        from cppca.stream.v2.spectra import to_spectra  # It needs Numba.
+        from cppca.stream.v2.lossy.spectra import to_spectra  # It needs Numba.
 
         to_spectra(strip, self._strips.source.sensor, self.nodata, out)
 

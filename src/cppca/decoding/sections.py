@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Protocol
 
 from cppca.cube.metadata import Metadata
-from cppca.cube.rules import Rules
+from cppca.cube.validity import Validity
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
@@ -33,8 +33,8 @@ class Source(Protocol):
     def strip(self, index: int) -> Strip: ...
 
 
-def rules_in(source: Source) -> Rules:
-    return Rules(Metadata.from_json(source.layout.metadata, bands=source.layout.n_bands))
+def rules_in(source: Source) -> Validity:
+    return Validity(Metadata.from_json(source.layout.metadata, bands=source.layout.n_bands))
 
 
 def count_pixels(source: Source, strips: range) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cppca.decoding.fitting import FittedDecoder, Segment, Source
-from cppca.recovery.rounding import rounded_errors
+from cppca.recovery.estimate.rounding import rounded_errors
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.moments import NOTHING, Moments
 
@@ -45,7 +45,7 @@ def measured_snr(source: Source) -> SnrEstimate | None:
     return SnrEstimate(*(min(measured.snr + side * _RECORDED, EXACT_SNR) for side in (0, -1, 1)))
 
 
-class Tally:
+class SnrTotal:
     """Has a fitted decoder estimate the error of each segment that it fits, and adds them up.
 
     If `strict`, matrices that allow no estimate are refused.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.rules import Rules
+from cppca.cube.validity import Validity
+from cppca.screening.aside import SetAside, screen
 from cppca.sensing.partitions import UNSENSED, multiply
-from cppca.sensing.screening import SetAside, screen
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 
@@ -26,7 +26,7 @@ class Acquisition:
 
     sensor: Sensor
     projection: Projection
-    rules: Rules
+    rules: Validity
     #: What stands in for a band that has no valid sample in a strip.
     typical: Array
 

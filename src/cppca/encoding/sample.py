@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.lazy import Cube
-from cppca.cube.rules import Rules
+from cppca.cube.cube import Cube
+from cppca.cube.validity import Validity
 from cppca.errors import InputError
 from cppca.recovery.model import Map
+from cppca.screening.aside import screen
 from cppca.sensing.layout import STRIP_ROWS, Layout
 from cppca.sensing.moments import Moments
 from cppca.sensing.partitions import multiply
-from cppca.sensing.screening import screen
 from cppca.sensing.sensor import Sensor, check_weights
 from cppca.sensing.strips import Strip
 
@@ -25,8 +25,8 @@ SAMPLE_PIXELS = 1 << 14
 _MOST_RUNS, _MOST_BLOCKS = 24, 8
 
 
-def rules_of(cube: Cube) -> Rules:
-    return Rules(cube.metadata, cube.companions)
+def rules_of(cube: Cube) -> Validity:
+    return Validity(cube.metadata, cube.companions)
 
 
 def _spread_out(count: int, room: int) -> list[int]:
@@ -64,7 +64,7 @@ def layout_of(cube: Cube) -> Layout:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class PixelSample:
     #: (pixels, bands) in the stored type, screened, with each pixel's row and column.
     spectra: Array
     rows: Array
@@ -74,12 +74,12 @@ class Sample:
     map: Map = map
 
     @classmethod
-    def of_cube(cls, cube: Cube, n_pixels: int, map: Map = map) -> "Sample":
+    def of_cube(cls, cube: Cube, n_pixels: int, map: Map = map) -> "PixelSample":
         """About `n_pixels` from rows spread down the cube, or all of a cube not much larger."""
         n_rows, n_columns, _ = cube.shape
         strips, rules = layout_of(cube).strips(), rules_of(cube)
 
-        def gather(spans: list[range], stride: int, whole: bool) -> "Sample":
+        def gather(spans: list[range], stride: int, whole: bool) -> "PixelSample":
             together = max(1, cube.read_height // len(spans[0]))
             groups = (spans[start : start + together] for start in range(0, len(spans), together))
             blocks = (
@@ -101,8 +101,8 @@ class Sample:
 
     @classmethod
     def of_blocks(
-        cls, groups: Iterable[Sequence[tuple[int, Array]]], rules: Rules, stride: int = 1
-    ) -> "Sample":
+        cls, groups: Iterable[Sequence[tuple[int, Array]]], rules: Validity, stride: int = 1
+    ) -> "PixelSample":
         """One valid pixel in `stride` of some (first row, block) pairs, screened in groups."""
         parts, places = [], []
         for group in groups:
@@ -142,7 +142,7 @@ class Sample:
         )
         return total
 
-    def thinned(self, n_samples: int) -> "Sample":
+    def thinned(self, n_samples: int) -> "PixelSample":
         """With about this many samples, or all that it has."""
         kept = slice(None, None, max(1, self.spectra.size // n_samples) | 1)
         return replace(

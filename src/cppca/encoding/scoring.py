@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.lazy import Cube
-from cppca.cube.rules import Rules
-from cppca.sensing.screening import SetAside, invalid, may_be_invalid
-from cppca.stream.ending import EXACT, Measured
+from cppca.cube.cube import Cube
+from cppca.cube.validity import Validity, invalid, may_be_invalid
+from cppca.screening.aside import SetAside
+from cppca.stream.container.ending import EXACT, RecordedQuality
+from cppca.stream.jit import kernel, loop
 from cppca.stream.v2.clamps import larger, smaller
-from cppca.stream.v2.compiled import kernel, loop
 from cppca.stream.v2.error_map import error_blocks
 
 # Single precision sums this many pixels before double precision takes over.
@@ -21,7 +21,7 @@ _RUN = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class BandSums:
     """Each band's number of samples, their mean, their summed squares about it and their range."""
 
     counts: Array
@@ -31,7 +31,7 @@ class Spread:
     highs: Array
 
     @classmethod
-    def of(cls, pixels: Array, left_out: Array | None) -> "Spread":
+    def of(cls, pixels: Array, left_out: Array | None) -> "BandSums":
         pixels, origins = _compilable(pixels), pixels[0]
         counts = np.full(pixels.shape[1], float(len(pixels)))
         if left_out is not None:
@@ -45,54 +45,54 @@ class Spread:
         shifts = totals / np.maximum(counts, 1)
         return cls(counts, origins + shifts, np.maximum(squares - totals * shifts, 0), lows, highs)
 
-    def __add__(self, other: "Spread") -> "Spread":
+    def __add__(self, other: "BandSums") -> "BandSums":
         counts, gaps = self.counts + other.counts, other.means - self.means
         share = other.counts / np.maximum(counts, 1)
         scatter = self.scatter + other.scatter + gaps**2 * share * self.counts
         extremes = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
-        return Spread(counts, self.means + share * gaps, scatter, *extremes)
+        return BandSums(counts, self.means + share * gaps, scatter, *extremes)
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class SignalSums:
     #: Of every valid sample, as `compare` counts.
-    valid: Spread
+    valid: BandSums
     #: Without fill and outliers. A target is for these, in the bands that are not flagged bad.
-    ordinary: Spread
+    ordinary: BandSums
 
     @classmethod
     def of(
         cls, block: Array, nodata: float | None, marked: Array | None, aside: SetAside
-    ) -> "Survey":
+    ) -> "SignalSums":
         pixels = block.reshape(-1, block.shape[2])
         missing = invalid(pixels, nodata) if may_be_invalid(pixels, nodata) else None
         if marked is not None:
             marks = np.broadcast_to(marked, block.shape).reshape(pixels.shape)
             missing = marks.copy() if missing is None else missing | marks
-        valid = Spread.of(pixels, missing)
+        valid = BandSums.of(pixels, missing)
         if not (len(aside.fills) or aside.positions.size):
             return cls(valid, valid)
         odd = np.zeros(pixels.shape, bool) if missing is None else missing
         odd[np.flatnonzero(aside.labels)] = odd.ravel()[aside.positions] = True
-        return cls(valid, Spread.of(pixels, odd))
+        return cls(valid, BandSums.of(pixels, odd))
 
-    def __add__(self, other: "Survey") -> "Survey":
-        return Survey(self.valid + other.valid, self.ordinary + other.ordinary)
+    def __add__(self, other: "SignalSums") -> "SignalSums":
+        return SignalSums(self.valid + other.valid, self.ordinary + other.ordinary)
 
-    def signal(self, rules: Rules) -> float:
+    def signal(self, rules: Validity) -> float:
         return without_bad_bands(self.ordinary.scatter, rules)
 
 
-class Misses(NamedTuple):
+class ErrorSums(NamedTuple):
     #: (bands,): summed squared errors.
     bands: Array
     largest: float
 
-    def plus(self, other: "Misses") -> "Misses":
-        return Misses(self.bands + other.bands, max(self.largest, other.largest))
+    def plus(self, other: "ErrorSums") -> "ErrorSums":
+        return ErrorSums(self.bands + other.bands, max(self.largest, other.largest))
 
 
-def find_misses(original: Array, decoded: Array, rules: Rules) -> tuple[Misses, Array]:
+def find_misses(original: Array, decoded: Array, rules: Validity) -> tuple[ErrorSums, Array]:
     """Of two blocks with the same invalid samples; and the errors in the error map's blocks."""
     blocks, n_bands = error_blocks(*original.shape[:2]).ravel(), original.shape[2]
     if original.dtype.kind != "f" and original.itemsize == 8:  # A double would round these.
@@ -105,7 +105,7 @@ def find_misses(original: Array, decoded: Array, rules: Rules) -> tuple[Misses, 
     squares, largest = np.zeros((blocks[-1] + 1, n_bands), working), np.zeros(n_bands, working)
     first, second = (_compilable(block.reshape(-1, n_bands)) for block in (original, decoded))
     _miss(first, second, blocks, squares, largest)
-    misses = Misses(squares.sum(axis=0, dtype=np.float64), float(largest.max()))
+    misses = ErrorSums(squares.sum(axis=0, dtype=np.float64), float(largest.max()))
     return misses, np.delete(squares, rules.bad_bands, axis=1).sum(axis=1, dtype=np.float64)
 
 
@@ -114,23 +114,23 @@ class Comparer:
 
     parallel, remote_safe = True, False
 
-    def __init__(self, cube: Cube, rules: Rules) -> None:
+    def __init__(self, cube: Cube, rules: Validity) -> None:
         self._cube, self._rules = cube, rules
-        self._found: dict[int, Misses] = {}
+        self._found: dict[int, ErrorSums] = {}
 
     def write_rows(self, start: int, block: Array) -> None:
         original = self._cube.read_rows(start, start + len(block))
         self._found[start] = find_misses(original, block, self._rules)[0]
 
-    def misses(self) -> Misses:
-        return reduce(Misses.plus, (self._found[start] for start in sorted(self._found)))
+    def misses(self) -> ErrorSums:
+        return reduce(ErrorSums.plus, (self._found[start] for start in sorted(self._found)))
 
 
-def without_bad_bands(sums: Array, rules: Rules) -> float:
+def without_bad_bands(sums: Array, rules: Validity) -> float:
     return float(np.delete(sums, rules.bad_bands).sum())
 
 
-def measure(survey: Survey, misses: Misses, rules: Rules) -> Measured:
+def summarise(survey: SignalSums, misses: ErrorSums, rules: Validity) -> RecordedQuality:
     if not misses.largest:
         return EXACT
     signals = survey.valid.scatter
@@ -138,7 +138,7 @@ def measure(survey: Survey, misses: Misses, rules: Rules) -> Measured:
         decibels(*pair) if pair[0] else math.inf for pair in zip(signals, misses.bands, strict=True)
     ]
     worst = int(np.argmin(ratios))
-    return Measured(
+    return RecordedQuality(
         decibels(signals.sum(), misses.bands.sum()),
         decibels(survey.signal(rules), without_bad_bands(misses.bands, rules)),
         misses.largest,

@@ -5,11 +5,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from cppca.arrays import MAX_BANDS, Array
-from cppca.blas import single_threaded_blas
+from cppca.arrays import Array
+from cppca.checks import MAX_BANDS, whole_number
 from cppca.errors import InputError
 from cppca.files import PathLike
-from cppca.options import whole_number
+from cppca.parallel.blas import single_threaded_blas
 from cppca.sensing.prior import Prior, check_bands, learned_axes
 from cppca.sensing.sensor import Sensor, check_weights, count_measurements
 from cppca.stream.priors import load_prior

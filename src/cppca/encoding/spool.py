@@ -7,11 +7,11 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.adapters import DaskCube
-from cppca.cube.lazy import Cube
-from cppca.encoding.exact_encoder import ExactEncoder
-from cppca.encoding.scoring import Survey
-from cppca.encoding.strip_encoder import StripCost, StripEncoder
+from cppca.cube.cube import Cube
+from cppca.encoding.exact.encoder import ExactEncoder
+from cppca.encoding.lossy.tile import StripCost, StripEncoder
+from cppca.encoding.scoring import SignalSums
+from cppca.formats.arrays import DaskCube
 from cppca.parallel import Workers
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
@@ -21,7 +21,7 @@ TileEncoder: TypeAlias = StripEncoder | ExactEncoder
 _LARGEST_UNIT_BYTES = 1 << 26
 
 
-class Spool:
+class CodedStrips:
     def __init__(
         self, source: Cube | Measurements, encoder: TileEncoder, workers: Workers, file: IO[bytes]
     ) -> None:
@@ -31,7 +31,7 @@ class Spool:
         #: Of each strip that is coded, by its number.
         self.costs: dict[int, StripCost] = {}
         #: Of the strips that are coded, if the original is at hand.
-        self.survey: Survey | None = None
+        self.survey: SignalSums | None = None
         #: Where each payload lies in the file, and its checksum.
         self._places: dict[int, tuple[int, int]] = {}
         together = 1

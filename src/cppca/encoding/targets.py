@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cppca.encoding.search import Trial
+from cppca.checks import positive_number
+from cppca.encoding.lossy.search import Trial
 from cppca.errors import InputError, TargetError
-from cppca.options import positive_number
 
 
 class Totals(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.lazy import Cube
-from cppca.decoding.cubes import open_cube
+from cppca.checks import whole_number
+from cppca.cube.cube import Cube
 from cppca.errors import InputError
 from cppca.evaluation.trials import N_PARTITIONS, Decode, Trials
-from cppca.options import whole_number
+from cppca.inputs.open import open_cube
 from cppca.parallel import Progress, start_workers
 from cppca.recovery import classic
 from cppca.sensing.designs import check_design

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.lazy import Cube
-from cppca.decoding.cubes import open_cube
+from cppca.cube.cube import Cube
+from cppca.cube.validity import invalid, may_be_invalid
 from cppca.errors import InputError
 from cppca.evaluation.sums import Sums
+from cppca.inputs.open import open_cube
 from cppca.parallel import Progress, Workers, start_workers
-from cppca.sensing.screening import invalid, may_be_invalid
 
 _CHUNK_SAMPLES = 1 << 18
 _PREVIEW_SIDE = 768

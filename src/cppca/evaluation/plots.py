@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from cppca.arrays import Array
-from cppca.cube.lazy import Cube
+from cppca.cube.cube import Cube
 from cppca.evaluation.experiment import Sweep
 from cppca.evaluation.metrics import Comparison, Preview, validity
 

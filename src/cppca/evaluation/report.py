@@ -8,13 +8,14 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from cppca.cube.lazy import Cube
-from cppca.decoding.cubes import DecodedCube, open_cube
+from cppca.cube.cube import Cube
+from cppca.decoding.decode import DecodedCube
 from cppca.evaluation import plots
 from cppca.evaluation.metrics import Comparison, compare
 from cppca.files import PathLike, atomic_output
+from cppca.inputs.open import open_cube
 from cppca.parallel import Progress
-from cppca.stream.reader import StreamReader
+from cppca.stream.container.reader import StreamReader
 
 # A band this far under the whole cube's SNR, and under this SNR, is called weak.
 _WEAK_MARGIN, _WEAK_SNR = 10, 20
@@ -116,8 +117,8 @@ def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
 
 def _findings(comparison: Comparison, original: Cube, decoded: Cube) -> list[str]:
     findings = [f"{comparison.n_valid:,} valid samples were compared."]
-    if isinstance(decoded, DecodedCube) and isinstance(decoded.fitted.source, StreamReader):
-        size, n_samples = decoded.fitted.source.n_bytes, math.prod(original.shape)
+    if isinstance(decoded, DecodedCube) and isinstance(decoded.decoder.source, StreamReader):
+        size, n_samples = decoded.decoder.source.n_bytes, math.prod(original.shape)
         findings.append(
             f"The stream is {size:,} bytes: {8 * size / n_samples:.3g} bits per sample, "
             f"{n_samples * original.dtype.itemsize / size:.1f} times smaller than the cube."

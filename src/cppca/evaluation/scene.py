@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from cppca.arrays import MAX_BANDS, Array
-from cppca.cube.adapters import as_cube
-from cppca.cube.lazy import Cube
+from cppca.arrays import Array
+from cppca.checks import MAX_BANDS, whole_number
+from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
-from cppca.options import whole_number
+from cppca.formats.arrays import as_cube
 from cppca.sensing.designs import MAX_SEED
 
 _SCALE = 10_000

@@ -8,17 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.adapters import as_cube
-from cppca.cube.lazy import Cube
-from cppca.decoding.cubes import reconstruct
-from cppca.encoding.projection import project
+from cppca.checks import real_array
+from cppca.cube.cube import Cube
+from cppca.decoding.decode import reconstruct
+from cppca.encoding.project import project
 from cppca.errors import InputError
 from cppca.evaluation.metrics import Comparison, Reference
+from cppca.formats.arrays import as_cube
 from cppca.parallel import Workers, start_workers
 from cppca.recovery import classic
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.sensor import real_array
 
 N_PARTITIONS = 20
 

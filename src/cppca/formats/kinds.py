@@ -17,15 +17,15 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
 _FORMATS = (
-    _Format("envi", (".hdr",), (".hdr", *ENVI_DATA_SUFFIXES)),
-    _Format("geotiff", (".tif", ".tiff"), (".tif", ".tiff"), _TIFF),
-    _Format("gdal", (*PICTURE_SUFFIXES, ".lbl"), (), (b"\x89PNG\r\n", b"\xff\xd8\xff\xe0")),
-    _Format("matlab", (".mat",), (), (b"MATLAB ",)),
-    _Format("hdf5", (".h5", ".hdf5", ".he5", ".hdf"), (), (_HDF5,)),
-    _Format("netcdf", (".nc", ".nc4", ".cdf"), (".nc", ".nc4"), (b"CDF\1", b"CDF\2")),
+    _Format("envi.files", (".hdr",), (".hdr", *ENVI_DATA_SUFFIXES)),
+    _Format("gdal.geotiff", (".tif", ".tiff"), (".tif", ".tiff"), _TIFF),
+    _Format("gdal.rasters", (*PICTURE_SUFFIXES, ".lbl"), (), (b"\x89PNG\r\n", b"\xff\xd8\xff\xe0")),
+    _Format("containers.matlab", (".mat",), (), (b"MATLAB ",)),
+    _Format("containers.hdf5", (".h5", ".hdf5", ".he5", ".hdf"), (), (_HDF5,)),
+    _Format("containers.netcdf", (".nc", ".nc4", ".cdf"), (".nc", ".nc4"), (b"CDF\1", b"CDF\2")),
     _Format("npy", (".npy",), (".npy",), (b"\x93NUMPY",)),
     _Format("npz", (".npz",)),
-    _Format("zarr", (".zarr",), (".zarr",)),
+    _Format("containers.zarr", (".zarr",), (".zarr",)),
 )
 READERS = {suffix: entry.module for entry in _FORMATS for suffix in entry.reads}
 WRITERS = {suffix: entry.module for entry in _FORMATS for suffix in entry.writes}
@@ -48,7 +48,9 @@ def first_bytes(path: Path) -> bytes:
 def recognise(start: bytes) -> str | None:
     """The module that reads a file with these first bytes."""
     module = next((entry.module for entry in _FORMATS if start.startswith(entry.starts)), None)
-    return module or ("hdf5" if any(start.startswith(_HDF5, at) for at in _USER_BLOCKS) else None)
+    return module or (
+        "containers.hdf5" if any(start.startswith(_HDF5, at) for at in _USER_BLOCKS) else None
+    )
 
 
 def is_zarr(path: Path) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from cppca.cube.axes import check_rank, kept_axes, parse_axes
-from cppca.cube.lazy import Cube
+from cppca.cube.cube import Cube
 from cppca.cube.stored import StoredCube, View, transposed
 from cppca.formats.raw import RawArray, RawWriter
 from cppca.formats.writer import Output, Writer

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.choice import choose
-from cppca.cube.containers import open_cube
-from cppca.cube.lazy import Cube
+from cppca.cube.cube import Cube
 from cppca.cube.stored import LazyArray, Loaded
-from cppca.cube.variables import Container, Variable
+from cppca.formats.containers.find_cube import choose
+from cppca.formats.containers.read_cf import open_cube
+from cppca.formats.containers.variables import Container, Variable
 from cppca.formats.npy import open_array, read_header
 
 # A zip member's header ends with the lengths of the two fields that precede its data.

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from cppca.arrays import Array, check_cube
+from cppca.arrays import Array
+from cppca.checks import check_cube
 from cppca.cube.axes import INTERLEAVE_ORDERS
-from cppca.cube.lazy import Cube
+from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.stored import StoredCube
 from cppca.errors import FileError, InputError

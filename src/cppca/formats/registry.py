@@ -15,15 +15,15 @@ from types import ModuleType
 import numpy as np
 import numpy.typing as npt
 
-from cppca.arrays import check_cube
+from cppca.checks import check_cube
 from cppca.cube.companions import Companion
-from cppca.cube.lazy import Cube
+from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, InputError, MissingExtraError
 from cppca.files import PathLike, reading
 from cppca.formats import kinds
-from cppca.formats.envi_header import read_header
-from cppca.formats.envi_pairs import data_for, data_of, header_of, is_header, tiff_of
+from cppca.formats.envi.header import read_header
+from cppca.formats.envi.pairs import data_for, data_of, header_of, is_header, tiff_of
 from cppca.formats.kinds import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
 from cppca.formats.kinds import READERS as READERS
 from cppca.formats.kinds import WRITERS as WRITERS
@@ -59,7 +59,7 @@ def read(
             raise InputError(f"The option {unused[0]} does not apply to {path}; leave it out.")
         cube: Cube = reader(file, **options)
     if nodata is not None:
-        cube.metadata = replace(cube.metadata, nodata=nodata).fitted(cube.shape[2], cube.dtype)
+        cube.metadata = replace(cube.metadata, nodata=nodata).checked_for(cube.shape[2], cube.dtype)
         if cube.metadata.nodata is None:
             raise InputError(
                 f"No {cube.dtype} sample can equal the no-data value {nodata}; "
@@ -95,7 +95,7 @@ def create(
     shape, sample = tuple(map(int, shape)), np.dtype(dtype)
     check_cube(shape, sample)
     sample = sample.newbyteorder("=")
-    metadata = (metadata or Metadata()).fitted(shape[2], sample)
+    metadata = (metadata or Metadata()).checked_for(shape[2], sample)
     output = Output(
         file, shape, sample, metadata, flat, row_chunk, overwrite, tuple(protect), companions or {}
     )
@@ -107,7 +107,9 @@ def _identify(path: Path) -> tuple[str, Path]:
     """The module that reads a file, and the file to give it: a header may stand for another."""
     suffix = path.suffix.lower()
     if path.is_dir() or suffix == ".zarr":
-        return "zarr" if kinds.is_zarr(path) or suffix == ".zarr" else "images", path
+        return "containers.zarr" if kinds.is_zarr(
+            path
+        ) or suffix == ".zarr" else "gdal.images", path
     if is_header(path):
         return _identify_header(path)
     start = kinds.first_bytes(path)
@@ -115,14 +117,14 @@ def _identify(path: Path) -> tuple[str, Path]:
     header = None if suffix in READERS else header_of(path)
     is_envi = header and read_header(header) is not None
     if is_envi and suffix in ("", *kinds.ENVI_DATA_SUFFIXES):
-        return "envi", path
+        return "envi.files", path
     for signature, remedy in kinds.UNREAD.items():
         if start.startswith(signature):
             raise FileError(f"cppca does not read {path}, which is {remedy}.")
-    if name := kinds.recognise(start) or READERS.get(suffix) or "envi" * bool(is_envi):
+    if name := kinds.recognise(start) or READERS.get(suffix) or "envi.files" * bool(is_envi):
         return name, path
     if found := _for_gdal(path):
-        return "gdal", found
+        return "gdal.rasters", found
     if header:
         raise _not_envi(header)
     if suffix in ("", *kinds.ENVI_DATA_SUFFIXES):
@@ -141,17 +143,17 @@ def _identify_header(path: Path) -> tuple[str, Path]:
     if header is None:
         data = data_of(path)
         if data and _for_gdal(data, needed=True):
-            return "gdal", data
+            return "gdal.rasters", data
         raise _not_envi(path)
     of_tiff = header.get("file type", "").lower() == "tiff" or not data_for(path)
     tiff = tiff_of(path) if of_tiff else None
-    return ("geotiff", tiff) if tiff else ("envi", path)
+    return ("gdal.geotiff", tiff) if tiff else ("envi.files", path)
 
 
 def _for_gdal(path: Path, *, needed: bool = False) -> Path | None:
     """The file, or its label, if GDAL reads it. Without GDAL, only some names ask for it."""
     try:
-        found: Path | None = _load("gdal").find(path)
+        found: Path | None = _load("gdal.rasters").find(path)
     except MissingExtraError:
         if needed or path.suffix.lower() in (".cub", ".qub", ".xml") or header_of(path):
             raise

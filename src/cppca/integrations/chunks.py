@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array, check_cube
-from cppca.blas import single_threaded_blas
-from cppca.encoding.predictor import design_predictor
+from cppca.arrays import Array
+from cppca.checks import check_cube
+from cppca.encoding.exact.design import design_predictor
 from cppca.errors import StreamError
-from cppca.integrations.grid import KEPT, Grid, to_grid
+from cppca.integrations.grid import KEPT, ChunkGrid, to_grid
+from cppca.parallel.blas import single_threaded_blas
 from cppca.stream.fields import Fields, deflated, ensure, raw, type_code
-from cppca.stream.v2.bounded import Predictor, pack_samples, unpack_samples
+from cppca.stream.v2.exact.parameters import Predictor
+from cppca.stream.v2.exact.tile import pack_samples, unpack_samples
 
 _VERSION = 1
 _HEAD = struct.Struct("<B2sBBB")
@@ -132,7 +134,7 @@ def _unpack_on_grid(
     origin, step = np.frombuffer(numbers, "<f8").reshape(2, -1)
     planes = np.frombuffer(fields.inflated(math.prod(shape) * dtype.itemsize).rest(), np.uint8)
     indices = _unpack_tiles(fields, shape, _INDEX, KEPT)
-    block, missing = Grid(origin, step, zero).values(indices, dtype), indices == KEPT
+    block, missing = ChunkGrid(origin, step, zero).values(indices, dtype), indices == KEPT
     counts = (dtype.itemsize, dtype.itemsize * np.count_nonzero(missing))
     ensure(len(planes) in counts, "it has the wrong number of exact samples")
     kept = planes.reshape(dtype.itemsize, -1).T.tobytes()

@@ -23,7 +23,7 @@ _RUN_SAMPLES = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class ChunkGrid:
     """Index k stands for origin + k × step. Both are one number, or one for each band."""
 
     origin: Array
@@ -59,7 +59,7 @@ class Grid:
         return places
 
 
-def to_grid(block: Array, bounds: Array, fill: Any) -> tuple[Grid, Array]:
+def to_grid(block: Array, bounds: Array, fill: Any) -> tuple[ChunkGrid, Array]:
     """The grid, and the int32 index of each sample.
 
     `bounds` has one number, or one for each band. The fill value lies at the end of a cell, so
@@ -70,14 +70,14 @@ def to_grid(block: Array, bounds: Array, fill: Any) -> tuple[Grid, Array]:
         bounds = bounds if floats else np.floor(bounds)
         step = _FLOAT_STEP * bounds if floats else 2 * bounds + 1
         origin = np.fmod(float(fill), step) - (step / 2 if floats else bounds)
-        grid = Grid(np.nan_to_num(origin), step, zero=bool(fill == 0))
+        grid = ChunkGrid(np.nan_to_num(origin), step, zero=bool(fill == 0))
         indices = np.concatenate([_indices(rows, grid, bounds, fill) for rows in _runs(block)])
     for marker in _markers(block, 2 * float(bounds.max()) + 1):
         indices[block == marker] = KEPT
     return grid, indices
 
 
-def _indices(samples: Array, grid: Grid, bounds: Array, fill: Any) -> Array:
+def _indices(samples: Array, grid: ChunkGrid, bounds: Array, fill: Any) -> Array:
     cells = grid.cells(samples)
     fits = np.abs(cells) < -KEPT
     points = grid.values(cells, samples.dtype)

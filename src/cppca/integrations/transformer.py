@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from cppca.analysis.learn import fit
 from cppca.arrays import Array
+from cppca.checks import whole_number
 from cppca.decoding.delivery import Window, to_array
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.renderers import Scores
-from cppca.encoding.learning import fit
 from cppca.encoding.sensors import make_sensor
 from cppca.errors import InputError, require
-from cppca.options import whole_number
 from cppca.parallel import start_workers
 from cppca.recovery.classic import heuristic_components
 from cppca.sensing.measurements import Measurements

@@ -56,9 +56,9 @@ class StreamBackend(BackendEntrypoint):
     ) -> xarray.Dataset:
         """`method`, `salvage` and `stream` are those of `cppca.decode`; the rest are xarray's."""
         # xarray loads every backend when it opens any file, so the rest is imported late.
-        from cppca.cube.datasets import CUBE, lay_out
-        from cppca.decoding.cubes import DecodedCube
-        from cppca.formats.fills import is_default_fill
+        from cppca.decoding.decode import DecodedCube
+        from cppca.formats.containers.fills import is_default_fill
+        from cppca.formats.containers.write_cf import CUBE, lay_out
 
         named = isinstance(filename_or_obj, str | os.PathLike)
         source = Path(filename_or_obj).expanduser() if named else filename_or_obj
@@ -102,7 +102,7 @@ class StreamBackend(BackendEntrypoint):
             return Path(filename_or_obj).suffix.lower() == ".cppca"
         if not (hasattr(filename_or_obj, "seekable") and filename_or_obj.seekable()):
             return False
-        from cppca.stream.packets import MAGIC
+        from cppca.stream.container.packets import MAGIC
 
         position = filename_or_obj.tell()
         filename_or_obj.seek(0)

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from cppca.arrays import check_cube
+from cppca.checks import check_cube, whole_number
 from cppca.errors import InputError, require
-from cppca.options import whole_number
 
 if TYPE_CHECKING:
     from zarr.abc.codec import ArrayBytesCodec

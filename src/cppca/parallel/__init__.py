@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cppca.blas import single_threaded_blas
-from cppca.options import whole_number
+from cppca.checks import whole_number
+from cppca.parallel.blas import single_threaded_blas
 from cppca.parallel.threads import Progress, Workers
 
 __all__ = ["Progress", "Workers", "single_threaded_blas", "start_workers"]

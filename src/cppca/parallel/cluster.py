@@ -6,8 +6,8 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from cppca.blas import single_threaded_blas
 from cppca.errors import CPPCAError, InputError, require
+from cppca.parallel.blas import single_threaded_blas
 from cppca.parallel.threads import Item, Progress, Result, Workers, in_order
 
 dask, distributed = (

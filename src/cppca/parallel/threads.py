@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from cppca.blas import single_threaded_blas
+from cppca.parallel.blas import single_threaded_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -11,8 +11,8 @@ from cppca.recovery import classic
 from cppca.recovery.classic import Components
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map, Model
-from cppca.recovery.segments import Part, fit_parts
 from cppca.recovery.statistics import Statistics
+from cppca.recovery.wiener.segments import Part, fit_parts
 from cppca.sensing.strips import Strip
 
 

@@ -6,9 +6,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from cppca.arrays import MAX_BANDS, Array
+from cppca.arrays import Array
+from cppca.checks import MAX_BANDS, positive_number, whole_number
 from cppca.errors import InputError
-from cppca.options import positive_number, whole_number
 from cppca.recovery.model import Model
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.moments import eigenpairs

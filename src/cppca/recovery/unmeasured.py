@@ -3,8 +3,9 @@
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.validity import invalid
+from cppca.screening.aside import SetAside
 from cppca.sensing.moments import NOTHING, Moments
-from cppca.sensing.screening import SetAside, invalid
 
 
 def scenery(aside: SetAside, n_bands: int) -> Moments:

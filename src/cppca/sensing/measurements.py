@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array, check_cube
+from cppca.arrays import Array
+from cppca.checks import check_cube, real_array
+from cppca.cube.validity import invalid, may_be_invalid
 from cppca.errors import InputError
+from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
 from cppca.sensing.partitions import MAX_PARTITIONS, UNSENSED, multiply, partition_type, row_shift
-from cppca.sensing.screening import SetAside, invalid, may_be_invalid
-from cppca.sensing.sensor import Sensor, real_array
+from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
 

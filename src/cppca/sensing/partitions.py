@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, round_within, type_limits
 from cppca.sensing.matrices import MAX_MATRIX_ENTRIES
 
 #: Of a seeded sensor. A camera's own matrices may be one for each pixel.
@@ -116,39 +116,13 @@ def multiply(
             if offsets is not None:
                 product += offsets[0]
             if place is None:
-                out[pixels] = _rounded(product, out.dtype, limits)
+                out[pixels] = round_within(product, out.dtype, limits)
         return out
     for partitions, members, _ in batches(assignment, max(matrices.shape[1:])):
         product = vectors.take(members, axis=0).astype(matrices.dtype, copy=False)
         product = product @ matrices[partitions]
         if offsets is not None:
             product += offsets[partitions, None]
-        out[members] = _rounded(product, out.dtype, limits).astype(out.dtype, copy=False)
+        out[members] = round_within(product, out.dtype, limits).astype(out.dtype, copy=False)
     out[unsensed] = 0
     return out
-
-
-def convert(values: Array, dtype: np.dtype[np.generic]) -> Array:
-    """Floats as `dtype`: rounded if it is an integer type, and clipped rather than wrapped."""
-    return _rounded(values.copy(), dtype, type_limits(dtype, values.dtype)).astype(
-        dtype, copy=False
-    )
-
-
-def type_limits(dtype: np.dtype[np.generic], working: np.dtype[np.generic]) -> Array | None:
-    """The range of `dtype`, pulled in to values that `working` holds exactly."""
-    if dtype.kind == "f" and dtype.itemsize >= working.itemsize:
-        return None
-    bounds = np.finfo(dtype.str) if dtype.kind == "f" else np.iinfo(dtype.str)
-    limits = np.array([bounds.min, bounds.max], working)
-    if int(limits[1]) > int(bounds.max):
-        limits[1] = np.nextafter(limits[1], 0)
-    return limits
-
-
-def _rounded(values: Array, dtype: np.dtype[np.generic], limits: Array | None) -> Array:
-    if limits is not None:
-        np.clip(values, limits[0], limits[1], out=values)
-    if dtype.kind != "f":
-        np.rint(values, out=values)
-    return values

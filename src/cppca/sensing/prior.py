@@ -8,7 +8,7 @@ from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.sensing.moments import eigenpairs, smooth_kernel
 
-MAX_AXES = 160
+MAX_PRIOR_AXES = 160
 #: Axes are stored as multiples of 1 / AXIS_SCALE.
 AXIS_SCALE = 32767
 # Share of the measurements that follow a prior. More gains little when the prior is right,
@@ -56,7 +56,7 @@ class Prior:
     def from_covariance(
         cls, covariance: Array, n_pixels: int, wavelengths: tuple[float, ...] | None = None
     ) -> "Prior":
-        variances, axes = eigenpairs(covariance, MAX_AXES)
+        variances, axes = eigenpairs(covariance, MAX_PRIOR_AXES)
         left, n_left = max(0.0, np.trace(covariance) - variances.sum()), len(covariance) - len(axes)
         rounded = np.rint(axes * AXIS_SCALE) / AXIS_SCALE
         return cls(
@@ -106,7 +106,7 @@ def learned_axes(covariance: Array, n_measurements: int, *, self_prior: bool) ->
     """
     n_bands = len(covariance)
     count = min(
-        int(n_measurements * (_SELF_SHARE if self_prior else _LEARNED_SHARE) + 0.4), MAX_AXES
+        int(n_measurements * (_SELF_SHARE if self_prior else _LEARNED_SHARE) + 0.4), MAX_PRIOR_AXES
     )
     if not 0 < count < n_measurements or not np.trace(covariance) > 0:
         return np.zeros((0, n_bands))

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import MAX_BANDS, Array
+from cppca.arrays import Array
+from cppca.checks import MAX_BANDS, positive_number, real_array, whole_number
 from cppca.errors import InputError
-from cppca.options import positive_number, whole_number
 from cppca.sensing.designs import DESIGNS, MAX_SEED, check_design
 from cppca.sensing.matrices import MAX_MATRIX_ENTRIES, sensing_matrices, span, unmixing
 from cppca.sensing.partitions import MAX_PARTITIONS, default_partitions, pattern, row_shift
@@ -195,17 +195,3 @@ def check_weights(weights: Any, n_bands: int) -> Array:
         )
     rounded: Array = (values / values.max()).astype(np.float32).astype(np.float64)
     return rounded
-
-
-def real_array(name: str, value: Any) -> Array:
-    """`value` as an array of real numbers that is not empty."""
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        array = np.asarray(None)
-    if array.dtype.kind not in "biuf" or not array.size:
-        raise InputError(
-            f"{name} must be an array of real numbers that is not empty, "
-            f"not one of type {array.dtype} and shape {array.shape}."
-        )
-    return array

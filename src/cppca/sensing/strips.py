@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.screening.aside import SetAside
 from cppca.sensing.partitions import UNSENSED, multiply, partition_type
-from cppca.sensing.screening import SetAside
 
 
 @dataclass(frozen=True, eq=False)

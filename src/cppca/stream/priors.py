@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from cppca.arrays import MAX_BANDS
+from cppca.checks import MAX_BANDS
 from cppca.errors import StreamError
 from cppca.files import PathLike, atomic_output, reading
-from cppca.sensing.prior import AXIS_SCALE, MAX_AXES, Prior
+from cppca.sensing.prior import AXIS_SCALE, MAX_PRIOR_AXES, Prior
+from cppca.stream.container.packets import PRIOR, Packet, find_packets
 from cppca.stream.fields import Fields, ensure, raw
-from cppca.stream.packets import PRIOR, Packet, find_packets
 
 MAX_PRIOR_SIZE = 1 << 21
 _HEAD = struct.Struct("<HHBQd")
@@ -72,7 +72,7 @@ def unpack_prior(data: bytes, name: str) -> Prior:
             raise StreamError("it is damaged, or is another kind of file")
         fields = Fields(found.read(file) or b"")
         n_bands, n_axes, has_wavelengths, n_pixels, remainder = fields.unpack(_HEAD)
-        ensure(0 < n_bands <= MAX_BANDS and n_axes == min(n_bands, MAX_AXES), "bad sizes")
+        ensure(0 < n_bands <= MAX_BANDS and n_axes == min(n_bands, MAX_PRIOR_AXES), "bad sizes")
         wavelengths = fields.array(n_bands if has_wavelengths else 0, "f8")
         variances = fields.array(n_axes, "f8")
         axes = fields.array(n_axes * n_bands, "i2").reshape(n_axes, n_bands) / AXIS_SCALE

@@ -7,7 +7,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.recovery import Scene, wiener
+from cppca.recovery import Scene
 from cppca.recovery.adaptive.device import find_device
 from cppca.recovery.adaptive.joint import Joint
 from cppca.recovery.adaptive.layers import Layers
@@ -15,6 +15,7 @@ from cppca.recovery.adaptive.probes import hold_out, judge, variety
 from cppca.recovery.adaptive.sample import MANY_PARTITIONS, draw
 from cppca.recovery.adaptive.training import train
 from cppca.recovery.statistics import Statistics
+from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.strips import Strip
 
 # A tile's size bounds a thread's memory.
@@ -77,7 +78,7 @@ def learn(scene: Scene, device_name: str) -> Plan | None:
         return None
     # A model flatters the values that it was fitted to, unless they were few among many.
     if 0 < scene.n_fitted <= 2 * sample.n_sensed:
-        model = wiener.fit(Statistics.of(strip), start=model, most_rounds=1)
+        model = fit_gaussian(Statistics.of(strip), start=model, most_rounds=1)
     before = probes.misses(model.filter(strip.projection).apply(strip))
     if np.mean(before**2) * len(model.mean) <= _NEGLIGIBLE * np.trace(model.covariance):
         return None

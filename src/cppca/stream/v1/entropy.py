@@ -10,8 +10,8 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.errors import StreamError
+from cppca.stream.jit import kernel
 from cppca.stream.v1.distributions import N_CLASSES, PRECISION, length_starts, split_class, table
-from cppca.stream.v2.compiled import kernel
 
 BLOCK = 64
 _CHUNK_BITS = 16

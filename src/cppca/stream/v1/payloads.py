@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from cppca.arrays import MAX_ROW_SAMPLES, Array
+from cppca.arrays import Array
+from cppca.checks import MAX_ROW_SAMPLES
+from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
 from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.screening import SetAside
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.fields import MAX_MAGNITUDE, Fields, ensure

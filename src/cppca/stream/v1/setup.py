@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cppca.arrays import Array, check_cube
+from cppca.arrays import Array
+from cppca.checks import check_cube
 from cppca.sensing.layout import Layout
 from cppca.sensing.matrices import rotate_towards
 from cppca.sensing.measurements import check_rank

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.sensing.screening import MAX_FILLS, SetAside
+from cppca.screening.aside import MAX_FILLS, SetAside
 from cppca.stream.fields import Fields, ensure
-from cppca.stream.v2.series import pack_changes, take_varint, unpack_changes, varint
+from cppca.stream.v2.entropy.series import pack_changes, take_varint, unpack_changes, varint
 
 _FILLS, _CONSTANTS, _SAMPLES, _FLAGGED = 1, 2, 4, 8
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cppca.stream.v2.compiled import loop
+from cppca.stream.jit import loop
 
 Real = TypeVar("Real", float, np.float32)
 

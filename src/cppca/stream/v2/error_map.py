@@ -6,7 +6,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.stream.fields import Fields, ensure
-from cppca.stream.v2.series import pack_changes, unpack_changes
+from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
 
 _SIDE = 8
 # A mean squared error is stored as a power of 2^(1/6), which is within 3% as an RMS error.

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cppca.arrays import Array, check_cube
+from cppca.arrays import Array
+from cppca.checks import check_cube
 from cppca.errors import InputError
 from cppca.sensing.designs import DESIGNS
 from cppca.sensing.layout import Layout
@@ -23,11 +24,12 @@ from cppca.stream.fields import (
     sample_type,
     type_code,
 )
-from cppca.stream.v2.basis import Basis
-from cppca.stream.v2.bounded import Predictor, unpack_samples
+from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
 from cppca.stream.v2.error_map import unpack_errors
-from cppca.stream.v2.series import pack_changes, unpack_changes
-from cppca.stream.v2.tiles import unpack_tile
+from cppca.stream.v2.exact.parameters import Predictor
+from cppca.stream.v2.exact.tile import unpack_samples
+from cppca.stream.v2.lossy.basis import Basis
+from cppca.stream.v2.lossy.tile import unpack_tile
 
 _CUBE = struct.Struct("<IIH2sB")
 _FLAT, _EXACT = 1, 2

@@ -1,0 +1,1 @@
+"""Answers that need no decoded cube: components, errors, detections, models and priors."""

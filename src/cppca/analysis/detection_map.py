@@ -1,0 +1,137 @@
+"""The renderer of detection scores, which also judges what a strip set aside."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from cppca.arrays import Array, convert
+from cppca.checks import real_array
+from cppca.cube.cube import Cube
+from cppca.cube.validity import invalid
+from cppca.decoding.fitting import Job, Segment, Strips
+from cppca.decoding.renderers import Renderer
+from cppca.errors import InputError
+from cppca.recovery.detection import Detector, Unmeasured
+from cppca.recovery.gaussian import Gaussian
+from cppca.screening.aside import SetAside
+from cppca.sensing.partitions import UNSENSED
+from cppca.sensing.strips import Projection, Strip
+
+
+class DetectionMap(Renderer):
+    """Each pixel's score against the background of its own segment."""
+
+    n_outputs, dtype = 1, np.dtype(np.float32)
+
+    def __init__(
+        self, strips: Strips, cube: Cube, target: Any, subtract_mean: bool, pixel_noise: bool
+    ) -> None:
+        super().__init__(strips)
+        if target is None and subtract_mean:
+            raise InputError("There is no target to subtract the mean from; give one.")
+        self.cube, self._subtract_mean, self._pixel_noise = cube, subtract_mean, pixel_noise
+        self._target = None if target is None else _check_target(target, cube.shape[2])
+        weights = strips.source.sensor.weights
+        self._weights = np.ones(cube.shape[2]) if weights is None else weights
+        self._detector = lru_cache(maxsize=3)(self._make_detector)
+        #: By strip: how many pixels have a score, the highest, and its row and column.
+        self._summaries: dict[int, tuple[int, float, tuple[int, int]]] = {}
+
+    def summarise(self) -> tuple[int, float, tuple[int, int]]:
+        """The count of scores, the highest and its pixel. A map with none is an error."""
+        if not self._summaries:
+            raise InputError(
+                "No pixel can be scored: the source has no valid pixels that differ"
+                + ("" if self._target is None else " in any band where the target is not 0")
+                + ". Check its no-data value and its list of bad bands."
+            )
+        strips = [self._summaries[index] for index in sorted(self._summaries)]
+        _, highest, pixel = max(strips, key=lambda summary: summary[1])
+        return sum(summary[0] for summary in strips), highest, pixel
+
+    def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:
+        segment = job.segment
+        if (detector := self._detector(segment, strip.projection)) is None:
+            out[:] = np.nan
+            return
+        unmeasured = self._unmeasured(strip, segment.varying)
+        scores = detector.score(strip, unmeasured, pixel_noise=self._pixel_noise)
+        if unmeasured is not None:
+            scores[unmeasured.pixels[(unmeasured.missing == segment.varying).all(axis=1)]] = np.nan
+        out[:, 0] = convert(scores, self.dtype)
+        if count := int(np.count_nonzero(~np.isnan(out))):
+            row, column = divmod(int(np.nanargmax(out)), self.cube.shape[1])
+            self._summaries[index] = count, float(np.nanmax(out)), (strip.first_row + row, column)
+
+    def _make_detector(self, segment: Segment, projection: Projection) -> Detector | None:
+        """None if there is nothing to score by."""
+        background = segment.model
+        assert isinstance(background, Gaussian)
+        if self._target is None:
+            return Detector(background, projection, None) if segment.varying.any() else None
+        if (unknown := np.flatnonzero(np.isnan(self._target) & segment.varying)).size:
+            raise InputError(
+                f"The target is NaN or infinite in band {unknown[0]}; give a number for each band "
+                "that holds data, and 0 where the target adds nothing."
+            )
+        target = self._target * self._weights - (background.mean if self._subtract_mean else 0)
+        target = np.where(segment.varying, target, 0)
+        largest = np.abs(target).max()
+        return Detector(background, projection, target / largest) if largest else None
+
+    def _unmeasured(self, strip: Strip, varying: Array) -> Unmeasured | None:
+        """What was set aside in the bands that count: a strong target may be among it."""
+        aside, cube = strip.aside, self.cube
+        n_rows, n_columns = strip.assignment.shape
+        constant = aside.constant_bands[varying[aside.constant_bands]]
+        if not (aside.positions.size or len(aside.fills) or constant.size):
+            return None
+        held = np.zeros((n_rows * n_columns, len(varying)), bool)
+        held[np.ix_(strip.assignment.ravel() != UNSENSED, constant)] = True
+        held[np.flatnonzero(aside.labels)] = held.ravel()[aside.positions] = True
+        samples = np.zeros(held.shape, cube.dtype)
+        aside.restore(samples, None)
+        missing = invalid(samples, cube.metadata.nodata)
+        block = samples.reshape(n_rows, n_columns, -1)
+        if (marked := cube.marked(strip.first_row, strip.first_row + n_rows, block)) is not None:
+            missing |= np.broadcast_to(marked, block.shape).reshape(held.shape)
+        held &= varying
+        missing &= held
+        known = held & ~missing
+
+        wanted = held.any(axis=1) & (strip.assignment.ravel() != UNSENSED)
+        whole = _kept_whole(aside, n_columns, len(varying))
+        values = np.where(known[whole], samples[whole], np.nan)
+        # A level spectrum is a marker.
+        wanted[whole] = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
+        pixels = np.flatnonzero(wanted)
+        true = np.where(known[pixels], samples[pixels], np.nan) * self._weights
+        return Unmeasured(pixels, true, missing[pixels]) if pixels.size else None
+
+
+def _kept_whole(aside: SetAside, n_columns: int, n_bands: int) -> Array:
+    """The pixels that were set aside whole, less borders.
+
+    One spectrum repeated inside the image may be a pasted target; at its side, it is a border.
+    """
+    repeated = aside.labels.copy()
+    if repeated.size:
+        repeated[aside.positions // n_bands] = 0
+    sides = repeated.reshape(-1, n_columns)[:, [0, -1]]
+    return np.flatnonzero((aside.labels > 0) & ~np.isin(repeated, sides[sides > 0]))
+
+
+def _check_target(target: Any, n_bands: int) -> Array:
+    """The target as floats, with NaN where it has no value."""
+    values = real_array("target", target)
+    if values.size != n_bands or n_bands not in (*values.shape, 1):
+        raise InputError(
+            f"The target has {values.size} values and the source {n_bands} bands; give one "
+            "spectrum with a value for each band, resampled to the source's wavelengths."
+        )
+    values = values.astype(np.float64).ravel()
+    values[invalid(values, None) | np.ma.getmaskarray(target).ravel()] = np.nan
+    if not np.nan_to_num(values).any():
+        raise InputError("The target is 0 or NaN in every band; give what it adds to a spectrum.")
+    return values

@@ -1,0 +1,148 @@
+"""The lazy cube that every format and array is seen as."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from cppca.arrays import Array
+from cppca.checks import check_cube
+from cppca.cube.companions import Companion, marked
+from cppca.cube.metadata import Metadata
+
+_STRIP_BYTES = 1 << 23
+
+
+class Cube(ABC):
+    """A (rows, cols, bands) cube whose values are read only when asked for.
+
+    `cppca.read` makes one. `np.asarray(cube)` gives all the stored values, and
+    `cube[10:20, :, 5]` reads only those rows. A subclass implements `read_rows`, safely for
+    threads, and can be pickled.
+
+    Parameters
+    ----------
+    shape, dtype
+        (rows, cols, bands), and the real type of the stored values.
+    metadata
+        Wavelengths, no-data, position and attributes.
+    flat
+        Marks a (samples, bands) source, seen here as (samples, 1, bands).
+    files
+        The files that the values come from, which no output may replace.
+    row_chunk
+        The number of rows that storage keeps together.
+    companions
+        Arrays that travel with the cube, such as masks and latitudes, by name.
+
+    Attributes
+    ----------
+    left_out
+        What else the file holds, which cannot be carried, in words.
+
+    Examples
+    --------
+    >>> import numpy as np, cppca
+    >>> cppca.write("scene.hdr", np.arange(24, dtype="int16").reshape(4, 3, 2))
+    >>> cube = cppca.read("scene.hdr")
+    >>> cube
+    <Cube 4 rows × 3 cols × 2 bands, int16, from scene.img>
+    >>> cube[1, 2].tolist()
+    [10, 11]
+    """
+
+    ndim = 3
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: npt.DTypeLike,
+        metadata: Metadata | None = None,
+        *,
+        flat: bool = False,
+        files: Iterable[Path] = (),
+        row_chunk: int = 1,
+        companions: Mapping[str, Companion] | None = None,
+    ) -> None:
+        rows, columns, bands = map(int, shape)
+        self.shape = rows, columns, bands
+        check_cube(self.shape, np.dtype(dtype))
+        self.dtype: np.dtype[Any] = np.dtype(dtype).newbyteorder("=")
+        self.metadata = (metadata or Metadata()).checked_for(bands, self.dtype)
+        self.flat = flat
+        self.files = tuple(files)
+        self.row_chunk = row_chunk
+        self.companions = dict(companions or {})
+        self.left_out: tuple[str, ...] = ()
+
+    @abstractmethod
+    def read_rows(self, start: int, stop: int) -> Array:
+        """Rows `start` to `stop` as (rows, cols, bands), in any memory order.
+
+        The result may be a view of the caller's own array, so copy it before changing it.
+        """
+
+    def marked(self, start: int, stop: int, block: Array) -> Array | None:
+        """The invalid samples of `block`, rows `start` to `stop`, besides no-data and NaN.
+
+        The result broadcasts to the block, and is None if the cube has no other way to mark any.
+        """
+        return marked(self.metadata, self.companions, start, stop, block)
+
+    def rows_in(self, n_bytes: int) -> int:
+        """How many rows fit in this many bytes; at least one."""
+        return max(1, n_bytes // (self.shape[1] * self.shape[2] * self.dtype.itemsize))
+
+    @property
+    def read_height(self) -> int:
+        """A number of rows that is quick to read and small to hold."""
+        return self.rows_in(_STRIP_BYTES)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
+        values = self.read_rows(0, len(self))
+        return np.array(values[:, 0] if self.flat else values, dtype=dtype, copy=copy)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Index as NumPy would an array of `shape`, reading only the rows that are needed."""
+        first, *rest = (key if isinstance(key, tuple) else (key,)) or (...,)
+        if first is ... and len(rest) < 3 and all(np.ndim(index) < 2 for index in rest):
+            first, *rest = [slice(None)] * (3 - len(rest)) + rest
+        masks_pixels = np.ndim(first) != 1 and np.asarray(first).dtype == bool
+        if masks_pixels or first is ... or any(index is None for index in (first, *rest)):
+            return self.read_rows(0, len(self))[key]
+        if not isinstance(first, slice):
+            rows = np.arange(len(self))[first]
+            needed, places = np.unique(rows, return_inverse=True)
+            return self._gather(needed)[places.reshape(np.shape(rows))[()], *rest]
+        # A strip at a time, so that one band of a large file does not cost the whole cube.
+        rows = np.arange(*first.indices(len(self)))
+        strips = np.split(np.sort(rows), range(self.read_height, len(rows), self.read_height))
+        values = np.concatenate([self._gather(strip)[:, *rest].copy() for strip in strips])
+        return values[::-1] if (first.step or 1) < 0 else values
+
+    def _gather(self, rows: Array) -> Array:
+        """Read ascending rows, each run of neighbours in one go."""
+        if not len(rows):
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        blocks = [self.read_rows(int(run[0]), int(run[-1]) + 1) for run in runs]
+        return np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
+
+    def __repr__(self) -> str:
+        rows, columns, bands = self.shape
+        pixels = f"{rows} samples" if self.flat else f"{rows} rows × {columns} cols"
+        parts = [f"{pixels} × {bands} bands", str(self.dtype)]
+        if wavelengths := self.metadata.wavelengths:
+            units = self.metadata.wavelength_units or ""
+            parts.append(f"{min(wavelengths):g} to {max(wavelengths):g} {units}".strip())
+        if self.metadata.nodata is not None:
+            parts.append(f"no-data {self.metadata.nodata}")
+        if self.files:
+            parts.append(f"from {self.files[0].name}")
+        return f"<Cube {', '.join(parts)}>"

@@ -1,0 +1,171 @@
+"""Fitting each plane to what the decoder will know by then, by running the coder as it goes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.encoding.exact.neighbours import fit_neighbours
+from cppca.encoding.exact.taps import choose_taps
+from cppca.stream.v2.entropy.frequencies import BELL, family
+from cppca.stream.v2.entropy.rans import RansEncoder
+from cppca.stream.v2.exact.parameters import (
+    GROWTH_UNIT,
+    MOST_GROWTH,
+    SCALE_CODES,
+    SCALES,
+    SPATIAL_UNIT,
+    scale_of,
+)
+from cppca.stream.v2.exact.prediction import (
+    N_SPATIAL,
+    SPATIAL,
+    TAP_GROUP,
+    PatchModel,
+    Workspace,
+    blend,
+    run_planes,
+)
+from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
+
+# Each tap slows both ends, and twice as many gain a thousandth of the size.
+_MOST_TAPS = 16
+# A band may read the guides and this many bands before it.
+_WINDOW = 256
+# The bits that a tap takes, and a change in any other number, in the two copies of the setup.
+_TAP_BITS = 28
+_CHANGE_BITS = 12
+# The best of many useless taps seems to save about this many bits in any specimen.
+_CHANCE_BITS = 6
+# Rounding a number may add this many times one pixel's variance, summed over all the pixels,
+# though no specimen tells a weight well enough for more than a few times its own pixels.
+_ROUNDING, _MOST_REPEATS = 2, 8
+# Errors with less variance than this, in squared steps, cost little more than none.
+_FLOOR = 0.025
+
+
+class Taps(NamedTuple):
+    sources: Array
+    integers: Array
+    exponents: Array
+
+
+class Fit(NamedTuple):
+    """In each plane's codes."""
+
+    centres: Array
+    centre_exponents: Array
+    scales: Array
+    growths: Array
+    spatial: Array
+    taps: list[Taps]
+
+
+class _Window:
+    """The planes that may be read, and their covariance. Each new band replaces the oldest."""
+
+    def __init__(self, n_planes: int, n_guides: int, sensed: Array) -> None:
+        n_slots = min(n_planes, n_guides + _WINDOW)
+        self.planes, self.means = np.zeros(n_slots, np.int64), np.zeros(n_slots)
+        self.products = np.zeros((n_slots, n_slots))
+        self._beliefs = np.empty((n_slots, len(sensed)), np.float32)
+        self._n_guides, self._n_filled = n_guides, 0
+        self._shares = sensed / np.float32(max(sensed.sum(), 1))
+
+    def compare(self, values: Array) -> tuple[float, float, Array]:
+        """Their mean, their variance, and their covariance with each plane in the window."""
+        mean = values @ self._shares
+        weighted = (centred := values - mean) * self._shares
+        return float(mean), float(centred @ weighted), self._beliefs[: self._n_filled] @ weighted
+
+    def add(self, plane: int, beliefs: Array) -> None:
+        slot = min(plane, self._n_guides + (plane - self._n_guides) % _WINDOW)
+        self._n_filled = filled = max(self._n_filled, slot + 1)
+        self.planes[slot], self.means[slot] = plane, (mean := beliefs @ self._shares)
+        centred = np.subtract(beliefs, mean, out=self._beliefs[slot])
+        row = self._beliefs[:filled] @ (centred * self._shares)
+        self.products[slot, :filled] = self.products[:filled, slot] = row
+
+
+def fit_planes(
+    work: Workspace, order: Pyramid, steps: list[int], n_guides: int, repeats: float
+) -> Fit:
+    """`work` holds a specimen's codes, and the cube is `repeats` times as large as that."""
+    n_planes, n_pixels = work.codes.shape
+    sensed = np.asarray(~work.holes.all(axis=0), np.float32)
+    count, window = max(float(sensed.sum()), 1.0), _Window(n_planes, n_guides, sensed)
+    gain = 2 ** min(2 * max(_TAP_BITS / repeats, _CHANCE_BITS) / count, 64)
+    grain = _ROUNDING / (count * min(repeats, _MOST_REPEATS))
+    model = PatchModel(
+        np.zeros((n_planes, SPATIAL + N_SPATIAL), np.float32),
+        np.zeros(n_planes + 1, np.int64),
+        np.zeros(n_planes * _MOST_TAPS, np.uint32),
+        np.zeros(n_planes * _MOST_TAPS, np.float32),
+    )
+    encoder, details = RansEncoder.start(family(BELL), n_pixels), np.empty(n_pixels, np.float32)
+    passes = np.flatnonzero(np.diff(order.starts))
+    firsts, sums = order.starts[passes], np.zeros((n_planes, len(passes)), np.int64)
+    taps, centres, powers, spatial, scale = [], [], [], np.zeros(N_SPATIAL), 1.0
+    for plane, step in enumerate(steps):
+        floor, start = _FLOOR * step * step, int(model.starts[plane])
+        mean, variance, target = window.compare(work.codes[plane])
+        slots, integers, exponents, variance = choose_taps(
+            window.products, target, variance, floor, gain, grain, _MOST_TAPS
+        )
+        taps.append(Taps(window.planes[slots], integers, exponents))
+        model.sources[start : start + len(slots)] = taps[-1].sources
+        model.weights[start : start + len(slots)] = weights = np.ldexp(integers, exponents)
+        model.starts[plane + 1] = start - -len(slots) // TAP_GROUP * TAP_GROUP
+        powers.append(round(math.log2(12 * grain * (variance + floor)) / 2))
+        unit = 2.0 ** powers[-1]
+        centres.append(round((mean - float(window.means[slots] @ weights)) / unit) * unit)
+
+        blend(model, plane, work.beliefs, details)
+        np.subtract(work.codes[plane] - np.float32(centres[-1]), details, out=details)
+        fit_neighbours(order, details, work.holes[plane], floor, _CHANGE_BITS / repeats, spatial)
+        # The scale hardly changes what is decoded, so the last plane's will do for now.
+        model.planes[plane, :SPATIAL] = step, centres[-1], scale, 1
+        model.planes[plane, SPATIAL:] = spatial
+        encoder.counts[:] = 0
+        run_planes(model, range(plane, plane + 1), order, work, encoder)
+        window.add(plane, work.beliefs[plane])
+        np.add.reduceat(np.abs(work.errors), firsts, dtype=np.int64, out=sums[plane])
+        scale = max(int(sums[plane, -1]) / (n_pixels - int(firsts[-1])), SCALES[0])
+
+    counts = np.array(
+        [np.count_nonzero(~part, axis=1) for part in np.hsplit(work.holes, firsts[1:])]
+    ).T
+    scales = _fit_scales(sums[:, 1:] * repeats, counts[:, 1:] * repeats, TOP_TIER - passes[1:])
+    codes = np.rint(model.planes[:, SPATIAL:].T * SPATIAL_UNIT).astype(np.int64)
+    return Fit(np.array(centres), np.array(powers), *scales, codes, taps)
+
+
+def _fit_scales(sums: Array, counts: Array, tiers: Array) -> tuple[Array, Array]:
+    """Scale and growth codes, from (planes, tiers) sums of the errors' magnitudes, and counts."""
+    growths = (1 + np.arange(MOST_GROWTH + 1)[:, None] / GROWTH_UNIT) ** tiers
+
+    def bits(means: Array, sums: Array, counts: Array) -> Array:
+        """Of geometric distributions with these means."""
+        total: Array = (counts * np.log2(1 + means) + sums * np.log2(1 + 1 / means)).sum(axis=-1)
+        return total
+
+    means = np.maximum(sums.sum(axis=1)[:, None] / np.maximum(counts @ growths.T, 1e-9), SCALES[0])
+    chosen = _steady(bits(means[..., None] * growths, sums[:, None], counts[:, None]))
+    codes = np.arange(*(SCALE_CODES * np.log2(SCALES)).astype(np.int64))
+    options = scale_of(codes)[:, None, None] * growths
+    zeros, ones = np.log2(1 + options), np.log2(1 + 1 / options)
+    costs = np.empty((len(chosen), len(codes)))
+    for growth in np.unique(chosen):
+        planes = chosen == growth
+        costs[planes] = counts[planes] @ zeros[:, growth].T + sums[planes] @ ones[:, growth].T
+    return codes[_steady(costs)], chosen
+
+
+def _steady(costs: Array) -> Array:
+    """For each row, the column that the row before took, unless the cheapest pays for a change."""
+    chosen, least = costs.argmin(axis=1), costs.min(axis=1)
+    for row in range(1, len(costs)):
+        if costs[row, chosen[row - 1]] <= least[row] + _CHANGE_BITS:
+            chosen[row] = chosen[row - 1]
+    return np.asarray(chosen)

@@ -1,0 +1,1 @@
+"""Encoding line by line, in one pass, as a push-broom sensor must."""

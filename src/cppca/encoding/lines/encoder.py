@@ -1,0 +1,301 @@
+"""The encoder of a push-broom sensor: lines in, bytes out, in one pass and bounded memory."""
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from cppca.arrays import Array
+from cppca.checks import (
+    MAX_BANDS,
+    MAX_COLUMNS,
+    MAX_ROW_SAMPLES,
+    check_cube,
+    positive_number,
+    real_array,
+    whole_number,
+)
+from cppca.cube.metadata import Metadata
+from cppca.cube.validity import Validity
+from cppca.encoding.exact.encoder import MaxError, check_bounds
+from cppca.encoding.lines.setups import MAX_STEP, Allowed, ExactLines, LineCoder, LossyLines
+from cppca.encoding.lines.steering import Steering
+from cppca.encoding.lines.tiling import CodedTile, least_packet
+from cppca.encoding.lossy.basis import choose_basis
+from cppca.encoding.options import STREAM_DESIGN, guarantee
+from cppca.encoding.scoring import ErrorSums, SignalSums, summarise
+from cppca.encoding.sensors import PriorLike, is_self, prior_covariance, sensor_for
+from cppca.errors import InputError
+from cppca.parallel.blas import single_threaded_blas
+from cppca.sensing.layout import Layout
+from cppca.sensing.sensor import Sensor, check_weights, count_measurements
+from cppca.stream.container.ending import END_SIZE, EXACT, describe_coding
+from cppca.stream.container.packets import MAX_PAYLOAD
+from cppca.stream.container.writer import StreamWriter, setup_size
+from cppca.stream.v2.setup import LossySetup
+
+_FEWEST_PIXELS, _MOST_LINES = 512, (1 << 16) - 1
+# A setup is sent again after this many times its size, then four times as many, up to the most.
+# So a short pass has a copy in its middle, and a long one spends under 2% on them.
+_FIRST_SPACING, _MOST_SPACING = 8, 64
+# Bytes of a budget that no setup may take, since a last strip may be short of its header's worth.
+_RESERVE = 256
+
+
+class StreamEncoder:
+    """Feed it lines with `push`, send on the bytes that it returns, and end with `finish`.
+
+    With no target nothing is lost. Otherwise give `max_error`, or `bits_per_sample`, or a
+    `subrate` with either a `step` or `bits_per_sample`.
+
+    Parameters
+    ----------
+    n_columns, n_bands, dtype
+        A line is (n_columns, n_bands) samples of this type.
+    max_error
+        No valid sample is off by more than this: a number, one for each band, or "noise" for
+        each band's noise as the first strip shows it.
+    bits_per_sample
+        The bytes so far never exceed bits_per_sample × samples so far / 8 + `allowance`.
+    subrate, step
+        Keep round(subrate × bands) random projections of each pixel, and quantise them with this
+        step, in the units of the samples.
+    design, seed, n_partitions, weights
+        As for `encode`; the weights are numbers.
+    prior
+        At a subrate: a `Prior` or its path, or "self" to steer by the sensor's own measurements.
+    latency
+        The lines that are held before their bytes come out; by default about 16.
+    packet_bytes
+        The most that a packet may take. Each decodes alone, so a loss costs only its pixels.
+    metadata
+        Wavelengths, the no-data value and so on, as `Metadata`.
+
+    Attributes
+    ----------
+    latency, allowance
+        In lines, and the bytes that headers may take beyond a budget.
+
+    Examples
+    --------
+    >>> import cppca, numpy as np
+    >>> scene = np.asarray(cppca.synthetic_scene(32, 40, 20))
+    >>> encoder = cppca.StreamEncoder(40, 20, "int16", max_error=2, latency=8, packet_bytes=1024)
+    >>> downlink = b"".join(encoder.push(line) for line in scene) + encoder.finish()
+    >>> int(np.abs(cppca.decode(downlink) - scene).max())
+    2
+    """
+
+    @single_threaded_blas()
+    def __init__(
+        self,
+        n_columns: int,
+        n_bands: int,
+        dtype: npt.DTypeLike,
+        *,
+        max_error: MaxError | None = None,
+        bits_per_sample: float | None = None,
+        subrate: float | None = None,
+        step: float | None = None,
+        design: str | None = None,
+        prior: PriorLike = None,
+        weights: Any = None,
+        seed: int = 0,
+        n_partitions: int | None = None,
+        latency: int | None = None,
+        packet_bytes: int | None = None,
+        metadata: Metadata | None = None,
+    ) -> None:
+        n_columns = whole_number("n_columns", n_columns, 1, MAX_COLUMNS)
+        n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
+        try:
+            sample_type = np.dtype(dtype).newbyteorder("=")
+        except TypeError:
+            raise InputError(f"dtype is {dtype!r}; give a NumPy type such as 'uint16'.") from None
+        check_cube((1, n_columns, n_bands), sample_type)
+        metadata = (metadata or Metadata()).checked_for(n_bands, sample_type)
+        self._layout = layout = Layout(
+            0, n_columns, n_bands, sample_type, False, metadata.to_json()
+        )
+        self._rules, self._packet_bytes = Validity(metadata), packet_bytes
+        latency = layout.strip_height(_FEWEST_PIXELS) if latency is None else latency
+        most = min(_MOST_LINES, MAX_ROW_SAMPLES // (n_columns * n_bands))
+        self.latency = whole_number("latency", latency, 1, most)
+
+        lossy = {"bits_per_sample": bits_per_sample, "subrate": subrate, "step": step}
+        exact = max_error is not None or all(value is None for value in lossy.values())
+        bounds = (
+            check_bounds(0 if max_error is None else max_error, n_bands, **lossy) if exact else None
+        )
+        if not exact and ((step is None) == (bits_per_sample is None) or (step and not subrate)):
+            raise InputError(
+                "Give a subrate with either a step or bits_per_sample; or bits_per_sample alone; "
+                "or max_error; or none of these, to lose nothing."
+            )
+        sensing = _sensing(metadata, n_bands, subrate, prior, weights, design, seed, n_partitions)
+        self.sensor = sensing.sensor if isinstance(sensing, Steering) else sensing
+        if packet_bytes is not None:
+            n_planes = 0 if exact else self.sensor.n_measurements
+            least = least_packet(layout, n_planes, 0 if exact else len(self._rules.bad_bands))
+            if whole_number("packet_bytes", packet_bytes, 1, MAX_PAYLOAD) < least:
+                raise InputError(
+                    f"packet_bytes is too small to hold one pixel; give at least {least}."
+                )
+        self._coder: LineCoder
+        self.allowance = 0
+        if exact:
+            self._coder = ExactLines(layout, self._rules, packet_bytes, bounds)
+        else:
+            step = None if step is None else positive_number("step", step, MAX_STEP)
+            self._coder = LossyLines(
+                layout, self._rules, packet_bytes, sensing, step, bits_per_sample
+            )
+            basis = choose_basis(self.sensor, np.zeros(n_bands), np.eye(n_bands), MAX_STEP, 1)
+            bare = LossySetup(layout, "", self.sensor, basis).payload
+            self.allowance = 2 * setup_size(bare, packet_bytes) + 32 * n_bands + 1024
+        self._line_bytes = (bits_per_sample or math.inf) * n_columns * n_bands / 8
+
+        self._held: list[Array] = []
+        self._pending = bytearray()
+        self._writer: StreamWriter | None = None
+        self._setup, self._spacing, self._copied_at = b"", _FIRST_SPACING, 0
+        self._score: tuple[SignalSums, ErrorSums] | None = None
+        self._open = self._unfinished = True
+
+    @property
+    def n_lines(self) -> int:
+        """The lines that were taken, less any that an error kept from being coded."""
+        return (self._writer.n_rows if self._writer else 0) + len(self._held)
+
+    @property
+    def guarantee(self) -> str:
+        """What the decoded samples can be trusted to be, in a sentence."""
+        if not isinstance(self._coder, ExactLines):
+            return guarantee(describe_coding(None, None))
+        if self._coder.bounds is None:
+            return guarantee("every sample within its band's noise")
+        return guarantee(describe_coding(self._coder.bounds, None))
+
+    def push(self, lines: Any) -> bytes:
+        """Take one (cols, bands) line or a (lines, cols, bands) block. Return finished bytes."""
+        if not self._open:
+            raise InputError("This stream is finished; make a new StreamEncoder for another.")
+        block = self._checked(lines)
+        check_cube((self.n_lines + len(block), *block.shape[1:]), block.dtype)
+        for line in block:
+            self._held.append(line.astype(self._layout.dtype))
+            if len(self._held) == self.latency:
+                self._flush()
+        return self._take()
+
+    def finish(self) -> bytes:
+        """Return the last bytes. After an error, they close the stream as far as it was coded."""
+        if not self._unfinished:
+            raise InputError("This stream is finished; make a new StreamEncoder for another.")
+        if self._held:
+            self._flush()
+        if not (writer := self._writer):
+            raise InputError("No line was coded, so there is no stream; push at least one.")
+        self._open = self._unfinished = False
+        measured = summarise(*self._score, self._rules) if self._score else None
+        if isinstance(self._coder, ExactLines):
+            measured = measured or EXACT
+        return self._take() + writer.setup() + writer.end(measured)
+
+    def _take(self) -> bytes:
+        data, self._pending = bytes(self._pending), bytearray()
+        return data
+
+    def _checked(self, lines: Any) -> Array:
+        layout = self._layout
+        if np.ma.is_masked(lines):
+            if self._rules.nodata is None and layout.dtype.kind != "f":
+                raise InputError("Masked integer lines need metadata=Metadata(nodata=...).")
+            lines = lines.filled(np.nan if self._rules.nodata is None else self._rules.nodata)
+        block = real_array("lines", lines)
+        block = block[None] if block.ndim == 2 else block
+        if block.shape[1:] != layout.shape[1:] or not np.can_cast(block.dtype, layout.dtype):
+            raise InputError(
+                f"The lines are {block.dtype} of shape {block.shape}; give {layout.dtype} of "
+                f"shape {layout.shape[1:]}, or a stack of those."
+            )
+        return block
+
+    @single_threaded_blas()
+    def _flush(self) -> None:
+        block, stop = np.array(self._held), self.n_lines
+        self._held, self._open = [], False  # After an error below, only `finish` is left.
+        share, credit = self._line_bytes * len(block), self._credit(stop)
+        # The allowance is a loan that strips pay back, and what they left over is spent slowly.
+        owed = min(max(self.allowance + share - credit, -share / 4), share / 16)
+        allowed = Allowed(share - owed, credit, credit - share / 2 - _RESERVE)
+        allowed = allowed if math.isfinite(share) else Allowed()
+        tiles = self._coder.code(stop - len(block), block, allowed)
+        self._send(block, tiles, stop)
+        for survey, misses in ((tile.cost.survey, tile.cost.misses) for tile in tiles):
+            if survey and misses:
+                if self._score:
+                    survey, misses = self._score[0] + survey, self._score[1].plus(misses)
+                self._score = survey, misses
+        self._open = True
+
+    def _credit(self, n_lines: int) -> float:
+        """The bytes that may still be spent by this line, with the closing packets paid for."""
+        spent = (
+            self._writer.n_bytes + setup_size(self._setup, self._packet_bytes)
+            if self._writer
+            else 0
+        )
+        return self._line_bytes * n_lines + self.allowance - END_SIZE - spent
+
+    def _send(self, block: Array, tiles: list[CodedTile], n_lines: int) -> None:
+        assert self._coder.encoder
+        setup = self._coder.encoder.setup.payload
+        if not self._writer:
+            identity = zlib.crc32(block.tobytes(), zlib.crc32(setup))
+            self._writer = StreamWriter(identity, packet_bytes=self._packet_bytes)
+        writer = self._writer
+        renewed = setup is not self._setup
+        if renewed:
+            self._pending += writer.setup() if self._setup else b""
+            writer.use(setup)
+        for number, (rows, columns, payload, _) in enumerate(tiles):
+            self._pending += writer.tile(rows, columns, payload)
+            if renewed and not number:  # The very first bytes of a pass are the likeliest lost.
+                self._pending += writer.setup()
+                self._setup, self._copied_at = setup, writer.n_bytes
+        size = setup_size(setup, self._packet_bytes)
+        due = writer.n_bytes - self._copied_at >= self._spacing * size
+        if due and size <= self._credit(n_lines) - _RESERVE:
+            self._pending += writer.setup()
+            self._spacing, self._copied_at = min(4 * self._spacing, _MOST_SPACING), writer.n_bytes
+
+
+def _sensing(
+    metadata: Metadata,
+    n_bands: int,
+    subrate: float | None,
+    prior: PriorLike,
+    weights: Any,
+    design: str | None,
+    seed: int,
+    n_partitions: int | None,
+) -> Sensor | Steering:
+    weights = None if weights is None else check_weights(weights, n_bands)
+    subrate, design = 1 if subrate is None else subrate, STREAM_DESIGN if design is None else design
+    options: dict[str, Any] = {
+        "design": design,
+        "seed": seed,
+        "n_partitions": n_partitions,
+        "weights": weights,
+    }
+    compressive = count_measurements(subrate, n_bands) < n_bands
+    if is_self(prior):
+        if not compressive:
+            raise InputError("prior='self' steers random projections; give a subrate under 1.")
+        return Steering(n_bands, subrate, **options)
+    covariance = prior_covariance(prior, n_bands, metadata.nanometres(), weights)
+    sensor = sensor_for(n_bands, subrate, covariance if compressive else None, **options)
+    return sensor if compressive else Sensor.seeded(n_bands, n_bands, 1, seed=seed, weights=weights)

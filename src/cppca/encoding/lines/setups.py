@@ -1,0 +1,210 @@
+"""Code strips as they come: learn a setup from the latest lines, and renew it when that pays."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.cube.validity import Validity
+from cppca.encoding.acquisition import Acquisition
+from cppca.encoding.exact.encoder import ExactEncoder
+from cppca.encoding.lines.steering import Steering
+from cppca.encoding.lines.tiling import CodedTile, Tiler, size_of
+from cppca.encoding.lossy.plan import ScenePlan
+from cppca.encoding.lossy.search import StepRange, Trial, find_step
+from cppca.encoding.lossy.tile import StripEncoder
+from cppca.encoding.sample import PixelSample
+from cppca.encoding.spool import TileEncoder
+from cppca.encoding.targets import choose_target
+from cppca.errors import TargetError
+from cppca.sensing.layout import STRIP_ROWS, Layout
+from cppca.sensing.sensor import Sensor
+from cppca.stream.container.writer import setup_size
+
+# A setup is designed to pay for itself over this many times the lines that it is learned from.
+_HORIZON = 6
+# Another is tried when a strip's cost moves by this much, as a log, and at ever longer intervals.
+_CHANGE, _LONGEST_INTERVAL = 0.1, 512
+# Squared steps of error that one bit is worth.
+_BIT_PRICE = 0.115
+MAX_STEP = 1e30
+
+
+class Allowed(NamedTuple):
+    """In bytes: what a strip should take, and the most that it and any new setup may."""
+
+    aim: float = math.inf
+    most: float = math.inf
+    #: What a new setup may take.
+    spare: float = math.inf
+
+
+class LineCoder(ABC):
+    encoder: TileEncoder | None = None
+    step = 0.0
+
+    def __init__(self, layout: Layout, rules: Validity, packet_bytes: int | None) -> None:
+        self._layout, self._rules, self._packet_bytes = layout, rules, packet_bytes
+        self._tiler = Tiler(packet_bytes)
+        #: The latest lines, as (first row, block) pairs.
+        self._recent: deque[tuple[int, Array]] = deque()
+        self._price = self._tried_at = 0.0
+
+    def code(self, first_row: int, block: Array, allowed: Allowed) -> list[CodedTile]:
+        """The tiles of the next strip. `encoder` may be a new one afterwards."""
+        self._recent.append((first_row, block))
+        while first_row + len(block) - self._recent[0][0] - len(self._recent[0][1]) >= STRIP_ROWS:
+            self._recent.popleft()
+        earlier, tiles = self.encoder, []
+        if earlier:
+            tiles = self._cut(earlier, self.step)
+        if not earlier or self._is_due(tiles):
+            tiles = self._renew(tiles, allowed.spare)
+        assert self.encoder
+        setups = 0 if self.encoder is earlier else self._size(self.encoder)
+        tiles = self._fit(tiles, allowed._replace(most=allowed.most - setups))
+        self._price = self._price_of(tiles) / len(block)
+        return tiles
+
+    def _is_due(self, tiles: list[CodedTile]) -> bool:
+        first_row, block = self._recent[-1]
+        change = abs(math.log(self._price_of(tiles) / len(block) / self._price))
+        waited = first_row - self._tried_at >= min(max(self._tried_at, 1), _LONGEST_INTERVAL)
+        return waited or change > _CHANGE * math.sqrt(max(1, STRIP_ROWS / len(block)))
+
+    def _renew(self, tiles: list[CodedTile], spare: float) -> list[CodedTile]:
+        """Design a setup of at most `spare` bytes, and take it if it soon pays for itself."""
+        self._tried_at, block = self._recent[-1]
+        n_lines = sum(len(lines) for _, lines in self._recent)
+        candidate = self._design(_HORIZON * n_lines * self._layout.n_columns, spare)
+        if self.encoder and self._size(candidate) > spare:
+            return tiles
+        better = self._cut(candidate, self.step)
+        saving = (self._price_of(tiles) - self._price_of(better)) * n_lines / len(block)
+        if tiles and saving < self._size(candidate) / 2:
+            return tiles
+        self.encoder = candidate
+        return better
+
+    def _cut(self, encoder: TileEncoder, step: float) -> list[CodedTile]:
+        return self._tiler.cut(encoder.code, *self._recent[-1], step)
+
+    def _size(self, encoder: TileEncoder) -> int:
+        """Of the two copies of its setup."""
+        return 2 * setup_size(encoder.setup.payload, self._packet_bytes)
+
+    def _price_of(self, tiles: list[CodedTile]) -> float:
+        """Their bytes, and what their error is worth in bytes."""
+        return size_of(tiles)
+
+    def _fit(self, tiles: list[CodedTile], allowed: Allowed) -> list[CodedTile]:
+        return tiles
+
+    @abstractmethod
+    def _design(self, n_pixels: int, spare: float) -> TileEncoder: ...
+
+
+class ExactLines(LineCoder):
+    """Without `bounds`, those are the noise of the first strip."""
+
+    def __init__(
+        self, layout: Layout, rules: Validity, packet_bytes: int | None, bounds: Array | None
+    ) -> None:
+        super().__init__(layout, rules, packet_bytes)
+        self.bounds = bounds
+
+    def _design(self, n_pixels: int, spare: float) -> TileEncoder:
+        lines, rules = np.concatenate([block for _, block in self._recent]), self._rules
+        strip_pixels = self._recent[-1][1][..., 0].size
+        # Before any packet is made, two bits a sample is the guess.
+        guess = 4 * (self._packet_bytes or math.inf) / self._layout.n_bands
+        tile_pixels = max(
+            1, int(min(strip_pixels, self._tiler.n_pixels if self.encoder else guess))
+        )
+        sample = [(lines, rules.marked(self._recent[0][0], lines))]
+        encoder = ExactEncoder.design(
+            self._layout, "", rules, self.bounds, sample, n_pixels, tile_pixels
+        )
+        self.bounds = encoder.setup.bounds
+        return encoder
+
+
+class LossyLines(LineCoder):
+    """With a fixed `step`, or with the one that spends `bits_per_sample`."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        rules: Validity,
+        packet_bytes: int | None,
+        sensor: Sensor | Steering,
+        step: float | None,
+        bits_per_sample: float | None,
+    ) -> None:
+        super().__init__(layout, rules, packet_bytes)
+        self._steering = sensor if isinstance(sensor, Steering) else None
+        self.sensor = sensor.sensor if isinstance(sensor, Steering) else sensor
+        self.step, self._fixed = step or 0.0, step is not None
+        self._target = choose_target(bits_per_sample, None)
+        self._slope, self._steps = -1.0, StepRange(0, 0)
+
+    def code(self, first_row: int, block: Array, allowed: Allowed) -> list[CodedTile]:
+        steering = self._steering
+        if steering and steering.sensor is not self.sensor:
+            assert self.encoder
+            # New axes take about two bytes an entry; under a budget they wait until that is spare.
+            if self._size(self.encoder) + 4 * steering.sensor.learned.size < allowed.spare:
+                # Earlier lines were measured along other directions, and are not looked at again.
+                self.sensor, self.encoder = steering.sensor, None
+                self._recent.clear()
+        tiles = super().code(first_row, block, allowed)
+        if steering and steering.sensor is self.sensor:
+            assert isinstance(self.encoder, StripEncoder) and self.encoder.acquisition
+            typical = self.encoder.acquisition.typical
+            acquisition = Acquisition(self.sensor, self.sensor.projection, self._rules, typical)
+            steering.observe(acquisition.strip(first_row, block))
+        return tiles
+
+    def _design(self, n_pixels: int, spare: float) -> TileEncoder:
+        sample = PixelSample.of_blocks([self._recent], self._rules)
+        study = ScenePlan.of_sample(sample, self._layout, self.sensor, self._rules)
+        planned = study.steps.clip(self.step)
+        if not self._fixed:
+            planned, self._slope = study.first_step(self._target, n_pixels)
+            self.step, self._steps = self.step if self.encoder else planned, study.steps
+        while True:
+            encoder = study.strip_encoder(planned, n_pixels, self._target.flagged_step)
+            if self._size(encoder) <= spare or planned >= study.steps.coarsest:
+                return encoder
+            planned *= 1.5
+
+    def _price_of(self, tiles: list[CodedTile]) -> float:
+        gain = self.sensor.n_bands / self.sensor.n_measurements * np.mean(self.sensor.importance)
+        errors = sum(tile.cost.error for tile in tiles) / float(gain)
+        return size_of(tiles) + errors / (8 * _BIT_PRICE * self.step**2)
+
+    def _fit(self, tiles: list[CodedTile], allowed: Allowed) -> list[CodedTile]:
+        """Move the step until the strip takes about its share, and never more than there is."""
+        if self._fixed:
+            return tiles
+        encoder, coded = self.encoder, {self.step: tiles}
+        assert encoder
+        aim = min(allowed.aim, allowed.most)
+
+        def attempt(step: float) -> Trial:
+            coded[step] = coded.get(step) or self._cut(encoder, step)
+            return Trial(size_of(coded[step]), 0.95 * aim, min(1.04 * aim, allowed.most))
+
+        # A strip may lie far beyond those that the setup was learned from.
+        steps = StepRange(self._steps.finest, max(self._steps.coarsest, MAX_STEP))
+        self.step = find_step(attempt, self.step, self._slope, steps)
+        if (size := size_of(coded[self.step])) > allowed.most:
+            raise TargetError(
+                f"The masks and headers of these lines alone take {size:,} bytes, which is over "
+                f"the budget; it needs {8 * size / self._recent[-1][1].size:.3g} bits per sample "
+                "here."
+            )
+        return coded[self.step]

@@ -1,0 +1,66 @@
+"""Cut a strip into tiles whose packets stay within a size."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cppca.arrays import Array
+from cppca.encoding.lossy.tile import StripCost
+from cppca.errors import TargetError
+from cppca.sensing.layout import Layout
+from cppca.stream.container.packets import HEADER_SIZE
+
+# A tile is cut to take this share of a packet, so that few have to be coded twice.
+_FULLNESS = 0.95
+# What a tile of one pixel may need besides its samples, and for each band that is flagged bad.
+_TILE_BYTES, _FLAGGED_BYTES = 96, 36
+
+Code = Callable[[range, range, Array, float], tuple[bytes, StripCost]]
+
+
+class CodedTile(NamedTuple):
+    rows: range
+    columns: range
+    payload: bytes
+    cost: StripCost
+
+
+def least_packet(layout: Layout, n_planes: int, n_flagged: int) -> int:
+    """The bytes of a packet that holds any one pixel."""
+    samples = math.ceil(layout.n_bands * (1.5 * layout.dtype.itemsize + 1))
+    return HEADER_SIZE + _TILE_BYTES + samples + 2 * n_planes + _FLAGGED_BYTES * n_flagged
+
+
+def size_of(tiles: list[CodedTile]) -> int:
+    return sum(HEADER_SIZE + len(tile.payload) for tile in tiles)
+
+
+class Tiler:
+    """With no limit, a strip is one tile."""
+
+    def __init__(self, packet_bytes: int | None) -> None:
+        self._room = packet_bytes - HEADER_SIZE if packet_bytes else math.inf
+        #: The pixels that a packet should hold, going by the latest one.
+        self.n_pixels = math.inf
+
+    def cut(self, code: Code, first_row: int, block: Array, step: float) -> list[CodedTile]:
+        rows, n_columns = range(first_row, first_row + len(block)), block.shape[1]
+        tiles, start = [], 0
+        while left := n_columns - start:
+            count = max(1, math.ceil(left / max(1, self.n_pixels / len(rows))))
+            columns = range(start, start + max(1, left // count))
+            payload, cost = code(rows, columns, block[:, start : columns.stop], step)
+            self.n_pixels = len(rows) * len(columns) * _FULLNESS * self._room / len(payload)
+            if len(payload) <= self._room:
+                tiles.append(CodedTile(rows, columns, payload, cost))
+                start = columns.stop
+            elif len(columns) == 1 and len(rows) > 1:
+                half = len(rows) // 2
+                top = self.cut(code, first_row, block[:half], step)
+                return top + self.cut(code, first_row + half, block[half:], step)
+            elif len(columns) == 1:
+                raise TargetError(
+                    f"One pixel of line {first_row} takes {len(payload) + HEADER_SIZE:,} bytes; "
+                    "give that many packet_bytes or more, or a coarser step."
+                )
+        return tiles

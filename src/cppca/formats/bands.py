@@ -1,0 +1,132 @@
+"""Wavelengths and the other per-band lists, wherever and however a file spells them."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cppca.cube.metadata.attributes import as_text, numbers, text
+from cppca.cube.metadata.text import split_names
+
+_UNITS = r"nm|[uµμ]m|nanomet(?:er|re)s?|micromet(?:er|re)s?|microns?|cm-1"
+_SUFFIX = r"(_nm|_um)?"
+#: The names of each list, in lower case with underscores.
+PATTERNS = {
+    "wavelengths": (
+        r"(?!good|bad)((\w*_)?wave_?lengths?(_3d|_values|_list)?|wls?|wvl|waves?|lambda"
+        rf"|(band|wavelength)_?cent(er|re)s?){_SUFFIX}"
+    ),
+    "fwhm": rf"((\w*_)?fwhms?|band_?widths?){_SUFFIX}",
+    "good_bands": r"good_wavelengths|good_bands?|bbl|bad_band_list",
+    "scales": r"data_gain_values|band_scales?|scale_factors?|scales",
+    "offsets": r"data_offset_values|band_offsets?|add_offsets?|offsets",
+    "band_names": r"band_?names?|long_name",
+}
+_UNITS_KEY = r"(\w*_)?wavelengths?_units?"
+# Numbers with no unit are taken for wavelengths only if they are those of optical sensors.
+_NANOMETRES = (200, 20_000)
+
+
+def normal_name(key: str) -> str:
+    return re.sub(r"\W+", "_", key.strip().lower())
+
+
+def field_of(key: str) -> str | None:
+    """The field of Metadata that a list with this name would fill."""
+    name = normal_name(key)
+    return next((field for field, pattern in PATTERNS.items() if re.fullmatch(pattern, name)), None)
+
+
+def is_wavelength_unit(units: Any) -> bool:
+    return bool(re.fullmatch(_UNITS, str(units).strip(), re.I))
+
+
+def take_bands(lists: dict[str, Any], bands: int, found: dict[str, Any]) -> None:
+    """Move the per-band lists among some attributes into `found`, unless it has them already."""
+    # Plain names come before those that qualify them, such as "solar wavelength".
+    for key in sorted(lists, key=len):
+        field = field_of(key)
+        if field and field not in found and (fields := read_list(key, lists[key], bands)):
+            found |= fields
+            del lists[key]
+    for key, value in list(lists.items()):
+        units = text(value[0] if _is_uniform(value) else value)
+        if units and re.fullmatch(_UNITS_KEY, normal_name(key)):
+            units = units.partition(";")[0].strip("{}\"' \t")
+            if units and found.setdefault("wavelength_units", units) == units:
+                del lists[key]
+
+
+def read_list(key: str, value: Any, bands: int) -> dict[str, Any]:
+    """The fields of Metadata that one attribute or vector gives; none if it does not fit."""
+    field = field_of(key)
+    if field == "band_names":
+        if isinstance(value, str) and key != "long_name":
+            value = split_names(value, bands)
+        fits = isinstance(value, list) and len(value) == bands
+        return {field: ["" if name is None else as_text(name) for name in value]} if fits else {}
+    spelled = as_text(value)
+    unit = re.search(rf"(?<![a-z])({_UNITS})\b", spelled, re.I)
+    values = numbers(spelled.replace(unit[0], " ") if unit else spelled, bands)
+    if field is None or not values or not any(map(math.isfinite, values)):
+        return {}
+    if field in ("scales", "offsets") and not all(map(math.isfinite, values)):
+        return {}
+    # A band that is not in use has no wavelength; PRISMA says so with 0, and others with NaN.
+    values = [value if math.isfinite(value) else 0 for value in values]
+    fields: dict[str, Any] = {field: [v != 0 for v in values] if field == "good_bands" else values}
+    named = re.search(r"_(nm|um)$", normal_name(key))
+    if field == "wavelengths" and (stated := unit or named):
+        fields["wavelength_units"] = stated[1]
+    return fields
+
+
+def wavelengths_in(names: Sequence[str]) -> dict[str, Any]:
+    """The wavelengths that band names such as "Band 1 (450.5 nm)" or "Rrs_443" state."""
+    number = r"(?<![\d.])(\d+(?:[.,]\d+)?)"
+    stated = [re.search(rf"{number}[\s_]*({_UNITS})(?![a-z])", name, re.I) for name in names]
+    matches = [match for match in stated if match]
+    if len(matches) == len(names) and len({match[2] for match in matches}) == 1:
+        values = [float(match[1].replace(",", ".")) for match in matches]
+        return {"wavelengths": values, "wavelength_units": matches[0][2]}
+    bare = [re.fullmatch(rf"(?:[^\d]*|.*[_( :=]){number}\)?", name.strip()) for name in names]
+    values = [float(match[1].replace(",", ".")) for match in bare if match]
+    return {"wavelengths": values} if len(values) == len(names) and are_wavelengths(values) else {}
+
+
+def are_wavelengths(values: Sequence[float]) -> bool:
+    """Whether numbers with no name or unit can hardly be anything else."""
+    steps = np.diff(values)
+    whole = all(float(value).is_integer() for value in values)
+    if len(values) < 3 or not steps.all() or (whole and np.abs(steps).min() == 1):
+        return False
+    low, high = _NANOMETRES
+    return any(low <= min(values) * f and max(values) * f <= high for f in (1, 1000)[: 2 - whole])
+
+
+def describe_bands(sources: Sequence[dict[str, Any]], bands: int, **known: Any) -> dict[str, Any]:
+    """The per-band fields of Metadata, each from the first source that has it, and loses it."""
+    found = dict(known)
+    for lists in sources:
+        take_bands(lists, bands, found)
+    if "wavelengths" not in found and found.get("band_names"):
+        found |= wavelengths_in(found["band_names"])
+    return found
+
+
+def by_key(per_band: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Each band's attributes as one list a key, with None where a band lacks it."""
+    keys = dict.fromkeys(key for attributes in per_band for key in attributes)
+    return {key: [attributes.get(key) for attributes in per_band] for key in keys}
+
+
+def take_shared(lists: dict[str, list[Any]]) -> dict[str, Any]:
+    """Remove the lists that have one value for all bands, and return those values."""
+    keys = [key for key, values in lists.items() if all(item == values[0] for item in values)]
+    return {key: lists.pop(key)[0] for key in keys}
+
+
+def _is_uniform(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(item == value[0] for item in value)

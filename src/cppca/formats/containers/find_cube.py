@@ -1,0 +1,185 @@
+"""Which of a container's arrays is the cube, and which of its axes are the bands."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cppca.cube.axes import (
+    INTERLEAVE_ORDERS,
+    Order,
+    check_rank,
+    is_band_name,
+    names_an_image,
+    order_from_names,
+    parse_axes,
+)
+from cppca.cube.metadata.attributes import as_text, number, numbers, text
+from cppca.cube.metadata.text import natural_key, series_name
+from cppca.cube.stored import stacked
+from cppca.errors import FileError
+from cppca.formats.bands import field_of, is_wavelength_unit, normal_name
+from cppca.formats.containers.variables import Container, Variable
+
+_USUAL_NAMES = ("cube", "Reflectance_Data")
+# Words in the names of arrays that describe a cube, and are not one.
+_ANCILLARY = re.compile(
+    r"mask|flag|quality|uncertaint|preview|quicklook|thumbnail|label|ground_?truth|latitude"
+    r"|longitude|(^|_)(rgb|qa|qc|gt|glt|unc|err|errors?|lat|lon|bounds|bnds)(_|\d|$)"
+)
+_AXES_KEYS = ("dimension_labels", "dimensionnames", "dimension_names", "dimensions", "dims", "axes")
+_COLOUR_PLANES = 4  # An array with no more along one axis may be a picture or a few maps.
+
+
+def choose(path: Path, container: Container, name: str | None) -> Variable:
+    """The variable that the user names, or else the only one that can be the cube."""
+    arrays = [v for v in container.variables if v.is_real or v.store.dtype.kind == "c"]
+    series = find_series(arrays)
+    listed = _candidates(arrays, series)
+    if name is None:
+        usual = [v for v in container.variables if v.leaf in _USUAL_NAMES]
+        solid = any(variable.rank > 2 for variable in listed)
+        found = [v for v in usual if len(v.shape) > 1 + solid] or _foremost(listed, container)
+        problem = "holds several cubes" if found else "holds no 2-D or 3-D array of real numbers"
+    else:
+        named = [*container.variables, *series]
+        found = [v for v in named if name.strip("/") in (v.name, v.name.replace("/", "."))]
+        found = found or [v for v in named if name in (v.leaf, v.leaf.strip("*_"))]
+        problem = f"has {'several variables' if found else 'no variable'} named {name!r}"
+    if len(found) == 1:
+        return found[0]
+    listing = ", ".join(f"{variable.name} {variable.shape}" for variable in listed[:20])
+    remedy = f"choose with --variable (variable= in Python): {listing}"
+    raise FileError(f"{path} {problem}; {remedy if listed else 'check that it is the right file'}.")
+
+
+def find_series(variables: Sequence[Variable]) -> list[Variable]:
+    """Images with numbered names, or with a wavelength each, stacked as bands."""
+    numbered: dict[tuple[Any, ...], list[Variable]] = defaultdict(list)
+    others: dict[tuple[Any, ...], list[Variable]] = defaultdict(list)
+    for variable in variables:
+        if variable.rank == 2 and variable.is_real:
+            image = variable.squeezed(2)
+            numbered[series_name(image.name), image.shape, image.dimensions].append(image)
+    series = []
+    for (name, *layout), images in numbered.items():
+        if len(images) > 1:
+            series.append(_stack(name, sorted(images, key=lambda v: natural_key(v.name))))
+        elif _wavelength(images[0]):
+            others[f"{images[0].group}*", *layout].append(images[0])
+    for (name, *_), images in others.items():
+        series += [_stack(name, sorted(images, key=_wavelength))] if len(images) > 1 else []
+    return series
+
+
+def find_order(
+    cube: Variable, container: Container, axes: str | Sequence[str] | None = None
+) -> Order:
+    """The user's order; or that of the dimension names; or what the rest of the file implies."""
+    check_rank(cube.shape)
+    if axes:
+        return parse_axes(axes, cube.shape)
+    stated = {normal_name(key): value for key, value in cube.attributes.items()}
+    names = list(cube.dimensions) if any(cube.dimensions) else _stated_names(stated, cube)
+    if any(map(is_band_name, names)) or names_an_image(names):
+        return order_from_names(names)
+    lengths = set(_wavelength_counts(container, cube))
+    last = len(names) - 1
+    fitting = [axis for axis in (last, *range(last)) if cube.shape[axis] in lengths]
+    interleave = str(stated.get("interleave")).lower()
+    if not fitting and last == 2 and interleave in INTERLEAVE_ORDERS:
+        return INTERLEAVE_ORDERS[interleave]
+    grids = {v.shape for v in container.variables if re.match(r"lat(itude)?$", v.leaf.lower())}
+    fitting += [i for i in (2, 0, 1) if last == 2 and cube.shape[:i] + cube.shape[i + 1 :] in grids]
+    if fitting:
+        names[fitting[0]] = "bands"
+    return order_from_names(names)
+
+
+def is_spectral(vector: Variable) -> bool:
+    """Whether a vector holds wavelengths, going by its name or by what it says of itself."""
+    described = "wavelength" in str(vector.attributes.get("standard_name"))
+    along_itself = vector.dimensions == (vector.leaf,) and not names_an_image([vector.leaf, "y"])
+    in_units = along_itself and is_wavelength_unit(vector.attributes.get("units"))
+    return field_of(vector.leaf) == "wavelengths" or described or (in_units and vector.leaf != "y")
+
+
+def _candidates(arrays: Sequence[Variable], series: Sequence[Variable]) -> list[Variable]:
+    """The arrays of the most cube-like kind that the file has."""
+    referred = {
+        word
+        for variable in arrays
+        for key in ("coordinates", "ancillary_variables", "bounds")
+        for word in str(variable.attributes.get(key, "")).split()
+    }
+
+    def primary(variables: Sequence[Variable]) -> list[Variable]:
+        return [
+            v
+            for v in variables
+            if v.leaf not in referred and "flag_masks" not in v.attributes
+            if v.store.dtype.kind != "b" and not _ANCILLARY.search(normal_name(v.leaf))
+        ]
+
+    solids = [variable for variable in arrays if variable.rank > 2]
+    members = {member.name for variable in series for member in variable.members}
+    planes = [v for v in arrays if v.name not in members and (v.rank == 2 or len(v.shape) > 2)]
+    planes = [variable for variable in planes if variable.rank < 3]
+    cubes = primary(solids)
+    if all(map(_is_thin, cubes)):
+        cubes += primary(series)
+    if cubes and all(map(_is_thin, cubes)):  # A picture does not outrank a larger table of spectra.
+        cubes += [v for v in primary(planes) if v.size > max(cube.size for cube in cubes)]
+    if not cubes and solids:
+        cubes = solids + [v for v in primary(planes) if v.size * _COLOUR_PLANES > solids[0].size]
+    return cubes or [v for v in primary(planes) if len(v.shape) > 2] or primary(planes) or planes
+
+
+def _foremost(candidates: Sequence[Variable], container: Container) -> list[Variable]:
+    """The largest candidate, if the others cannot be cubes of spectra; or else all of them."""
+    if len(candidates) < 2:
+        return list(candidates)
+    *others, largest = sorted(candidates, key=lambda variable: variable.size)
+
+    def fits(variable: Variable) -> bool:
+        return bool(set(variable.shape) & set(_wavelength_counts(container, variable)))
+
+    def outranked(other: Variable) -> bool:
+        slighter = largest.rank > 2 and _is_thin(other) and not _is_thin(largest)
+        return other.size < largest.size and not fits(other) and (slighter or fits(largest))
+
+    return [largest] if all(map(outranked, others)) else list(candidates)
+
+
+def _is_thin(variable: Variable) -> bool:
+    return min(variable.squeezed(3).shape) <= _COLOUR_PLANES
+
+
+def _wavelength_counts(container: Container, cube: Variable) -> Iterator[int]:
+    """The length of each list of wavelengths that could be this variable's."""
+    yield from (v.size for v in container.variables if v.rank == 1 and v.is_real and is_spectral(v))
+    above = [found for name, found in container.groups.items() if cube.name.startswith(name)]
+    for attributes in (cube.attributes, *above):
+        for key, value in attributes.items():
+            if field_of(key) == "wavelengths" and len(values := numbers(value) or ()) > 1:
+                yield len(values)
+
+
+def _stated_names(attributes: Mapping[str, Any], cube: Variable) -> list[str]:
+    """The axes' names, where an attribute lists them."""
+    for key in _AXES_KEYS:
+        names = re.findall(r"[A-Za-z]\w*", text(as_text(attributes.get(key, ""))) or "")
+        if len(names) == len(cube.shape):
+            return names
+    return [""] * len(cube.shape)
+
+
+def _wavelength(image: Variable) -> float:
+    keys = (key for key in image.attributes if field_of(key) == "wavelengths")
+    return number(image.attributes, *keys) or 0
+
+
+def _stack(name: str, images: Sequence[Variable]) -> Variable:
+    store = stacked([image.store for image in images])
+    return Variable(name, store, ("bands", *(images[0].dimensions or ("", ""))), {}, tuple(images))

@@ -1,0 +1,1 @@
+"""The rasters that GDAL reads, through rasterio."""

@@ -1,0 +1,63 @@
+"""A folder with one image a band."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from cppca.cube.cube import Cube
+from cppca.cube.metadata import Metadata
+from cppca.cube.metadata.text import natural_key, series_name
+from cppca.errors import FileError
+from cppca.formats.bands import wavelengths_in
+from cppca.formats.kinds import PICTURE_SUFFIXES
+
+_SUFFIXES = (*PICTURE_SUFFIXES, ".tif", ".tiff")
+_NAMED_OTHERS = 5
+
+
+def read(path: Path, *, variable: str | None = None) -> Cube:
+    """The bands are in natural order. `variable`, such as "scan_*.png", picks one series."""
+    files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
+    files.sort(key=lambda file: natural_key(file.name))
+    images = _series(path, [file for file in files if file.suffix.lower() in _SUFFIXES], variable)
+
+    from cppca.formats.gdal.files import opened
+    from cppca.formats.gdal.metadata import spectral_bands
+    from cppca.formats.gdal.rasters import completed, read_images
+
+    for image in images:
+        with opened(image) as dataset:
+            if len(spectral_bands(dataset)) > 1 or dataset.subdatasets:
+                raise FileError(f"{image} has several bands; name it, or leave it out of {path}.")
+            files = [f for f in files if str(f) not in dataset.files]
+    cube = read_images(list(map(str, images)), [path, *images])
+    names = tuple(image.stem for image in images)
+    cube.metadata = completed(cube.metadata, Metadata(band_names=names))
+    if not cube.metadata.wavelengths:
+        cube.metadata = replace(cube.metadata, **wavelengths_in(names))
+    cube.left_out += tuple(f"the file {file.name}" for file in files[:_NAMED_OTHERS])
+    if more := files[_NAMED_OTHERS:]:
+        cube.left_out += (f"{len(more)} more files",)
+    return cube
+
+
+def _series(folder: Path, images: list[Path], wanted: str | None) -> list[Path]:
+    """The images whose names differ only in their numbers; or all, if none are numbered."""
+    if not images:
+        raise FileError(
+            f"The folder {folder} is not a Zarr store, and has no images to take as bands; "
+            "name a file in it."
+        )
+    series = defaultdict(list)
+    for image in images:
+        series[series_name(image.stem) + image.suffix].append(image)
+    several = {name: members for name, members in series.items() if len(members) > 1}
+    if wanted is None and len(several) < 2:
+        return next(iter(several.values()), images)
+    if chosen := series.get(wanted or "") or [i for i in images if wanted and i.match(wanted)]:
+        return chosen
+    listing = ", ".join(f"{name} ({len(members)})" for name, members in (several or series).items())
+    problem = f"has no images named {wanted!r}" if wanted else "holds several series of images"
+    raise FileError(
+        f"{folder} {problem}; choose with --variable (variable= in Python): {listing:.400}."
+    )

@@ -1,0 +1,156 @@
+"""Describe a stream, a prior, measurements or a cube, without decoding it."""
+
+import os
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cppca.cube.cube import Cube
+from cppca.cube.metadata import Metadata
+from cppca.decoding.sources import metadata_of, open_source
+from cppca.errors import InputError
+from cppca.files import reading
+from cppca.inputs.open import is_cppca, open_input
+from cppca.parallel import start_workers
+from cppca.sensing.measurements import Measurements
+from cppca.stream.container.companions import companion_spans
+from cppca.stream.container.contents import SeveralStreams
+from cppca.stream.container.packets import HEADER_SIZE, PRIOR, VERSION, parse_header
+from cppca.stream.container.reader import StreamReader
+from cppca.stream.priors import load_prior
+
+
+def info(
+    source: Any, *, verify: bool = False, stream: int | None = None, jobs: int | None = None
+) -> dict[str, Any]:
+    """What a file holds, as plain values.
+
+    Parameters
+    ----------
+    source
+        A stream, a prior, measurements or a cube.
+    verify
+        Whether to check every byte of a stream or a prior. Damage is then a `StreamError`.
+    stream
+        Which stream to describe in a file that holds several. Without it, such a file has the
+        kind "streams", and the list "streams" says what is left of each.
+    jobs
+        The number of threads that verify.
+
+    Returns
+    -------
+    dict
+        "kind", "shape", "dtype" and so on; for a stream also its "mode", "coding", "bytes" and
+        the errors that its encoder measured.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> facts = cppca.info(cppca.encode(cppca.synthetic_scene(24, 24, 20), max_error=2))
+    >>> facts["kind"], facts["shape"], facts["coding"]
+    ('stream', [24, 24, 20], 'every sample within 2')
+    """
+    if version := _prior_version(source):
+        prior = load_prior(source)
+        return {
+            "kind": "prior",
+            "format_version": version,
+            "bands": prior.n_bands,
+            "axes": len(prior.axes),
+            "pixels": prior.n_pixels,
+            **_wavelengths(prior.wavelengths),
+        }
+    try:
+        opened = open_input(source, verify=verify, stream=stream)
+    except SeveralStreams as several:
+        if verify:
+            raise
+        passes = (open_source(source, salvage=True, stream=n) for n in range(several.count))
+        return {"kind": "streams", "streams": [_describe(each, False) for each in passes]}
+    if isinstance(opened, Cube):
+        if verify:
+            raise InputError("Only streams and priors have checksums; leave out --verify.")
+        return {"kind": "cube", **_cube(opened.shape, opened.dtype, opened.metadata, opened.flat)}
+    if verify and isinstance(opened, StreamReader):
+        _verify(opened, jobs)
+    return _describe(opened, verify)
+
+
+def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, Any]:
+    layout, sensor = opened.layout, opened.sensor
+    facts = {
+        "kind": "measurements",
+        **_cube(layout.shape, layout.dtype, metadata_of(opened), layout.flat),
+        "measurements": sensor.n_measurements,
+        "subrate": sensor.n_measurements / sensor.n_bands,
+        "partitions": sensor.n_partitions,
+        "learned_axes": len(sensor.learned),
+        "design": sensor.design if sensor.custom is None else "custom",
+        "seed": sensor.seed if sensor.custom is None else None,
+        "weighted": sensor.weights is not None,
+    }
+    if not isinstance(opened, StreamReader):
+        return facts
+    if opened.sensor.invertible and opened.version > 1:  # There are no random matrices.
+        facts |= {"learned_axes": opened.n_axes, "design": None, "seed": None, "partitions": 1}
+    n_strips, bounds, measured = len(opened.spans), opened.bounds, opened.measured
+    return facts | {
+        "kind": "stream",
+        "format_version": opened.version,
+        "mode": opened.mode,
+        "coding": opened.coding,
+        "bound": None if bounds is None else float(bounds.max()),
+        **(measured._asdict() if measured else {}),
+        "bytes": opened.n_bytes,
+        "bits_per_sample": 8 * opened.n_bytes / layout.n_samples,
+        "ratio": layout.n_samples * layout.dtype.itemsize / opened.n_bytes,
+        "strips": n_strips,
+        "step": opened.step(n_strips // 2) if bounds is None else None,
+        "companions": list(opened.companions) or None,
+        "damage": opened.describe_damage() if opened.damaged else None,
+        "verified": verified,
+    }
+
+
+def _verify(reader: StreamReader, jobs: int | None) -> None:
+    def check(index: int) -> None:
+        if reader.bounds is None:
+            reader.strip(index)
+        else:
+            shape = len(reader.spans[index]), *reader.layout.shape[1:]
+            reader.samples(index, np.empty(shape, reader.layout.dtype))
+
+    with start_workers(jobs) as workers:
+        deque(workers.map(check, range(len(reader.spans))), 0)
+    for companion in reader.companions.values():
+        deque((companion.values[s.start : s.stop] for s in companion_spans(companion)), 0)
+
+
+def _prior_version(source: Any) -> int | None:
+    """The format version of a file that is a prior, going by its name or its first bytes."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    if (named := Path(source).suffix == ".prior") or is_cppca(Path(source)):
+        with reading(source), Path(source).expanduser().open("rb") as file:
+            first = parse_header(file.read(HEADER_SIZE), 0)
+        if named or (first and first.kind == PRIOR):
+            return first.version if first else VERSION
+    return None
+
+
+def _cube(shape: tuple[int, ...], dtype: Any, metadata: Metadata, flat: bool) -> dict[str, Any]:
+    flags = metadata.good_bands
+    return {
+        "shape": [shape[0], shape[2]] if flat else list(shape),
+        "dtype": str(dtype),
+        **_wavelengths(metadata.nanometres()),
+        "nodata": metadata.nodata,
+        "bad_bands": flags.count(False) if flags else 0,
+        "georeferenced": metadata.transform is not None,
+    }
+
+
+def _wavelengths(nanometres: tuple[float, ...] | None) -> dict[str, Any]:
+    return {"wavelength_range_nm": [min(nanometres), max(nanometres)] if nanometres else None}

@@ -1,0 +1,151 @@
+"""The one place where a user's input is opened."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy.typing as npt
+
+from cppca.cube.cube import Cube
+from cppca.cube.library import presented
+from cppca.cube.metadata import Metadata
+from cppca.decoding.camera_files import holds_measurements, load_measurements
+from cppca.decoding.decode import DecodedCube
+from cppca.decoding.sources import open_source
+from cppca.errors import InputError
+from cppca.files import PathLike, reading
+from cppca.formats import registry
+from cppca.formats.arrays import as_cube
+from cppca.sensing.measurements import Measurements
+from cppca.stream.container.packets import MAGIC
+from cppca.stream.container.reader import StreamReader
+
+
+def open_input(
+    source: Any,
+    *,
+    salvage: bool = False,
+    verify: bool = False,
+    stream: int | None = None,
+    **options: Any,
+) -> Cube | Measurements | StreamReader:
+    """Any input, as what it is. `options` are those of `read`, which only a cube's file takes."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser().absolute()
+        if is_cppca(path):
+            source = path
+        elif holds_measurements(path):
+            source = load_measurements(path)
+        else:
+            return registry.read(source, **options)
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"The option {given[0]} applies only to a cube's file; leave it out.")
+    if isinstance(
+        source, Measurements | StreamReader | Path | bytes | bytearray | memoryview
+    ) or hasattr(source, "read"):
+        return open_source(source, salvage=salvage, verify=verify, stream=stream)
+    return as_cube(source)
+
+
+def is_cppca(path: Path) -> bool:
+    """Whether cppca wrote this file, going by its name or its first bytes."""
+    if path.suffix.lower() == ".cppca" or not path.is_file():
+        return path.suffix.lower() == ".cppca"
+    with reading(path), path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
+def read(
+    path: PathLike,
+    *,
+    variable: str | None = None,
+    axes: str | None = None,
+    shape: tuple[int, ...] | None = None,
+    dtype: npt.DTypeLike | None = None,
+    interleave: str | None = None,
+    nodata: float | None = None,
+) -> Cube:
+    """Open a file as a lazy (rows, cols, bands) cube; `np.asarray` gives its stored values.
+
+    Parameters
+    ----------
+    path
+        A file or a folder in any format that cppca reads. A stream opens as a `DecodedCube`.
+    variable
+        Which array to take from a file that holds several.
+    axes
+        The order of its axes, such as "bands,rows,cols", where the file does not say.
+    shape, dtype, interleave
+        For raw samples with no header: (rows, cols, bands), their type, and "bsq", "bil" or "bip".
+    nodata
+        The no-data value, in place of any that the file declares.
+
+    Returns
+    -------
+    Cube
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cppca.write("scene.hdr", cppca.synthetic_scene(8, 6, 20))
+    >>> cube = cppca.read("scene.hdr")
+    >>> cube.shape, cube.metadata.wavelengths[0]
+    ((8, 6, 20), 400.0)
+    """
+    layout: dict[str, Any] = {"shape": shape, "dtype": dtype, "interleave": interleave}
+    return presented(open_cube(path, variable=variable, axes=axes, nodata=nodata, **layout))
+
+
+def open_cube(source: Any, **options: Any) -> Cube:
+    """Any input as a cube; a stream or measurements are decoded as they are read."""
+    opened = open_input(source, **options)
+    return opened if isinstance(opened, Cube) else DecodedCube(opened)
+
+
+def open_uncoded(source: Any) -> Cube | Measurements:
+    """An input to encode: measurements stay as they are."""
+    opened = open_input(source)
+    return opened if isinstance(opened, Measurements) else open_cube(opened)
+
+
+def write(
+    path: PathLike, source: Any, *, metadata: Metadata | None = None, overwrite: bool = False
+) -> None:
+    """Write a cube in the format that the name chooses. What that cannot hold is logged.
+
+    Parameters
+    ----------
+    path
+        Ends in .hdr (ENVI), .tif, .nc, .zarr or .npy.
+    source
+        A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube`, a path or a stream.
+    metadata
+        Takes the place of the source's own.
+    overwrite
+        Whether a file of that name may be replaced. An input never is.
+
+    Examples
+    --------
+    >>> import cppca, numpy as np
+    >>> cppca.write("x.hdr", np.ones((4, 3, 2)), metadata=cppca.Metadata(wavelengths=[500, 600]))
+    >>> cppca.read("x.hdr").metadata.wavelengths
+    (500.0, 600.0)
+    """
+    cube = open_cube(source)
+    height = min(cube.read_height, len(cube))
+    with registry.create(
+        path,
+        shape=cube.shape,
+        dtype=cube.dtype,
+        metadata=metadata or cube.metadata,
+        companions=cube.companions,
+        flat=cube.flat,
+        row_chunk=height,
+        overwrite=overwrite,
+        protect=cube.files,
+    ) as writer:
+        for start in range(0, len(cube), height):
+            writer.write_rows(start, cube.read_rows(start, min(start + height, len(cube))))
+    if left_out := (*cube.left_out, *writer.left_out):
+        logging.getLogger("cppca").warning("%s leaves out: %s.", path, "; ".join(left_out))

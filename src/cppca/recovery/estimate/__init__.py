@@ -1,0 +1,1 @@
+"""How wrong a recovery is, estimated without the original."""

@@ -1,0 +1,204 @@
+"""Fit the Gaussian that makes the measurements most likely, from statistics alone.
+
+With Σ = F Fᵀ, Bⱼ = FᵀPⱼ and Cⱼ = BⱼᵀBⱼ + noise, the likelihood is stationary where
+
+    G = Σⱼ wⱼ Bⱼ Cⱼ⁻¹ Bⱼᵀ   equals   H = Σⱼ wⱼ Bⱼ Cⱼ⁻¹ Sⱼ Cⱼ⁻¹ Bⱼᵀ,
+
+what the model expects its estimates to scatter and what they do. Each iteration multiplies F by
+about (G⁻¹H)^½, which would be exact in one step if every band were measured.
+"""
+
+import operator
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.recovery.algebra import LEAST_VARIANCE, invert, lifted, times, whiten
+from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.model import Map
+from cppca.recovery.statistics import Statistics
+from cppca.recovery.wiener.start import (
+    affordable_rounds,
+    can_guess_directly,
+    direct_guess,
+    is_noiseless,
+    rescaled,
+    smooth_guess,
+)
+from cppca.sensing.moments import smooth_kernel
+
+# The boosts of one round of iterations. They hasten the directions that are seldom measured,
+# and plain steps settle those that they overshoot.
+_BOOSTS = (3, 0, 3, 0)
+# Mean square of G⁻¹H − I under which more steps gain less than about 0.02 dB.
+_SETTLED = 0.005
+# With this many pixels a band, boosts are longer, and the fit may stop after its third step.
+_PLENTY = 200
+# Damps the step in directions that the measurements hardly reach.
+_RIDGE = 1e-3
+# Single precision serves until the weakest direction has this share of the variance.
+_SINGLE = 1e-10
+
+
+def fit_gaussian(
+    statistics: Statistics,
+    *,
+    start: Gaussian | None = None,
+    most_rounds: int = 6,
+    map: Map = map,
+) -> Gaussian:
+    """The most likely Gaussian, shrunk as far as the number of pixels calls for."""
+    n_bands = statistics.projection.matrices.shape[1]
+    if not statistics.n_pixels:
+        return Gaussian(statistics.projection.offset, np.eye(n_bands))
+    data = statistics.occupied().unquantised()
+    if data.projection.invertible:
+        mean, covariance = exact_moments(data)
+        return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * _total(data, mean)))
+    mean = data.least_squares_mean() if start is None else start.mean
+    total, direct = _total(data, mean), can_guess_directly(data)
+    most_rounds = min(most_rounds, max(affordable_rounds(data), 0 if direct else 2))
+    if data.n_pixels < 4 * n_bands and not is_noiseless(data):
+        most_rounds = min(most_rounds, 3)
+    if start is None and direct:
+        start = direct_guess(data, mean, LEAST_VARIANCE * total, map)
+        if not affordable_rounds(data):
+            return rescaled(start, data, map)
+    elif start is None:
+        start = Gaussian(mean, lifted(smooth_guess(data, mean, total), LEAST_VARIANCE * total))
+    if not most_rounds:
+        return start
+    mean, covariance = _improve(data, start, total, most_rounds, map)
+    return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * total))
+
+
+def exact_moments(data: Statistics) -> tuple[Array, Array]:
+    """The mean and covariance of spectra whose every direction was measured."""
+    mean, matrices = data.least_squares_mean(), data.projection.matrices
+    scatter = data.scatter_about(mean)
+    if np.count_nonzero(matrices) > len(mean) or (matrices[0].diagonal() != 1).any():
+        scatter = matrices @ scatter @ matrices.mT  # Not for the identity: it takes N³.
+    return mean, scatter.sum(axis=0) / data.n_pixels
+
+
+def _total(data: Statistics, mean: Array) -> float:
+    """About the summed variance of the bands; never 0."""
+    gaps = np.square(data.gaps(mean)).sum(axis=1)
+    squares = np.einsum("jkk->", data.scatter) + data.counts @ gaps
+    total = squares / max(1, data.counts @ data.projection.used.sum(axis=1)) * len(mean)
+    return float(max(total, (1e-15 * np.abs(mean).max()) ** 2)) or 1.0
+
+
+def _improve(
+    data: Statistics,
+    start: Gaussian,
+    total: float,
+    most_rounds: int,
+    map: Map,
+) -> tuple[Array, Array]:
+    """Iterate in units of `total`, which keep everything within the range of single precision."""
+    n_partitions, n_bands, n_measurements = data.projection.matrices.shape
+    mean, covariance, shrinkage = start.mean, start.covariance / total, _shrinkage(data)
+    # Early steps are rough anyway, so with data to spare they look at only some of it.
+    spare = min(data.n_pixels / (30 * n_bands), n_partitions / 8) * n_measurements / n_bands
+    everything, plenty = data.shares(), data.n_pixels >= _PLENTY * n_bands
+    shares, last = everything[:: max(1, int(spare))], np.inf
+    identity, taper = np.eye(n_bands), smooth_kernel(n_bands, n_bands / 10).astype(np.float32)
+    for number, boost in enumerate(_BOOSTS * most_rounds, start=1):
+        root = np.linalg.cholesky(lifted(covariance, LEAST_VARIANCE))
+        parts = map(partial(_moments, root=root, mean=mean, total=total), shares)
+        sums = reduce(operator.add, parts).astype(np.float64) / sum(s.n_pixels for s in shares)
+        expected, observed, pull = sums[:n_bands], sums[n_bands:-1], sums[-1]
+        gap = observed - expected
+        if shrinkage:
+            gap += shrinkage * (_target(root, expected, taper) - identity)
+        expected += _RIDGE * identity
+        mean = mean + np.sqrt(total) * (root @ np.linalg.solve(expected, pull))
+        # Strong shrinkage moves its own target, which long steps would chase.
+        stride = boost and boost + plenty
+        stride = min(stride, round(0.25 / shrinkage)) if shrinkage else stride
+        factor, change = _step(expected, gap, shrinkage, stride)
+        root = root @ factor
+        covariance = root @ root.T
+        if number >= len(_BOOSTS) - plenty and (plenty or not boost):
+            close = change < 4 * _SETTLED
+            # Steps that no longer shrink are only swinging to and fro.
+            stalled = close and not boost and change > last
+            if len(shares) == len(everything) and (change < _SETTLED or stalled):
+                break
+            if close or number >= (most_rounds - 1) * len(_BOOSTS):
+                shares = everything
+            last = last if boost else 0.8 * change
+    # The target has next to nothing along the leading axes; give back what it took from them.
+    return mean, covariance * (total * (1 + shrinkage))
+
+
+def _step(expected: Array, gap: Array, shrinkage: float, boost: int) -> tuple[Array, float]:
+    """What multiplies F, given G and H − G, and about the mean square of G⁻¹H − I.
+
+    (3G + H)⁻¹(G + 3H) stands in for the square root of G⁻¹H. It needs no eigenvectors, and it
+    levels off where the two are far apart. Each boost repeats it where G is small.
+    """
+    identity = np.eye(len(gap), dtype=np.float32)
+    whitener = whiten(expected + shrinkage * identity + gap / 4).astype(np.float32)
+    change = whitener.T @ (whitener @ gap.astype(np.float32))
+    factor = identity + change / 2
+    if boost:
+        weak = identity + (identity - expected.astype(np.float32)) @ change / 2
+        factor = factor @ np.linalg.matrix_power(weak, boost)
+    return factor, float(np.vdot(change, change.T)) / len(gap)
+
+
+def _shrinkage(data: Statistics) -> float:
+    """The weight of the shrinkage target, in pixels per real pixel."""
+    if is_noiseless(data):
+        return 0.0
+    _, n_bands, n_measurements = data.projection.matrices.shape
+    # A handful of pixels, each measured in many directions, is fitted far too easily.
+    weight = 3 / np.sqrt(data.n_pixels) + 60 * n_measurements / n_bands / data.n_pixels
+    # Only the random directions tell of what lies outside the learned axes.
+    n_random = data.projection.random.sum(axis=1).mean()
+    return float(weight * np.sqrt(n_measurements / max(1, n_random)))
+
+
+def _target(root: Array, expected: Array, taper: Array) -> Array:
+    """What the measurements leave unexplained, less its far-off correlations, whitened.
+
+    Few pixels fit those correlations mostly to chance.
+    """
+    precision = _precision(root)
+    factor, whitener = root.astype(precision), invert(root.copy()).astype(precision)
+    unexplained = ((1 + 1e-4) * np.eye(len(root)) - expected).astype(precision)
+    target: Array = whitener @ ((factor @ unexplained @ factor.T) * taper) @ whitener.T
+    return np.asarray((target + target.T) * (len(root) / 2 / np.trace(target)))
+
+
+def _precision(root: Array) -> type[np.floating[Any]]:
+    return np.float32 if root.diagonal().min() ** 2 > _SINGLE else np.float64
+
+
+def _moments(data: Statistics, root: Array, mean: Array, total: float) -> Array:
+    """G, H and the pull on the mean, one below the other, each summed over the pixels."""
+    projection, precision = data.projection, _precision(root)
+    rows = times(
+        data.single_rows if precision is np.float32 else projection.matrices.mT,
+        root.astype(precision),
+    )
+    exact = rows.astype(np.float64, copy=False)
+    measured = exact @ exact.mT
+    if projection.noise is not None:
+        measured += projection.noise / total
+    np.einsum("jkk->jk", measured)[:] += LEAST_VARIANCE
+    whiteners, counts = whiten(measured), data.counts[:, None]
+    gaps = (whiteners @ data.gaps(mean)[..., None])[..., 0] / np.sqrt(total)
+    scatter = whiteners @ data.scatter @ whiteners.mT / (total * counts[..., None])
+    scatter += gaps[:, None] * gaps[..., None]
+    # Once whitened, everything is of order one, and single precision is enough.
+    weighted = (whiteners * np.sqrt(counts[..., None])).astype(precision) @ rows
+    weighted = weighted.astype(np.float32, copy=False)
+    flat = weighted.reshape(-1, len(root))
+    observed = (scatter.astype(np.float32) @ weighted).reshape(flat.shape).T @ flat
+    pull = (gaps * np.sqrt(counts)).astype(np.float32).ravel() @ flat
+    return np.vstack([flat.T @ flat, observed, pull])

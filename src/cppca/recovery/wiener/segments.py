@@ -1,0 +1,114 @@
+"""Cut a flight line where its scene changes, and give each part a Gaussian of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.recovery.algebra import shares
+from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.model import Map, Model
+from cppca.recovery.statistics import Statistics, pool
+from cppca.recovery.wiener.fit import fit_gaussian
+from cppca.recovery.wiener.start import can_guess_directly
+from cppca.sensing.moments import eigenpairs
+from cppca.sensing.strips import Projection
+
+# A part needs this many pixels a band before a covariance of its own can pay.
+_FEWEST_PIXELS, _PLENTY_OF_PIXELS = 10, 600
+# Gain in log-likelihood, per pixel and leading score, that makes a cut worth more fits.
+_PROMISING = 0.15
+_LEADING_SCORES = 12
+
+AnyModel = TypeVar("AnyModel", bound=Model, covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Part(Generic[AnyModel]):
+    """A run of blocks and their model."""
+
+    n_blocks: int
+    statistics: Statistics
+    model: AnyModel
+
+
+def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part[Gaussian]]:
+    """Model consecutive blocks of rows, as one part or as several if that lowers the error."""
+    statistics = pool(blocks)
+    n_bands = statistics.projection.matrices.shape[1]
+    if statistics.n_pixels < _PLENTY_OF_PIXELS * n_bands or statistics.projection.invertible:
+        whole = Part(len(blocks), statistics, fit_gaussian(statistics, map=map))
+        parts = _split(blocks, whole.model, map)
+        return parts if parts and sum(_error(part) for part in parts) < _error(whole) else [whole]
+    # With this many pixels a cut cannot hurt, and a rough model is enough to place it.
+    n_rounds = 0 if can_guess_directly(statistics.occupied()) else 1
+    rough = fit_gaussian(statistics, most_rounds=n_rounds, map=map)
+    parts = _split(blocks, rough, map)
+    return parts or [Part(len(blocks), statistics, fit_gaussian(statistics, start=rough, map=map))]
+
+
+def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part[Gaussian]]:
+    """The parts between the cuts that look promising, or none if no cut does."""
+    _, n_bands, n_measurements = blocks[0].projection.matrices.shape
+    fewest = _FEWEST_PIXELS * n_bands
+    counts = np.cumsum([block.n_pixels for block in blocks])
+    if n_measurements == n_bands or np.minimum(counts, counts[-1] - counts).max() < fewest:
+        return []
+    variances, axes = eigenpairs(model.covariance, min(_LEADING_SCORES, -(-n_measurements // 2)))
+    readout = axes.T / np.sqrt(variances)
+    gains: dict[Projection, Array] = {}
+    for basis in {block.projection for block in blocks}:
+        parts = (model.gains(basis.select(share)) @ readout for share in shares(basis.matrices))
+        gains[basis] = np.concatenate(list(parts))
+    moments = np.array([_moments(block, model, gains[block.projection]) for block in blocks])
+    if not (cuts := _cuts(moments, fewest)):
+        return []
+
+    def fit(run: Sequence[Statistics]) -> Part[Gaussian]:
+        statistics = pool(run)
+        start = None if can_guess_directly(statistics.occupied()) else model
+        return Part(len(run), statistics, fit_gaussian(statistics, start=start))
+
+    return list(map(fit, [blocks[start:stop] for start, stop in pairwise([0, *cuts, len(blocks)])]))
+
+
+def _cuts(moments: Array, fewest: int) -> list[int]:
+    """Cut where the leading scores change most, and again on each side, while they change much."""
+
+    def volume(total: Array) -> float:
+        count = total[-1, -1]
+        return float(count * np.linalg.slogdet(total / count + 1e-3 * np.eye(len(total)))[1])
+
+    sums = np.cumsum(moments, axis=0)
+    counts, everything = sums[:, -1, -1], sums[-1]
+    places = np.flatnonzero(np.minimum(counts, counts[-1] - counts) >= fewest)
+    costs = [volume(sums[place]) + volume(everything - sums[place]) for place in places]
+    worthwhile = 2 * _PROMISING * counts[-1] * (len(everything) - 1)
+    if not costs or volume(everything) - min(costs) < worthwhile:
+        return []
+    cut = int(places[np.argmin(costs)]) + 1
+    return [*_cuts(moments[:cut], fewest), cut, *(cut + c for c in _cuts(moments[cut:], fewest))]
+
+
+def _moments(block: Statistics, model: Gaussian, gains: Array) -> Array:
+    """Summed outer products of (scores, 1) over a block."""
+    leading = gains[:, : block.means.shape[1]]
+    means = np.pad((block.gaps(model.mean)[:, None] @ gains)[:, 0], ((0, 0), (0, 1)))
+    means[:, -1] = 1
+    moments: Array = (means.T * block.counts) @ means
+    moments[:-1, :-1] += (leading.mT @ block.scatter @ leading).sum(axis=0)
+    return moments
+
+
+def _error(part: Part[Gaussian]) -> float:
+    """The squared error that a part's model expects, plus what fitting so few pixels costs."""
+    statistics = part.statistics
+    _, n_bands, n_measurements = statistics.projection.matrices.shape
+    expected = sum(
+        share.counts @ part.model.residual_variances(share.projection).sum(axis=1)
+        for share in statistics.shares()
+    )
+    return float(expected * (1 + n_bands**2 / (statistics.n_pixels * n_measurements)))

@@ -1,0 +1,1 @@
+"""The packets around the coded data, in every format version."""

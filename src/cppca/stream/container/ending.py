@@ -1,0 +1,91 @@
+"""The packets that close a version 2 stream: its index, and what the encoder measured."""
+
+import io
+import math
+import struct
+import zlib
+from collections.abc import Sequence
+from typing import IO, NamedTuple
+
+from cppca.arrays import Array
+from cppca.stream.container.packets import END, HEADER_SIZE, INDEX, Packet, packet_at, parse_header
+
+_END = struct.Struct("<QIIffdHf")
+END_SIZE = HEADER_SIZE + _END.size
+_NO_BAND = 0xFFFF
+
+
+class RecordedQuality(NamedTuple):
+    """A decoded cube against its original. Ratios are in dB, and infinite without any error."""
+
+    #: Over every valid sample, as `compare` gives it.
+    snr: float
+    #: Without fill, outliers and bands flagged bad.
+    ordinary_snr: float
+    max_error: float
+    #: The band with the lowest SNR, if any has an error.
+    worst_band: int | None
+    worst_band_snr: float
+
+
+EXACT = RecordedQuality(math.inf, math.inf, 0.0, None, math.inf)
+
+
+def describe_coding(bounds: Array | None, measured: RecordedQuality | None) -> str:
+    """What a stream's samples can be trusted to be, in a few words."""
+    if bounds is None:
+        if measured is None:
+            return "lossy"
+        return f"lossy, SNR {measured.snr:.2f} dB" if measured.max_error else "lossless"
+    least, most = bounds.min(), bounds.max()
+    if least < most:
+        return f"every sample within its band's bound, from {least:g} to {most:g}"
+    return f"every sample within {most:.15g}" if most else "lossless"
+
+
+def pack_end(n_bytes: int, digest: int, index_size: int, measured: RecordedQuality | None) -> bytes:
+    """`n_bytes` come before the end packet, and `digest` is the checksum of their headers' own."""
+    snr, ordinary, largest, band, worst = measured or EXACT._replace(snr=math.nan)
+    figures = snr, ordinary, largest, _NO_BAND if band is None else band, worst
+    return _END.pack(n_bytes, digest, index_size, *figures)
+
+
+def closes(packets: Sequence[Packet], payload: bytes) -> bool:
+    """Whether the last of these packets, with this payload, vouches for all that come before it."""
+    *earlier, end = packets
+    if payload[:8] != (end.start - packets[0].start).to_bytes(8, "little"):
+        return False
+    if end.version == 1:
+        return len(payload) == 8
+    digest = zlib.crc32(b"".join(packet.header[-4:] for packet in earlier))
+    return len(payload) == _END.size and _END.unpack(payload)[1] == digest
+
+
+def read_measured(payload: bytes, n_bands: int) -> RecordedQuality | None:
+    if len(payload) != _END.size:
+        return None
+    snr, ordinary, largest, band, worst = _END.unpack(payload)[3:]
+    if math.isnan(snr):
+        return None
+    return RecordedQuality(snr, ordinary, largest, band if band < n_bands else None, worst)
+
+
+def read_index(file: IO[bytes]) -> list[Packet] | None:
+    """Every packet of a file that ends with an index of itself, without visiting them."""
+    size = file.seek(0, io.SEEK_END)
+    end = packet_at(file, size - END_SIZE, size) if size >= END_SIZE else None
+    if not (end and (end.kind, end.length) == (END, _END.size) and (payload := end.read(file))):
+        return None
+    n_bytes, _, index_size = _END.unpack(payload)[:3]
+    if n_bytes != end.start or not 0 < index_size <= n_bytes:
+        return None
+    index = packet_at(file, n_bytes - index_size, n_bytes)
+    if not (index and index.kind == INDEX and (headers := index.read(file))):
+        return None
+    packets, position = [], 0
+    for start in range(0, len(headers), HEADER_SIZE):
+        if not (found := parse_header(headers[start : start + HEADER_SIZE], position)):
+            return None
+        packets.append(found)
+        position = found.stop
+    return [*packets, index, end] if position == index.start else None

@@ -1,0 +1,96 @@
+"""Decoded tiles as the one strip that a decoder expects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.cube.validity import Validity
+from cppca.screening.aside import SetAside, screen
+from cppca.sensing.layout import Layout
+from cppca.sensing.partitions import UNSENSED
+from cppca.sensing.strips import Projection, Strip
+
+
+def exact_strip(
+    first_row: int, block: Array, errors: Array, rules: Validity, projection: Projection
+) -> Strip:
+    """Samples, as the measurements of a sensor that keeps every band."""
+    marked = rules.marked(first_row, block)
+    spectra, aside = screen(block, rules.nodata, rules.bad_bands, marked=marked)
+    assignment = np.zeros(block.shape[:2], np.int16)
+    assignment.ravel()[np.flatnonzero(aside.labels)] = UNSENSED
+    values = spectra.astype(np.result_type(block.dtype, np.float32)).reshape(block.shape)
+    values[assignment == UNSENSED] = 0
+    errors = np.nan_to_num(errors)
+    distortion = np.full(block.shape[2], errors.mean() / block.shape[2])
+    return Strip(first_row, values, assignment, projection, distortion, aside, errors)
+
+
+def join_tiles(
+    tiles: Sequence[Strip], places: Sequence[range], layout: Layout, nodata: float | None
+) -> Strip:
+    """Tiles of the same rows, at these columns. The pixels of any others are no-data."""
+    if len(places[0]) == layout.n_columns:
+        return tiles[0]
+    grid = len(tiles[0].values), layout.n_columns
+    n_planes = max(tile.values.shape[2] for tile in tiles)
+    values = np.zeros((*grid, n_planes), np.result_type(*(tile.values for tile in tiles)))
+    assignment, errors = np.full(grid, UNSENSED, tiles[0].assignment.dtype), np.zeros(grid)
+    numbers = np.arange(grid[0] * grid[1]).reshape(grid)
+    for tile, place in zip(tiles, places, strict=True):
+        columns = slice(place.start, place.stop)
+        values[:, columns, : tile.values.shape[2]] = tile.values
+        assignment[:, columns], errors[:, columns] = tile.assignment, tile.coding_errors
+    weights = [tile.n_sensed + 1e-9 for tile in tiles]
+    distortion = np.average([np.asarray(tile.distortion) for tile in tiles], 0, weights)
+    pixels = [numbers[:, place.start : place.stop].ravel() for place in places]
+    aside = _join_asides([tile.aside for tile in tiles], pixels, numbers.size, layout, nodata)
+    return Strip(
+        tiles[0].first_row, values, assignment, tiles[0].projection, distortion, aside, errors
+    )
+
+
+def _join_asides(
+    asides: list[SetAside], pixels: list[Array], n_pixels: int, layout: Layout, nodata: float | None
+) -> SetAside:
+    """`pixels` are the numbers that each tile's pixels have in the strip."""
+    n_bands, dtype = layout.n_bands, layout.dtype
+    fills = {np.full(n_bands, nodata or 0, dtype).tobytes(): 1}
+    labels = np.ones(n_pixels, np.int32)
+    flagged_bands = np.unique(np.concatenate([aside.flagged_bands for aside in asides]))
+    flagged = np.zeros((n_pixels, len(flagged_bands)))
+    # A band is constant only if it has one value in every tile that has a sensed pixel.
+    constants = [
+        {(band, value.tobytes()) for band, value in zip(a.constant_bands, a.constants, strict=True)}
+        for a in asides
+        if not (a.labels.size and a.labels.all())
+    ]
+    common = sorted(set.intersection(*constants)) if constants else []
+    constant_bands = np.array([band for band, _ in common], np.int64)
+    positions, samples = [], []
+    for aside, own in zip(asides, pixels, strict=True):
+        numbers = [fills.setdefault(fill.tobytes(), len(fills) + 1) for fill in aside.fills]
+        labels[own] = np.array([0, *numbers])[aside.labels] if numbers else 0
+        columns = np.searchsorted(flagged_bands, aside.flagged_bands)
+        flagged[np.ix_(own, columns)] = aside.flagged.reshape(len(own), -1)
+        local, sensed = ~np.isin(aside.constant_bands, constant_bands), own[labels[own] == 0]
+        positions.append(np.add.outer(sensed * n_bands, aside.constant_bands[local]).ravel())
+        samples.append(np.tile(aside.constants[local], len(sensed)).astype(dtype))
+        pixel, band = np.divmod(aside.positions, n_bands)
+        positions.append(own[pixel] * n_bands + band)
+        samples.append(aside.samples.astype(dtype))
+    limits = [aside.limits for aside in asides if aside.limits]
+    joined = SetAside(
+        np.frombuffer(b"".join(fills), dtype).reshape(-1, n_bands),
+        labels,
+        constant_bands,
+        np.frombuffer(b"".join(value for _, value in common), dtype),
+        np.concatenate(positions),
+        np.concatenate(samples),
+        flagged_bands,
+        flagged,
+    )
+    lows, highs = zip(*limits, strict=True) if limits else ((), ())
+    return replace(joined, limits=(min(lows), max(highs))) if limits else joined

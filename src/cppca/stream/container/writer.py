@@ -1,0 +1,73 @@
+"""Payloads to packets, in format version 2. The caller chooses their order."""
+
+import zlib
+
+from cppca.stream.container.ending import RecordedQuality, pack_end
+from cppca.stream.container.packets import COMPANION, END, HEADER_SIZE, INDEX, SETUP, TILE, Packet
+
+# What holds a setup of any size in one packet.
+_UNLIMITED = 1 << 30
+
+
+def setup_size(payload: bytes, packet_bytes: int | None = None) -> int:
+    """The bytes of one copy of a setup."""
+    return len(payload) + HEADER_SIZE * -(-len(payload) // _room(packet_bytes))
+
+
+def _room(packet_bytes: int | None) -> int:
+    return packet_bytes - HEADER_SIZE if packet_bytes else _UNLIMITED
+
+
+class StreamWriter:
+    """Each method returns the bytes that come next. Only an `indexed` writer grows in memory."""
+
+    def __init__(
+        self, identity: int, *, packet_bytes: int | None = None, indexed: bool = False
+    ) -> None:
+        self._identity, self._room = identity, _room(packet_bytes)
+        self._headers: list[bytes] | None = [] if indexed else None
+        self._setup, self._checksum, self._number = b"", 0, -1
+        self._digest = self._index_size = self.n_bytes = self.n_rows = 0
+
+    def use(self, setup: bytes) -> None:
+        """Take the payload of the setup that the tiles from here on are coded with."""
+        self._setup, self._checksum, self._number = setup, zlib.crc32(setup), self._number + 1
+
+    def setup(self) -> bytes:
+        """A copy of the setup in use."""
+        size, head = len(self._setup), Packet(SETUP, setup=self._checksum, first_row=self._number)
+        return b"".join(
+            self._packet(
+                head._replace(first_column=start, n_columns=size),
+                self._setup[start : start + self._room],
+            )
+            for start in range(0, size, self._room)
+        )
+
+    def tile(self, rows: range, columns: range, payload: bytes) -> bytes:
+        self.n_rows = rows.stop
+        place = rows.start, len(rows), columns.start, len(columns)
+        return self._packet(Packet(TILE, 0, self._checksum, *place), payload)
+
+    def companion(self, number: int, span: range, payload: bytes) -> bytes:
+        """Part of a companion array: this span of its first axis."""
+        return self._packet(Packet(COMPANION, 0, number, span.start, len(span)), payload)
+
+    def index(self) -> bytes:
+        data = self._packet(Packet(INDEX), b"".join(self._headers)) if self._headers else b""
+        self._index_size = len(data)
+        return data
+
+    def end(self, measured: RecordedQuality | None) -> bytes:
+        """The last packet. It is always of one size, and may be asked for again to replace it."""
+        payload = pack_end(self.n_bytes, self._digest, self._index_size, measured)
+        return Packet(END, self._identity, first_row=self.n_rows).sealed(payload).header + payload
+
+    def _packet(self, packet: Packet, payload: bytes) -> bytes:
+        header = packet._replace(stream=self._identity).sealed(payload).header
+        if self._headers is not None:
+            self._headers.append(header)
+        # A whole header would not do: bytes followed by their own CRC all have the same CRC.
+        self._digest = zlib.crc32(header[-4:], self._digest)
+        self.n_bytes += len(header) + len(payload)
+        return header + payload

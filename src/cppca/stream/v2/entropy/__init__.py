@@ -1,0 +1,1 @@
+"""Entropy coding: rANS with fixed tables, plain bits, and short series of integers."""

@@ -1,0 +1,208 @@
+"""The entropy coder: rANS with four states, where each symbol names one of many fixed tables.
+
+Callers work out the tables for a whole run of values and code it in one call, from their own
+kernels. How the values are cut into runs does not change the bytes. `put_run` and `take_run`
+code any integers with a family's tables; `put_symbols` and `take_symbols` take any tables.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.stream.fields import Fields, ensure, raw
+from cppca.stream.jit import loop
+from cppca.stream.v2.entropy.bits import (
+    NUMBER_BYTES,
+    bit_bytes,
+    bit_words,
+    peek_bits,
+    put_bits,
+    put_number,
+    take_number,
+)
+from cppca.stream.v2.entropy.frequencies import (
+    FIRST_SHIFTED,
+    MIDDLE,
+    N_TABLES,
+    PRECISION,
+    SYMBOL_BITS,
+    TOTAL,
+    RansTables,
+)
+from cppca.stream.v2.entropy.series import pack_integers, take_varint, unpack_integers, varint
+
+__all__ = [
+    "RansDecoder",
+    "RansEncoder",
+    "pack_integers",
+    "put_run",
+    "put_symbols",
+    "take_run",
+    "take_symbols",
+    "unpack_integers",
+]
+
+_N_STATES = 4
+# A state lies from here to 2³², and moves 16 bits at a time.
+_LOW = 1 << 16
+# Escapes are rare, so values are searched for them this many at a time.
+_BATCH = 64
+
+
+class RansEncoder(NamedTuple):
+    """Gathers values, since rANS codes the last one first."""
+
+    tables: RansTables
+    #: Each value's symbol, as its place in the tables.
+    places: Array
+    bits: Array
+    #: How many values and plain bits there are so far.
+    counts: Array
+
+    @classmethod
+    def start(cls, tables: RansTables, n_values: int) -> "RansEncoder":
+        """An encoder for at most `n_values`. Memory that is never written to costs nothing."""
+        bits = np.empty(n_values * (NUMBER_BYTES // 4 + 1) + 2, np.uint32)
+        return cls(tables, np.empty(n_values, np.uint16), bits, np.zeros(2, np.int64))
+
+    def finish(self) -> bytes:
+        """The coded data, which says how long it is."""
+        n_values, n_bits = self.counts.tolist()
+        words, states = np.empty(n_values + 1, np.uint16), np.empty(_N_STATES, np.uint32)
+        words = words[_code(self.tables, self.places[:n_values], words, states) :]
+        bits = bit_bytes(self.bits, n_bits)
+        head = varint(len(words)) + varint(len(bits)) + raw(states, np.uint32)
+        return b"".join([head, raw(words, np.uint16), bits])
+
+
+class RansDecoder(NamedTuple):
+    """Gives values for any bytes, however many are asked for; `finish` says if they were right."""
+
+    tables: RansTables
+    words: Array
+    bits: Array
+    #: The four states, the words and plain bits used, and the bytes of plain bits in all.
+    state: Array
+
+    @classmethod
+    def start(cls, tables: RansTables, fields: Fields) -> "RansDecoder":
+        n_words, n_bytes = take_varint(fields), take_varint(fields)
+        states = fields.array(_N_STATES, np.uint32)
+        words = np.frombuffer(fields.take(2 * n_words) + bytes(2), "<u2").astype(np.uint16)
+        bits = bit_words(fields.take(n_bytes))
+        return cls(tables, words, bits, np.array([*states.tolist(), 0, 0, n_bytes], np.int64))
+
+    def finish(self) -> None:
+        *states, n_words, n_bits, n_bytes = self.state.tolist()
+        used_up = n_words == len(self.words) - 1 and (n_bits + 7) // 8 == n_bytes
+        ensure(used_up and states == [_LOW] * _N_STATES, "its coded data does not add up")
+
+
+@loop
+def put_run(encoder: RansEncoder, values: Array, numbers: Array) -> None:
+    """Add int32 or int64 values, each with the uint16 number of its table."""
+    reaches, bits, counts = encoder.tables.reaches, encoder.bits, encoder.counts
+    places = encoder.places[counts[0] :]
+    position = counts[1]
+    for index in range(len(values)):
+        table = np.int64(numbers[index]) & (2 * N_TABLES - 1)
+        value = np.int64(values[index])
+        shift = (table % N_TABLES - FIRST_SHIFTED + 4) >> 2
+        if shift > 0:
+            value += 1 << (shift - 1)
+            position = put_bits(bits, position, value, shift)  # type: ignore[arg-type]
+            value >>= shift
+        reach = np.int64(reaches[table])
+        if np.uint64(value + reach) > np.uint64(2 * reach):
+            excess = (value - reach - 1) << 1 if value > 0 else (~value - reach) << 1 | 1
+            position = put_number(bits, position, excess)  # type: ignore[arg-type]
+            value = np.int64(-MIDDLE)
+        places[index] = (table << SYMBOL_BITS) + value + MIDDLE
+    counts[0] += len(values)
+    counts[1] = position
+
+
+@loop
+def put_symbols(encoder: RansEncoder, symbols: Array, numbers: Array) -> None:
+    """Add symbols, each with the uint16 number of a table in which it has slots."""
+    places = encoder.places[encoder.counts[0] :]
+    for index in range(len(symbols)):
+        places[index] = numbers[index] << SYMBOL_BITS | symbols[index]
+    encoder.counts[0] += len(symbols)
+
+
+@loop
+def _code(tables: RansTables, places: Array, words: Array, states: Array) -> int:
+    """Fill `words` from the end, and return where they start."""
+    spans, reciprocals = tables.spans, tables.reciprocals
+    a = b = c = d = _LOW
+    start = len(words)
+    for index in range(len(places)):
+        place = places[np.uint64(len(places) - 1 - index)]
+        span = np.int64(spans[place])
+        count = span & 0xFFFF
+        full = np.int64(d >= count << (32 - PRECISION))
+        words[np.uint64(start - 1)] = d
+        start -= full  # type: ignore[assignment]
+        state = d >> (full << 4)
+        quotient = np.int64(np.uint64(state) * reciprocals[place] >> np.uint64(44))
+        a, b, c, d = state + (span >> 16) + quotient * (TOTAL - count), a, b, c  # type: ignore[assignment]
+    states[0], states[1], states[2], states[3] = a, b, c, d
+    return start
+
+
+@loop
+def take_symbols(decoder: RansDecoder, numbers: Array, symbols: Array) -> None:
+    """Fill `symbols` with the next ones, each decoded by the table of its uint16 number."""
+    owners, spans, words, state = (
+        decoder.tables.owners,
+        decoder.tables.spans,
+        decoder.words,
+        decoder.state,
+    )
+    a, b, c, d, used = state[0], state[1], state[2], state[3], state[4]
+    last_word, last_table = len(words) - 1, len(decoder.tables.reaches) - 1
+    for index in range(len(symbols)):
+        table = min(int(numbers[index]), last_table)
+        slot = a & (TOTAL - 1)
+        symbol = owners[np.uint64(table << PRECISION | slot)]
+        span = np.int64(spans[np.uint64((table << SYMBOL_BITS) + symbol)])
+        symbols[index] = symbol
+        a = (span & 0xFFFF) * (a >> PRECISION) + slot - (span >> 16)
+        # Arithmetic, since a branch here would often be guessed wrong.
+        short = (a - _LOW) >> 63
+        a = a << (short & 16) | words[np.uint64(min(used, last_word))] & short
+        used -= short
+        a, b, c, d = b, c, d, a
+    state[0], state[1], state[2], state[3], state[4] = a, b, c, d, used
+
+
+@loop
+def take_run(decoder: RansDecoder, numbers: Array, values: Array) -> None:
+    """Fill `values` with what `put_run` added next."""
+    take_symbols(decoder, numbers, values)
+    bits, reaches, position = decoder.bits, decoder.tables.reaches, decoder.state[5]
+    for start in range(0, len(values), _BATCH):
+        batch = range(np.uint64(start), np.uint64(min(start + _BATCH, len(values))))
+        unfinished = np.int32(0)
+        for index in batch:
+            unfinished |= np.int32(
+                (numbers[index] & (N_TABLES - 1) >= FIRST_SHIFTED) | (values[index] == 0)
+            )
+            values[index] -= MIDDLE
+        if not unfinished:
+            continue
+        for index in batch:
+            table = np.int64(numbers[index]) & (2 * N_TABLES - 1)
+            shift = max(int(table % N_TABLES - FIRST_SHIFTED + 4) >> 2, 0)
+            span = 1 << shift
+            low = (peek_bits(bits, position) & (span - 1)) - (span >> 1)
+            position += shift
+            value = np.int64(values[index])
+            if value == -MIDDLE:
+                excess, position = take_number(bits, position)
+                value = np.int64(np.uint64(excess) >> np.uint64(1)) + reaches[table]
+                value = ~value if excess & 1 else value + 1
+            values[index] = (value << shift) + low
+    decoder.state[5] = position

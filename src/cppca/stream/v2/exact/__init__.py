@@ -1,0 +1,1 @@
+"""Exact tiles: every sample comes back within a bound, or bit for bit."""

@@ -1,0 +1,228 @@
+"""Samples of any type as integer levels, and back.
+
+A level's reach is how far it may be decoded from its true value without breaking the bound.
+"""
+
+import struct
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.stream.fields import Fields, ensure
+from cppca.stream.v2.entropy.bits import pack_digits, unpack_digits
+from cppca.stream.v2.entropy.series import (
+    pack_changes,
+    pack_integers,
+    unpack_changes,
+    unpack_integers,
+)
+
+#: The reach of a band of floats whose bits below its unit are sent as they are.
+BITWISE = -1
+MOST_REACH = 1 << 52
+MOST_LEVEL = 2.0**62
+#: Powers of two stay within ± this, so that they and their inverses are ordinary floats.
+MOST_EXPONENT = 1000
+# A float this share of the spacing from a lattice's value is on it.
+_NEAR = 0.25
+# A listed sample takes up to 30 bits, and a lattice saves at least one on every other.
+_MOST_STRAYS = 1 / 32
+_LATTICE = struct.Struct("<3d?")
+
+
+class Lattice(NamedTuple):
+    """The values origin + level × multiplier / divisor."""
+
+    origin: float
+    multiplier: float
+    divisor: float
+    #: Whether floats are rounded to float32 on the way, as those widened from it were.
+    single: bool = False
+
+    @property
+    def spacing(self) -> float:
+        return self.multiplier / self.divisor
+
+    def values(self, levels: Array, dtype: np.dtype[Any]) -> Array:
+        if dtype.kind == "f":
+            values: Array = levels * self.multiplier / self.divisor + self.origin
+            return (values.astype(np.float32) if self.single else values).astype(dtype)
+        return np.asarray(levels * int(self.multiplier) + int(self.origin)).astype(dtype)
+
+    def levels(self, samples: Array) -> Array:
+        if samples.dtype.kind == "f":
+            return _integers(np.rint((samples - np.float64(self.origin)) / self.spacing))
+        return (samples.astype(np.int64) - int(self.origin)) // int(self.multiplier)
+
+
+@dataclass(frozen=True, eq=False)
+class LevelGrid:
+    """How a cube's samples become levels: on a lattice, or else in each band's unit."""
+
+    dtype: np.dtype[Any]
+    #: (bands,), in stored units.
+    bounds: Array
+    #: (bands,): a band's unit is 2 to this power. It is 0 for integers.
+    exponents: Array
+    lattice: Lattice | None = None
+
+    @property
+    def payload(self) -> bytes:
+        bits = self.bounds.view(np.int64)
+        zeros = trailing_zeros(bits)
+        data = bytes([zeros | (self.lattice is not None) << 7]) + pack_changes(bits >> zeros)
+        data += pack_changes(self.exponents) if self.dtype.kind == "f" else b""
+        return data + (_LATTICE.pack(*self.lattice) if self.lattice else b"")
+
+    @classmethod
+    def parse(cls, fields: Fields, n_bands: int, dtype: np.dtype[Any]) -> "LevelGrid":
+        has_lattice, zeros = divmod(fields.take(1)[0], 128)
+        bounds = (unpack_changes(fields, n_bands) << zeros % 64).view(np.float64)
+        ensure(zeros < 64 and (bounds >= 0).all(), "its bounds are not valid")
+        exponents = np.zeros(n_bands, np.int64)
+        if dtype.kind == "f":
+            exponents = unpack_exponents(fields, n_bands)
+        lattice = Lattice(*fields.unpack(_LATTICE)) if has_lattice else None
+        if lattice:
+            least = 2.0**-500 if dtype.kind == "f" else 1
+            most = 2.0**500 if dtype.kind == "f" else 2.0**53
+            valid = abs(lattice.origin) <= most and all(least <= x <= most for x in lattice[1:3])
+            ensure(
+                valid and (dtype.kind == "f" or lattice.divisor == 1), "its lattice is not valid"
+            )
+        return cls(dtype, bounds, exponents, lattice)
+
+    def units(self) -> Array:
+        if self.lattice:
+            return np.full(len(self.bounds), self.lattice.spacing)
+        return np.ldexp(1.0, self.exponents)
+
+    def reaches(self) -> Array:
+        """Each band's reach if no rounding to the stored type adds to the error."""
+        with np.errstate(over="ignore"):
+            reaches = np.floor(np.minimum(self.bounds / self.units(), MOST_REACH))
+        # Rounding a float to its unit uses up some of the bound.
+        return reaches.astype(np.int64) - (self.dtype.kind == "f" and not self.lattice)
+
+    def strays(self, samples: Array, valid: Array) -> Array | None:
+        """Where valid samples lie off the lattice, if there are some, but few enough to list."""
+        if not self.lattice:
+            return None
+        nearest = self.lattice.values(self.lattice.levels(samples), self.dtype)
+        if self.dtype.kind == "f":
+            off = valid & (np.abs(nearest - samples) > self.lattice.spacing * _NEAR)
+        else:
+            off = valid & (nearest != samples)
+        return off if 0 < np.count_nonzero(off) <= _MOST_STRAYS * off.size else None
+
+    def to_levels(self, samples: Array, live: Array) -> tuple[Array, Array, bytes] | None:
+        """For (pixels, bands): levels, reaches and the bytes that `to_samples` needs as well.
+
+        Only `live` samples matter. None if those lie off the lattice.
+        """
+        if self.dtype.kind != "f":
+            if not self.lattice:
+                return samples.astype(np.int64), self.reaches(), b""
+            levels = self.lattice.levels(samples)
+            off = live & (self.lattice.values(levels, self.dtype) != samples)
+            return None if off.any() else (levels, self.reaches(), b"")
+        largest = np.maximum(samples.max(axis=0), -samples.min(axis=0)) + self.bounds
+        largest = np.minimum(largest, np.finfo(self.dtype).max / 2).astype(self.dtype)
+        rounding = np.spacing(largest).astype(np.float64)
+        if self.lattice:
+            return self._on_lattice(self.lattice, samples, live, rounding)
+
+        room = (self.bounds - rounding / 2) / self.units() - 0.5
+        reaches = np.minimum(_integers(np.floor(room)), self.reaches())
+        reaches[self.bounds < rounding] = BITWISE
+        bitwise = (reaches := np.maximum(reaches, BITWISE)) == BITWISE
+        scaled = samples / self.units()
+        levels = _integers(np.rint(scaled))
+        if not bitwise.any():
+            return levels, reaches, b""
+        # Count whole units from zero. Level 0 is kept for +0 alone, which is common.
+        whole, bits = _integers(np.floor(np.abs(scaled))), _bits(samples)
+        levels = np.where(bitwise, np.where(bits < 0, ~whole, whole + (bits != 0)), levels)
+        floors, widths = self._cells(levels)
+        rest = (bits - floors) * (live & bitwise)
+        zeros = trailing_zeros(rest)
+        widths = np.maximum(widths - zeros, 0) * (live & bitwise)
+        return levels, reaches, bytes([zeros]) + pack_digits(rest >> zeros, widths)
+
+    def to_samples(self, levels: Array, reaches: Array, live: Array, fields: Fields) -> Array:
+        """Integers are left as int64, since they may lie a little outside their type."""
+        if self.dtype.kind != "f":
+            return self.lattice.values(levels, levels.dtype) if self.lattice else levels
+        if self.lattice:
+            samples = self.lattice.values(levels, self.dtype)
+            if fields.take(1)[0]:
+                exact = live & (reaches == 0)
+                distinct, which = np.unique(levels[exact], return_inverse=True)
+                corrections = unpack_integers(fields, len(distinct))
+                _bits(samples)[exact] += corrections[which]
+            return samples
+        samples = (levels * self.units()).astype(self.dtype)
+        if (bitwise := reaches == BITWISE).any():
+            zeros = fields.take(1)[0] % 64
+            floors, widths = self._cells(levels)
+            rest = unpack_digits(fields, np.maximum(widths - zeros, 0) * (live & bitwise))
+            np.copyto(_bits(samples), floors + (rest << zeros), "unsafe", bitwise)
+        return samples
+
+    def _on_lattice(
+        self, lattice: Lattice, samples: Array, live: Array, rounding: Array
+    ) -> tuple[Array, Array, bytes] | None:
+        levels = lattice.levels(samples)
+        nearest = lattice.values(levels, self.dtype)
+        stray = np.abs(nearest.astype(np.float64) - samples).max(axis=0, where=live, initial=0)
+        if not (stray <= lattice.spacing * _NEAR).all():
+            return None
+        # Values in binary fractions, such as integers, are worked out without any rounding.
+        binary = lattice.divisor == 1 and float(lattice.multiplier * 2**24).is_integer()
+        slack = stray + np.where(binary & (rounding <= lattice.spacing), 0, 2 * rounding)
+        reaches = _integers(np.floor((self.bounds - slack) / lattice.spacing))
+        reaches = np.clip(reaches, 0, self.reaches())
+
+        # The cube's own formula may round differently: correct the last bits of each value.
+        exact = live & (reaches == 0)
+        corrections = (_bits(samples) - _bits(nearest))[exact]
+        if not corrections.any():
+            return levels, reaches, b"\0"
+        _, firsts, which = np.unique(levels[exact], return_index=True, return_inverse=True)
+        if (corrections[firsts][which] != corrections).any():
+            return None
+        return levels, reaches, b"\1" + pack_integers(corrections[firsts])
+
+    def _cells(self, levels: Array) -> tuple[Array, Array]:
+        """The bits of the float nearest zero in each bitwise level, and how many more it needs."""
+        whole = np.where(levels < 0, ~levels, np.maximum(levels - 1, 0))
+        floors, ceilings = (
+            _bits((edge * self.units()).astype(self.dtype)) for edge in (whole, whole + 1)
+        )
+        widths = np.frexp(np.maximum(ceilings.astype(np.int64) - floors - 1, 0))[1]
+        sign = (levels < 0).astype(floors.dtype) << (8 * floors.itemsize - 1)
+        return floors | sign, np.minimum(widths, 63) * (levels != 0)
+
+
+def trailing_zeros(values: Array) -> int:
+    """How many low bits are 0 in all of some integers, up to 63."""
+    every = int(np.bitwise_or.reduce(values, axis=None)) | 1 << 63
+    return (every & -every).bit_length() - 1
+
+
+def unpack_exponents(fields: Fields, count: int) -> Array:
+    exponents = unpack_changes(fields, count)
+    valid = (exponents >= -MOST_EXPONENT) & (exponents <= MOST_EXPONENT)
+    ensure(valid.all(), "it has an impossible power of two")
+    return exponents
+
+
+def _bits(floats: Array) -> Array:
+    return floats.view(f"i{floats.itemsize}")
+
+
+def _integers(floats: Array) -> Array:
+    integers: Array = np.clip(floats, -MOST_LEVEL, MOST_LEVEL).astype(np.int64)
+    return integers

@@ -1,0 +1,225 @@
+"""The predictor that a setup carries: for each plane, what it is predicted from and how well."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.stream.fields import Fields, ensure
+from cppca.stream.v2.entropy.series import (
+    pack_changes,
+    pack_integers,
+    unpack_changes,
+    unpack_integers,
+)
+from cppca.stream.v2.exact.codes import Split
+from cppca.stream.v2.exact.levels import MOST_LEVEL, LevelGrid, unpack_exponents
+from cppca.stream.v2.exact.prediction import (
+    CENTRE,
+    GROWTH,
+    LIMIT,
+    N_SPATIAL,
+    SCALE,
+    SPATIAL,
+    STEP,
+    TAP_GROUP,
+    PatchModel,
+)
+
+MOST_GUIDES = 32
+MOST_TAPS = 32
+GUIDE_STEP = 15
+#: Spatial weights are integers over this, and growths 1 + an integer over `GROWTH_UNIT`.
+SPATIAL_UNIT = 32
+GROWTH_UNIT = 8
+MOST_GROWTH = 16
+#: Scales are stored as four codes to each doubling.
+SCALE_CODES = 4
+# A scale is a mean magnitude, which the entropy coder's tables cover up to 2²².
+SCALES = (2.0**-12, 2.0**22)
+# Limits that keep a forged predictor's arithmetic finite.
+_MOST_WEIGHT, _FINITE = 2.0**40, 2.0**400
+
+
+class Scaled(NamedTuple):
+    """The numbers integers × 2 ** exponents."""
+
+    integers: Array
+    exponents: Array
+
+    def values(self) -> Array:
+        with np.errstate(over="ignore"):
+            return np.ldexp(self.integers.astype(np.float64), self.exponents)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Planes are the guides and then the bands. A band's numbers are in levels of the grid."""
+
+    grid: LevelGrid
+    #: (planes,): the value that is predicted when every tap reads 0.
+    centres: Scaled
+    #: (planes,): codes of the mean error in steps, and of its growth with each coarser tier.
+    scales: Array
+    growths: Array
+    #: (N_SPATIAL, planes)
+    spatial: Array
+    #: (planes,), and then for each tap of each plane in turn, the plane it reads and its weight.
+    tap_counts: Array
+    sources: Array
+    weights: Scaled
+    #: (guides, bands): makes guides from levels less their centres. Only an encoder needs it, so
+    #: it is not stored; without it the guides are of no help, but the bound still holds.
+    analysis: Array | None = None
+
+    @property
+    def bounds(self) -> Array:
+        return self.grid.bounds
+
+    @property
+    def n_guides(self) -> int:
+        return len(self.scales) - len(self.bounds)
+
+    @cached_property
+    def payload(self) -> bytes:
+        plane, rank = _places(self.tap_counts)
+        by_rank, n_guides = np.argsort(rank, kind="stable"), self.n_guides
+        lag = plane - self.sources
+        choice = np.where(self.sources < n_guides, self.sources + 1, lag - 1 + n_guides) * (lag > 1)
+        drops = np.diff(self.weights.exponents, prepend=0)[by_rank][np.count_nonzero(rank == 0) :]
+        centres = self.centres.integers.tolist()
+        expected = map(
+            _rescaled, [0, *centres], np.diff(self.centres.exponents, prepend=0).tolist()
+        )
+        series = [self.centres.exponents, self.scales, self.growths, *self.spatial, self.tap_counts]
+        return b"".join(
+            [
+                self.grid.payload,
+                bytes([n_guides]),
+                *map(pack_changes, series),
+                pack_integers(np.subtract(centres, list(expected))),
+                pack_integers((choice >> 1 ^ -(choice & 1))[by_rank]),
+                pack_changes(self.weights.exponents[rank == 0]),
+                pack_integers(drops),
+                pack_integers(self.weights.integers[by_rank]),
+            ]
+        )
+
+    @classmethod
+    def parse(cls, fields: Fields, n_bands: int, dtype: np.dtype[Any]) -> "Predictor":
+        grid = LevelGrid.parse(fields, n_bands, dtype)
+        (n_guides,) = fields.take(1)
+        ensure(n_guides <= MOST_GUIDES, "its predictor has too many guides")
+        n_planes = n_guides + n_bands
+        exponents, scales = unpack_exponents(fields, n_planes), unpack_exponents(fields, n_planes)
+        growths = _within(unpack_changes(fields, n_planes), 0, MOST_GROWTH)
+        spatial = np.array([unpack_changes(fields, n_planes) for _ in range(N_SPATIAL)])
+        counts = _within(unpack_changes(fields, n_planes), 0, MOST_TAPS)
+        centres = [0]
+        changes = unpack_integers(fields, n_planes).tolist()
+        for change, rise in zip(changes, np.diff(exponents, prepend=0).tolist(), strict=True):
+            centres.append(change + _rescaled(centres[-1], rise))
+            ensure(abs(centres[-1]) <= 1 << 53, "its predictor has a number out of range")
+
+        plane, rank = _places(counts)
+        by_plane, n_firsts = np.argsort(np.argsort(rank, kind="stable")), np.count_nonzero(counts)
+        folded = _within(unpack_integers(fields, len(rank)), -n_planes, n_planes)[by_plane]
+        choice = folded << 1 ^ folded >> 63
+        lag = np.where(choice > n_guides, choice + 1 - n_guides, 1)
+        sources = np.where((choice > 0) & (choice <= n_guides), choice - 1, plane - lag)
+        ensure(((sources >= 0) & (sources < plane)).all(), "its predictor reads a later plane")
+        firsts = unpack_exponents(fields, int(n_firsts))
+        drops = _within(unpack_integers(fields, len(rank) - int(n_firsts)), -255, 255)
+        steps = np.concatenate([firsts, drops])[by_plane]
+        total = np.cumsum(steps)
+        powers = total - (total - steps)[np.arange(len(rank)) - rank]
+        return cls(
+            grid=grid,
+            centres=Scaled(np.array(centres[1:]), exponents),
+            scales=scales,
+            growths=growths,
+            spatial=_within(spatial, -SPATIAL_UNIT, SPATIAL_UNIT),
+            tap_counts=counts,
+            sources=sources,
+            weights=Scaled(unpack_integers(fields, len(rank))[by_plane], powers),
+        )
+
+    @cached_property
+    def grids(self) -> tuple[LevelGrid, ...]:
+        """The grid, and then for patches that are off its lattice, the one without it."""
+        return (self.grid, replace(self.grid, lattice=None)) if self.grid.lattice else (self.grid,)
+
+    @cached_property
+    def usual(self) -> tuple[Split, PatchModel]:
+        """For a patch on the first grid that needs no shift and has the whole reach."""
+        origins = self.origins(self.grid)
+        split = Split(origins, np.zeros_like(origins), self.grid.reaches())
+        return split, self.model(self.grid, split)
+
+    def origins(self, grid: LevelGrid) -> Array:
+        centres = self._centres(grid)
+        origins: Array = np.where(np.abs(centres) > LIMIT // 2, centres, 0).astype(np.int64)
+        return origins
+
+    def model(self, grid: LevelGrid, split: Split) -> PatchModel:
+        """The same predictions, in codes of this split of this grid's levels."""
+        n_guides, (plane, rank) = self.n_guides, _places(self.tap_counts)
+        gains = np.concatenate([np.ones(n_guides), self.gains(grid, split)])
+        planes = np.empty((len(gains), SPATIAL + N_SPATIAL))
+        planes[:, STEP] = np.concatenate([np.full(n_guides, GUIDE_STEP), split.steps])
+        centres = np.ldexp(self._centres(grid) - split.origins, -split.shifts)
+        centres = np.concatenate([self.centres.values()[:n_guides], centres])
+        planes[:, CENTRE] = np.clip(centres, -LIMIT, LIMIT)
+        steps = 2.0 * np.maximum(self.grid.reaches(), 0) + 1
+        planes[:, SCALE] = scale_of(self.scales)
+        planes[n_guides:, SCALE] *= steps * gains[n_guides:] / split.steps
+        planes[:, SCALE] = np.clip(planes[:, SCALE], *SCALES)
+        planes[:, GROWTH] = 1 + self.growths / GROWTH_UNIT
+        planes[:, SPATIAL:] = self.spatial.T / SPATIAL_UNIT
+
+        # Taps of no weight, which read the first plane, fill each plane's last group.
+        starts = np.cumsum([0, *(-(-self.tap_counts // TAP_GROUP) * TAP_GROUP)])
+        sources, weights = np.zeros(starts[-1], np.uint32), np.zeros(starts[-1], np.float32)
+        sources[starts[plane] + rank] = self.sources
+        stored = np.clip(self.weights.values(), -_FINITE, _FINITE)
+        scaled = stored * (gains[plane] / gains[self.sources])
+        weights[starts[plane] + rank] = np.clip(scaled, -_MOST_WEIGHT, _MOST_WEIGHT)
+        return PatchModel(planes.astype(np.float32), starts, sources, weights)
+
+    def gains(self, grid: LevelGrid, split: Split) -> Array:
+        """For each band, how many codes make one level of the predictor's own grid."""
+        return np.ldexp(self._ratios(grid), -split.shifts)
+
+    def _ratios(self, grid: LevelGrid) -> Array:
+        with np.errstate(over="ignore"):
+            ratios: Array = np.clip(self.grid.units() / grid.units(), 2.0**-60, 2.0**60)
+        return ratios
+
+    def _centres(self, grid: LevelGrid) -> Array:
+        centres = np.clip(self.centres.values()[self.n_guides :], -MOST_LEVEL, MOST_LEVEL)
+        if self.grid.lattice and not grid.lattice:
+            with np.errstate(over="ignore"):
+                centres = centres * self._ratios(grid) + self.grid.lattice.origin / grid.units()
+        return np.asarray(np.clip(centres, -MOST_LEVEL, MOST_LEVEL))
+
+
+def scale_of(codes: Any) -> Any:
+    return np.ldexp(1 + codes % SCALE_CODES / SCALE_CODES, codes // SCALE_CODES)
+
+
+def _places(tap_counts: Array) -> tuple[Array, Array]:
+    """Each tap's plane, and its rank among that plane's taps."""
+    plane = np.repeat(np.arange(len(tap_counts)), tap_counts)
+    return plane, np.arange(len(plane)) - (np.cumsum(tap_counts) - tap_counts)[plane]
+
+
+def _rescaled(integer: int, rise: int) -> int:
+    """What the previous centre suggests for the next, whose exponent is `rise` higher."""
+    return 0 if abs(rise) > 8 else integer >> rise if rise > 0 else integer << -rise
+
+
+def _within(values: Array, low: int, high: int) -> Array:
+    ensure(((values >= low) & (values <= high)).all(), "its predictor has a number out of range")
+    return values

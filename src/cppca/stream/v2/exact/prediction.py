@@ -1,0 +1,207 @@
+"""The loop that the encoder and the decoder share: predict a plane, and code what that misses.
+
+A plane is one band of a patch, or a guide: a rough principal component, sent ahead of the bands.
+All arithmetic is float32 in the order written, so every machine forms the same prediction.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32
+
+from cppca.arrays import Array
+from cppca.stream.fields import Fields
+from cppca.stream.jit import loop
+from cppca.stream.v2.entropy.frequencies import BELL, N_TABLES, family, table_for
+from cppca.stream.v2.entropy.rans import RansDecoder, RansEncoder, put_run, take_run
+from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
+
+#: Codes stay within ± this, where float32 quantises them without a slip.
+LIMIT = 1 << 21
+TAP_GROUP = 4
+#: The columns of `PatchModel.planes`. The spatial weights are for the upright and the flat pair of
+#: neighbours at tier 0, for diagonal ones, and for the two pairs at the other tiers.
+STEP, CENTRE, SCALE, GROWTH, SPATIAL = range(5)
+N_SPATIAL = 5
+
+# An error's size is foreseen from the sizes at that pixel in the last few planes and in very
+# many, and at its neighbours in this plane. Halving or doubling any of these numbers changes the
+# size of real scenes by well under 1%.
+_FAST, _SLOW, _SLOW_WEIGHT = float32(3 / 4), float32(63 / 64), float32(1 / 4)
+# The weight of the predictor's own scale, in errors: at a pixel, and over a plane.
+_PIXEL_PRIOR, _PLANE_PRIOR = float32(4), 16
+# An error of 0 says little when nearly all are, so planes with scales below this count for less.
+_QUIET = float32(1 / 4)
+# One wild error counts as at most this many expected ones: at its pixel, and over its plane.
+_WILD_PIXEL, _WILD_PLANE = float32(12), float32(256)
+# Sums are kept as integers in these parts, so that their order does not matter.
+_PARTS = 4096
+# Arithmetic on the tiniest floats is very slow, so running sums must not fade away.
+_LEAST_SIZE = float32(2**-20)
+# When errors are mostly 0, a true value lies much nearer its prediction than its code does.
+_SHRINK_FADE = float32(6)
+_ZERO, _HALF, _ONE, _LIMIT = float32(0), float32(0.5), float32(1), float32(LIMIT)
+
+
+class PatchModel(NamedTuple):
+    """A predictor in the units of one patch's codes."""
+
+    #: (planes, SPATIAL + N_SPATIAL) float32
+    planes: Array
+    #: (planes + 1,): where each plane's taps start. Each has a multiple of `TAP_GROUP`.
+    starts: Array
+    #: For each tap, the earlier plane that it reads, and its float32 weight.
+    sources: Array
+    weights: Array
+
+
+class Workspace(NamedTuple):
+    """Pixels are in coding order."""
+
+    #: (planes, pixels): what is to be coded, replaced by what it decodes to.
+    codes: Array
+    #: (planes, pixels): the best guess at each coded sample's true value, less its plane's centre.
+    beliefs: Array
+    #: (planes or 1, pixels): true where a sample is not coded.
+    holes: Array
+    rows: Array
+    #: (2, tiers): what a pixel's running sums would be if all its errors were of the usual size.
+    usual: Array
+    errors: Array
+    numbers: Array
+
+    @classmethod
+    def start(cls, n_planes: int, holes: Array) -> "Workspace":
+        n_pixels = holes.shape[1]
+        codes, beliefs = np.empty((2, n_planes, n_pixels), float32)
+        rows, usual = np.zeros((7, n_pixels), float32), np.zeros((2, TOP_TIER + 1), float32)
+        errors, numbers = np.empty(n_pixels, np.int32), np.empty(n_pixels, np.uint16)
+        return cls(codes, beliefs, holes, rows, usual, errors, numbers)
+
+
+def run_planes(
+    model: PatchModel,
+    planes: range,
+    order: Pyramid,
+    work: Workspace,
+    coder: RansEncoder | RansDecoder,
+) -> None:
+    """Code or decode some planes. One kernel does both, so that they cannot disagree."""
+    encoder = coder if isinstance(coder, RansEncoder) else _idle()[0]
+    decoder = coder if isinstance(coder, RansDecoder) else _idle()[1]
+    _run(model, planes.start, planes.stop, order, work, encoder, decoder, coder is decoder)
+
+
+@cache
+def _idle() -> tuple[RansEncoder, RansDecoder]:
+    encoder = RansEncoder.start(family(BELL), 0)
+    return encoder, RansDecoder.start(family(BELL), Fields(encoder.finish()))
+
+
+@loop
+def blend(model: PatchModel, plane: int, beliefs: Array, base: Array) -> None:
+    """The part of a plane's prediction that comes from earlier planes."""
+    sources, weights = model.sources, model.weights
+    for pixel in range(len(base)):
+        base[pixel] = 0
+    for tap in range(model.starts[plane], model.starts[plane + 1], TAP_GROUP):
+        a, b, c, d = sources[tap], sources[tap + 1], sources[tap + 2], sources[tap + 3]
+        p, q, r, s = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
+        for pixel in range(len(base)):
+            total = base[pixel] + p * beliefs[a, pixel] + q * beliefs[b, pixel]
+            base[pixel] = total + r * beliefs[c, pixel] + s * beliefs[d, pixel]
+
+
+@loop
+def _within(value: float32, low: float32, high: float32) -> float32:
+    """NaN becomes `low`."""
+    value = value if value > low else low
+    return value if value < high else high
+
+
+@loop
+def _run(
+    model: PatchModel,
+    first: int,
+    stop: int,
+    order: Pyramid,
+    work: Workspace,
+    encoder: RansEncoder,
+    decoder: RansDecoder,
+    decoding: bool,
+) -> None:
+    rows, usual, errors, numbers = work.rows, work.usual, work.errors, work.numbers
+    base, detail, guess, expected = rows[0], rows[1], rows[2], rows[3]
+    size, fast, slow, neighbours = rows[4], rows[5], rows[6], order.neighbours
+    for plane in range(first, stop):
+        codes, beliefs, settings = work.codes[plane], work.beliefs[plane], model.planes[plane]
+        holes = work.holes[plane % len(work.holes)]
+        step, centre = settings[STEP], settings[CENTRE]
+        offset, shrink = np.int32(N_TABLES if step == 1 else 0), _HALF - _HALF / step
+        seen = foreseen = np.int64(_PLANE_PRIOR * _PARTS)
+        blend(model, plane, work.beliefs, base)
+        for tier in range(TOP_TIER, -1, -1):
+            start, end = order.starts[TOP_TIER - tier], order.starts[TOP_TIER - tier + 1]
+            run = range(np.uint64(start), np.uint64(end))
+            scale = settings[SCALE]
+            for _ in range(tier):
+                scale *= settings[GROWTH]
+            trust, ratio = _ONE / (scale + _QUIET), float32(seen / foreseen)
+            total = usual[0, tier] + _SLOW_WEIGHT * usual[1, tier] + _PIXEL_PRIOR
+
+            # Predict each code, and the size of its error.
+            if tier < TOP_TIER:
+                pair = SPATIAL + (0 if tier == 0 else 2 if tier & 1 else 3)
+                p, q = settings[pair], settings[pair + 1 - (tier & 1)]
+                total += float32(4) * (scale * trust) * ratio
+                for pixel in run:
+                    a, b = neighbours[0, pixel], neighbours[1, pixel]
+                    c, d = neighbours[2, pixel], neighbours[3, pixel]
+                    guess[pixel] = p * (detail[a] + detail[b]) + q * (detail[c] + detail[d])
+                    expected[pixel] = (size[a] + size[b]) + (size[c] + size[d])
+            else:
+                for pixel in run:
+                    guess[pixel] = expected[pixel] = 0
+            factor = scale / total
+            for pixel in run:
+                guess[pixel] = _within(base[pixel] + guess[pixel] + centre, -_LIMIT, _LIMIT)
+                sizes = fast[pixel] + _SLOW_WEIGHT * slow[pixel] + expected[pixel]
+                expected[pixel] = (sizes + _PIXEL_PRIOR) * factor
+                number = table_for(expected[pixel] * ratio) + offset
+                numbers[pixel] = 0 if holes[pixel] else number
+
+            # An error's sign is taken towards the side from which its prediction was rounded.
+            if decoding:
+                take_run(decoder, numbers[start:end], errors[start:end])
+            else:
+                for pixel in run:
+                    rounded = np.rint(guess[pixel])
+                    error = np.rint((codes[pixel] - rounded) / step)
+                    error = -error if guess[pixel] < rounded else error
+                    errors[pixel] = np.int32(_ZERO if holes[pixel] else error)
+                put_run(encoder, errors[start:end], numbers[start:end])
+            for pixel in run:
+                rounded, error = np.rint(guess[pixel]), float32(errors[pixel])
+                code = rounded + (-error if guess[pixel] < rounded else error) * step
+                share = shrink / (_ONE + _SHRINK_FADE * (expected[pixel] * ratio))
+                belief = code - (code - guess[pixel]) * share - centre
+                codes[pixel], beliefs[pixel], detail[pixel] = code, belief, belief - base[pixel]
+
+            # Learn from the errors' sizes.
+            now = due = np.int64(0)
+            for pixel in run:
+                mean = expected[pixel] * ratio
+                magnitude = mean if holes[pixel] else abs(float32(errors[pixel]))
+                now += np.int32(_within(magnitude * trust, _ZERO, _WILD_PLANE) * float32(_PARTS))
+                due += np.int32(
+                    _within(expected[pixel] * trust, _ZERO, _WILD_PLANE) * float32(_PARTS)
+                )
+                magnitude = _within(magnitude, _LEAST_SIZE, _WILD_PIXEL * mean + _ONE) * trust
+                size[pixel] = magnitude
+                fast[pixel] = _FAST * fast[pixel] + magnitude
+                slow[pixel] = _SLOW * slow[pixel] + magnitude
+            if tier < TOP_TIER:
+                seen, foreseen = seen + now, foreseen + due
+            usual[0, tier] = _FAST * usual[0, tier] + scale * trust
+            usual[1, tier] = _SLOW * usual[1, tier] + scale * trust

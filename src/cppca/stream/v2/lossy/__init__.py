@@ -1,0 +1,1 @@
+"""Lossy tiles: planes of measurements, transformed in space and quantised."""

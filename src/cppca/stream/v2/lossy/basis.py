@@ -1,0 +1,147 @@
+"""The offset and the spectral axes that make a sensor's measurements cheap to code."""
+
+import struct
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.errors import InputError, StreamError
+from cppca.sensing.matrices import orthonormalise, rotate_towards
+from cppca.sensing.sensor import Sensor
+from cppca.sensing.strips import Projection
+from cppca.stream.fields import Fields, ensure
+from cppca.stream.v2.entropy.series import pack_integers, take_varint, unpack_integers, varint
+from cppca.stream.v2.lossy.planes import MOST_STEP, pack_planes, unpack_planes
+
+#: More axes would seldom pay for themselves, and take long to make orthonormal.
+MAX_BASIS_AXES = 320
+_BASE = struct.Struct("<d")
+# With less of some axis in the pivot bands, rounding would choose the completion.
+_LEAST_PIVOT = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Completed(Projection):
+    """An invertible sensor's, with the basis whose factors make a quicker product."""
+
+    basis: "Basis" = field(kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """An offset, and axes that the measurements are turned to follow.
+
+    A sensor that measures every band needs no random matrix. Its axes take the place of some
+    *pivot* bands, and each other band keeps a plane of its own, less what the axes explain. That
+    keeps noisy bands and lone spikes apart, which random directions would spread.
+    """
+
+    #: The stored fields, without their length.
+    body: bytes
+    #: (bands,)
+    offset: Array
+    #: (axes, bands), of any length and only roughly orthogonal.
+    axes: Array
+    #: (bands,): the pivots, and then the other bands in the order of their planes. It is empty
+    #: if the sensor is not invertible.
+    order: Array
+
+    @property
+    def n_axes(self) -> int:
+        return len(self.axes)
+
+    @property
+    def payload(self) -> bytes:
+        return varint(len(self.body)) + self.body
+
+    @classmethod
+    def of_spectra(cls, offset: Array, axes: Array, step: float) -> "Basis":
+        """Without an order. It is stored to about 0.3 `step`, so a longer axis is more exact."""
+        base = float(np.median(offset))
+        coded = pack_planes(np.vstack([offset - base, axes]).T[None], step)
+        return cls._of_planes(_BASE.pack(base) + coded.payload, base, coded.decoded)
+
+    def ordered(self, pivots: Array, ranks: Array) -> "Basis":
+        """With a pivot for each axis, and a rank for each other band; the highest come first."""
+        pivots = np.sort(pivots)
+        codes = np.concatenate([np.diff(pivots, prepend=-1) - 1, np.diff(ranks, prepend=0)])
+        others = np.delete(np.arange(len(self.offset)), pivots)
+        order = np.concatenate([pivots, others[np.argsort(-ranks, kind="stable")]])
+        return Basis(self.body + pack_integers(codes), self.offset, self.axes, order)
+
+    @classmethod
+    def parse(cls, fields: Fields, sensor: Sensor) -> "Basis":
+        body, n_bands = fields.take(take_varint(fields)), sensor.n_bands
+        fields = Fields(body)
+        (base,) = fields.unpack(_BASE)
+        ensure(abs(base) < MOST_STEP, "its offset is out of range")
+        planes, _ = unpack_planes(
+            fields, 1, n_bands, 1 + min(sensor.n_measurements, MAX_BASIS_AXES)
+        )
+        basis = cls._of_planes(body, base, planes)
+        if sensor.invertible:
+            gaps, changes = np.split(unpack_integers(fields, n_bands), [basis.n_axes])
+            ensure(((gaps >= 0) & (gaps < n_bands)).all(), "its pivots are out of range")
+            ensure(gaps.sum() <= n_bands - len(gaps), "its pivots are out of range")
+            basis = basis.ordered(np.cumsum(gaps + 1) - 1, np.cumsum(changes))
+        ensure(not fields, "its basis is longer than it should be")
+        return replace(basis, body=body)
+
+    @classmethod
+    def _of_planes(cls, body: bytes, base: float, planes: Array) -> "Basis":
+        spectra = planes[0].T.astype(np.float64)
+        return cls(body, base + spectra[:1].sum(axis=0), spectra[1:], np.zeros(0, np.int64))
+
+    def projection(self, sensor: Sensor) -> Projection:
+        """The sensor's measurements in this basis. Raises `StreamError` if there is none."""
+        if sensor.invertible:
+            shape = sensor.n_partitions, sensor.n_bands, sensor.n_bands
+            matrix = self.leading(sensor.n_bands)
+            matrices = matrix[None] if shape[0] == 1 else np.broadcast_to(matrix, shape)
+            return Completed(matrices, self.offset, basis=self)
+        plain = sensor.projection
+        room = 0 if sensor.deficient else sensor.n_measurements - plain.n_learned
+        ensure(self.n_axes <= room, "it has more axes than measurements")
+        try:
+            matrices = rotate_towards(plain.matrices, plain.n_learned, self._unit_axes)
+        except InputError:
+            raise StreamError("its axes are not independent") from None
+        return plain.with_basis(matrices, self.offset)
+
+    def leading(self, count: int) -> Array:
+        """The first `count` columns of an invertible sensor's matrix, as (bands, count)."""
+        axes, others = self.orthonormal, self.order[self.n_axes : count]
+        if not len(others):
+            return axes[:, :count]
+        completion = -self.corrections @ axes[others].T
+        completion[others, np.arange(len(others))] += 1
+        return np.hstack([axes, completion])
+
+    @cached_property
+    def orthonormal(self) -> Array:
+        """The axes after Gram-Schmidt, as (bands, axes)."""
+        try:
+            return orthonormalise(self._unit_axes.T) if self.n_axes else self.axes.T
+        except InputError:
+            raise StreamError("its axes are not independent") from None
+
+    @cached_property
+    def corrections(self) -> Array:
+        """(bands, axes): band n's plane follows its unit vector less this times row n of the axes.
+
+        Of all the orthonormal completions, that one is nearest to the unit vectors.
+        """
+        axes, pivots = self.orthonormal, self.order[: self.n_axes]
+        left, cosines, right = np.linalg.svd(axes[pivots])
+        ensure((cosines > _LEAST_PIVOT).all(), "its pivots miss an axis")
+        corrections: Array = axes @ (right.T / (1 + cosines) @ right)
+        corrections[pivots] = left @ right
+        return corrections
+
+    @property
+    def _unit_axes(self) -> Array:
+        peaks = np.abs(self.axes).max(axis=1, keepdims=True)
+        units: Array = self.axes / np.where(peaks > 0, peaks, 1)
+        return units

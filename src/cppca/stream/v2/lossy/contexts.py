@@ -1,0 +1,159 @@
+"""How large each coefficient should be, from its frequency and from the planes before it.
+
+The expected magnitude is a stored level for its group of frequencies, times a power of
+the *activity* there: a running mean of the earlier planes' magnitudes over their own levels.
+Each operation is in integers or in IEEE 754 float32, so all machines get the same tables.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.stream.jit import loop
+from cppca.stream.v2.clamps import larger, smaller
+from cppca.stream.v2.entropy.frequencies import FIRST_SHIFTED, N_TABLES
+from cppca.stream.v2.lossy.lapped import BLOCK, dealt_columns
+from cppca.stream.v2.lossy.shapes import FIRST_CODE, N_PAIRED
+
+#: Levels reach magnitudes of 2⁵³. A plane's trust in the activity is in eighths.
+N_LEVELS, FULL_TRUST = 224, 8
+N_FREQUENCIES = 5
+_LAST_CLASS = N_TABLES - 1 - FIRST_SHIFTED + N_PAIRED
+# The group of each frequency down and across, by the least pixels that pay for so many levels.
+# Groups that follow each other have like levels.
+_GROUPINGS = {
+    0: ((3, 2, 1, 0, 0), (2, 2, 1, 0, 0), (1, 1, 1, 0, 0), (0, 0, 0, 0, 0), (0, 0, 0, 0, 0)),
+    512: ((8, 7, 6, 1, 1), (7, 7, 6, 1, 1), (5, 5, 4, 2, 2), (3, 3, 2, 0, 0), (3, 3, 2, 0, 0)),
+    4096: (
+        (21, 19, 17, 14, 13),
+        (20, 18, 16, 15, 12),
+        (9, 9, 10, 11, 5),
+        (8, 8, 6, 4, 2),
+        (7, 7, 3, 1, 0),
+    ),
+}
+
+
+# The activity stays in this range, which keeps every product finite.
+_LEAST, _MOST = np.float32(2.0**-12), np.float32(2.0**12)
+#: A tile's first activity is stored for each patch, in half octaves up to this far from 1.
+PATCH_REACH = 24
+_PATCH = 8
+_ONE = 127 << 23
+
+
+class Groups(NamedTuple):
+    """Which coefficients of a tile share a level."""
+
+    #: (rows,): each row's frequency.
+    rows: Array
+    #: (frequencies, cols): the group of each place in a row of that frequency.
+    columns: Array
+    n_groups: int
+
+
+class Scratch(NamedTuple):
+    """For each coefficient of the plane in hand."""
+
+    #: With a margin of one row at each end.
+    activity: Array
+    #: The logarithm of the activity around it, in 2²⁰ths of an octave.
+    logs: Array
+    #: Its level as a magnitude, and its class.
+    scales: Array
+    classes: Array
+
+    @classmethod
+    def start(cls, codes: Array, height: int, width: int) -> "Scratch":
+        """From the activity of each of the tile's `patches`."""
+        logs = (codes.astype(np.int32) << 19).take(patches(height, width))
+        activity = np.concatenate([logs[:width], logs, logs[-width:]]) * 8 + _ONE
+        return cls(activity.view(np.float32), logs, np.empty(len(logs), np.float32), logs.copy())
+
+
+@lru_cache(maxsize=16)
+def groups_of(height: int, width: int) -> Groups:
+    grouping = np.array(_GROUPINGS[max(least for least in _GROUPINGS if least <= height * width)])
+    rows, columns = _frequencies(np.arange(height)), grouping[:, _frequencies(dealt_columns(width))]
+    present = np.unique(columns[np.unique(rows)])
+    numbers = np.minimum(np.searchsorted(present, columns), len(present) - 1)
+    return Groups(rows, np.ascontiguousarray(numbers, np.uint8), len(present))
+
+
+@lru_cache(maxsize=16)
+def patches(height: int, width: int) -> Array:
+    """Each coefficient's patch: 8 × 8 pixels, or longer in a thin tile."""
+    tall, wide = _PATCH * max(1, _PATCH // width), _PATCH * max(1, _PATCH // height)
+    numbers: Array = (
+        np.arange(height)[:, None] // tall * -(-width // wide) + dealt_columns(width) // wide
+    )
+    return numbers.ravel()
+
+
+def _frequencies(places: Array) -> Array:
+    """0 or 1 on the transform's second level, and 2 to 4 on its first."""
+    return np.where(places % BLOCK, 1 + places % BLOCK, places % BLOCK**2 > 0).astype(np.uint8)
+
+
+@loop
+def boost(log: np.int32, trust: np.int64) -> np.float32:
+    """The activity to the power of the trust. A float's bits are close to its logarithm."""
+    return np.int32(log * np.int32(trust) + _ONE).view(np.float32)
+
+
+@loop
+def class_of(magnitude: np.float32, last: int) -> np.int32:
+    code = np.int32((np.float32(magnitude).view(np.int32) >> 21) - FIRST_CODE)
+    return min(max(code, np.int32(0)), np.int32(last))
+
+
+@loop
+def table_of(number: np.int32, odd: np.int32) -> np.int32:
+    return np.int32(number + min(np.int32(number + odd), np.int32(N_PAIRED)))
+
+
+@loop
+def spread(levels: Array, groups: Groups, scales: Array) -> None:
+    """Fill `scales` with the magnitude of each coefficient's level."""
+    width = groups.columns.shape[1]
+    for row in range(len(groups.rows)):
+        pattern, line = groups.columns[groups.rows[row]], scales[row * width :]
+        if row <= BLOCK:  # These rows hold every frequency.
+            for i in range(width):
+                middle = (levels[pattern[i]] + FIRST_CODE) << 21 | 1 << 20
+                line[i] = np.int32(middle).view(np.float32)
+        else:
+            earlier = scales[(row % BLOCK or BLOCK * np.int64(groups.rows[row])) * width :]
+            for i in range(width):
+                line[i] = earlier[i]
+
+
+@loop
+def classify(scratch: Scratch, trust: np.int64) -> None:
+    _, logs, scales, classes = scratch
+    for i in range(len(scales)):
+        classes[i] = class_of(scales[i] * boost(logs[i], trust), _LAST_CLASS)
+
+
+@loop
+def learn(scratch: Scratch, points: Array, trust: np.int64, n_earlier: np.int64) -> None:
+    """Take a coded plane's lattice points into the activity."""
+    padded, logs, scales, _ = scratch
+    width = (len(padded) - len(scales)) // 2
+    activity, rate = padded[width:], np.float32(max(8, 64 // int(n_earlier + 3)) / 64)
+    for i in range(len(scales)):
+        expected, point = scales[i] * boost(logs[i], trust), np.float32(abs(points[i]))
+        # A zero was probably a little under a half, and says nothing if less was expected.
+        seen = larger(point, smaller(expected, np.float32(0.375)))
+        evidence = larger(expected, np.float32(0.25) * point)
+        weight = rate * smaller(np.float32(1.5) * evidence * evidence, np.float32(1))
+        moved = activity[i] + weight * (seen / scales[i] - activity[i])
+        activity[i] = smaller(larger(moved, _LEAST), _MOST)
+    pile = (width + 3) // BLOCK
+    above, left, right, below = padded, padded[width - pile :], activity[pile:], activity[width:]
+    for i in range(len(scales)):
+        around = (above[i] + below[i]) + (left[i] + right[i])
+        blend = np.float32(0.625) * activity[i] + np.float32(0.09375) * around
+        logs[i] = np.int32(np.float32(blend).view(np.int32) - _ONE) >> 3

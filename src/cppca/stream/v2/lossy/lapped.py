@@ -1,0 +1,142 @@
+"""The spatial transform: orthonormal, in overlapping blocks of four, on two levels.
+
+A row is first dealt into four piles, every fourth pixel to each. Every stage then mixes four
+runs of adjacent values, which vector instructions do well. Each coefficient stays at the place
+of a pixel that it describes, so one map of where the scene is busy serves every plane.
+"""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from cppca.arrays import Array
+from cppca.stream.jit import loop
+
+BLOCK = 4
+# How far the differences across a seam between blocks are turned into each other, in radians.
+_LAP_ANGLE = 0.25
+_SEAM = 0
+
+
+def dealt_columns(width: int) -> Array:
+    """The column that each place of a dealt row holds."""
+    return np.argsort(np.arange(width) % BLOCK, kind="stable")
+
+
+def deal(images: Array, numbers: Array, scale: float) -> Array:
+    """Some of the contiguous (planes, rows, cols) times `scale`, as dealt (planes, pixels)."""
+    planes = np.empty((len(numbers), images.shape[1] * images.shape[2]), images.dtype)
+    flat = images.reshape(len(images), planes.shape[1])
+    _deal(flat, numbers, planes, images.shape[2], images.dtype.type(scale), False)
+    return planes
+
+
+def gather(planes: Array, numbers: Array, width: int, scale: float) -> Array:
+    """The reverse of `deal`, up to the last of the numbers. Other images are zero."""
+    images = np.empty((numbers.max(initial=-1) + 1, planes.shape[1]), planes.dtype)
+    images[np.setdiff1d(np.arange(len(images)), numbers, assume_unique=True)] = 0
+    _deal(images, numbers, planes, width, planes.dtype.type(scale), True)
+    return images.reshape(len(images), planes.shape[1] // width, width)
+
+
+def transform(planes: Array, chosen: Array, width: int, *, inverse: bool = False) -> None:
+    """Transform in place the dealt planes that the mask `chosen` marks."""
+    runs = _runs(planes.shape[1] // width, width)
+    _mix(planes, chosen, runs[::-1].copy() if inverse else runs, _matrices(planes.dtype, inverse))
+
+
+@cache
+def _matrices(dtype: np.dtype[Any], inverse: bool) -> Array:
+    """(5, 16): the rotation at a seam, and then the DCT of each size from 1 to 4."""
+    stack = np.zeros((BLOCK + 1, BLOCK, BLOCK))
+    cosine, sine = np.cos(_LAP_ANGLE), np.sin(_LAP_ANGLE)
+    fold = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]])
+    turn = np.eye(BLOCK)
+    turn[2:, 2:] = [[cosine, sine], [-sine, cosine]]
+    stack[_SEAM] = fold @ turn @ fold / 2
+    for size in range(1, BLOCK + 1):
+        frequency, place = np.ogrid[:size, :size]
+        cosines = np.cos(np.pi * frequency * (place + 0.5) / size)
+        stack[size, :size, :size] = cosines * np.sqrt((1 + (frequency > 0)) / size)
+    return np.ascontiguousarray(stack.mT if inverse else stack, dtype).reshape(len(stack), -1)
+
+
+@lru_cache(maxsize=16)
+def _runs(height: int, width: int) -> Array:
+    """What to mix, in order. A row holds a matrix's number, a length, and four starts."""
+    across, down = np.argsort(dealt_columns(width)), np.arange(height) * width
+    runs = [np.zeros((0, 2 + BLOCK), np.int64)]
+    # The second level runs down every column, where a scanner's stripes are, but across only
+    # the means of blocks.
+    for places, lines in (
+        (across, down),
+        (down, np.arange(width)),
+        (across[::BLOCK], down[::BLOCK]),
+        (down[::BLOCK], np.arange(width)),
+    ):
+        length, left = len(places), len(places) % BLOCK
+        for matrix, firsts, size in (
+            (_SEAM, np.arange(2, length - 3, BLOCK), BLOCK),
+            (BLOCK, np.arange(0, length - 3, BLOCK), BLOCK),
+            (left, np.arange(length - left, length - 1, BLOCK), left),
+        ):
+            blocks = places[firsts[:, None] + np.minimum(np.arange(BLOCK), size - 1)]
+            starts = (blocks[:, None] + lines[:, None]).reshape(-1, BLOCK)
+            starts = starts[np.argsort(starts[:, 0], kind="stable")]
+            heads = np.flatnonzero((np.diff(starts, axis=0, prepend=-2) != 1).any(axis=1))
+            lengths = np.diff(heads, append=len(starts))
+            runs.append(np.column_stack([np.full(len(heads), matrix), lengths, starts[heads]]))
+    return np.concatenate(runs).astype(np.uint32)
+
+
+@loop
+def _mix(planes: Array, chosen: Array, runs: Array, matrices: Array) -> None:
+    for index in range(len(planes)):
+        x = planes[index]
+        for run in range(len(runs) if chosen[index] else 0):
+            m, length = matrices[runs[run, 0]], runs[run, 1]
+            first, second, third, fourth = runs[run, 2], runs[run, 3], runs[run, 4], runs[run, 5]
+            aa, ab, ac, ad, ba, bb, bc, bd = m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7]
+            ca, cb, cc, cd, da, db, dc, dd = m[8], m[9], m[10], m[11], m[12], m[13], m[14], m[15]
+            for i in range(np.uint64(length)):
+                a, b, c, d = x[first + i], x[second + i], x[third + i], x[fourth + i]
+                # A short block repeats its last run, whose right value is written last.
+                x[fourth + i] = (da * a + db * b) + (dc * c + dd * d)
+                x[third + i] = (ca * a + cb * b) + (cc * c + cd * d)
+                x[second + i] = (ba * a + bb * b) + (bc * c + bd * d)
+                x[first + i] = (aa * a + ab * b) + (ac * c + ad * d)
+
+
+@loop
+def _deal(
+    images: Array, numbers: Array, planes: Array, width: int, scale: float, back: bool
+) -> None:
+    second = (width + 3) // BLOCK
+    third = second + (width + 2) // BLOCK
+    fourth = third + (width + 1) // BLOCK
+    whole = width // BLOCK
+    height = planes.shape[1] // width
+    for line in range(len(numbers) * height):
+        plain, dealt, start = (
+            images[numbers[line // height]],
+            planes[line // height],
+            line % height * width,
+        )
+        row, a, b = plain[start:], dealt[start:], dealt[start + second :]
+        c, d = dealt[start + third :], dealt[start + fourth :]
+        if back:
+            for i in range(whole):
+                row[4 * i], row[4 * i + 1] = a[i] * scale, b[i] * scale
+                row[4 * i + 2], row[4 * i + 3] = c[i] * scale, d[i] * scale
+        else:
+            for i in range(whole):
+                a[i], b[i] = row[4 * i] * scale, row[4 * i + 1] * scale
+                c[i], d[i] = row[4 * i + 2] * scale, row[4 * i + 3] * scale
+        # The piles that are one longer take what is left over.
+        for pile in range(width % BLOCK):
+            here, there = BLOCK * whole + pile, whole + pile * (whole + 1)
+            if back:
+                row[here] = a[there] * scale
+            else:
+                a[there] = row[here] * scale
