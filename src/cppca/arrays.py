@@ -1,4 +1,4 @@
-"""The array type that signatures use, and conversions between types of sample."""
+"""The array type that signatures use, conversions between types, and evenly spread samples."""
 
 from typing import Any, TypeAlias
 
@@ -37,3 +37,12 @@ def round_within(values: Array, dtype: np.dtype[np.generic], limits: Array | Non
     if dtype.kind != "f":
         np.rint(values, out=values)
     return values
+
+
+def spread_out(count: int, room: int) -> Array:
+    """`count` rising places under `room`, one in each equal part of it.
+
+    Their offsets follow the golden ratio, so that no period in the data lines up with them.
+    """
+    places = np.arange(count) + np.arange(1, count + 1) * 0.618034 % 1
+    return (places / count * room).astype(np.int64)

@@ -204,7 +204,7 @@ def test_a_full_disk_is_an_error_and_leaves_nothing(tmp_path):
     script = f"""
 import resource, numpy as np
 from cppca.errors import FileError
-from cppca.decoding.outputs import write
+from cppca import write
 values = np.random.default_rng(0).integers(0, 256, (32, 32, 20), dtype="u1")
 for limit in (100, 20_400):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, 20_400))
@@ -227,7 +227,7 @@ sys.modules.update(dict.fromkeys("rasterio h5py h5netcdf scipy zarr xarray dask"
 from cppca.errors import MissingExtraError
 from cppca.cube.metadata import Metadata
 from cppca.formats.registry import read
-from cppca.decoding.outputs import write
+from cppca import write
 place = Metadata(crs="EPSG:32633", transform=[1, 0, 5, 0, -1, 5])
 write("a.hdr", [[[1.0]]], metadata=place)
 write("a.npy", "a.hdr")

@@ -20,11 +20,11 @@ DESCRIBED = ["y.hdr", "y.tif", "y.nc", "y.zarr"]
 
 def marks(cube):
     block = cube.read_rows(1, len(cube))
-    return np.broadcast_to(cube.marked(1, len(cube), block), block.shape)
+    return cube.validity.invalid_mask(1, block)
 
 
 def test_a_plain_cube_marks_nothing(values):
-    assert as_cube(values).marked(0, 7, values) is None
+    assert as_cube(values).validity.invalid_mask(0, values) is None
 
 
 @pytest.mark.parametrize("internal", [True, False])
@@ -105,7 +105,7 @@ def test_limits_in_physical_units_mark_nothing(tmp_path, values):
     with h5py.File(tmp_path / "x.nc", "w") as file:
         file["r"] = values
         file["r"].attrs.update(scale_factor=0.01, valid_range=[0.0, 1.5])
-    assert read(tmp_path / "x.nc").marked(0, 7, values) is None
+    assert read(tmp_path / "x.nc").validity.invalid_mask(0, values) is None
 
 
 @pytest.mark.parametrize("dtype", ["i2", "f4"])

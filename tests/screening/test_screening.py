@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cppca
-from cppca.cube.validity import invalid
+from cppca.cube.validity import is_invalid
 from cppca.screening.aside import screen
 
 NO_BANDS = np.zeros(0, int)
@@ -21,15 +21,15 @@ def test_whatever_is_invalid_is_restored_exactly_and_never_projected(seed, dtype
         chosen = random.random(shape) < random.choice([0, 0.05, 0.4])
         block[np.broadcast_to(chosen, block.shape)] = random.choice(markers)
     before = block.copy()
-    spectra, aside = screen(block, -999, NO_BANDS)
+    spectra, aside = screen(block, is_invalid(block, -999), NO_BANDS)
     assert block.tobytes() == before.tobytes()
     sensed = aside.labels == 0 if len(aside.fills) else slice(None)
-    assert not invalid(spectra[sensed], None).any()
+    assert not is_invalid(spectra[sensed]).any()
 
     decoded = np.full(spectra.shape, -999, dtype)
     aside.restore(decoded, -999)
-    missing = invalid(block, -999).reshape(decoded.shape)
-    assert (invalid(decoded, -999) == missing).all()
+    missing = is_invalid(block, -999).reshape(decoded.shape)
+    assert (is_invalid(decoded, -999) == missing).all()
     assert decoded[missing].tobytes() == block.reshape(decoded.shape)[missing].tobytes()
 
 
@@ -42,9 +42,9 @@ def test_a_repeated_border_is_fill_but_resampled_pixels_are_not(small):
     assert np.count_nonzero(aside.labels) == 17
 
 
-def set_aside(block, **options):
+def set_aside(block, marked=False):
     """The mask of single samples and single pixels that are set aside, and the stand-ins."""
-    spectra, aside = screen(block, None, NO_BANDS, **options)
+    spectra, aside = screen(block, is_invalid(block) | marked, NO_BANDS)
     decoded = np.zeros_like(spectra)
     aside.restore(decoded, None)
     mask = np.zeros(spectra.shape, bool)
@@ -140,8 +140,8 @@ def test_any_bits_at_all_are_screened_without_loss(dtype, shape, seed):
     junk = random.integers(0, 256, (*shape[:2], block[0, 0].nbytes), np.uint8).view(dtype)
     block = np.where(random.random(shape) < random.choice([0, 0.01, 0.3, 1]), junk, block)
     marked = random.random(shape[: 2 + seed % 2]).reshape(*shape[:2], -1) < random.choice([0, 0.6])
-    spectra, aside = screen(block, None, NO_BANDS, marked=marked)
-    assert not invalid(np.delete(spectra, np.flatnonzero(aside.labels), axis=0), None).any()
+    spectra, aside = screen(block, is_invalid(block) | marked, NO_BANDS)
+    assert not is_invalid(np.delete(spectra, np.flatnonzero(aside.labels), axis=0), None).any()
     decoded = spectra.copy()
     aside.restore(decoded, None)
     assert decoded.tobytes() == block.tobytes()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import cppca
+from cppca.formats.arrays import as_cube
 
 
 def measure(cube, matrices, assignment):
@@ -108,7 +109,10 @@ def test_without_setting_aside_the_values_are_all_that_is_kept(small):
         cppca.project(cube, set_aside=False)
 
 
-def test_project_sets_aside_what_the_cube_marks(small, monkeypatch):
+def test_project_sets_aside_what_the_cube_marks(small):
     marks = np.random.default_rng(0).random(small.shape) < 0.01
-    monkeypatch.setattr(cppca.Cube, "marked", lambda _, start, stop, block: marks[start:stop])
-    assert np.array_equal(cppca.reconstruct(cppca.project(small))[marks], small[marks])
+    cube = as_cube(small)
+    cube.companions["mask"] = cppca.Companion(
+        (~marks).view("u1"), ("rows", "cols", "bands"), {"validity": "mask"}
+    )
+    assert np.array_equal(cppca.reconstruct(cppca.project(cube))[marks], small[marks])

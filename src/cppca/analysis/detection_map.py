@@ -8,7 +8,7 @@ import numpy as np
 from cppca.arrays import Array, convert
 from cppca.checks import real_array
 from cppca.cube.cube import Cube
-from cppca.cube.validity import invalid
+from cppca.cube.validity import is_invalid
 from cppca.decoding.fitting import Job, Segment, Strips
 from cppca.decoding.renderers import Renderer
 from cppca.errors import InputError
@@ -92,12 +92,10 @@ class DetectionMap(Renderer):
         held[np.flatnonzero(aside.labels)] = held.ravel()[aside.positions] = True
         samples = np.zeros(held.shape, cube.dtype)
         aside.restore(samples, None)
-        missing = invalid(samples, cube.metadata.nodata)
-        block = samples.reshape(n_rows, n_columns, -1)
-        if (marked := cube.marked(strip.first_row, strip.first_row + n_rows, block)) is not None:
-            missing |= np.broadcast_to(marked, block.shape).reshape(held.shape)
         held &= varying
-        missing &= held
+        block = samples.reshape(n_rows, n_columns, -1)
+        invalid = cube.validity.invalid_mask(strip.first_row, block)
+        missing = held & (invalid is not None and invalid.reshape(held.shape))
         known = held & ~missing
 
         wanted = held.any(axis=1) & (strip.assignment.ravel() != UNSENSED)
@@ -131,7 +129,7 @@ def _check_target(target: Any, n_bands: int) -> Array:
             "spectrum with a value for each band, resampled to the source's wavelengths."
         )
     values = values.astype(np.float64).ravel()
-    values[invalid(values, None) | np.ma.getmaskarray(target).ravel()] = np.nan
+    values[is_invalid(values) | np.ma.getmaskarray(target).ravel()] = np.nan
     if not np.nan_to_num(values).any():
         raise InputError("The target is 0 or NaN in every band; give what it adds to a spectrum.")
     return values

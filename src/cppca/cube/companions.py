@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.metadata import Metadata
 
 #: The attribute of a companion whose zeros mark invalid samples: "mask" or "alpha". As one of
 #: the bands' attributes, it tells a band that is such a mask, and no part of the spectrum.
@@ -62,29 +60,6 @@ def window_companions(
                 moved = _MovedLookup(tables, (columns, rows), index)
                 windowed[key] = replace(companions[key], values=moved)
     return windowed
-
-
-def marked(
-    metadata: Metadata, companions: Mapping[str, Companion], start: int, stop: int, block: Array
-) -> Array | None:
-    """The invalid samples of `block`, rows `start` to `stop` of a cube, besides no-data and NaN.
-
-    The result broadcasts to the block, and is None if the cube has no other way to mark any.
-    """
-    marks = [
-        np.atleast_3d(np.asarray(companion.values[start:stop]) == 0)
-        for companion in companions.values()
-        if companion.attributes.get(VALIDITY) in ("mask", "alpha")
-        and companion.dims in (("rows", "cols"), ("rows", "cols", "bands"))
-    ]
-    if roles := metadata.band_attributes.get(VALIDITY):
-        marks.append(np.array([role == "alpha" for role in roles]))
-    marks += [block == value for value in metadata.missing_values or ()]
-    low, high = metadata.valid_range or (None, None)
-    with np.errstate(over="ignore"):
-        marks += [] if low is None else [block < low]
-        marks += [] if high is None else [block > high]
-    return reduce(np.logical_or, marks) if marks else None
 
 
 class _Picked:

@@ -10,8 +10,9 @@ import numpy.typing as npt
 
 from cppca.arrays import Array
 from cppca.checks import check_cube
-from cppca.cube.companions import Companion, marked
+from cppca.cube.companions import Companion
 from cppca.cube.metadata import Metadata
+from cppca.cube.validity import Validity
 
 _STRIP_BYTES = 1 << 23
 
@@ -85,12 +86,10 @@ class Cube(ABC):
         The result may be a view of the caller's own array, so copy it before changing it.
         """
 
-    def marked(self, start: int, stop: int, block: Array) -> Array | None:
-        """The invalid samples of `block`, rows `start` to `stop`, besides no-data and NaN.
-
-        The result broadcasts to the block, and is None if the cube has no other way to mark any.
-        """
-        return marked(self.metadata, self.companions, start, stop, block)
+    @property
+    def validity(self) -> Validity:
+        """Which samples are invalid, and which bands are flagged bad."""
+        return Validity(self.metadata, self.companions)
 
     def rows_in(self, n_bytes: int) -> int:
         """How many rows fit in this many bytes; at least one."""

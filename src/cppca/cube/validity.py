@@ -1,21 +1,24 @@
-"""What a cube says of its own samples: which are invalid, and which bands are bad."""
+"""Which samples of a cube are invalid, and which of its bands are flagged bad."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.companions import Companion, marked
+from cppca.cube.companions import VALIDITY, Companion
 from cppca.cube.metadata import Metadata
+
+# Floats this large are markers such as −3.4e38, declared or not, and their squares overflow.
+_HUGE = 1e30
 
 
 @dataclass(frozen=True, eq=False)
 class Validity:
-    """Unlike a cube it holds no samples, so it can go wherever a strip of them does."""
+    """What a cube declares. It holds no samples, so it can go to any worker with a strip."""
 
-    metadata: Metadata
+    metadata: Metadata = field(default_factory=Metadata)
     companions: Mapping[str, Companion] = field(default_factory=dict)
 
     @property
@@ -28,17 +31,33 @@ class Validity:
         # Flags that leave no good band say nothing.
         return np.flatnonzero(np.logical_not(flags) if flags and any(flags) else ())
 
-    def marked(self, first_row: int, block: Array) -> Array | None:
-        """The invalid samples of these rows, besides no-data and NaN."""
-        return marked(self.metadata, self.companions, first_row, first_row + len(block), block)
+    def invalid_mask(self, first_row: int, block: Array) -> Array | None:
+        """True at each invalid sample of some whole rows, or None if there are none.
+
+        The mask has the block's shape, and is read-only.
+        """
+        metadata, rows = self.metadata, slice(first_row, first_row + len(block))
+        masks = [
+            np.atleast_3d(np.asarray(companion.values[rows]) == 0)
+            for companion in self.companions.values()
+            if companion.attributes.get(VALIDITY) in ("mask", "alpha")
+            and companion.dims in (("rows", "cols"), ("rows", "cols", "bands"))
+        ]
+        if roles := metadata.band_attributes.get(VALIDITY):
+            masks.append(np.array([role == "alpha" for role in roles]))
+        if _may_be_invalid(block, self.nodata):
+            masks.append(is_invalid(block, self.nodata))
+        masks += [block == value for value in metadata.missing_values or ()]
+        low, high = metadata.valid_range or (None, None)
+        with np.errstate(over="ignore"):
+            masks += [] if low is None else [block < low]
+            masks += [] if high is None else [block > high]
+        mask = reduce(np.logical_or, masks) if masks else np.False_
+        return np.broadcast_to(mask, block.shape) if mask.any() else None
 
 
-# Floats this large are markers such as −3.4e38, declared or not, and their squares overflow.
-_HUGE = 1e30
-
-
-def invalid(values: Array, nodata: float | None) -> Array:
-    """True where a sample is no-data, NaN, infinite or a huge marker."""
+def is_invalid(values: Array, nodata: float | None = None) -> Array:
+    """True where a value is no-data, NaN, infinite or a huge marker."""
     if values.dtype.kind != "f":
         return np.zeros(values.shape, bool) if nodata is None else np.equal(values, nodata)
     mask: Array = ~(np.abs(values) <= min(_HUGE, float(np.finfo(values.dtype).max)))
@@ -47,9 +66,9 @@ def invalid(values: Array, nodata: float | None) -> Array:
     return mask
 
 
-def may_be_invalid(pixels: Array, nodata: float | None) -> bool:
-    """A quick look at the range, which clears most strips."""
-    if pixels.dtype.kind != "f" and nodata is None:
+def _may_be_invalid(block: Array, nodata: float | None) -> bool:
+    """A test of the range alone, which clears most strips without making a mask."""
+    if block.dtype.kind != "f" and nodata is None:
         return False
-    low, high = pixels.min().item(), pixels.max().item()
+    low, high = block.min().item(), block.max().item()
     return not (low >= -_HUGE and high <= _HUGE) or (nodata is not None and low <= nodata <= high)

@@ -9,7 +9,7 @@ from cppca.checks import whole_number
 from cppca.decoding.delivery import Window, to_array
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.renderers import Errors, Renderer, Scores
-from cppca.decoding.sections import rules_in
+from cppca.decoding.sections import validity_of
 from cppca.decoding.sources import Decodable, float_type, open_source
 from cppca.decoding.tally import EXACT_SNR as EXACT_SNR
 from cppca.decoding.tally import SnrEstimate as SnrEstimate
@@ -17,6 +17,7 @@ from cppca.decoding.tally import SnrTotal as SnrTotal
 from cppca.decoding.tally import measured_snr as measured_snr
 from cppca.parallel import Workers, start_workers
 from cppca.recovery.classic import heuristic_components
+from cppca.sensing.measurements import Measurements
 from cppca.sensing.moments import NOTHING, Moments, eigenpairs
 
 
@@ -215,7 +216,7 @@ def band_moments(fitted: FittedDecoder, workers: Workers) -> tuple[Moments, Arra
     weights = source.sensor.weights
     total = total.scaled(None if weights is None else 1 / weights)
     means, squares = beside[1:] / np.maximum(beside[0], 1)
-    empty = means == rules_in(source).nodata
+    empty = means == validity_of(source).nodata
     means, variances = np.where(empty, 0, [means, np.maximum(squares - means**2, 0)])
     sensed = Moments(total.count, total.mean, total.scatter * np.outer(varying, varying))
     return sensed, np.where(varying, total.mean, means), np.where(varying, 0, variances)
@@ -233,3 +234,15 @@ def _image(fitted: FittedDecoder, renderer: Renderer, workers: Workers) -> Array
     window = Window.of((layout.n_rows, layout.n_columns, renderer.n_outputs))
     image = to_array(fitted, renderer, window, workers)
     return image[:, 0] if layout.flat else image
+
+
+def estimate_scene(measurements: Measurements, workers: Workers) -> tuple[Moments, float]:
+    """The moments of the weighted spectra, and the squared error that `wiener` leaves in all."""
+    fitted, total, error = FittedDecoder(measurements), NOTHING, 0.0
+    SnrTotal(fitted)
+    for segment in fitted.segments(workers):
+        assert segment.estimate
+        count, model = max(1, segment.n_pixels), segment.model
+        total += Moments(count, model.mean, count * model.spread())
+        error += segment.estimate.error
+    return total, error

@@ -7,7 +7,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
-from cppca.decoding.delivery import Window, to_array, write_height
+from cppca.decoding.delivery import Sink, Window, to_array, to_writer, write_height
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.models import ModelLike
 from cppca.decoding.refining import RefinedSpectra
@@ -15,7 +15,7 @@ from cppca.decoding.renderers import Spectra
 from cppca.decoding.samples import Samples, Transformed
 from cppca.decoding.sources import Decodable, float_type, metadata_of, open_source
 from cppca.errors import InputError, require
-from cppca.parallel import Progress, single_threaded_blas, start_workers
+from cppca.parallel import Progress, Workers, single_threaded_blas, start_workers
 from cppca.recovery.classic import Components
 from cppca.stream.container.reader import StreamReader
 
@@ -119,6 +119,10 @@ class DecodedCube(Cube):
     ) -> Array:
         with start_workers(self._jobs, scheduler, progress) as workers:
             return to_array(self.decoder, self.spectra, window, workers)
+
+    def write_to(self, sink: Sink, workers: Workers) -> None:
+        """Give every row to `sink`."""
+        to_writer(self.decoder, self.spectra, Window.of(self.shape), workers, sink)
 
     def to_dask(self) -> Any:
         """A Dask array whose chunks are runs of rows, each decoded where it is computed."""

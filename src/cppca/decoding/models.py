@@ -12,7 +12,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import MAX_BANDS, real_array
-from cppca.decoding.sections import Source, rules_in
+from cppca.decoding.sections import Source, validity_of
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
 from cppca.parallel.blas import single_threaded_blas
@@ -157,7 +157,7 @@ def open_model(model: ModelLike, n_bands: int) -> SceneModel:
 def as_sensed(model: SceneModel, source: Source) -> Gaussian:
     """The Gaussian of what a source's sensor sees: weighted spectra, with 0 in flagged bands."""
     factors = source.sensor.weighted(np.ones((model.n_bands, 1)))[:, 0]
-    factors[rules_in(source).bad_bands] = 0
+    factors[validity_of(source).bad_bands] = 0
     variances, axes = np.linalg.eigh(model.covariance * np.outer(factors, factors))
     # A few pixels understate the weakest directions, and leave some with no variance at all.
     n_pixels = model.n_pixels or math.inf

@@ -33,7 +33,7 @@ class Source(Protocol):
     def strip(self, index: int) -> Strip: ...
 
 
-def rules_in(source: Source) -> Validity:
+def validity_of(source: Source) -> Validity:
     return Validity(Metadata.from_json(source.layout.metadata, bands=source.layout.n_bands))
 
 

@@ -26,13 +26,13 @@ class Acquisition:
 
     sensor: Sensor
     projection: Projection
-    rules: Validity
+    validity: Validity
     #: What stands in for a band that has no valid sample in a strip.
     typical: Array
 
     def screen(self, block: Array, marked: Array | None) -> tuple[Array, SetAside]:
-        rules = self.rules
-        return screen(block, rules.nodata, rules.bad_bands, self.typical, marked=marked)
+        validity = self.validity
+        return screen(block, marked, validity.bad_bands, self.typical)
 
     def measure(
         self,
@@ -52,7 +52,7 @@ class Acquisition:
 
     def strip(self, first_row: int, block: Array) -> Strip:
         """Screen whole rows and measure them."""
-        spectra, aside = self.screen(block, self.rules.marked(first_row, block))
+        spectra, aside = self.screen(block, self.validity.invalid_mask(first_row, block))
         assignment = self.sensor.assignment(first_row, *block.shape[:2])
         return self.measure(first_row, spectra, aside, assignment, np.float64)
 

@@ -15,13 +15,12 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import DecodedCube
-from cppca.decoding.delivery import Window, to_writer
 from cppca.encoding.exact.encoder import ExactEncoder, MaxError, check_bounds
 from cppca.encoding.lossy.plan import ScenePlan
 from cppca.encoding.lossy.rate import RateControl
-from cppca.encoding.options import Encoded, Request, guarantee
-from cppca.encoding.sample import SAMPLE_PIXELS, PixelSample, layout_of, rules_of, sample_blocks
-from cppca.encoding.scoring import Comparer, ErrorSums, decibels, summarise, without_bad_bands
+from cppca.encoding.options import Encoded, Request
+from cppca.encoding.sample import SAMPLE_PIXELS, PixelSample, layout_of, sample_blocks
+from cppca.encoding.scoring import Comparer, ErrorSums, summarise, without_bad_bands
 from cppca.encoding.sensors import PriorLike, is_self
 from cppca.encoding.spool import CodedStrips
 from cppca.encoding.stream_layout import StreamLayout
@@ -31,10 +30,11 @@ from cppca.files import PathLike, atomic_output
 from cppca.formats.arrays import DaskCube
 from cppca.formats.registry import READERS
 from cppca.inputs.open import open_uncoded
+from cppca.modes import Coding
 from cppca.parallel import Progress, Workers, start_workers
+from cppca.quality import EXACT, RecordedQuality, decibels
 from cppca.sensing.measurements import Measurements
-from cppca.stream.container.ending import EXACT, RecordedQuality, describe_coding
-from cppca.stream.container.reader import mode_of
+from cppca.stream.v2.setup import ExactSetup
 
 _SPOOL_IN_MEMORY = 1 << 24
 # A basis that was chosen for one step serves steps within this factor of it.
@@ -227,7 +227,7 @@ def _encode(
         sample = PixelSample.of_cube(source, SAMPLE_PIXELS, workers.map)
         sensor = request.sensor(source, sample)
         study = ScenePlan.of_sample(
-            sample, layout_of(source), sensor, rules_of(source), target.least_gain
+            sample, layout_of(source), sensor, source.validity, target.least_gain
         )
         waves = _code_lossily(source, study, target, work)
         if not sensor.invertible:
@@ -252,7 +252,7 @@ def _code_exactly(cube: Cube, bounds: Array | None, work: _Work) -> CodedStrips:
     """Design a predictor from a sample, and code every strip once."""
     layout, sample = layout_of(cube), sample_blocks(cube, work.workers.map)
     sizes = layout.n_pixels, len(layout.strips()[0]) * layout.n_columns
-    described = layout, work.assembly.description, rules_of(cube)
+    described = layout, work.assembly.description, cube.validity
     encoder = ExactEncoder.design(*described, bounds, sample, *sizes)
     spool = CodedStrips(cube, encoder, work.workers, work.scratch)
     spool.code(spool.units, 0.0)
@@ -288,24 +288,24 @@ def _code_lossily(
 
 def _confirm(cube: Cube, waves: RateControl, work: _Work) -> Encoded:
     """With few measurements the error depends on the decoder's fit, so decode and compare."""
-    rules = rules_of(cube)
+    validity = cube.validity
     for _ in range(_MOST_DECODES):
         waves.finish()
         work.assembly.write(waves.spool, work.stream)
         misses = _misses(cube, work)
-        if waves.confirm(without_bad_bands(misses.bands, rules)):
+        if waves.confirm(without_bad_bands(misses.bands, validity)):
             break
     waves.check()
     assert waves.spool.survey
-    return _report(waves.spool, summarise(waves.spool.survey, misses, rules), work, cube.left_out)
+    return _report(
+        waves.spool, summarise(waves.spool.survey, misses, validity), work, cube.left_out
+    )
 
 
 def _misses(cube: Cube, work: _Work) -> ErrorSums:
     """Of the stream as the default decoder gives it."""
-    decoded, comparer = DecodedCube(work.stream), Comparer(cube, rules_of(cube))
-    to_writer(
-        decoded.decoder, decoded.spectra, Window.of(cube.shape), work.workers.local(), comparer
-    )
+    comparer = Comparer(cube, cube.validity)
+    DecodedCube(work.stream).write_to(comparer, work.workers.local())
     return comparer.misses()
 
 
@@ -325,7 +325,7 @@ def _finish(cube: Cube, spool: CodedStrips, work: _Work) -> Encoded:
     work.assembly.write(spool, work.stream)
     misses = [cost.misses for _, cost in sorted(spool.costs.items()) if cost.misses]
     measured = (
-        summarise(spool.survey, reduce(ErrorSums.plus, misses), rules_of(cube))
+        summarise(spool.survey, reduce(ErrorSums.plus, misses), cube.validity)
         if spool.survey
         else EXACT
     )
@@ -345,10 +345,10 @@ def _report(
         n_bytes,
         8 * n_bytes / layout.n_samples,
         layout.n_samples * layout.dtype.itemsize / n_bytes,
-        setup.sensor.n_measurements,
+        layout.n_bands if isinstance(setup, ExactSetup) else setup.sensor.n_measurements,
         layout.n_bands,
-        mode_of(setup.bounds, setup.sensor),
-        guarantee(describe_coding(setup.bounds, measured)),
+        setup.mode.value,
+        Coding(setup.mode, setup.bounds, measured).guarantee,
         measured.snr if measured else estimate,
         measured.ordinary_snr if measured else estimate,
         measured.max_error if measured else None,

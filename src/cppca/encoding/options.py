@@ -71,17 +71,6 @@ class Encoded:
     left_out: tuple[str, ...]
 
 
-def guarantee(coding: str) -> str:
-    """A stream's `coding`, as a sentence."""
-    if coding.startswith("lossy"):
-        return "Lossy, with no bound on any one sample."
-    return (
-        "Every sample comes back bit for bit."
-        if coding == "lossless"
-        else (f"Every sample comes back{coding.removeprefix('every sample')}.")
-    )
-
-
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """The options of `encode`."""

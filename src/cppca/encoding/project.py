@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.validity import invalid
 from cppca.encoding.acquisition import precision_for
-from cppca.encoding.sample import SAMPLE_PIXELS, PixelSample, layout_of, rules_of
+from cppca.encoding.sample import SAMPLE_PIXELS, PixelSample, layout_of
 from cppca.encoding.sensors import PriorLike, is_self, prior_covariance, sensor_for
 from cppca.errors import InputError
 from cppca.inputs.open import open_cube
@@ -99,20 +98,18 @@ def project(
             seed=seed,
             weights=weights,
         )
-        rules, typical = rules_of(source), sample.bands.mean
+        validity, typical = source.validity, sample.bands.mean
         matrices = _matrices(sensor, sample)
         values = np.empty((layout.n_rows, layout.n_columns, sensor.n_measurements), matrices.dtype)
         assignment = sensor.assignment(0, layout.n_rows, layout.n_columns)
 
         def measure(rows: range) -> SetAside:
             block = source.read_rows(rows.start, rows.stop)
-            marked = source.marked(rows.start, rows.stop, block)
+            marked = validity.invalid_mask(rows.start, block)
             if set_aside:
-                spectra, aside = screen(
-                    block, rules.nodata, rules.bad_bands, typical, marked=marked
-                )
+                spectra, aside = screen(block, marked, validity.bad_bands, typical)
             else:
-                spectra, aside = _all_valid(block, rules.nodata, marked), SetAside()
+                spectra, aside = _all_valid(block, marked), SetAside()
             partitions = assignment[rows.start : rows.stop].ravel()
             partitions[np.flatnonzero(aside.labels)] = UNSENSED
             out = values[rows.start : rows.stop].reshape(-1, sensor.n_measurements)
@@ -134,8 +131,8 @@ def _matrices(sensor: Sensor, sample: PixelSample) -> Array:
     return np.ascontiguousarray(matrices, precision)
 
 
-def _all_valid(block: Array, nodata: float | None, marked: Array | None) -> Array:
-    if invalid(block, nodata).any() or (marked is not None and marked.any()):
+def _all_valid(block: Array, marked: Array | None) -> Array:
+    if marked is not None:
         raise InputError(
             "The cube has invalid samples, which set_aside=False cannot project; "
             "crop them away, or leave that option out."

@@ -25,10 +25,6 @@ SAMPLE_PIXELS = 1 << 14
 _MOST_RUNS, _MOST_BLOCKS = 24, 8
 
 
-def rules_of(cube: Cube) -> Validity:
-    return Validity(cube.metadata, cube.companions)
-
-
 def _spread_out(count: int, room: int) -> list[int]:
     """Places from 0 to `room`, at golden-ratio offsets so that no period lines up with them."""
     places = np.arange(count) + np.arange(1, count + 1) * 0.618034 % 1
@@ -37,7 +33,7 @@ def _spread_out(count: int, room: int) -> list[int]:
 
 def sample_blocks(cube: Cube, map: Map = map) -> list[tuple[Array, Array | None]]:
     """Blocks of neighbouring pixels from all over the cube, or all of a small one, and marks."""
-    layout, rules = layout_of(cube), rules_of(cube)
+    layout, validity = layout_of(cube), cube.validity
     spans, width = layout.strips(), layout.n_columns
     if layout.n_pixels > 2 * SAMPLE_PIXELS:
         spans = [spans[index] for index in _spread_out(min(_MOST_BLOCKS, len(spans)), len(spans))]
@@ -46,7 +42,7 @@ def sample_blocks(cube: Cube, map: Map = map) -> list[tuple[Array, Array | None]
 
     def read(number: int) -> tuple[Array, Array | None]:
         block = cube.read_rows(spans[number].start, spans[number].stop)
-        marked = rules.marked(spans[number].start, block)
+        marked = validity.invalid_mask(spans[number].start, block)
         # Of a few places across the strip, the first that is not mostly fill.
         starts = np.roll(_spread_out(_MOST_BLOCKS, block.shape[1] - width), -3 * number)
         image = block[..., layout.n_bands // 2].view(f"u{block.itemsize}")
@@ -77,7 +73,7 @@ class PixelSample:
     def of_cube(cls, cube: Cube, n_pixels: int, map: Map = map) -> "PixelSample":
         """About `n_pixels` from rows spread down the cube, or all of a cube not much larger."""
         n_rows, n_columns, _ = cube.shape
-        strips, rules = layout_of(cube).strips(), rules_of(cube)
+        strips, validity = layout_of(cube).strips(), cube.validity
 
         def gather(spans: list[range], stride: int, whole: bool) -> "PixelSample":
             together = max(1, cube.read_height // len(spans[0]))
@@ -85,7 +81,7 @@ class PixelSample:
             blocks = (
                 [(s.start, cube.read_rows(s.start, s.stop)) for s in group] for group in groups
             )
-            return replace(cls.of_blocks(blocks, rules, stride), whole=whole, map=map)
+            return replace(cls.of_blocks(blocks, validity, stride), whole=whole, map=map)
 
         if n_rows * n_columns <= 2 * n_pixels:
             return gather(strips, 1, True)
@@ -101,17 +97,17 @@ class PixelSample:
 
     @classmethod
     def of_blocks(
-        cls, groups: Iterable[Sequence[tuple[int, Array]]], rules: Validity, stride: int = 1
+        cls, groups: Iterable[Sequence[tuple[int, Array]]], validity: Validity, stride: int = 1
     ) -> "PixelSample":
         """One valid pixel in `stride` of some (first row, block) pairs, screened in groups."""
         parts, places = [], []
         for group in groups:
             numbers = np.concatenate([first + np.arange(len(block)) for first, block in group])
             block, marked = np.concatenate([block for _, block in group]), None
-            marks = [(rules.marked(*pair), pair[1].shape) for pair in group]
-            if given := [np.broadcast_to(mark, shape) for mark, shape in marks if mark is not None]:
-                marked = np.concatenate(given)
-            spectra, aside = screen(block, rules.nodata, rules.bad_bands, marked=marked)
+            marks = [(validity.invalid_mask(*pair), pair[1].shape) for pair in group]
+            if any(mark is not None for mark, _ in marks):
+                marked = np.concatenate([np.zeros(s, bool) if m is None else m for m, s in marks])
+            spectra, aside = screen(block, marked, validity.bad_bands)
             sensed = (
                 np.flatnonzero(aside.labels == 0) if len(aside.fills) else np.arange(len(spectra))
             )

@@ -9,11 +9,10 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
-from cppca.cube.validity import Validity, invalid, may_be_invalid
+from cppca.cube.validity import Validity
+from cppca.quality import EXACT, RecordedQuality, decibels
 from cppca.screening.aside import SetAside
-from cppca.stream.container.ending import EXACT, RecordedQuality
-from cppca.stream.jit import kernel, loop
-from cppca.stream.v2.clamps import larger, smaller
+from cppca.stream.jit import kernel, larger, smaller
 from cppca.stream.v2.error_map import error_blocks
 
 # Single precision sums this many pixels before double precision takes over.
@@ -61,14 +60,9 @@ class SignalSums:
     ordinary: BandSums
 
     @classmethod
-    def of(
-        cls, block: Array, nodata: float | None, marked: Array | None, aside: SetAside
-    ) -> "SignalSums":
+    def of(cls, block: Array, marked: Array | None, aside: SetAside) -> "SignalSums":
         pixels = block.reshape(-1, block.shape[2])
-        missing = invalid(pixels, nodata) if may_be_invalid(pixels, nodata) else None
-        if marked is not None:
-            marks = np.broadcast_to(marked, block.shape).reshape(pixels.shape)
-            missing = marks.copy() if missing is None else missing | marks
+        missing = None if marked is None else marked.reshape(pixels.shape).copy()
         valid = BandSums.of(pixels, missing)
         if not (len(aside.fills) or aside.positions.size):
             return cls(valid, valid)
@@ -79,8 +73,8 @@ class SignalSums:
     def __add__(self, other: "SignalSums") -> "SignalSums":
         return SignalSums(self.valid + other.valid, self.ordinary + other.ordinary)
 
-    def signal(self, rules: Validity) -> float:
-        return without_bad_bands(self.ordinary.scatter, rules)
+    def signal(self, validity: Validity) -> float:
+        return without_bad_bands(self.ordinary.scatter, validity)
 
 
 class ErrorSums(NamedTuple):
@@ -92,7 +86,7 @@ class ErrorSums(NamedTuple):
         return ErrorSums(self.bands + other.bands, max(self.largest, other.largest))
 
 
-def find_misses(original: Array, decoded: Array, rules: Validity) -> tuple[ErrorSums, Array]:
+def find_misses(original: Array, decoded: Array, validity: Validity) -> tuple[ErrorSums, Array]:
     """Of two blocks with the same invalid samples; and the errors in the error map's blocks."""
     blocks, n_bands = error_blocks(*original.shape[:2]).ravel(), original.shape[2]
     if original.dtype.kind != "f" and original.itemsize == 8:  # A double would round these.
@@ -106,7 +100,7 @@ def find_misses(original: Array, decoded: Array, rules: Validity) -> tuple[Error
     first, second = (_compilable(block.reshape(-1, n_bands)) for block in (original, decoded))
     _miss(first, second, blocks, squares, largest)
     misses = ErrorSums(squares.sum(axis=0, dtype=np.float64), float(largest.max()))
-    return misses, np.delete(squares, rules.bad_bands, axis=1).sum(axis=1, dtype=np.float64)
+    return misses, np.delete(squares, validity.bad_bands, axis=1).sum(axis=1, dtype=np.float64)
 
 
 class Comparer:
@@ -114,23 +108,23 @@ class Comparer:
 
     parallel, remote_safe = True, False
 
-    def __init__(self, cube: Cube, rules: Validity) -> None:
-        self._cube, self._rules = cube, rules
+    def __init__(self, cube: Cube, validity: Validity) -> None:
+        self._cube, self._validity = cube, validity
         self._found: dict[int, ErrorSums] = {}
 
     def write_rows(self, start: int, block: Array) -> None:
         original = self._cube.read_rows(start, start + len(block))
-        self._found[start] = find_misses(original, block, self._rules)[0]
+        self._found[start] = find_misses(original, block, self._validity)[0]
 
     def misses(self) -> ErrorSums:
         return reduce(ErrorSums.plus, (self._found[start] for start in sorted(self._found)))
 
 
-def without_bad_bands(sums: Array, rules: Validity) -> float:
-    return float(np.delete(sums, rules.bad_bands).sum())
+def without_bad_bands(sums: Array, validity: Validity) -> float:
+    return float(np.delete(sums, validity.bad_bands).sum())
 
 
-def summarise(survey: SignalSums, misses: ErrorSums, rules: Validity) -> RecordedQuality:
+def summarise(survey: SignalSums, misses: ErrorSums, validity: Validity) -> RecordedQuality:
     if not misses.largest:
         return EXACT
     signals = survey.valid.scatter
@@ -140,17 +134,11 @@ def summarise(survey: SignalSums, misses: ErrorSums, rules: Validity) -> Recorde
     worst = int(np.argmin(ratios))
     return RecordedQuality(
         decibels(signals.sum(), misses.bands.sum()),
-        decibels(survey.signal(rules), without_bad_bands(misses.bands, rules)),
+        decibels(survey.signal(validity), without_bad_bands(misses.bands, validity)),
         misses.largest,
         worst if ratios[worst] < math.inf else None,
         ratios[worst],
     )
-
-
-def decibels(signal: float, error: float) -> float:
-    if not error or not signal:
-        return -math.inf if error else math.inf
-    return 10 * (math.log10(signal) - math.log10(error))
 
 
 def _compilable(pixels: Array) -> Array:
@@ -201,7 +189,7 @@ def _survey(pixels: Array, origins: Array, sums: Array, extremes: Array) -> None
             totals[band] = squares[band] = 0
 
 
-@loop
+@kernel
 def _miss(original: Array, decoded: Array, blocks: Array, squares: Array, largest: Array) -> None:
     number, zero = squares.dtype.type, squares.dtype.type(0)
     for pixel in range(len(original)):

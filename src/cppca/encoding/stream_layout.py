@@ -9,8 +9,9 @@ import numpy as np
 from cppca.cube.companions import Companion
 from cppca.encoding.spool import CodedStrips
 from cppca.parallel import Workers
+from cppca.quality import RecordedQuality
 from cppca.stream.container.companions import companion_spans, describe_companions, pack_part
-from cppca.stream.container.ending import END_SIZE, RecordedQuality
+from cppca.stream.container.ending import END_SIZE
 from cppca.stream.container.packets import HEADER_SIZE
 from cppca.stream.container.writer import StreamWriter, setup_size
 

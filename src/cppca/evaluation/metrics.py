@@ -8,11 +8,11 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
-from cppca.cube.validity import invalid, may_be_invalid
 from cppca.errors import InputError
 from cppca.evaluation.sums import Sums
 from cppca.inputs.open import open_cube
 from cppca.parallel import Progress, Workers, start_workers
+from cppca.quality import decibels
 
 _CHUNK_SAMPLES = 1 << 18
 _PREVIEW_SIDE = 768
@@ -175,7 +175,7 @@ class Reference:
         levels = self._mean - self._mean.max()
         peak = (total.highs + levels).max() - (total.lows + levels).min()
         band_snr = np.array(
-            [_decibels(s, e) if s else np.nan for s, e in zip(signal, total.errors, strict=True)]
+            [decibels(s, e) if s else np.nan for s, e in zip(signal, total.errors, strict=True)]
         )
         nanometres = cube.metadata.nanometres()
         worst = [int(band) for band in np.argsort(band_snr)[:5] if band_snr[band] < np.inf]
@@ -183,11 +183,11 @@ class Reference:
         row, column = divmod(total.worst[1], cube.shape[1])
         return Comparison(
             exact=not total.n_unequal,
-            snr=_decibels(signal.sum(), error),
+            snr=decibels(signal.sum(), error),
             pixel_snr=total.decibels / total.n_inexact
             if total.n_inexact
-            else _decibels(signal.sum(), error),
-            psnr=_decibels(peak**2 * n_valid, error),
+            else decibels(signal.sum(), error),
+            psnr=decibels(peak**2 * n_valid, error),
             rmse=math.sqrt(error / n_valid),
             max_error=total.largest,
             spectral_angle=math.degrees(total.angles / max(1, total.n_angles)),
@@ -212,10 +212,10 @@ class Reference:
 
     def _sum(self, span: range) -> Array:
         block = self._cube.read_rows(span.start, span.stop)
-        valid = validity(self._cube, span, block)
-        if valid is None:
+        if (invalid := self._cube.validity.invalid_mask(span.start, block)) is None:
             sums = block.sum(axis=(0, 1), dtype=np.float64)
             return np.array([np.full(len(sums), block[..., 0].size), sums])
+        valid = ~invalid
         return np.array(
             [valid.sum(axis=(0, 1)), block.sum(axis=(0, 1), dtype=np.float64, where=valid)]
         )
@@ -224,12 +224,15 @@ class Reference:
         n_columns, n_bands = self._cube.shape[1:]
         cubes = self._cube, decoded
         blocks = [np.ascontiguousarray(cube.read_rows(span.start, span.stop)) for cube in cubes]
-        masks = [validity(cube, span, block) for cube, block in zip(cubes, blocks, strict=True)]
+        masks = [
+            cube.validity.invalid_mask(span.start, block)
+            for cube, block in zip(cubes, blocks, strict=True)
+        ]
         first, second = (block.reshape(-1, n_bands) for block in blocks)
         sums, valid = Sums(n_bands), None
         if any(mask is not None for mask in masks):
             ours, theirs = (
-                np.ones(first.shape, bool) if mask is None else mask.reshape(first.shape)
+                np.ones(first.shape, bool) if mask is None else ~mask.reshape(first.shape)
                 for mask in masks
             )
             valid = ours & theirs
@@ -252,21 +255,6 @@ class Reference:
         hidden = False if valid is None else ~valid[colours]
         images = [np.where(hidden, np.nan, values[colours]) for values in (first, second)]
         return sums, np.dstack([*images, errors[shown]])
-
-
-def _decibels(signal: float, error: float) -> float:
-    if not error or not signal:
-        return -math.inf if error else math.inf
-    return 10 * (math.log10(signal) - math.log10(error))
-
-
-def validity(cube: Cube, span: range, block: Array) -> Array | None:
-    """Which samples of `block`, these rows of the cube, are valid. None means all of them."""
-    nodata, marked = cube.metadata.nodata, cube.marked(span.start, span.stop, block)
-    if marked is None:
-        return ~invalid(block, nodata) if may_be_invalid(block, nodata) else None
-    valid: Array = ~(invalid(block, nodata) | marked)
-    return valid
 
 
 def _spans(cube: Cube) -> list[range]:

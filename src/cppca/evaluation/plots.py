@@ -12,7 +12,7 @@ from matplotlib.image import AxesImage
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
 from cppca.evaluation.experiment import Sweep
-from cppca.evaluation.metrics import Comparison, Preview, validity
+from cppca.evaluation.metrics import Comparison, Preview
 
 _INK, _ACCENT, _GREY = "#1f4e79", "#d1495b", "#8a94a0"
 
@@ -156,8 +156,8 @@ def sweep_curves(results: Sequence[Sweep]) -> Figure:
 def _spectrum(cube: Cube, row: int, column: int) -> Array:
     """With NaN for invalid samples."""
     block = cube.read_rows(row, row + 1)
-    valid, values = validity(cube, range(row, row + 1), block), block[0, column].astype(float)
-    return values if valid is None else np.where(valid[0, column], values, np.nan)
+    invalid, values = cube.validity.invalid_mask(row, block), block[0, column].astype(float)
+    return values if invalid is None else np.where(invalid[0, column], np.nan, values)
 
 
 def _spectral_axis(panel: Axes, cube: Cube, label: str) -> Array:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from cppca.cube.cube import Cube
-from cppca.cube.validity import Validity
 from cppca.decoding.decode import DecodedCube
 from cppca.decoding.fitting import Source
 from cppca.inputs.open import open_input
@@ -23,7 +22,7 @@ class CubeSource:
 
     def __init__(self, cube: Cube) -> None:
         n_bands = cube.shape[2]
-        self._cube, self._rules = cube, Validity(cube.metadata, cube.companions)
+        self._cube, self._validity = cube, cube.validity
         self.sensor = Sensor.seeded(n_bands, n_bands, 1, custom=np.eye(n_bands)[None])
         self._projection = Projection(np.eye(n_bands)[None], np.zeros(n_bands))
         self.layout = Layout(*cube.shape, cube.dtype, cube.flat, cube.metadata.to_json())
@@ -33,7 +32,7 @@ class CubeSource:
         rows = self.spans[index]
         block = self._cube.read_rows(rows.start, rows.stop)
         errors = np.zeros(block.shape[:2])
-        return exact_strip(rows.start, block, errors, self._rules, self._projection)
+        return exact_strip(rows.start, block, errors, self._validity, self._projection)
 
 
 def source_of(

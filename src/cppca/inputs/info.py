@@ -99,7 +99,7 @@ def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, 
     return facts | {
         "kind": "stream",
         "format_version": opened.version,
-        "mode": opened.mode,
+        "mode": opened.mode.value,
         "coding": opened.coding,
         "bound": None if bounds is None else float(bounds.max()),
         **(measured._asdict() if measured else {}),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.validity import invalid
+from cppca.cube.validity import is_invalid
 from cppca.screening.aside import SetAside
 from cppca.sensing.moments import NOTHING, Moments
 
@@ -15,7 +15,7 @@ def scenery(aside: SetAside, n_bands: int) -> Moments:
     """
     total = NOTHING
     for label, fill in enumerate(aside.fills, start=1):
-        valid = ~invalid(fill, None)
+        valid = ~is_invalid(fill)
         ordinary = aside.limits is not None and aside.limits[0] <= fill[0] <= aside.limits[1]
         if ordinary or np.unique(fill[valid]).size > 1:
             count = int(np.count_nonzero(aside.labels == label))
@@ -26,7 +26,7 @@ def scenery(aside: SetAside, n_bands: int) -> Moments:
 def band_sums(aside: SetAside, sensed: Array, n_bands: int) -> Array:
     """(3, bands): the count, sum and summed square of the values of constant and flagged bands."""
     sums, count = np.zeros((3, n_bands)), np.count_nonzero(sensed)
-    valid = ~invalid(aside.constants, None)
+    valid = ~is_invalid(aside.constants)
     constants = aside.constants[valid].astype(np.float64)
     sums[:, aside.constant_bands[valid]] = count * constants ** np.arange(3)[:, None]
     if aside.flagged_bands.size:

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from cppca.arrays import Array, as_bits, convert
-from cppca.cube.validity import invalid, may_be_invalid
 from cppca.screening.extremes import band_extremes, varying_bands
 from cppca.screening.fill import Fills
 from cppca.screening.markers import far_constants, far_values
@@ -60,27 +59,24 @@ class SetAside:
 
 def screen(
     block: Array,
-    nodata: float | None,
+    invalid: Array | None,
     bad_bands: Array,
     typical: Array | None = None,
-    *,
-    marked: Array | None = None,
 ) -> tuple[Array, SetAside]:
     """Split (rows, cols, bands) into spectra that are safe to project and what is set aside.
 
     The spectra are (pixels, bands) in the stored type; those of fill pixels mean nothing. A
     band with no valid sample takes its value from the `typical` spectrum, and a bad band is 0.
-    `marked`, which broadcasts to the block, is true at further invalid samples.
+    `invalid` is the block's `Validity.invalid_mask`.
     """
     n_rows, n_columns, n_bands = block.shape
     pixels = np.ascontiguousarray(block).reshape(-1, n_bands)
     extremes = band_extremes(pixels)  # First, since it brings the strip into cache.
-    fills, marks = Fills(pixels, n_columns, MAX_FILLS), None
-    if marked is not None and marked.any():
-        marks = np.broadcast_to(marked, block.shape).reshape(pixels.shape)
+    fills = Fills(pixels, n_columns, MAX_FILLS)
+    marks = None if invalid is None else invalid.reshape(pixels.shape)
     probe, good = probe_pixels(n_rows, n_columns), np.ones(n_bands, bool)
     good[bad_bands.astype(int)] = False
-    examine = partial(_Scene, pixels, extremes, fills.labels, marks, probe, nodata, good, typical)
+    examine = partial(_Scene, pixels, extremes, fills.labels, marks, probe, good, typical)
     scene = examine()
     if scene.void.size:
         fills.include(scene.void)
@@ -124,7 +120,6 @@ class _Scene:
         labels: Array,
         marks: Array | None,
         probe: Array,
-        nodata: float | None,
         good: Array,
         typical: Array | None,
     ) -> None:
@@ -146,18 +141,16 @@ class _Scene:
         self._usable, self._typical = np.flatnonzero(self.varying & good), typical
         self._missing: Array | None = None
         if self.varying.any():
-            self._find_invalid(nodata, marks)
+            self._find_invalid(marks)
             self._find_outliers(probe)
         if self.constant.size:
-            self._replace_empty_bands(nodata, marks)
+            self._replace_empty_bands(marks)
         if self._missing is not None:
             pixel, band = np.divmod(np.flatnonzero(self._missing), len(good))
             self.positions = self.sensed[pixel] * len(good) + band
             self.void = self.sensed[np.flatnonzero(np.bincount(pixel) == self.varying.sum())]
 
-    def _find_invalid(self, nodata: float | None, marks: Array | None) -> None:
-        if may_be_invalid(np.array(self._extremes)[:, self.varying], nodata):
-            marks = invalid(self.spectra, nodata) | (False if marks is None else marks)
+    def _find_invalid(self, marks: Array | None) -> None:
         if marks is not None and (missing := marks & self.varying).any():
             # Until far values are found too, any valid one must do as a stand-in.
             valid = self.varying & ~missing
@@ -176,9 +169,9 @@ class _Scene:
         if (spikes := find_spikes(self.spectra, self._usable, *self._extremes, probe)) is not None:
             self._impute(self._add(spikes & self.varying))
 
-    def _replace_empty_bands(self, nodata: float | None, marks: Array | None) -> None:
+    def _replace_empty_bands(self, marks: Array | None) -> None:
         constants, typical = self.spectra[0, self.constant], self._typical
-        empty = invalid(constants, nodata)
+        empty = np.zeros(len(constants), bool)
         if marks is not None:
             empty |= marks[:, self.constant].all(axis=0)
         if empty.all() and not self.varying.any():

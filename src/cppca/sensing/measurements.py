@@ -11,7 +11,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import check_cube, real_array
-from cppca.cube.validity import invalid, may_be_invalid
+from cppca.cube.validity import is_invalid
 from cppca.errors import InputError
 from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
@@ -159,7 +159,7 @@ class Measurements:
         else:
             partitions = _check_assignment(assignment, values.shape[:-1], sensor.n_partitions)
         values = values.astype(dtype).reshape(*grid, -1)
-        lost = invalid(values, None).any(axis=2)
+        lost = is_invalid(values).any(axis=2)
         lost |= np.ma.getmaskarray(given).any(axis=-1).reshape(grid)
         partitions = np.where(lost, UNSENSED, partitions.reshape(grid))
         nothing = np.full((1, sensor.n_bands), np.nan, dtype)
@@ -229,7 +229,7 @@ def check_rank(sensor: Sensor) -> None:
     """Refuse a camera's own matrices unless they are finite and measure something."""
     if sensor.custom is None:
         return
-    if may_be_invalid(sensor.custom, None):
+    if is_invalid(np.array([sensor.custom.min(), sensor.custom.max()])).any():
         raise InputError("The matrices hold NaN or infinite values; give finite ones.")
     if not sensor.custom.any():
         raise InputError("The matrices are all zero, so they see no direction; give the camera's.")

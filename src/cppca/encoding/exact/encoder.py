@@ -27,14 +27,14 @@ MaxError: TypeAlias = npt.ArrayLike | Literal["noise"]
 @dataclass(frozen=True, eq=False)
 class ExactEncoder:
     setup: ExactSetup
-    rules: Validity
+    validity: Validity
 
     @classmethod
     def design(
         cls,
         layout: Layout,
         companions: str,
-        rules: Validity,
+        validity: Validity,
         bounds: Array | None,
         sample: Sequence[tuple[Array, Array | None]],
         n_pixels: int,
@@ -43,23 +43,23 @@ class ExactEncoder:
         """From some blocks and their marks. Without `bounds`, each band's is its noise."""
         blocks, marks = zip(*sample, strict=True)
         if bounds is None:
-            bounds = noise_bounds(blocks, rules.nodata, marks)
-        predictor = design_predictor(blocks, bounds, rules.nodata, n_pixels, tile_pixels, marks)
-        return cls(ExactSetup(layout, companions, predictor), rules)
+            bounds = noise_bounds(blocks, validity.nodata, marks)
+        predictor = design_predictor(blocks, bounds, validity.nodata, n_pixels, tile_pixels, marks)
+        return cls(ExactSetup(layout, companions, predictor), validity)
 
     def code(
         self, rows: range, columns: range, data: Array | Strip, step: float
     ) -> tuple[bytes, StripCost]:
         assert not isinstance(data, Strip)
-        rules, n_pixels = self.rules, len(rows) * len(columns)
-        marked = rules.marked(rows.start, data)
-        payload, decoded = pack_samples(data, self.setup.predictor, rules.nodata, marked)
+        validity, n_pixels = self.validity, len(rows) * len(columns)
+        marked = validity.invalid_mask(rows.start, data)
+        payload, decoded = pack_samples(data, self.setup.predictor, validity.nodata, marked)
         if not self.setup.bounds.any():
             return payload, StripCost(step, len(payload), n_pixels, 0.0)
         data = np.ascontiguousarray(data)
-        misses, errors = find_misses(data, decoded, rules)
+        misses, errors = find_misses(data, decoded, validity)
         payload = pack_errors(errors, np.ones(data.shape[:2], bool)) + payload
-        survey = SignalSums.of(data, rules.nodata, marked, SetAside())
+        survey = SignalSums.of(data, marked, SetAside())
         return payload, StripCost(step, len(payload), n_pixels, errors.sum(), survey, misses)
 
 

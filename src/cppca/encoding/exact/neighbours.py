@@ -3,7 +3,7 @@
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.stream.jit import loop
+from cppca.stream.jit import kernel
 from cppca.stream.v2.exact.parameters import SPATIAL_UNIT
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
@@ -11,7 +11,7 @@ from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 _RIDGE = 1e-3
 
 
-@loop
+@kernel
 def fit_neighbours(
     order: Pyramid, details: Array, holes: Array, floor: float, price: float, weights: Array
 ) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.stream.jit import loop
+from cppca.stream.jit import kernel
 
 # A plane that others explain to within this share of its variance is lost in rounding.
 _COLLINEAR = 2e-6
@@ -41,7 +41,7 @@ def choose_taps(
     return sources, integers, exponents, variance
 
 
-@loop
+@kernel
 def _choose(
     products: Array,
     target: Array,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.validity import is_invalid
 from cppca.screening.aside import screen
 from cppca.stream.v2.exact.holes import Holes, find_twins
 from cppca.stream.v2.exact.pyramid import Pyramid, joined, patches, pyramid
@@ -52,7 +53,11 @@ class TrainingPatches:
             if marked is not None:
                 marked = np.broadcast_to(marked, blocks[number].shape)[window]
             patch = patch.astype(patch.dtype.newbyteorder("="), copy=False)
-            pixels, aside = screen(patch, nodata, np.zeros(0, np.int64), marked=marked)
+            pixels, aside = screen(
+                patch,
+                is_invalid(patch, nodata) | (marked is not None and marked),
+                np.zeros(0, np.int64),
+            )
             holes = Holes.of(aside, patch.shape, find_twins(pixels, aside, patch.shape[1]))
             if holes.pixels.all() and index:
                 continue

@@ -24,14 +24,16 @@ from cppca.encoding.lines.setups import MAX_STEP, Allowed, ExactLines, LineCoder
 from cppca.encoding.lines.steering import Steering
 from cppca.encoding.lines.tiling import CodedTile, least_packet
 from cppca.encoding.lossy.basis import choose_basis
-from cppca.encoding.options import STREAM_DESIGN, guarantee
+from cppca.encoding.options import STREAM_DESIGN
 from cppca.encoding.scoring import ErrorSums, SignalSums, summarise
 from cppca.encoding.sensors import PriorLike, is_self, prior_covariance, sensor_for
 from cppca.errors import InputError
+from cppca.modes import Coding, Mode
 from cppca.parallel.blas import single_threaded_blas
+from cppca.quality import EXACT
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor, check_weights, count_measurements
-from cppca.stream.container.ending import END_SIZE, EXACT, describe_coding
+from cppca.stream.container.ending import END_SIZE
 from cppca.stream.container.packets import MAX_PAYLOAD
 from cppca.stream.container.writer import StreamWriter, setup_size
 from cppca.stream.v2.setup import LossySetup
@@ -119,7 +121,7 @@ class StreamEncoder:
         self._layout = layout = Layout(
             0, n_columns, n_bands, sample_type, False, metadata.to_json()
         )
-        self._rules, self._packet_bytes = Validity(metadata), packet_bytes
+        self._validity, self._packet_bytes = Validity(metadata), packet_bytes
         latency = layout.strip_height(_FEWEST_PIXELS) if latency is None else latency
         most = min(_MOST_LINES, MAX_ROW_SAMPLES // (n_columns * n_bands))
         self.latency = whole_number("latency", latency, 1, most)
@@ -138,7 +140,7 @@ class StreamEncoder:
         self.sensor = sensing.sensor if isinstance(sensing, Steering) else sensing
         if packet_bytes is not None:
             n_planes = 0 if exact else self.sensor.n_measurements
-            least = least_packet(layout, n_planes, 0 if exact else len(self._rules.bad_bands))
+            least = least_packet(layout, n_planes, 0 if exact else len(self._validity.bad_bands))
             if whole_number("packet_bytes", packet_bytes, 1, MAX_PAYLOAD) < least:
                 raise InputError(
                     f"packet_bytes is too small to hold one pixel; give at least {least}."
@@ -146,11 +148,11 @@ class StreamEncoder:
         self._coder: LineCoder
         self.allowance = 0
         if exact:
-            self._coder = ExactLines(layout, self._rules, packet_bytes, bounds)
+            self._coder = ExactLines(layout, self._validity, packet_bytes, bounds)
         else:
             step = None if step is None else positive_number("step", step, MAX_STEP)
             self._coder = LossyLines(
-                layout, self._rules, packet_bytes, sensing, step, bits_per_sample
+                layout, self._validity, packet_bytes, sensing, step, bits_per_sample
             )
             basis = choose_basis(self.sensor, np.zeros(n_bands), np.eye(n_bands), MAX_STEP, 1)
             bare = LossySetup(layout, "", self.sensor, basis).payload
@@ -173,10 +175,11 @@ class StreamEncoder:
     def guarantee(self) -> str:
         """What the decoded samples can be trusted to be, in a sentence."""
         if not isinstance(self._coder, ExactLines):
-            return guarantee(describe_coding(None, None))
-        if self._coder.bounds is None:
-            return guarantee("every sample within its band's noise")
-        return guarantee(describe_coding(self._coder.bounds, None))
+            return Coding(Mode.TRANSFORM).guarantee
+        bounds = self._coder.bounds
+        return Coding(
+            Mode.BOUNDED if bounds is None or bounds.any() else Mode.LOSSLESS, bounds
+        ).guarantee
 
     def push(self, lines: Any) -> bytes:
         """Take one (cols, bands) line or a (lines, cols, bands) block. Return finished bytes."""
@@ -199,7 +202,7 @@ class StreamEncoder:
         if not (writer := self._writer):
             raise InputError("No line was coded, so there is no stream; push at least one.")
         self._open = self._unfinished = False
-        measured = summarise(*self._score, self._rules) if self._score else None
+        measured = summarise(*self._score, self._validity) if self._score else None
         if isinstance(self._coder, ExactLines):
             measured = measured or EXACT
         return self._take() + writer.setup() + writer.end(measured)
@@ -211,9 +214,9 @@ class StreamEncoder:
     def _checked(self, lines: Any) -> Array:
         layout = self._layout
         if np.ma.is_masked(lines):
-            if self._rules.nodata is None and layout.dtype.kind != "f":
+            if self._validity.nodata is None and layout.dtype.kind != "f":
                 raise InputError("Masked integer lines need metadata=Metadata(nodata=...).")
-            lines = lines.filled(np.nan if self._rules.nodata is None else self._rules.nodata)
+            lines = lines.filled(np.nan if self._validity.nodata is None else self._validity.nodata)
         block = real_array("lines", lines)
         block = block[None] if block.ndim == 2 else block
         if block.shape[1:] != layout.shape[1:] or not np.can_cast(block.dtype, layout.dtype):

@@ -46,8 +46,8 @@ class LineCoder(ABC):
     encoder: TileEncoder | None = None
     step = 0.0
 
-    def __init__(self, layout: Layout, rules: Validity, packet_bytes: int | None) -> None:
-        self._layout, self._rules, self._packet_bytes = layout, rules, packet_bytes
+    def __init__(self, layout: Layout, validity: Validity, packet_bytes: int | None) -> None:
+        self._layout, self._validity, self._packet_bytes = layout, validity, packet_bytes
         self._tiler = Tiler(packet_bytes)
         #: The latest lines, as (first row, block) pairs.
         self._recent: deque[tuple[int, Array]] = deque()
@@ -111,22 +111,22 @@ class ExactLines(LineCoder):
     """Without `bounds`, those are the noise of the first strip."""
 
     def __init__(
-        self, layout: Layout, rules: Validity, packet_bytes: int | None, bounds: Array | None
+        self, layout: Layout, validity: Validity, packet_bytes: int | None, bounds: Array | None
     ) -> None:
-        super().__init__(layout, rules, packet_bytes)
+        super().__init__(layout, validity, packet_bytes)
         self.bounds = bounds
 
     def _design(self, n_pixels: int, spare: float) -> TileEncoder:
-        lines, rules = np.concatenate([block for _, block in self._recent]), self._rules
+        lines, validity = np.concatenate([block for _, block in self._recent]), self._validity
         strip_pixels = self._recent[-1][1][..., 0].size
         # Before any packet is made, two bits a sample is the guess.
         guess = 4 * (self._packet_bytes or math.inf) / self._layout.n_bands
         tile_pixels = max(
             1, int(min(strip_pixels, self._tiler.n_pixels if self.encoder else guess))
         )
-        sample = [(lines, rules.marked(self._recent[0][0], lines))]
+        sample = [(lines, validity.invalid_mask(self._recent[0][0], lines))]
         encoder = ExactEncoder.design(
-            self._layout, "", rules, self.bounds, sample, n_pixels, tile_pixels
+            self._layout, "", validity, self.bounds, sample, n_pixels, tile_pixels
         )
         self.bounds = encoder.setup.bounds
         return encoder
@@ -138,13 +138,13 @@ class LossyLines(LineCoder):
     def __init__(
         self,
         layout: Layout,
-        rules: Validity,
+        validity: Validity,
         packet_bytes: int | None,
         sensor: Sensor | Steering,
         step: float | None,
         bits_per_sample: float | None,
     ) -> None:
-        super().__init__(layout, rules, packet_bytes)
+        super().__init__(layout, validity, packet_bytes)
         self._steering = sensor if isinstance(sensor, Steering) else None
         self.sensor = sensor.sensor if isinstance(sensor, Steering) else sensor
         self.step, self._fixed = step or 0.0, step is not None
@@ -164,13 +164,13 @@ class LossyLines(LineCoder):
         if steering and steering.sensor is self.sensor:
             assert isinstance(self.encoder, StripEncoder) and self.encoder.acquisition
             typical = self.encoder.acquisition.typical
-            acquisition = Acquisition(self.sensor, self.sensor.projection, self._rules, typical)
+            acquisition = Acquisition(self.sensor, self.sensor.projection, self._validity, typical)
             steering.observe(acquisition.strip(first_row, block))
         return tiles
 
     def _design(self, n_pixels: int, spare: float) -> TileEncoder:
-        sample = PixelSample.of_blocks([self._recent], self._rules)
-        study = ScenePlan.of_sample(sample, self._layout, self.sensor, self._rules)
+        sample = PixelSample.of_blocks([self._recent], self._validity)
+        study = ScenePlan.of_sample(sample, self._layout, self.sensor, self._validity)
         planned = study.steps.clip(self.step)
         if not self._fixed:
             planned, self._slope = study.first_step(self._target, n_pixels)

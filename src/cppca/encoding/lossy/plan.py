@@ -1,17 +1,15 @@
 """What a lossy encoder learns of its input before it codes a strip."""
 
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.validity import Validity
-from cppca.decoding.analysis import SnrTotal
-from cppca.decoding.fitting import FittedDecoder
+from cppca.decoding.analysis import estimate_scene
 from cppca.encoding.acquisition import Acquisition
 from cppca.encoding.lossy.basis import choose_basis, plane_variances
 from cppca.encoding.lossy.rate_model import RateModel
@@ -28,7 +26,7 @@ from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.moments import Moments, eigenpairs
+from cppca.sensing.moments import eigenpairs
 from cppca.sensing.sensor import Sensor
 from cppca.stream.v2.lossy.basis import MAX_BASIS_AXES
 from cppca.stream.v2.setup import LossySetup
@@ -51,7 +49,7 @@ class ScenePlan:
     #: The largest magnitude seen.
     peak: float
     #: What to set aside, and the largest value seen; None if the input is measurements already.
-    rules: Validity | None = None
+    validity: Validity | None = None
     ceiling: float = math.inf
     #: Spectra of 2 × 2 neighbouring pixels, which show how smooth each component is.
     squares: Array | None = None
@@ -64,7 +62,7 @@ class ScenePlan:
         sample: PixelSample,
         layout: Layout,
         sensor: Sensor,
-        rules: Validity,
+        validity: Validity,
         least_gain: float = 0.0,
     ) -> "ScenePlan":
         if sensor.invertible:
@@ -89,20 +87,13 @@ class ScenePlan:
                 1, len(misses)
             )
         ceiling = float(sample.spectra.max()) if moments.count else -math.inf
-        seen = sample.peak, rules, ceiling, squares
+        seen = sample.peak, validity, ceiling, squares
         least_gain *= sensor.invertible and layout.n_pixels > _MANY_PIXELS
         return cls(layout, sensor, model, float(signal), unmeasured, *seen, least_gain)
 
     @classmethod
     def of_measurements(cls, measurements: Measurements, workers: Workers) -> "ScenePlan":
-        fitted, parts, error = FittedDecoder(measurements), [], 0.0
-        SnrTotal(fitted)
-        for segment in fitted.segments(workers):
-            assert segment.estimate
-            count, model = max(1, segment.n_pixels), segment.model
-            parts.append(Moments(count, model.mean, count * model.spread()))
-            error += segment.estimate.error
-        total: Moments = reduce(operator.add, parts)
+        total, error = estimate_scene(measurements, workers)
         peak = float((np.abs(total.mean) + 4 * np.sqrt(np.diagonal(total.covariance))).max())
         model, count = Gaussian(total.mean, total.covariance), total.count
         layout, sensor = measurements.layout, measurements.sensor
@@ -169,9 +160,9 @@ class ScenePlan:
             shortlist = Shortlist(plane_variances(basis, model.covariance), count)
         setup = LossySetup(self.layout, companions, sensor, basis)
         gains = amplification(model, setup.projection, sensor.importance).mean(axis=0)
-        if self.rules:
+        if self.validity:
             typical = sensor.unweighted(model.mean)
-            acquisition = Acquisition(sensor, setup.projection, self.rules, typical)
+            acquisition = Acquisition(sensor, setup.projection, self.validity, typical)
         return StripEncoder(
             setup, acquisition, self.peak, self.ceiling, gains, flagged_step, shortlist
         )

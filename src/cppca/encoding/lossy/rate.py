@@ -62,10 +62,10 @@ class RateControl:
             for values in zip(*((c.size, c.n_sensed, c.error) for c in costs), strict=True)
         )
         signal, floor = n_pixels * study.signal, n_pixels * study.unmeasured
-        if spool.survey and study.rules:
-            signal = spool.survey.signal(study.rules) * len(spool.spans) / len(costs)
+        if spool.survey and study.validity:
+            signal = spool.survey.signal(study.validity) * len(spool.spans) / len(costs)
         rounding = n_pixels * study.sensor.n_bands * study.spacing**2 / 12
-        if study.rules and not study.sensor.invertible:
+        if study.validity and not study.sensor.invertible:
             floor = floor + rounding if self._floor is None else self._floor
         overhead = self._assembly.overhead(spool, size)
         return Totals(spool.layout.n_samples, size, overhead, signal, error, floor, rounding)

@@ -105,10 +105,10 @@ class StripEncoder:
 
     def _examine(self, first_row: int, block: Array, step: float) -> _Original:
         assert self.acquisition
-        rules = self.acquisition.rules
-        marked = rules.marked(first_row, block)
+        validity = self.acquisition.validity
+        marked = validity.invalid_mask(first_row, block)
         spectra, aside = self.acquisition.screen(block, marked)
-        survey = SignalSums.of(block, rules.nodata, marked, aside)
+        survey = SignalSums.of(block, marked, aside)
         measured = survey.ordinary.counts > 0
         measured[aside.flagged_bands] = measured[aside.constant_bands] = False
         ranges = np.array([survey.ordinary.lows[measured], survey.ordinary.highs[measured]])
@@ -132,7 +132,11 @@ class StripEncoder:
     def _code_spectra(self, original: _Original, assignment: Array, step: float) -> _Coded:
         """With every band. A shortlist's planes are tried first, and all if those fail."""
         assert self.acquisition
-        sensor, projection, rules = self.setup.sensor, self.setup.projection, self.acquisition.rules
+        sensor, projection, validity = (
+            self.setup.sensor,
+            self.setup.projection,
+            self.acquisition.validity,
+        )
         first_row, block, spectra, aside, _, _, precision = original
         fill, shortlist = np.flatnonzero(aside.labels), self.shortlist
         assignment.ravel()[fill] = UNSENSED
@@ -150,8 +154,10 @@ class StripEncoder:
             variances[numbers] = planes.errors / max(1, assignment.size - len(fill))
             strip = Strip(first_row, images, assignment, projection, variances, aside)
             strip, data = self._as_read(strip, planes, original)
-            to_spectra(strip, sensor, rules.nodata, decoded := np.empty(spectra.shape, block.dtype))
-            misses, errors = find_misses(block, decoded.reshape(block.shape), rules)
+            to_spectra(
+                strip, sensor, validity.nodata, decoded := np.empty(spectra.shape, block.dtype)
+            )
+            misses, errors = find_misses(block, decoded.reshape(block.shape), validity)
             coded = _Coded(strip, data, planes.step, errors, misses)
             if not shortlist or len(numbers) == len(everything):
                 return coded._replace(unusual=unusual)
@@ -165,9 +171,9 @@ class StripEncoder:
     def _with_odd_pixels(self, coded: _Coded, block: Array, decoded: Array, limit: float) -> _Coded:
         """Set aside the pixels with an error over `limit`, if there are few enough to afford."""
         assert self.acquisition
-        pixels, rules, aside = (
+        pixels, validity, aside = (
             block.reshape(decoded.shape),
-            self.acquisition.rules,
+            self.acquisition.validity,
             coded.strip.aside,
         )
         blocks, most = error_blocks(*block.shape[:2]).ravel(), limit * self.gains.sum()
@@ -175,7 +181,7 @@ class StripEncoder:
         suspects = np.flatnonzero((coded.errors / np.bincount(blocks) > most / 4)[blocks])
         with np.errstate(invalid="ignore"):
             gaps = np.delete(
-                pixels[suspects] - decoded[suspects].astype(float), rules.bad_bands, axis=1
+                pixels[suspects] - decoded[suspects].astype(float), validity.bad_bands, axis=1
             )
         odd = suspects[np.nansum(np.square(gaps), axis=1) > most]
         if pixels[odd].nbytes > _ODD_SHARE * len(coded.planes):
@@ -183,7 +189,7 @@ class StripEncoder:
         listed = np.add.outer(odd * block.shape[2], np.arange(block.shape[2]))
         positions, decoded[odd] = np.union1d(aside.positions, listed), pixels[odd]
         aside = replace(aside, positions=positions, samples=pixels.take(positions))
-        misses, errors = find_misses(block, decoded.reshape(block.shape), rules)
+        misses, errors = find_misses(block, decoded.reshape(block.shape), validity)
         return coded._replace(strip=replace(coded.strip, aside=aside), errors=errors, misses=misses)
 
     def _worst_error(self, coded: _Coded) -> float:
@@ -191,7 +197,7 @@ class StripEncoder:
         assert coded.misses and self.acquisition
         bands = coded.misses.bands / self.setup.sensor.importance / max(1, coded.strip.n_sensed)
         sizes = np.bincount(error_blocks(*coded.strip.assignment.shape).ravel())
-        worst_band = np.delete(bands, self.acquisition.rules.bad_bands).max()
+        worst_band = np.delete(bands, self.acquisition.validity.bad_bands).max()
         return float(max(worst_band, (coded.errors / sizes).max() / self.gains.sum()))
 
     def _as_read(

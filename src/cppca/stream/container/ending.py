@@ -5,42 +5,14 @@ import math
 import struct
 import zlib
 from collections.abc import Sequence
-from typing import IO, NamedTuple
+from typing import IO
 
-from cppca.arrays import Array
+from cppca.quality import EXACT, RecordedQuality
 from cppca.stream.container.packets import END, HEADER_SIZE, INDEX, Packet, packet_at, parse_header
 
 _END = struct.Struct("<QIIffdHf")
 END_SIZE = HEADER_SIZE + _END.size
 _NO_BAND = 0xFFFF
-
-
-class RecordedQuality(NamedTuple):
-    """A decoded cube against its original. Ratios are in dB, and infinite without any error."""
-
-    #: Over every valid sample, as `compare` gives it.
-    snr: float
-    #: Without fill, outliers and bands flagged bad.
-    ordinary_snr: float
-    max_error: float
-    #: The band with the lowest SNR, if any has an error.
-    worst_band: int | None
-    worst_band_snr: float
-
-
-EXACT = RecordedQuality(math.inf, math.inf, 0.0, None, math.inf)
-
-
-def describe_coding(bounds: Array | None, measured: RecordedQuality | None) -> str:
-    """What a stream's samples can be trusted to be, in a few words."""
-    if bounds is None:
-        if measured is None:
-            return "lossy"
-        return f"lossy, SNR {measured.snr:.2f} dB" if measured.max_error else "lossless"
-    least, most = bounds.min(), bounds.max()
-    if least < most:
-        return f"every sample within its band's bound, from {least:g} to {most:g}"
-    return f"every sample within {most:.15g}" if most else "lossless"
 
 
 def pack_end(n_bytes: int, digest: int, index_size: int, measured: RecordedQuality | None) -> bytes:

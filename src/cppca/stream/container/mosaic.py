@@ -9,23 +9,22 @@ from cppca.arrays import Array
 from cppca.cube.validity import Validity
 from cppca.screening.aside import SetAside, screen
 from cppca.sensing.layout import Layout
+from cppca.sensing.measure import measure_strip
 from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Projection, Strip
 
 
 def exact_strip(
-    first_row: int, block: Array, errors: Array, rules: Validity, projection: Projection
+    first_row: int, block: Array, errors: Array, validity: Validity, projection: Projection
 ) -> Strip:
     """Samples, as the measurements of a sensor that keeps every band."""
-    marked = rules.marked(first_row, block)
-    spectra, aside = screen(block, rules.nodata, rules.bad_bands, marked=marked)
-    assignment = np.zeros(block.shape[:2], np.int16)
-    assignment.ravel()[np.flatnonzero(aside.labels)] = UNSENSED
-    values = spectra.astype(np.result_type(block.dtype, np.float32)).reshape(block.shape)
-    values[assignment == UNSENSED] = 0
+    spectra, aside = screen(block, validity.invalid_mask(first_row, block), validity.bad_bands)
+    strip = measure_strip(
+        first_row, spectra, aside, np.zeros(block.shape[:2], np.int16), projection, None
+    )
     errors = np.nan_to_num(errors)
     distortion = np.full(block.shape[2], errors.mean() / block.shape[2])
-    return Strip(first_row, values, assignment, projection, distortion, aside, errors)
+    return replace(strip, distortion=distortion, coding_errors=errors)
 
 
 def join_tiles(

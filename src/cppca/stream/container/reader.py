@@ -17,12 +17,13 @@ from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.errors import InputError, StreamError
 from cppca.files import reading
+from cppca.modes import Coding, Mode
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.container.companions import open_companions
 from cppca.stream.container.contents import Contents, describe_rows
-from cppca.stream.container.ending import describe_coding, read_index, read_measured
+from cppca.stream.container.ending import read_index, read_measured
 from cppca.stream.container.mosaic import exact_strip, join_tiles
 from cppca.stream.container.packets import TILE, Packet, find_packets
 from cppca.stream.container.passes import read_setup
@@ -36,6 +37,8 @@ _VERSIONS = {1: "cppca.stream.v1.setup", 2: "cppca.stream.v2.setup"}
 class Setup(Protocol):
     """What a setup of any version offers. It unpacks samples if it has `bounds`, else tiles."""
 
+    @property
+    def mode(self) -> Mode: ...
     @property
     def layout(self) -> Layout: ...
     @property
@@ -101,12 +104,12 @@ class StreamReader:
         self.__dict__.update(state, _lock=threading.Lock(), _file_lock=threading.Lock())
 
     @property
-    def mode(self) -> str:
-        return mode_of(self.bounds, self.sensor)
+    def mode(self) -> Mode:
+        return self._first.mode
 
     @property
     def coding(self) -> str:
-        return describe_coding(self.bounds, self.measured)
+        return Coding(self.mode, self.bounds, self.measured).description
 
     @cached_property
     def sensor_numbers(self) -> Sequence[int] | None:
@@ -127,12 +130,14 @@ class StreamReader:
         if self.bounds is not None:
             block = np.empty((len(rows), *self.layout.shape[1:]), self.layout.dtype)
             errors = self.samples(index, block)
-            return exact_strip(rows.start, block, errors, self.rules, self._projection)
+            return exact_strip(rows.start, block, errors, self.validity, self._projection)
         parts = []
         for tile in tiles:
             with self._checking(tile):
                 parts.append(setup.unpack(self._payload(tile), rows, tile.columns))
-        return join_tiles(parts, [tile.columns for tile in tiles], self.layout, self.rules.nodata)
+        return join_tiles(
+            parts, [tile.columns for tile in tiles], self.layout, self.validity.nodata
+        )
 
     def samples(self, index: int, out: Array) -> Array:
         """Put a strip of an exact stream in `out`. Returns each pixel's squared error, or NaN."""
@@ -189,7 +194,7 @@ class StreamReader:
                 for number, found in contents.companions.items()
             }
             self.companions = open_companions(first.companions, self.layout, parts, self.damaged)
-        self.rules = Validity(self.metadata, self.companions)
+        self.validity = Validity(self.metadata, self.companions)
 
     def _metadata(self) -> Metadata:
         """The cube's, with a no-data value declared if lost pixels need one."""
@@ -260,13 +265,6 @@ class StreamReader:
             else:
                 with self._file_lock:
                     yield source
-
-
-def mode_of(bounds: Array | None, sensor: Sensor) -> str:
-    """One of "lossless", "bounded", "transform" and "compressive"."""
-    if bounds is not None:
-        return "bounded" if bounds.any() else "lossless"
-    return "transform" if sensor.invertible else "compressive"
 
 
 class _Damage(StreamError):

@@ -2,7 +2,8 @@
 
 import zlib
 
-from cppca.stream.container.ending import RecordedQuality, pack_end
+from cppca.quality import RecordedQuality
+from cppca.stream.container.ending import pack_end
 from cppca.stream.container.packets import COMPANION, END, HEADER_SIZE, INDEX, SETUP, TILE, Packet
 
 # What holds a setup of any size in one packet.

@@ -8,6 +8,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import check_cube
+from cppca.modes import Mode
 from cppca.sensing.layout import Layout
 from cppca.sensing.matrices import rotate_towards
 from cppca.sensing.measurements import check_rank
@@ -47,6 +48,10 @@ class Setup:
     @property
     def n_axes(self) -> int:
         return len(self.basis_axes)
+
+    @property
+    def mode(self) -> Mode:
+        return Mode.TRANSFORM if self.sensor.invertible else Mode.COMPRESSIVE
 
     def unpack(self, payload: bytes, rows: range, columns: range) -> Strip:
         return unpack_strip(payload, rows, self.layout, self.sensor, self.projection)

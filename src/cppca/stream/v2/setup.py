@@ -9,6 +9,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.checks import check_cube
 from cppca.errors import InputError
+from cppca.modes import Mode
 from cppca.sensing.designs import DESIGNS
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import check_rank
@@ -65,6 +66,10 @@ class ExactSetup(_Setup):
         return self._describe(_EXACT) + self.predictor.payload
 
     @property
+    def mode(self) -> Mode:
+        return Mode.BOUNDED if self.bounds.any() else Mode.LOSSLESS
+
+    @property
     def bounds(self) -> Array:
         return self.predictor.bounds
 
@@ -94,6 +99,10 @@ class LossySetup(_Setup):
     @cached_property
     def payload(self) -> bytes:
         return self._describe(0) + _pack_sensor(self.sensor) + self.basis.payload
+
+    @property
+    def mode(self) -> Mode:
+        return Mode.TRANSFORM if self.sensor.invertible else Mode.COMPRESSIVE
 
     @property
     def n_axes(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.stream.fields import Fields
-from cppca.stream.jit import loop
+from cppca.stream.jit import kernel
 
 #: The most bytes that a number takes.
 NUMBER_BYTES = 16
@@ -39,7 +39,7 @@ def unpack_digits(fields: Fields, widths: Array) -> Array:
     return values
 
 
-@loop
+@kernel
 def put_bits(words: Array, position: int, value: int, count: int) -> int:
     """Write the low `count` bits of a value, 32 at most. Returns the next position."""
     index, used = np.uint64(position >> 5), position & 31
@@ -49,7 +49,7 @@ def put_bits(words: Array, position: int, value: int, count: int) -> int:
     return position + count
 
 
-@loop
+@kernel
 def peek_bits(words: Array, position: int) -> int:
     """The 32 bits from a position on. Past the end they are zeros."""
     index = min(position >> 5, len(words) - 2)
@@ -57,7 +57,7 @@ def peek_bits(words: Array, position: int) -> int:
     return (both >> (position & 31)) & 0xFFFFFFFF  # type: ignore[return-value]
 
 
-@loop
+@kernel
 def put_number(words: Array, position: int, number: int) -> int:
     """Write an unsigned number: as many 0s as it has bits, a 1, and its bits but the highest."""
     length = 0
@@ -69,7 +69,7 @@ def put_number(words: Array, position: int, number: int) -> int:
     return position
 
 
-@loop
+@kernel
 def take_number(words: Array, position: int) -> tuple[int, int]:
     """What `put_number` wrote, and the next position."""
     length = 0
@@ -83,7 +83,7 @@ def take_number(words: Array, position: int) -> tuple[int, int]:
     return top | low & (top - 1), position + length - 1
 
 
-@loop
+@kernel
 def _put_digits(words: Array, values: Array, widths: Array) -> None:
     position = START
     for index in range(len(values)):
@@ -93,7 +93,7 @@ def _put_digits(words: Array, values: Array, widths: Array) -> None:
             position = put_bits(words, position, values[index] >> 32, width - 32)
 
 
-@loop
+@kernel
 def _take_digits(words: Array, values: Array, widths: Array) -> None:
     position = START
     for index in range(len(values)):

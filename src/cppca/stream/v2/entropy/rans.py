@@ -11,7 +11,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.stream.fields import Fields, ensure, raw
-from cppca.stream.jit import loop
+from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.bits import (
     NUMBER_BYTES,
     bit_bytes,
@@ -99,7 +99,7 @@ class RansDecoder(NamedTuple):
         ensure(used_up and states == [_LOW] * _N_STATES, "its coded data does not add up")
 
 
-@loop
+@kernel
 def put_run(encoder: RansEncoder, values: Array, numbers: Array) -> None:
     """Add int32 or int64 values, each with the uint16 number of its table."""
     reaches, bits, counts = encoder.tables.reaches, encoder.bits, encoder.counts
@@ -123,7 +123,7 @@ def put_run(encoder: RansEncoder, values: Array, numbers: Array) -> None:
     counts[1] = position
 
 
-@loop
+@kernel
 def put_symbols(encoder: RansEncoder, symbols: Array, numbers: Array) -> None:
     """Add symbols, each with the uint16 number of a table in which it has slots."""
     places = encoder.places[encoder.counts[0] :]
@@ -132,7 +132,7 @@ def put_symbols(encoder: RansEncoder, symbols: Array, numbers: Array) -> None:
     encoder.counts[0] += len(symbols)
 
 
-@loop
+@kernel
 def _code(tables: RansTables, places: Array, words: Array, states: Array) -> int:
     """Fill `words` from the end, and return where they start."""
     spans, reciprocals = tables.spans, tables.reciprocals
@@ -152,7 +152,7 @@ def _code(tables: RansTables, places: Array, words: Array, states: Array) -> int
     return start
 
 
-@loop
+@kernel
 def take_symbols(decoder: RansDecoder, numbers: Array, symbols: Array) -> None:
     """Fill `symbols` with the next ones, each decoded by the table of its uint16 number."""
     owners, spans, words, state = (
@@ -178,7 +178,7 @@ def take_symbols(decoder: RansDecoder, numbers: Array, symbols: Array) -> None:
     state[0], state[1], state[2], state[3], state[4] = a, b, c, d, used
 
 
-@loop
+@kernel
 def take_run(decoder: RansDecoder, numbers: Array, values: Array) -> None:
     """Fill `values` with what `put_run` added next."""
     take_symbols(decoder, numbers, values)

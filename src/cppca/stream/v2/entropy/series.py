@@ -5,7 +5,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.errors import StreamError
 from cppca.stream.fields import Fields, ensure
-from cppca.stream.jit import loop
+from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.bits import (
     NUMBER_BYTES,
     START,
@@ -77,7 +77,7 @@ def unpack_changes(fields: Fields, count: int) -> Array:
     return values
 
 
-@loop
+@kernel
 def _follow(level: int, folded: int, first: bool) -> int:
     """A running mean of the values' lengths in bits, up to 32, times 16."""
     length = 0
@@ -86,7 +86,7 @@ def _follow(level: int, folded: int, first: bool) -> int:
     return 16 * length if first else (3 * level + 16 * length) >> 2
 
 
-@loop
+@kernel
 def _put_series(words: Array, values: Array) -> int:
     position = level = index = START
     while index < len(values):
@@ -104,7 +104,7 @@ def _put_series(words: Array, values: Array) -> int:
     return position
 
 
-@loop
+@kernel
 def _take_series(words: Array, n_bits: int, values: Array) -> int:
     """Returns the bits used, or −8 if the values do not fit them."""
     position = level = index = START

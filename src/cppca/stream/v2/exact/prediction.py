@@ -12,7 +12,7 @@ from numpy import float32
 
 from cppca.arrays import Array
 from cppca.stream.fields import Fields
-from cppca.stream.jit import loop
+from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.frequencies import BELL, N_TABLES, family, table_for
 from cppca.stream.v2.entropy.rans import RansDecoder, RansEncoder, put_run, take_run
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
@@ -99,7 +99,7 @@ def _idle() -> tuple[RansEncoder, RansDecoder]:
     return encoder, RansDecoder.start(family(BELL), Fields(encoder.finish()))
 
 
-@loop
+@kernel
 def blend(model: PatchModel, plane: int, beliefs: Array, base: Array) -> None:
     """The part of a plane's prediction that comes from earlier planes."""
     sources, weights = model.sources, model.weights
@@ -113,14 +113,14 @@ def blend(model: PatchModel, plane: int, beliefs: Array, base: Array) -> None:
             base[pixel] = total + r * beliefs[c, pixel] + s * beliefs[d, pixel]
 
 
-@loop
+@kernel
 def _within(value: float32, low: float32, high: float32) -> float32:
     """NaN becomes `low`."""
     value = value if value > low else low
     return value if value < high else high
 
 
-@loop
+@kernel
 def _run(
     model: PatchModel,
     first: int,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.validity import invalid
+from cppca.cube.validity import is_invalid
 from cppca.screening.aside import SetAside, screen
 from cppca.stream.fields import Fields, ensure, raw
 from cppca.stream.v2.aside import pack_aside, unpack_aside
@@ -65,9 +65,11 @@ def _predicted(
 ) -> tuple[int, bytes, Array]:
     n_rows, n_columns, n_bands = block.shape
     if predictor.grid.lattice:
-        strays = predictor.grid.strays(block, ~invalid(block, nodata))
+        strays = predictor.grid.strays(block, ~is_invalid(block, nodata))
         marked = marked if strays is None else strays if marked is None else strays | marked
-    spectra, aside = screen(block, nodata, np.zeros(0, np.int64), marked=marked)
+    spectra, aside = screen(
+        block, is_invalid(block, nodata) | (marked is not None and marked), np.zeros(0, np.int64)
+    )
     twins = find_twins(spectra, aside, n_columns)
     holes = Holes.of(aside, block.shape, twins)
     kind, parts = 0, [pack_aside(aside, n_rows * n_columns, n_bands, block.dtype)]

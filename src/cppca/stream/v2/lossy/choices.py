@@ -3,8 +3,7 @@
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.stream.jit import kernel
-from cppca.stream.v2.clamps import larger, smaller
+from cppca.stream.jit import kernel, larger, smaller
 from cppca.stream.v2.lossy.contexts import (
     FULL_TRUST,
     N_FREQUENCIES,

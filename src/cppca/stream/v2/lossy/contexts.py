@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.stream.jit import loop
-from cppca.stream.v2.clamps import larger, smaller
+from cppca.stream.jit import kernel, larger, smaller
 from cppca.stream.v2.entropy.frequencies import FIRST_SHIFTED, N_TABLES
 from cppca.stream.v2.lossy.lapped import BLOCK, dealt_columns
 from cppca.stream.v2.lossy.shapes import FIRST_CODE, N_PAIRED
@@ -97,24 +96,24 @@ def _frequencies(places: Array) -> Array:
     return np.where(places % BLOCK, 1 + places % BLOCK, places % BLOCK**2 > 0).astype(np.uint8)
 
 
-@loop
+@kernel
 def boost(log: np.int32, trust: np.int64) -> np.float32:
     """The activity to the power of the trust. A float's bits are close to its logarithm."""
     return np.int32(log * np.int32(trust) + _ONE).view(np.float32)
 
 
-@loop
+@kernel
 def class_of(magnitude: np.float32, last: int) -> np.int32:
     code = np.int32((np.float32(magnitude).view(np.int32) >> 21) - FIRST_CODE)
     return min(max(code, np.int32(0)), np.int32(last))
 
 
-@loop
+@kernel
 def table_of(number: np.int32, odd: np.int32) -> np.int32:
     return np.int32(number + min(np.int32(number + odd), np.int32(N_PAIRED)))
 
 
-@loop
+@kernel
 def spread(levels: Array, groups: Groups, scales: Array) -> None:
     """Fill `scales` with the magnitude of each coefficient's level."""
     width = groups.columns.shape[1]
@@ -130,14 +129,14 @@ def spread(levels: Array, groups: Groups, scales: Array) -> None:
                 line[i] = earlier[i]
 
 
-@loop
+@kernel
 def classify(scratch: Scratch, trust: np.int64) -> None:
     _, logs, scales, classes = scratch
     for i in range(len(scales)):
         classes[i] = class_of(scales[i] * boost(logs[i], trust), _LAST_CLASS)
 
 
-@loop
+@kernel
 def learn(scratch: Scratch, points: Array, trust: np.int64, n_earlier: np.int64) -> None:
     """Take a coded plane's lattice points into the activity."""
     padded, logs, scales, _ = scratch

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.stream.jit import loop
+from cppca.stream.jit import kernel
 
 BLOCK = 4
 # How far the differences across a seam between blocks are turned into each other, in radians.
@@ -90,7 +90,7 @@ def _runs(height: int, width: int) -> Array:
     return np.concatenate(runs).astype(np.uint32)
 
 
-@loop
+@kernel
 def _mix(planes: Array, chosen: Array, runs: Array, matrices: Array) -> None:
     for index in range(len(planes)):
         x = planes[index]
@@ -108,7 +108,7 @@ def _mix(planes: Array, chosen: Array, runs: Array, matrices: Array) -> None:
                 x[first + i] = (aa * a + ab * b) + (ac * c + ad * d)
 
 
-@loop
+@kernel
 def _deal(
     images: Array, numbers: Array, planes: Array, width: int, scale: float, back: bool
 ) -> None:

@@ -12,8 +12,7 @@ import numpy as np
 from cppca.arrays import Array, type_limits
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
-from cppca.stream.jit import loop
-from cppca.stream.v2.clamps import larger, smaller
+from cppca.stream.jit import kernel, larger, smaller
 from cppca.stream.v2.lossy.basis import Completed
 
 _CHUNK = 512
@@ -112,7 +111,7 @@ def _multiply(strip: Strip, sensor: Sensor, limits: Array | None, out: Array) ->
         _store(product, offset, low, high, out.dtype.kind != "f", out[start : start + _CHUNK])
 
 
-@loop
+@kernel
 def _store(product: Array, offset: Array, low: float, high: float, whole: bool, out: Array) -> None:
     for pixel in range(len(product)):
         values, target = product[pixel], out[pixel]

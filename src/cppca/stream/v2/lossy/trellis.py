@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.stream.jit import kernel, loop
+from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.frequencies import MIDDLE, PRECISION
 from cppca.stream.v2.lossy.shapes import N_PAIRED, SHAPES, slots
 
@@ -31,7 +31,7 @@ def count_lanes(n_pixels: int) -> int:
     return min(MOST_LANES, 1 << (n_pixels >> 7).bit_length())
 
 
-@loop
+@kernel
 def following(state: np.int32, index: np.int32) -> np.int32:
     """The next state. The lowest bit of a state says whether it uses the odd quantiser."""
     return np.int32((state >> 1) ^ (-(state & 1) & 5) ^ ((index & 1) << 1))
@@ -105,7 +105,7 @@ def search(values: Array, classes: Array, costs: Array, n_lanes: int, paths: Arr
             states[i] = upper << 2 | ((state ^ odd) & 1) << 1 | odd
 
 
-@loop
+@kernel
 def _better(
     lower: np.float32, upper: np.float32, ways: np.float32
 ) -> tuple[np.float32, np.float32]:
