@@ -7,8 +7,6 @@ import cppca
 from cppca.cube.validity import is_invalid
 from cppca.screening.aside import screen
 
-NO_BANDS = np.zeros(0, int)
-
 
 @given(
     st.integers(0, 10**6), st.sampled_from(["i2", "f2", "f4", "f8"]), st.sampled_from([1, 3, 12])
@@ -21,7 +19,7 @@ def test_whatever_is_invalid_is_restored_exactly_and_never_projected(seed, dtype
         chosen = random.random(shape) < random.choice([0, 0.05, 0.4])
         block[np.broadcast_to(chosen, block.shape)] = random.choice(markers)
     before = block.copy()
-    spectra, aside = screen(block, is_invalid(block, -999), NO_BANDS)
+    spectra, aside = screen(block, is_invalid(block, -999))
     assert block.tobytes() == before.tobytes()
     sensed = aside.labels == 0 if len(aside.fills) else slice(None)
     assert not is_invalid(spectra[sensed]).any()
@@ -35,16 +33,16 @@ def test_whatever_is_invalid_is_restored_exactly_and_never_projected(seed, dtype
 
 def test_a_repeated_border_is_fill_but_resampled_pixels_are_not(small):
     block = small[:16].copy()
-    assert not len(screen(block.repeat(4, 0).repeat(4, 1)[:16], None, NO_BANDS)[1].fills)
+    assert not len(screen(block.repeat(4, 0).repeat(4, 1)[:16], None)[1].fills)
     block[:, :1] = small[40, 40]
     block[5, 50] = -9999
-    aside = screen(block, None, NO_BANDS)[1]
+    aside = screen(block, None)[1]
     assert np.count_nonzero(aside.labels) == 17
 
 
 def set_aside(block, marked=False):
     """The mask of single samples and single pixels that are set aside, and the stand-ins."""
-    spectra, aside = screen(block, is_invalid(block) | marked, NO_BANDS)
+    spectra, aside = screen(block, is_invalid(block) | marked)
     decoded = np.zeros_like(spectra)
     aside.restore(decoded, None)
     mask = np.zeros(spectra.shape, bool)
@@ -87,6 +85,13 @@ def test_hot_and_dead_samples_barely_harm_the_others(small, snr, value, n_axes):
     clean, harmed = (cppca.reconstruct(cppca.project(c, subrate=0.2)) for c in (small, cube))
     assert snr(small, harmed, ~bad) > snr(small, clean, ~bad) - 0.2
     assert (harmed[bad] == value).mean() > 0.95
+
+
+def test_markers_are_set_aside_even_without_the_search_for_spikes(small):
+    block = small[:16].copy()
+    block[3, 5, 12], block[9, 9, 9] = 0, -9999
+    assert screen(block, None)[1].samples.tolist() == [0, -9999]
+    assert screen(block, None, outliers=False)[1].samples.tolist() == [-9999]
 
 
 def test_a_garbled_pixel_is_set_aside_whole(small):
@@ -140,7 +145,7 @@ def test_any_bits_at_all_are_screened_without_loss(dtype, shape, seed):
     junk = random.integers(0, 256, (*shape[:2], block[0, 0].nbytes), np.uint8).view(dtype)
     block = np.where(random.random(shape) < random.choice([0, 0.01, 0.3, 1]), junk, block)
     marked = random.random(shape[: 2 + seed % 2]).reshape(*shape[:2], -1) < random.choice([0, 0.6])
-    spectra, aside = screen(block, is_invalid(block) | marked, NO_BANDS)
+    spectra, aside = screen(block, is_invalid(block) | marked)
     assert not is_invalid(np.delete(spectra, np.flatnonzero(aside.labels), axis=0), None).any()
     decoded = spectra.copy()
     aside.restore(decoded, None)

@@ -60,21 +60,26 @@ class SetAside:
 def screen(
     block: Array,
     invalid: Array | None,
-    bad_bands: Array,
+    bad_bands: Array | None = None,
     typical: Array | None = None,
+    *,
+    outliers: bool = True,
 ) -> tuple[Array, SetAside]:
     """Split (rows, cols, bands) into spectra that are safe to project and what is set aside.
 
     The spectra are (pixels, bands) in the stored type; those of fill pixels mean nothing. A
     band with no valid sample takes its value from the `typical` spectrum, and a bad band is 0.
-    `invalid` is the block's `Validity.invalid_mask`.
+    `invalid` is the block's `Validity.invalid_mask`. With `outliers=False` there is no search for
+    spikes, which an exact coder can code as they are; undeclared markers are still set aside.
     """
+    bad_bands = _no_indices() if bad_bands is None else bad_bands
     n_rows, n_columns, n_bands = block.shape
     pixels = np.ascontiguousarray(block).reshape(-1, n_bands)
     extremes = band_extremes(pixels)  # First, since it brings the strip into cache.
     fills = Fills(pixels, n_columns, MAX_FILLS)
     marks = None if invalid is None else invalid.reshape(pixels.shape)
-    probe, good = probe_pixels(n_rows, n_columns), np.ones(n_bands, bool)
+    probe = probe_pixels(n_rows, n_columns) if outliers else _no_indices()
+    good = np.ones(n_bands, bool)
     good[bad_bands.astype(int)] = False
     examine = partial(_Scene, pixels, extremes, fills.labels, marks, probe, good, typical)
     scene = examine()
@@ -166,6 +171,8 @@ class _Scene:
                 self._add(far)
         if self._missing is not None:
             self._impute(self._missing)
+        if not probe.size:
+            return
         if (spikes := find_spikes(self.spectra, self._usable, *self._extremes, probe)) is not None:
             self._impute(self._add(spikes & self.varying))
 
