@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 import cppca
 from cppca.decoding import sections
-from cppca.recovery.gaussian import Gaussian, LowRank
-from cppca.recovery.statistics import Statistics
-from cppca.recovery.wiener import start
+from cppca.recovery.statistics import Statistics, pool
+from cppca.recovery.wiener import fit
 from cppca.sensing.strips import Projection, Strip
 
 
@@ -59,27 +58,39 @@ def test_the_order_of_the_bands_hardly_matters(small, snr):
 
 
 @pytest.mark.parametrize("with_prior", [False, True])
-def test_with_too_many_bands_to_iterate_the_direct_guess_serves(
+def test_the_time_limit_for_very_many_bands_costs_next_to_nothing(
     small, snr, monkeypatch, with_prior
 ):
     m = cppca.project(small, subrate=0.4, prior=cppca.learn_prior(small) if with_prior else None)
     best, variances = snr(small, cppca.reconstruct(m)), cppca.fit(m).variances
-    monkeypatch.setattr(start, "_MOST_WORK", 0)
+    monkeypatch.setattr(fit, "_MOST_WORK", 0)
     truth, estimate = snr(small, cppca.reconstruct(m)), cppca.estimate_snr_interval(m)
-    assert best - 4 < truth < best
+    assert truth > best - 0.1
     assert estimate.low < truth < estimate.high
     assert cppca.fit(m).variances[:2] == pytest.approx(variances[:2], rel=0.02)
 
 
-def test_a_low_rank_model_filters_like_its_covariance():
-    factors = np.random.default_rng(0).normal(size=(14, 40)) * np.geomspace(1e3, 1, 14)[:, None]
-    model, projection = (
-        LowRank.of(np.zeros(40), factors, 2.0),
-        cppca.make_sensor(40, subrate=0.2).projection,
+@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("outlier", [0, 30000])
+def test_nearly_equal_measurements_decode_to_nearly_equal_cubes(small, outlier, seed):
+    cube = small.astype(float)
+    cube[:, :5], cube[..., 7], cube[9, 9, 9] = 0, 0, outlier
+    m = cppca.project(cube, set_aside=False, seed=seed)
+    nudges = 1e-7 * np.random.default_rng(0).normal(size=m.values.shape)
+    first, second = (
+        cppca.reconstruct(cppca.Measurements(values, m.matrices, m.assignment))
+        for values in (m.values, m.values * (1 + nudges))
     )
-    dense = Gaussian(model.mean, model.covariance)
-    assert np.allclose(model.gains(projection), dense.gains(projection), atol=1e-7)
-    assert np.allclose(model.residual_variances(projection), dense.residual_variances(projection))
+    assert np.abs(first - second).max() < 0.5
+
+
+def test_the_fit_settles_in_spite_of_an_outlier(small):
+    cube = small.astype(float)
+    cube[9, 9, 9] = 30000
+    m = cppca.project(cube, set_aside=False)
+    statistics = pool(Statistics.of(m.strip(index)) for index in range(len(m.spans)))
+    usual, longer = (fit.fit_gaussian(statistics, most_rounds=count) for count in (6, 12))
+    assert np.array_equal(usual.covariance, longer.covariance)
 
 
 def test_noiseless_data_keeps_its_variances():

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cppca.arrays import Array
-from cppca.recovery.algebra import LEAST_VARIANCE, shares, times, whiten
+from cppca.recovery.algebra import shares, times, whiten
 from cppca.recovery.model import Model
 from cppca.sensing.partitions import multiply
 from cppca.sensing.strips import Projection, Strip
@@ -65,43 +65,6 @@ class Gaussian(Model):
         offsets = -(centres[:, None] @ matrices)[:, 0]
         leading = matrices[:, : strip.values.shape[2]]
         return multiply(strip.vectors, strip.assignment, leading, offsets)
-
-
-@dataclass(frozen=True, eq=False)
-class LowRank(Gaussian):
-    """With the covariance WᵀW + σ²I, whose filter takes no product with a bands × bands matrix."""
-
-    #: W, shape (axes, bands), and σ².
-    factors: Array
-    white: float
-
-    @classmethod
-    def of(cls, mean: Array, factors: Array, white: float) -> "LowRank":
-        covariance = factors.T @ factors
-        white = max(white, LEAST_VARIANCE * np.trace(covariance))
-        covariance[np.diag_indices(len(mean))] += white
-        return cls(mean, covariance, factors, white)
-
-    def scores(self, projection: Projection) -> tuple[Array, Array]:
-        """With no sensor noise: W P, and what takes residuals to their expected factors."""
-        seen = self.factors @ projection.matrices
-        whiteners = whiten(seen @ seen.mT + self.white * np.eye(len(self.factors)))
-        return seen, (whiteners @ seen).mT @ whiteners
-
-    def gains(self, projection: Projection) -> Array:
-        if projection.noise is not None or projection.invertible:
-            return super().gains(projection)
-        seen, scores = self.scores(projection)
-        rows = projection.matrices.mT
-        gains: Array = scores @ (self.factors - seen @ rows)
-        gains += rows
-        return gains
-
-    def _crossed(self, projection: Projection) -> tuple[Array, Array]:
-        seen = (self.factors @ projection.matrices).mT
-        cross = times(seen, self.factors) + self.white * projection.matrices.mT
-        measured = seen @ seen.mT + self.white * np.eye(seen.shape[1])
-        return measured if projection.noise is None else measured + projection.noise, cross
 
 
 class Whitening(NamedTuple):

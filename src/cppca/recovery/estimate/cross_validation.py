@@ -16,15 +16,12 @@ from cppca.recovery.estimate.probes import PartitionErrors, probe_bias
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
-from cppca.recovery.wiener.fit import exact_moments, fit_gaussian
-from cppca.recovery.wiener.start import affordable_rounds
+from cppca.recovery.wiener.fit import fit_gaussian, sample_moments
 from cppca.sensing.strips import Projection
 
 # What remains unknown with many well-behaved pixels, as a log of the error: 0.3 dB. And with
 # next to none: 30 dB.
 _LEAST_DOUBT, _MOST_DOUBT = 0.07, 7.0
-# With too many bands to iterate, the model is a first guess, whose probes can be 2 dB off.
-_GUESSED_DOUBT = 0.6
 # A stream states its distortions to within this factor, and the errors that it measured to this.
 _STATED, _MEASURED = 2**0.25, 2**0.1
 # A fit seldom hides more than this factor of its error. Held-out errors that are higher still
@@ -80,7 +77,7 @@ def estimate_error(
     data, projection = statistics.unquantised(), statistics.projection
     if projection.invertible:
         coding = _coding_error(statistics, model, importance)
-        spread = Gaussian(*exact_moments(data)) if not fitted else model
+        spread = Gaussian(*sample_moments(data)) if not fitted else model
         signal = n_pixels * float((spread.covariance.diagonal() * importance).sum())
         final = not math.isnan(statistics.coding_error)
         # What coding removed from the signal is known only roughly.
@@ -105,8 +102,7 @@ def estimate_error(
     unmeasured = noise + kept * max(0.0, missed) / math.exp(bias)
     surprises = held_out.missed - data.counts * missed / n_pixels
     chance = kept * float(np.linalg.norm(surprises)) / unmeasured if unmeasured else 0.0
-    guessed = _GUESSED_DOUBT * (fitted and not affordable_rounds(data))
-    doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 2), unfair, guessed)
+    doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 2), unfair)
     doubts = math.hypot(doubt, gap * math.log(kept / share)), 0, math.hypot(doubt, math.log(kept))
     coding = _coding_error(statistics, model, importance)
     low, error, high = (

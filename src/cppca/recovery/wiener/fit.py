@@ -19,27 +19,25 @@ from cppca.recovery.algebra import LEAST_VARIANCE, invert, lifted, times, whiten
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
-from cppca.recovery.wiener.start import (
-    affordable_rounds,
-    can_guess_directly,
-    direct_guess,
-    is_noiseless,
-    rescaled,
-    smooth_guess,
-)
+from cppca.recovery.wiener.start import can_guess_directly, direct_guess, is_noiseless, smooth_guess
 from cppca.sensing.moments import smooth_kernel
 
-# The boosts of one round of iterations. They hasten the directions that are seldom measured,
-# and plain steps settle those that they overshoot.
+# Over-relaxation, in one round of steps: a boost repeats a step along the directions that are
+# seldom measured, and the plain step after it takes back what it overshot.
 _BOOSTS = (3, 0, 3, 0)
+# Levenberg-Marquardt damping. After the first steps, which are rough, each pair of steps that
+# gains no likelihood moves G this share of the way to I, where a step is about that of EM.
+_UNDAMPED_STEPS, _DAMPING = 6, 0.25
 # Mean square of G⁻¹H − I under which more steps gain less than about 0.02 dB.
 _SETTLED = 0.005
 # With this many pixels a band, boosts are longer, and the fit may stop after its third step.
 _PLENTY = 200
-# Damps the step in directions that the measurements hardly reach.
+# Added to G, so that the step stays finite in directions that are hardly measured.
 _RIDGE = 1e-3
 # Single precision serves until the weakest direction has this share of the variance.
 _SINGLE = 1e-10
+# A time limit, in multiplications. It leaves one round from about 950 bands, at a cost of 0.05 dB.
+_MOST_WORK = 1e11
 
 
 def fit_gaussian(
@@ -55,17 +53,16 @@ def fit_gaussian(
         return Gaussian(statistics.projection.offset, np.eye(n_bands))
     data = statistics.occupied().unquantised()
     if data.projection.invertible:
-        mean, covariance = exact_moments(data)
+        mean, covariance = sample_moments(data)
         return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * _total(data, mean)))
     mean = data.least_squares_mean() if start is None else start.mean
     total, direct = _total(data, mean), can_guess_directly(data)
-    most_rounds = min(most_rounds, max(affordable_rounds(data), 0 if direct else 2))
+    work = n_bands * (10 * data.projection.matrices.size + 24 * n_bands**2)
+    most_rounds = min(most_rounds, max(int(_MOST_WORK / work), 1 if direct else 2))
     if data.n_pixels < 4 * n_bands and not is_noiseless(data):
-        most_rounds = min(most_rounds, 3)
+        most_rounds = min(most_rounds, 3)  # So few pixels settle slowly, and gain nothing by it.
     if start is None and direct:
         start = direct_guess(data, mean, LEAST_VARIANCE * total, map)
-        if not affordable_rounds(data):
-            return rescaled(start, data, map)
     elif start is None:
         start = Gaussian(mean, lifted(smooth_guess(data, mean, total), LEAST_VARIANCE * total))
     if not most_rounds:
@@ -74,7 +71,7 @@ def fit_gaussian(
     return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * total))
 
 
-def exact_moments(data: Statistics) -> tuple[Array, Array]:
+def sample_moments(data: Statistics) -> tuple[Array, Array]:
     """The mean and covariance of spectra whose every direction was measured."""
     mean, matrices = data.least_squares_mean(), data.projection.matrices
     scatter = data.scatter_about(mean)
@@ -92,45 +89,44 @@ def _total(data: Statistics, mean: Array) -> float:
 
 
 def _improve(
-    data: Statistics,
-    start: Gaussian,
-    total: float,
-    most_rounds: int,
-    map: Map,
+    data: Statistics, start: Gaussian, total: float, most_rounds: int, map: Map
 ) -> tuple[Array, Array]:
     """Iterate in units of `total`, which keep everything within the range of single precision."""
     n_partitions, n_bands, n_measurements = data.projection.matrices.shape
     mean, covariance, shrinkage = start.mean, start.covariance / total, _shrinkage(data)
-    # Early steps are rough anyway, so with data to spare they look at only some of it.
+    # Early steps are rough anyway, so they use only about 30 pixels a band and 8 partitions, both
+    # divided by the subrate.
     spare = min(data.n_pixels / (30 * n_bands), n_partitions / 8) * n_measurements / n_bands
     everything, plenty = data.shares(), data.n_pixels >= _PLENTY * n_bands
-    shares, last = everything[:: max(1, int(spare))], np.inf
+    shares, damping, costs = everything[:: max(1, int(spare))], 0.0, []
     identity, taper = np.eye(n_bands), smooth_kernel(n_bands, n_bands / 10).astype(np.float32)
     for number, boost in enumerate(_BOOSTS * most_rounds, start=1):
         root = np.linalg.cholesky(lifted(covariance, LEAST_VARIANCE))
         parts = map(partial(_moments, root=root, mean=mean, total=total), shares)
         sums = reduce(operator.add, parts).astype(np.float64) / sum(s.n_pixels for s in shares)
-        expected, observed, pull = sums[:n_bands], sums[n_bands:-1], sums[-1]
+        expected, observed, gradient = sums[:n_bands], sums[n_bands:-2], sums[-2]
+        # A step takes each direction to be measured as often as G says. An outlier's direction
+        # is known from one partition alone, where the step overshoots and would never settle.
+        costs.append(sums[-1, 0])
+        if len(costs) > _UNDAMPED_STEPS and costs[-1] > costs[-3]:
+            damping += _DAMPING * (1 - damping)
         gap = observed - expected
         if shrinkage:
             gap += shrinkage * (_target(root, expected, taper) - identity)
         expected += _RIDGE * identity
-        mean = mean + np.sqrt(total) * (root @ np.linalg.solve(expected, pull))
+        mean = mean + np.sqrt(total) * (root @ np.linalg.solve(expected, gradient))
         # Strong shrinkage moves its own target, which long steps would chase.
         stride = boost and boost + plenty
         stride = min(stride, round(0.25 / shrinkage)) if shrinkage else stride
-        factor, change = _step(expected, gap, shrinkage, stride)
+        factor, change = _step(expected + damping * (identity - expected), gap, shrinkage, stride)
         root = root @ factor
         covariance = root @ root.T
         if number >= len(_BOOSTS) - plenty and (plenty or not boost):
-            close = change < 4 * _SETTLED
-            # Steps that no longer shrink are only swinging to and fro.
-            stalled = close and not boost and change > last
-            if len(shares) == len(everything) and (change < _SETTLED or stalled):
-                break
-            if close or number >= (most_rounds - 1) * len(_BOOSTS):
-                shares = everything
-            last = last if boost else 0.8 * change
+            if len(shares) == len(everything):
+                if change < _SETTLED:
+                    break
+            elif change < 4 * _SETTLED or number >= (most_rounds - 1) * len(_BOOSTS):
+                shares, costs = everything, []
     # The target has next to nothing along the leading axes; give back what it took from them.
     return mean, covariance * (total * (1 + shrinkage))
 
@@ -156,7 +152,7 @@ def _shrinkage(data: Statistics) -> float:
     if is_noiseless(data):
         return 0.0
     _, n_bands, n_measurements = data.projection.matrices.shape
-    # A handful of pixels, each measured in many directions, is fitted far too easily.
+    # Tuned. The second term is for a few pixels with many measurements, which overfit most.
     weight = 3 / np.sqrt(data.n_pixels) + 60 * n_measurements / n_bands / data.n_pixels
     # Only the random directions tell of what lies outside the learned axes.
     n_random = data.projection.random.sum(axis=1).mean()
@@ -164,9 +160,9 @@ def _shrinkage(data: Statistics) -> float:
 
 
 def _target(root: Array, expected: Array, taper: Array) -> Array:
-    """What the measurements leave unexplained, less its far-off correlations, whitened.
+    """The shrinkage target, whitened: the covariance of the filter's error, tapered.
 
-    Few pixels fit those correlations mostly to chance.
+    The taper removes correlations between distant bands, which few pixels fit mostly to chance.
     """
     precision = _precision(root)
     factor, whitener = root.astype(precision), invert(root.copy()).astype(precision)
@@ -180,14 +176,14 @@ def _precision(root: Array) -> type[np.floating[Any]]:
 
 
 def _moments(data: Statistics, root: Array, mean: Array, total: float) -> Array:
-    """G, H and the pull on the mean, one below the other, each summed over the pixels."""
+    """Stacked sums over the pixels: G, H, the mean's gradient, and a row of −2 log-likelihood."""
     projection, precision = data.projection, _precision(root)
     rows = times(
         data.single_rows if precision is np.float32 else projection.matrices.mT,
         root.astype(precision),
     )
-    exact = rows.astype(np.float64, copy=False)
-    measured = exact @ exact.mT
+    doubles = rows.astype(np.float64, copy=False)
+    measured = doubles @ doubles.mT
     if projection.noise is not None:
         measured += projection.noise / total
     np.einsum("jkk->jk", measured)[:] += LEAST_VARIANCE
@@ -200,5 +196,7 @@ def _moments(data: Statistics, root: Array, mean: Array, total: float) -> Array:
     weighted = weighted.astype(np.float32, copy=False)
     flat = weighted.reshape(-1, len(root))
     observed = (scatter.astype(np.float32) @ weighted).reshape(flat.shape).T @ flat
-    pull = (gaps * np.sqrt(counts)).astype(np.float32).ravel() @ flat
-    return np.vstack([flat.T @ flat, observed, pull])
+    gradient = (gaps * np.sqrt(counts)).astype(np.float32).ravel() @ flat
+    costs = np.einsum("jkk->j", scatter) - 2 * np.log(np.einsum("jkk->jk", whiteners)).sum(axis=1)
+    cost = np.full_like(gradient, data.counts @ costs)
+    return np.vstack([flat.T @ flat, observed, gradient, cost])

@@ -6,60 +6,51 @@ from functools import reduce
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.recovery.algebra import LEAST_VARIANCE, whiten
-from cppca.recovery.gaussian import LowRank
+from cppca.recovery.algebra import LEAST_VARIANCE, lifted, whiten
+from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.moments import eigenpairs, smooth_kernel
 
-# What a direct guess needs in each partition.
+# What a direct guess needs in each partition. Around these, both guesses end within 0.4 dB.
 _FEWEST_PIXELS, _FEWEST_MEASUREMENTS = 12, 8
-# What is left of white noise in a guess, at least, once declared noise is taken from it.
+# The least share of the white noise that a guess keeps when declared noise is taken from it.
 _LEAST_LEFT = 0.02
-# Axes that stand less than this above the weakest are mostly chance. With no iterations to
-# weed them out, more are left out.
-_THRESHOLD, _FINAL_THRESHOLD = 1.25, 1.8
-# A strong axis hides among the other measurements of its partition, so its variance reads low.
+# Axes that stand less than this factor above the weakest are mostly chance.
+_THRESHOLD = 1.25
+# Tuned: a partition's other measurements partly explain a strong axis, so its variance reads low.
 _BOOST = 1.5
+# A time limit, for thousands of bands. The iterations find any further axes.
 _MOST_AXES = 160
-# The multiplications that a fit may take. They last up to about 1,200 bands.
-_MOST_WORK = 1e11
-
-
-def affordable_rounds(data: Statistics) -> int:
-    """How many rounds of the likelihood fit are worth their time."""
-    matrices = data.projection.matrices
-    n_bands = matrices.shape[1]
-    return int(_MOST_WORK / (n_bands * (10 * matrices.size + 24 * n_bands**2)))
+# Tuned ridges on a partition's scatter, in white-noise variances: for each pixel, or if that is
+# more, for each measurement. With fewer pixels than measurements, the scatter is singular.
+_PIXEL_RIDGE, _MEASUREMENT_RIDGE = 0.25, 0.6
 
 
 def can_guess_directly(data: Statistics) -> bool:
+    """Whether `direct_guess` suits. With learned axes, `smooth_guess` ends a little better."""
     projection = data.projection
-    if projection.n_learned and affordable_rounds(data):
-        return False  # The guess that follows the learned axes ends up a little better.
     enough = (
         np.median(data.counts) >= _FEWEST_PIXELS and len(data.distortion) >= _FEWEST_MEASUREMENTS
     )
-    return bool(enough and projection.used.all() and data.covered)
+    return bool(enough and not projection.n_learned and projection.used.all() and data.covered)
 
 
-def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> LowRank:
+def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Gaussian:
     """Strong axes over white noise, in one pass. Its filter is about 1 dB short of the best.
 
     With Σ = WWᵀ + σ²I and Sⱼ a partition's covariance, the mean A of Pⱼ Sⱼ⁻¹ Pⱼᵀ has the
     inverse WWᵀ + σ²Q⁻¹, nearly, where Q is the mean of Pⱼ Pⱼᵀ.
     """
     n_bands, n_measurements = data.projection.matrices.shape[1:]
-    spectrum = _spectrum(data)
-    level = max(float(spectrum[:, spectrum.shape[1] // 2 :].mean()), floor)
-
-    # With fewer pixels than measurements, a partition's covariance is singular.
+    variances = _principal_variances(data)
+    level = max(float(variances[:, variances.shape[1] // 2 :].mean()), floor)
     identity, noise = np.eye(n_measurements), data.projection.noise
 
     def observed(share: Statistics) -> Array:
         counts = share.counts[:, None, None]
-        ridge = level * np.maximum(0.25 * counts, 0.6 * n_measurements) * identity
-        return _precisions(share, (share.scatter_about(mean) + ridge) / counts)
+        ridge = level * np.maximum(_PIXEL_RIDGE * counts, _MEASUREMENT_RIDGE * n_measurements)
+        return _precisions(share, (share.scatter_about(mean) + ridge * identity) / counts)
 
     pooled = reduce(operator.add, map(observed, data.shares())) / data.n_pixels
     pooled[np.diag_indices(n_bands)] += LEAST_VARIANCE * np.trace(pooled)
@@ -67,32 +58,15 @@ def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> LowRa
     if noise is not None:
         declared = float(np.linalg.eigvalsh(noise[:4])[:, : -(-n_measurements // 2)].mean())
         white = max(level - declared, _LEAST_LEFT * level)
-        coverage = _precisions(data, noise + (white + 0.25 * level) * identity) / data.n_pixels
+        padded = noise + (white + _PIXEL_RIDGE * level) * identity
+        coverage = _precisions(data, padded) / data.n_pixels
     whitener = whiten(pooled)
     ratios, axes = eigenpairs(whitener @ coverage @ whitener.T, _MOST_AXES)
     weakest = np.trace(coverage) / np.trace(pooled)
-    threshold = _THRESHOLD if affordable_rounds(data) else _FINAL_THRESHOLD
-    excess = np.maximum(1 - threshold * weakest / np.maximum(ratios, 1e-300), 0)
+    excess = np.maximum(1 - _THRESHOLD * weakest / np.maximum(ratios, 1e-300), 0)
     count = max(1, np.count_nonzero(excess))
     factors = (axes[:count] * np.sqrt(_BOOST * excess[:count])[:, None]) @ whitener
-    return LowRank.of(mean, factors, white)
-
-
-def rescaled(guess: LowRank, data: Statistics, map: Map) -> LowRank:
-    """With the variances along its axes measured, by one step of expectation-maximisation."""
-
-    def moments(share: Statistics) -> Array:
-        seen, scores = guess.scores(share.projection)
-        scatter, counts = share.scatter_about(guess.mean), share.counts[:, None, None]
-        if share.projection.noise is not None:
-            scatter -= counts * share.projection.noise
-        unknown = counts * (np.eye(len(guess.factors)) - seen @ scores)
-        return np.asarray((scores.mT @ scatter @ scores + unknown).sum(axis=0))
-
-    variances, turns = eigenpairs(reduce(operator.add, map(moments, data.shares())) / data.n_pixels)
-    return LowRank.of(
-        guess.mean, (turns * np.sqrt(variances)[:, None]) @ guess.factors, guess.white
-    )
+    return Gaussian(mean, lifted(factors.T @ factors, white))
 
 
 def _precisions(data: Statistics, covariances: Array) -> Array:
@@ -123,12 +97,12 @@ def smooth_guess(data: Statistics, mean: Array, total: float) -> Array:
 
 def is_noiseless(data: Statistics) -> bool:
     """Whether the fullest partitions' values lie in a subspace."""
-    spectrum = _spectrum(data)
-    rank = spectrum.shape[1]
-    return rank > 3 and bool((spectrum[:, 3 * rank // 4] < 1e-9 * spectrum[:, 0]).all())
+    variances = _principal_variances(data)
+    rank = variances.shape[1]
+    return rank > 3 and bool((variances[:, 3 * rank // 4] < 1e-9 * variances[:, 0]).all())
 
 
-def _spectrum(data: Statistics) -> Array:
+def _principal_variances(data: Statistics) -> Array:
     """The principal variances of the fullest partitions, as many as their pixels can show."""
     fullest = np.argsort(-data.counts, kind="stable")[:4]
     counts = data.counts[fullest]
