@@ -106,6 +106,13 @@ def test_a_pixel_of_many_huge_values_is_set_aside_whole(small):
     assert np.argwhere(set_aside(block)[0].all(axis=2)).tolist() == [[7, 30]]
 
 
+@pytest.mark.parametrize("n_bands", [1, 2])
+def test_markers_are_found_with_too_few_bands_for_spikes(small, n_bands):
+    block = small[:16, :, 20 : 20 + n_bands].copy()
+    block[3, 5, 0] = -9999
+    assert np.argwhere(set_aside(block)[0] & (block == -9999)).tolist() == [[3, 5, 0]]
+
+
 def test_real_features_are_left_alone(small):
     random = np.random.default_rng(0)
     fire, plume, noisy, junk, glint = (small[:32].astype("f4") for _ in range(5))

@@ -3,19 +3,19 @@
 One NaN or −9999 would spread over every measurement of its pixel and ruin the covariance.
 """
 
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from cppca.arrays import Array, as_bits, convert
-from cppca.screening.extremes import band_extremes, varying_bands
 from cppca.screening.fill import Fills
-from cppca.screening.markers import far_constants, far_values
-from cppca.screening.outliers import find_spikes, probe_pixels
+from cppca.screening.outliers import band_extremes, far_constants, find_markers, find_spikes
 from cppca.screening.stand_ins import impute
 
+#: In one tile, as the format allows.
 MAX_FILLS = 8
+# The probe for spikes takes diagonals this far apart, so it meets every detector element.
+_PROBE_ROWS = 16
 
 
 def _no_indices() -> Array:
@@ -72,137 +72,108 @@ def screen(
     `invalid` is the block's `Validity.invalid_mask`. With `outliers=False` there is no search for
     spikes, which an exact coder can code as they are; undeclared markers are still set aside.
     """
-    bad_bands = _no_indices() if bad_bands is None else bad_bands
     n_rows, n_columns, n_bands = block.shape
     pixels = np.ascontiguousarray(block).reshape(-1, n_bands)
     extremes = band_extremes(pixels)  # First, since it brings the strip into cache.
     fills = Fills(pixels, n_columns, MAX_FILLS)
-    marks = None if invalid is None else invalid.reshape(pixels.shape)
-    probe = probe_pixels(n_rows, n_columns) if outliers else _no_indices()
-    good = np.ones(n_bands, bool)
-    good[bad_bands.astype(int)] = False
-    examine = partial(_Scene, pixels, extremes, fills.labels, marks, probe, good, typical)
-    scene = examine()
-    if scene.void.size:
-        fills.include(scene.void)
-        scene = examine()
+    invalid = None if invalid is None else invalid.reshape(pixels.shape)
+    bad = np.zeros(n_bands, bool)
+    if bad_bands is not None:
+        bad[bad_bands.astype(int)] = True
+    period = min(n_rows, _PROBE_ROWS)
+    diagonals = np.equal.outer(np.arange(n_rows) % period, np.arange(n_columns) % period).ravel()
+    # Pixels with no valid sample join the fill. Without them, more bands may be constant.
+    for may_add_fill in (True, False):
+        if not (sensed := np.flatnonzero(fills.labels == 0)).size:
+            return pixels, _with_fills(pixels, fills, _no_indices())
+        scene = _Scene(pixels, sensed, extremes, invalid, bad)
+        probe = np.flatnonzero(diagonals[sensed]) if outliers else None
+        pixel, band = np.divmod(scene.replace_missing(typical, probe), n_bands)
+        empty, n_varying = scene.empty_bands(surely=typical is None), scene.varying.sum()
+        void = sensed if empty.all() else sensed[np.flatnonzero(np.bincount(pixel) == n_varying)]
+        if not (may_add_fill and void.size):
+            break
+        fills.include(void)
 
-    clean = scene.spectra
-    if fills.spectra:
-        clean = pixels.copy() if scene.changed else pixels
-        if scene.changed:
-            clean[scene.sensed] = scene.spectra
-    flagged_bands = np.flatnonzero(~good & scene.varying)
-    flagged = clean[:, flagged_bands]
-    if flagged_bands.size:
-        flagged[fills.labels > 0] = flagged[scene.sensed[0]]
-    if bad_bands.size:
-        clean = clean.copy() if clean is pixels else clean
-        clean[:, bad_bands] = 0
-    positions = scene.positions
-    if fills.strays.size:
-        stray, band = np.nonzero(as_bits(pixels[fills.strays]))
-        positions = np.sort(np.append(positions, fills.strays[stray] * n_bands + band))
-    return clean, SetAside(
-        fills=np.array(fills.spectra, pixels.dtype).reshape(-1, n_bands),
-        labels=fills.labels if fills.spectra else _no_indices(),
-        constant_bands=scene.constant,
-        constants=pixels[scene.sensed[:1]][:, scene.constant].ravel(),
-        positions=positions,
-        samples=pixels.take(positions),
+    clean = pixels if fills.spectra else scene.spectra
+    if clean is pixels and (pixel.size or empty.any() or bad.any()):
+        clean = pixels.copy()
+    if fills.spectra and pixel.size:
+        clean[sensed] = scene.spectra
+    constant, flagged_bands = np.flatnonzero(~scene.varying), np.flatnonzero(bad & scene.varying)
+    flagged = clean[:, flagged_bands].astype(np.float64)
+    if flagged.size:
+        flagged[fills.labels > 0] = flagged[sensed[0]]
+    if empty.any():
+        clean[:, empty] = 0 if typical is None else convert(typical[empty], clean.dtype)
+    if bad.any():
+        clean[:, bad] = 0
+    return clean, replace(
+        _with_fills(pixels, fills, sensed[pixel] * n_bands + band),
+        constant_bands=constant,
+        constants=pixels[sensed[0], constant],
         flagged_bands=flagged_bands,
-        flagged=flagged.astype(np.float64),
+        flagged=flagged,
     )
 
 
+def _with_fills(pixels: Array, fills: Fills, positions: Array) -> SetAside:
+    """The fills and the samples at `positions`, with those of pixels that stray from their fill."""
+    if fills.strays.size:
+        stray, band = np.nonzero(as_bits(pixels[fills.strays]))
+        positions = np.sort(np.append(positions, fills.strays[stray] * pixels.shape[1] + band))
+    spectra = np.array(fills.spectra, pixels.dtype).reshape(-1, pixels.shape[1])
+    labels = fills.labels if fills.spectra else _no_indices()
+    return SetAside(spectra, labels, positions=positions, samples=pixels.take(positions))
+
+
 class _Scene:
-    """The pixels that are not fill, with stand-ins for their invalid samples and outliers."""
+    """The spectra of the `sensed` pixels, which are those that are not fill."""
 
     def __init__(
-        self,
-        pixels: Array,
-        extremes: tuple[Array, Array],
-        labels: Array,
-        marks: Array | None,
-        probe: Array,
-        good: Array,
-        typical: Array | None,
+        self, pixels: Array, sensed: Array, extremes: Array, invalid: Array | None, bad: Array
     ) -> None:
-        self.sensed = np.flatnonzero(labels == 0)
-        self.spectra, self.changed = pixels, False
-        self.varying = np.zeros(len(good), bool)
-        #: The constant bands, the positions of missing samples, and the pixels with no others.
-        self.constant = self.positions = self.void = _no_indices()
-        if not self.sensed.size:
-            return
-        if len(self.sensed) < len(pixels):
-            self.spectra = pixels.take(self.sensed, axis=0)
-            marks = None if marks is None else marks[self.sensed]
-            probe = np.minimum(np.searchsorted(self.sensed, probe), len(self.sensed) - 1)
-            extremes = band_extremes(self.spectra)
-        self._extremes = extremes
-        self.varying = varying_bands(self.spectra, *self._extremes)
-        self.constant = np.flatnonzero(~self.varying)
-        self._usable, self._typical = np.flatnonzero(self.varying & good), typical
-        self._missing: Array | None = None
-        if self.varying.any():
-            self._find_invalid(marks)
-            self._find_outliers(probe)
-        if self.constant.size:
-            self._replace_empty_bands(marks)
-        if self._missing is not None:
-            pixel, band = np.divmod(np.flatnonzero(self._missing), len(good))
-            self.positions = self.sensed[pixel] * len(good) + band
-            self.void = self.sensed[np.flatnonzero(np.bincount(pixel) == self.varying.sum())]
+        if len(sensed) < len(pixels):
+            pixels = pixels.take(sensed, axis=0)
+            invalid, extremes = None if invalid is None else invalid[sensed], band_extremes(pixels)
+        self.spectra, self._extremes, self._invalid = pixels, extremes, invalid
+        self.varying: Array = extremes[0] < extremes[1]
+        if pixels.dtype.kind == "f" and not self.varying.all():  # NaN has many patterns; 0 has two.
+            self.varying = np.not_equal(*band_extremes(as_bits(pixels)))
+        self._usable = np.flatnonzero(self.varying & ~bad)
 
-    def _find_invalid(self, marks: Array | None) -> None:
-        if marks is not None and (missing := marks & self.varying).any():
-            # Until far values are found too, any valid one must do as a stand-in.
-            valid = self.varying & ~missing
-            stand_in = self.spectra.take(valid.argmax()) if valid.any() else 0
-            np.copyto(self._writable(), stand_in, where=missing)
-            self._missing, self._extremes = missing, band_extremes(self.spectra)
+    def replace_missing(self, typical: Array | None, probe: Array | None) -> Array:
+        """Put stand-ins for invalid samples and outliers in a copy. Return their positions."""
+        missing, usable, varying = None, self._usable, np.flatnonzero(self.varying)
+        if self._invalid is not None and (declared := self._invalid & self.varying).any():
+            # Until markers are found too, any valid sample must do as a stand-in.
+            missing, valid, spectra = declared, self.varying & ~declared, self.spectra.copy()
+            np.copyto(spectra, spectra.take(valid.argmax()) if valid.any() else 0, where=missing)
+            self._update(spectra)
+        # Good bands go first, since junk in bad ones would hide the gap to their markers.
+        for bands in (usable, varying) if len(usable) < len(varying) else (usable,):
+            if (markers := find_markers(self.spectra, bands, self._extremes)) is not None:
+                missing = markers if missing is None else markers | missing
+        if missing is not None:
+            self._update(impute(self.spectra, missing, usable, typical))
+        found = None if probe is None else find_spikes(self.spectra, usable, self._extremes, probe)
+        if found is not None:
+            missing = found & self.varying if missing is None else found & self.varying | missing
+            self._update(impute(self.spectra, missing, usable, typical))
+        return _no_indices() if missing is None else np.flatnonzero(missing)
 
-    def _find_outliers(self, probe: Array) -> None:
-        # Junk in bad bands would hide the gap to a marker in good ones.
-        varying = np.flatnonzero(self.varying)
-        for bands in (self._usable, varying) if len(varying) > len(self._usable) else (varying,):
-            if bands.size and (far := far_values(self.spectra, bands, *self._extremes)) is not None:
-                self._add(far)
-        if self._missing is not None:
-            self._impute(self._missing)
-        if not probe.size:
-            return
-        if (spikes := find_spikes(self.spectra, self._usable, *self._extremes, probe)) is not None:
-            self._impute(self._add(spikes & self.varying))
+    def empty_bands(self, *, surely: bool) -> Array:
+        """Whether each band is constant, and holds an invalid value or a marker."""
+        empty, constant = np.zeros_like(self.varying), np.flatnonzero(~self.varying)
+        if constant.size and self._usable.size:
+            others = self._extremes[:, self._usable]
+            empty[constant] = far_constants(self.spectra[0, constant], others, surely=surely)
+        if self._invalid is not None:
+            empty[constant] |= self._invalid[:, constant].all(axis=0)
+        return empty
 
-    def _replace_empty_bands(self, marks: Array | None) -> None:
-        constants, typical = self.spectra[0, self.constant], self._typical
-        empty = np.zeros(len(constants), bool)
-        if marks is not None:
-            empty |= marks[:, self.constant].all(axis=0)
-        if empty.all() and not self.varying.any():
-            self.void = self.sensed
-        if self._usable.size:
-            empty |= far_constants(
-                constants, np.array(self._extremes)[:, self._usable], surely=typical is None
-            )
-        if (bands := self.constant[empty]).size:
-            stand_ins = 0 if typical is None else convert(typical[bands], constants.dtype)
-            self._writable()[:, bands] = stand_ins
-
-    def _add(self, missing: Array) -> Array:
-        self._missing = missing if self._missing is None else self._missing | missing
-        return self._missing
-
-    def _impute(self, missing: Array) -> None:
-        impute(self._writable(), missing, self._usable, self._typical)
-        self._extremes = band_extremes(self.spectra)
-
-    def _writable(self) -> Array:
-        if not self.changed:
-            self.spectra, self.changed = self.spectra.copy(), True
-        return self.spectra
+    def _update(self, spectra: Array) -> None:
+        self.spectra, self._extremes = spectra, band_extremes(spectra)
 
 
 def _neighbour(nodata: float, dtype: np.dtype[np.generic]) -> float:

@@ -1,21 +1,19 @@
-"""Whole pixels that hold no scene: borders, gaps and other repeated or level spectra."""
+"""Whole pixels that hold no scene: borders, gaps and other repeated or flat spectra."""
 
 import numpy as np
 
 from cppca.arrays import Array, as_bits
 
-_MOST_SUSPECTS = 8
-_FEWEST_REPEATS = 8
-_PROBE_BANDS = 8
-_GLIMPSE = 256
-_HASH = np.uint64(0x9E3779B97F4A7C15) ** np.arange(_PROBE_BANDS, dtype=np.uint64)
+# Fill is this many copies of a spectrum, since resampled scenes repeat each a few times. They
+# touch a side of the strip, or are this share of it: the second, if few bands repeat by chance.
+_FEWEST_COPIES, _INNER_SHARE, _SHARE_WITH_FEW_BANDS = 8, 0.02, 0.05
+# For speed, candidates are the commonest few of some pixels, compared by a hash of some bands.
+_MOST_CANDIDATES, _SAMPLED_PIXELS, _HASHED_BANDS = 8, 256, 8
+_HASH = np.uint64(0x9E3779B97F4A7C15) ** np.arange(_HASHED_BANDS, dtype=np.uint64)
 
 
 class Fills:
-    """The fill spectra of (pixels, bands), and a label for each pixel, as `SetAside` has them.
-
-    There are never more than `most`.
-    """
+    """At most `most` fill spectra of (pixels, bands), and each pixel's label, as in `SetAside`."""
 
     def __init__(self, pixels: Array, n_columns: int, most: int) -> None:
         self._room = most - 1  # One label is kept for void pixels that are all unlike.
@@ -25,25 +23,24 @@ class Fills:
         self.labels = np.zeros(n_pixels, np.uint8)
         #: The pixels that differ from their fill, whose samples must be listed.
         self.strays = np.zeros(0, np.int64)
-        # Resampled scenes repeat every spectrum a few times, and few bands repeat by chance.
-        many_bands = n_bands >= _PROBE_BANDS
-        fewest = max(_FEWEST_REPEATS, 0 if many_bands else n_pixels // 20)
-        for suspect in _suspects(bits, n_columns, many_bands):
-            if self.labels[suspect] or len(self.spectra) == self._room:
+        many_bands = n_bands >= _HASHED_BANDS
+        fewest = max(_FEWEST_COPIES, 0 if many_bands else int(n_pixels * _SHARE_WITH_FEW_BANDS))
+        for candidate in _candidates(bits, n_columns, many_bands):
+            if self.labels[candidate] or len(self.spectra) == self._room:
                 continue
-            spectrum = bits[suspect]
+            spectrum = bits[candidate]
             alike = (bits[:, n_bands // 2] == spectrum[n_bands // 2]) & (self.labels == 0)
-            members = self._copies(suspect, np.flatnonzero(alike))
-            at_edge = ((members + 1) % n_columns <= 1).any()
-            repeated = len(members) >= fewest and (at_edge or len(members) >= n_pixels // 50)
+            copies = self._copies(candidate, np.flatnonzero(alike))
+            at_side = ((copies + 1) % n_columns <= 1).any()
+            repeated = len(copies) >= max(fewest, 0 if at_side else int(n_pixels * _INNER_SHARE))
             if repeated or (many_bands and (spectrum == spectrum[0]).all()):
-                self._add(pixels[suspect], members)
+                self._add(pixels[candidate], copies)
 
     def include(self, void: Array) -> None:
         """Label the pixels numbered in `void`, which have no valid sample."""
         while void.size and len(self.spectra) < self._room:
-            members = self._copies(void[len(void) // 2], void)
-            self._add(self._pixels[members[0]], members)
+            copies = self._copies(void[len(void) // 2], void)
+            self._add(self._pixels[copies[0]], copies)
             void = void[self.labels[void] == 0]
         if void.size:
             self._add(np.zeros_like(self._pixels[0]), void)
@@ -51,34 +48,31 @@ class Fills:
 
     def _copies(self, pixel: int, among: Array) -> Array:
         bits = as_bits(self._pixels)
-        copies: Array = among[(bits[among] == bits[pixel]).all(axis=1)]
-        return copies
+        return np.compress((bits[among] == bits[pixel]).all(axis=1), among)
 
     def _add(self, spectrum: Array, members: Array) -> None:
         self.spectra.append(spectrum)
         self.labels[members] = len(self.spectra)
 
 
-def _suspects(bits: Array, n_columns: int, many_bands: bool) -> list[int]:
-    """Pixels that may hold fill: those that recur in a glimpse of the strip, and level ones."""
+def _candidates(bits: Array, n_columns: int, many_bands: bool) -> list[int]:
+    """Pixels that may be fill: flat ones, and those four times as common as others in a sample."""
     n_pixels, n_bands = bits.shape
-    probes = np.arange(_PROBE_BANDS) * (n_bands - 1) // (_PROBE_BANDS - 1)
+    hashed = np.arange(_HASHED_BANDS) * (n_bands - 1) // (_HASHED_BANDS - 1)
     seen = np.zeros(n_pixels, bool)
-    seen[:: n_pixels // _GLIMPSE | 1] = True
+    seen[:: n_pixels // _SAMPLED_PIXELS | 1] = True
     if n_columns > 1:
         seen[::n_columns] = seen[n_columns - 1 :: n_columns] = True
-    glimpse = np.flatnonzero(seen)
-    keys = bits.take(glimpse[:, None] * n_bands + probes) @ _HASH
-    suspects: list[int] = []
-    ordered = np.sort(keys)
+    sample = np.flatnonzero(seen)
+    keys = bits.take(sample[:, None] * n_bands + hashed) @ _HASH
+    found, ordered = [], np.sort(keys)
     if (ordered[3:] == ordered[:-3]).any():
         _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
-        usual = len(glimpse) / len(counts) if len(counts) > _MOST_SUSPECTS else 0
-        common = np.argsort(-counts, kind="stable")[:_MOST_SUSPECTS]
-        suspects += glimpse[firsts[common[counts[common] >= 4 * max(1, usual)]]].tolist()
-    if many_bands and (level := np.flatnonzero(bits[:, 0] == bits[:, -1])).size:
-        for probe in probes[1:-1]:
-            level = level[bits[level, probe] == bits[level, 0]]
-        firsts = np.unique(bits[level, 0], return_index=True)[1]
-        suspects += level[firsts[:_MOST_SUSPECTS]].tolist()
-    return suspects
+        usual = len(sample) / len(counts) if len(counts) > _MOST_CANDIDATES else 1
+        common = np.argsort(-counts, kind="stable")[:_MOST_CANDIDATES]
+        found += sample[firsts[common[counts[common] >= 4 * usual]]].tolist()
+    if many_bands and (flat := np.flatnonzero(bits[:, 0] == bits[:, -1])).size:
+        for band in hashed[1:-1]:
+            flat = flat[bits[flat, band] == bits[flat, 0]]
+        found += flat[np.unique(bits[flat, 0], return_index=True)[1][:_MOST_CANDIDATES]].tolist()
+    return found

@@ -4,19 +4,19 @@ import numpy as np
 
 from cppca.arrays import Array, convert
 
-# Valid samples from which each band's mean and spread are judged.
-_GLIMPSE = 256
+# Valid samples that give each band's mean and spread: enough for 6% of the spread.
+_SAMPLED_PIXELS = 256
 
 
-def impute(pixels: Array, missing: Array, usable: Array, typical: Array | None) -> None:
-    """Replace the missing samples of (pixels, bands) from the nearest valid `usable` bands.
+def impute(pixels: Array, missing: Array, usable: Array, typical: Array | None) -> Array:
+    """A copy of (pixels, bands), with missing samples made from the nearest valid `usable` bands.
 
     It interpolates standard scores rather than values, so absorption features keep their shape.
     """
     pixel, band = np.divmod(np.flatnonzero(missing), pixels.shape[1])
-    stride = max(1, int(len(pixels) * (1 - len(band) / missing.size)) // _GLIMPSE) | 1
-    glimpse, valid = pixels[::stride], ~missing[::stride]
-    mean, spread = _moments(glimpse, valid, typical)
+    stride = max(1, int(len(pixels) * (1 - len(band) / missing.size)) // _SAMPLED_PIXELS) | 1
+    sample, valid = pixels[::stride], ~missing[::stride]
+    mean, spread = _moments(sample, valid, typical)
     estimate = mean[band]
     guides = usable[spread[usable] > 0]
     ranks = np.full(pixels.shape[1], -1)
@@ -25,7 +25,7 @@ def impute(pixels: Array, missing: Array, usable: Array, typical: Array | None) 
     row, place = pixel[guided], band[guided]
     score, total = np.zeros((2, len(guided)))
     # A band that hardly varies can give wild scores, so stand-ins keep within the values seen.
-    seen = np.append(glimpse[:, guides][valid[:, guides]], mean[guides[:1]])
+    seen = np.append(sample[:, guides][valid[:, guides]], mean[guides[:1]])
     low, high = seen.min(initial=np.inf), seen.max(initial=-np.inf)
     for source in _beside_runs(row, ranks[place], len(guides)):
         near = guides.take(source, mode="clip")
@@ -37,11 +37,13 @@ def impute(pixels: Array, missing: Array, usable: Array, typical: Array | None) 
         total += weight
     estimate[guided] += spread[place] * score / np.where(total > 0, total, 1)
     estimate[guided] = np.clip(estimate[guided], low, high)
+    pixels = pixels.copy()
     pixels[pixel, band] = convert(estimate, pixels.dtype)
+    return pixels
 
 
-def _moments(glimpse: Array, valid: Array, typical: Array | None) -> tuple[Array, Array]:
-    values = np.where(valid, glimpse, 0).astype(np.float64)
+def _moments(sample: Array, valid: Array, typical: Array | None) -> tuple[Array, Array]:
+    values = np.where(valid, sample, 0).astype(np.float64)
     counts = valid.sum(axis=0)
     mean = values.sum(axis=0) / np.maximum(counts, 1)
     deviations = (values - mean) * valid
