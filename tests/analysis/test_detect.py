@@ -183,7 +183,7 @@ def test_a_steered_stream_with_a_lost_packet_is_scored(planted):
         90, 40, cube.dtype, subrate=0.5, step=2, prior="self", packet_bytes=4096
     )
     data = b"".join([*map(encoder.push, cube), encoder.finish()])
-    assert len(set(cppca.DecodedCube(data).decoder.source.sensor_numbers)) > 1
+    assert len(set(cppca.DecodedCube(data).source.sensor_numbers)) > 1
     data = data[:-9000] + bytes(100) + data[-8900:]
     scores = detect(data, dip, salvage=True)
     assert np.isnan(scores).sum() == cppca.DecodedCube(data, salvage=True).lost_pixels > 0

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import cppca
 from cppca.batches import running
-from cppca.batches.conversions import Encoding
+from cppca.batches.conversions import Conversion
 from cppca.cli import main
 
 NAMES = ["a.hdr", "b é.tif", "c.v2.npy"]
@@ -68,8 +68,9 @@ def test_large_files_give_the_bytes_of_single_commands_under_one_bar(monkeypatch
     monkeypatch.setattr(running, "_MOST_SAMPLES", 10_000)
     cppca.write(NAMES[1], np.tile(cppca.read(NAMES[0]), (3, 1, 1)), overwrite=True)
     reports, sources = [], [Path(name).absolute() for name in NAMES]
-    archive = Encoding(Path("archive").absolute(), ".cppca", {"max_error": 2})
-    outcomes = list(archive.run(sources, jobs=2, progress=lambda *report: reports.append(report)))
+    archive = Conversion(Path("archive").absolute(), ".cppca", {"max_error": 2})
+    resources = running.Resources(2, progress=lambda *report: reports.append(report))
+    outcomes = list(archive.run(sources, resources))
     assert [outcome.source for outcome in outcomes] == [sources[0], sources[2], sources[1]]
     for outcome in outcomes:
         assert outcome.output.read_bytes() == cppca.encode(outcome.source, max_error=2)

@@ -54,7 +54,7 @@ def test_the_format_page_is_enough_to_read_it(name):
     path = GOLDEN / f"{name}.cppca"
     second, reader = Stream(path.read_bytes()), StreamReader(path)
     assert (
-        second.figures[0] == reader.measured.snr if reader.measured else np.isnan(second.figures[0])
+        second.figures[0] == reader.quality.snr if reader.quality else np.isnan(second.figures[0])
     )
     assert list(second.companions) == list(reader.companions)
     for key, values in second.companions.items():

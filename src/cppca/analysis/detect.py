@@ -1,6 +1,5 @@
 """A map of where a target or an anomaly is, without decoding the cube."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,19 +7,12 @@ import numpy as np
 
 from cppca.analysis.detection_map import DetectionMap
 from cppca.arrays import Array
-from cppca.decoding.decode import DecodedCube
-from cppca.decoding.delivery import Window, to_array, to_writer, write_height
-from cppca.decoding.fitting import FittedDecoder
+from cppca.decoding.delivery import Window
 from cppca.decoding.models import ModelLike
 from cppca.files import PathLike
 from cppca.formats.registry import create
-from cppca.inputs.cube_source import source_of
+from cppca.inputs.open import open_input
 from cppca.parallel import Progress, start_workers
-from cppca.stream.container.reader import StreamReader
-
-# With fewer pixels than this for each band, a matched filter loses over half of its power.
-_FEWEST_PIXELS = 2
-_log = logging.getLogger("cppca")
 
 
 @dataclass(frozen=True)
@@ -113,13 +105,12 @@ def detect(
     >>> divmod(int(scores.argmax()), 50)
     (10, 20)
     """
-    fitted, scores, window = _prepare(
-        source, target, subtract_mean, pixel_noise, model, salvage, stream
-    )
+    opened = open_input(source, salvage=salvage, verify=True, stream=stream)
+    scores = DetectionMap(opened, target, subtract_mean, pixel_noise, model)
     with start_workers(jobs, None, progress) as workers:
-        image = to_array(fitted, scores, window, workers)[..., 0]
+        image = scores.image(workers)[..., 0]
     scores.summarise()
-    return image[:, 0] if scores.cube.flat else image
+    return image
 
 
 def detect_file(
@@ -158,46 +149,19 @@ def detect_file(
     >>> found.n_scored, cppca.read("anomalies.hdr").metadata.band_names
     (1200, ('RX',))
     """
-    fitted, scores, window = _prepare(
-        source, target, subtract_mean, pixel_noise, model, salvage, stream
-    )
+    opened = open_input(source, salvage=salvage, verify=True, stream=stream)
+    scores = DetectionMap(opened, target, subtract_mean, pixel_noise, model)
     cube, name = scores.cube, "RX" if target is None else "Matched filter"
     output = create(
         path,
-        shape=window.shape,
+        shape=scores.shape,
         dtype=scores.dtype,
         metadata=replace(cube.metadata.spatial_only(), band_names=(name,), nodata=np.nan),
         flat=cube.flat,
-        row_chunk=write_height(fitted),
+        row_chunk=scores.row_chunk,
         overwrite=overwrite,
         protect=cube.files,
     )
     with output as writer, start_workers(jobs, None, progress) as workers:
-        to_writer(fitted, scores, window, workers, writer)
+        scores.to_sink(Window.of(scores.shape), workers, writer)
         return Detected(cube.shape[:2], *scores.summarise())
-
-
-def _prepare(
-    given: Any,
-    target: Any,
-    subtract_mean: bool,
-    pixel_noise: bool | None,
-    model: ModelLike | None,
-    salvage: bool,
-    stream: int | None,
-) -> tuple[FittedDecoder, DetectionMap, Window]:
-    source, cube = source_of(given, salvage=salvage, stream=stream)
-    if isinstance(cube, DecodedCube) and cube.damage:
-        _log.warning("The stream is damaged: %s.", cube.damage)
-    if model is None and cube.shape[0] * cube.shape[1] < _FEWEST_PIXELS * cube.shape[2]:
-        _log.warning(
-            "The source has too few pixels to be its own background, so the scores say little; "
-            "give a model from `fit`."
-        )
-    if pixel_noise is None:
-        quantised = isinstance(source, StreamReader) and source.bounds is None
-        pixel_noise = quantised or not source.sensor.invertible
-    fitted = FittedDecoder(source, model=model)
-    fitted.always_fit = True
-    scores = DetectionMap(fitted.strips, cube, target, subtract_mean, pixel_noise)
-    return fitted, scores, Window.of((*cube.shape[:2], 1))

@@ -1,40 +1,62 @@
-"""The renderer of detection scores, which also judges what a strip set aside."""
+"""The renderer of detection scores, which also scores what a strip set aside."""
 
-from functools import lru_cache
+import logging
 from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array, convert
+from cppca.caching import Cache
 from cppca.checks import real_array
-from cppca.cube.cube import Cube
 from cppca.cube.validity import is_invalid
-from cppca.decoding.fitting import Job, Segment, Strips
-from cppca.decoding.renderers import Renderer
+from cppca.decoding.decode import DecodedCube
+from cppca.decoding.fitting import DecoderOptions, FilterJob, FittedDecoder, Segment
+from cppca.decoding.models import ModelLike
+from cppca.decoding.renderers import KEPT, FittedRenderer
 from cppca.errors import InputError
+from cppca.inputs.open import Input
 from cppca.recovery.detection import Detector, Unmeasured
 from cppca.recovery.gaussian import Gaussian
 from cppca.screening.aside import SetAside
 from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Projection, Strip
+from cppca.stream.container.reader import StreamReader
+
+# With fewer pixels than this for each band, a matched filter loses over half of its power.
+_PIXELS_PER_BAND = 2
 
 
-class DetectionMap(Renderer):
+class DetectionMap(FittedRenderer):
     """Each pixel's score against the background of its own segment."""
 
-    n_outputs, dtype = 1, np.dtype(np.float32)
+    needs_fit = True
 
     def __init__(
-        self, strips: Strips, cube: Cube, target: Any, subtract_mean: bool, pixel_noise: bool
+        self,
+        opened: Input,
+        target: Any,
+        subtract_mean: bool,
+        pixel_noise: bool | None,
+        model: ModelLike | None,
     ) -> None:
-        super().__init__(strips)
+        source, cube = opened.as_strips(), opened.as_cube()
+        if isinstance(cube, DecodedCube):
+            cube.warn_of_damage()
+        if model is None and source.layout.n_pixels < _PIXELS_PER_BAND * cube.shape[2]:
+            logging.getLogger("cppca").warning(
+                "The source has too few pixels to be its own background, so the scores say little; "
+                "give a model from `fit`."
+            )
+        super().__init__(FittedDecoder(source, DecoderOptions(model=model)), 1, np.float32)
         if target is None and subtract_mean:
             raise InputError("There is no target to subtract the mean from; give one.")
+        if pixel_noise is None:  # Only a lossy stream is its own source of strips.
+            pixel_noise = isinstance(source, StreamReader) or not self._sensor.invertible
         self.cube, self._subtract_mean, self._pixel_noise = cube, subtract_mean, pixel_noise
         self._target = None if target is None else _check_target(target, cube.shape[2])
-        weights = strips.source.sensor.weights
+        weights = self._sensor.weights
         self._weights = np.ones(cube.shape[2]) if weights is None else weights
-        self._detector = lru_cache(maxsize=3)(self._make_detector)
+        self._detectors: Cache[Detector | None] = Cache(KEPT)
         #: By strip: how many pixels have a score, the highest, and its row and column.
         self._summaries: dict[int, tuple[int, float, tuple[int, int]]] = {}
 
@@ -50,9 +72,9 @@ class DetectionMap(Renderer):
         _, highest, pixel = max(strips, key=lambda summary: summary[1])
         return sum(summary[0] for summary in strips), highest, pixel
 
-    def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:
-        segment = job.segment
-        if (detector := self._detector(segment, strip.projection)) is None:
+    def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
+        segment, key = job.segment, (job.segment, strip.projection)
+        if (detector := self._detectors.get(key, lambda: self._make_detector(*key))) is None:
             out[:] = np.nan
             return
         unmeasured = self._unmeasured(strip, segment.varying)
@@ -101,7 +123,7 @@ class DetectionMap(Renderer):
         wanted = held.any(axis=1) & (strip.assignment.ravel() != UNSENSED)
         whole = _kept_whole(aside, n_columns, len(varying))
         values = np.where(known[whole], samples[whole], np.nan)
-        # A level spectrum is a marker.
+        # A spectrum with one value in every band marks missing data, and gets no score.
         wanted[whole] = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
         pixels = np.flatnonzero(wanted)
         true = np.where(known[pixels], samples[pixels], np.nan) * self._weights

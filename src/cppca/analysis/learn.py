@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from cppca.decoding.analysis import band_moments, moments_of
+from cppca.decoding.analysis import band_moments
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.models import SceneModel
 from cppca.errors import InputError
-from cppca.inputs.cube_source import source_of
+from cppca.inputs.open import open_input
 from cppca.parallel import Progress, start_workers
 from cppca.sensing.moments import NOTHING
 from cppca.sensing.prior import Prior, check_bands
@@ -47,7 +47,8 @@ def fit(source: Any, *, jobs: int | None = None, progress: Progress | None = Non
     (8, 30)
     """
     with start_workers(jobs, None, progress) as workers:
-        sensed, mean, unmeasured = band_moments(FittedDecoder(source_of(source)[0]), workers)
+        decoder = FittedDecoder(open_input(source, verify=True).as_strips())
+        sensed, mean, unmeasured = band_moments(decoder, workers)
     if not sensed.count:
         raise InputError("The source holds no valid pixels, so there is nothing to fit.")
     return SceneModel(mean, sensed.covariance + np.diag(unmeasured), sensed.count)
@@ -88,11 +89,12 @@ def learn_prior(*sources: Any, jobs: int | None = None, progress: Progress | Non
     known: tuple[float, ...] | None = None
     with start_workers(jobs, None, progress) as workers:
         for number, given in enumerate(sources, start=1):
-            source, cube = source_of(given)
+            opened = open_input(given, verify=True)
+            cube = opened.as_cube()
             wavelengths, n_bands = cube.metadata.nanometres(), n_bands or cube.shape[2]
             names = f"Source {number}", "the earlier ones"
             check_bands(names, (cube.shape[2], n_bands), (wavelengths, known))
-            pooled += moments_of(FittedDecoder(source), workers)
+            pooled += band_moments(FittedDecoder(opened.as_strips()), workers)[0]
             known = known or wavelengths
         if pooled.count < 2 or not np.trace(pooled.scatter) > 0:
             raise InputError("The sources hold no valid pixels that differ; give real scenes.")

@@ -4,8 +4,8 @@ import math
 import os
 import tempfile
 import unicodedata
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,21 +13,20 @@ from typing import Any
 from cppca.batches.journal import Entry, add_entry, digest_files, digest_options, read_entries
 from cppca.batches.running import Outcome, Resources, run_all
 from cppca.cube.cube import Cube
-from cppca.decoding.decode import DecodedCube
 from cppca.decoding.outputs import decode_file
+from cppca.decoding.sources import open_source
 from cppca.encoding.encode import encode_file
 from cppca.errors import CPPCAError, FileError, InputError
 from cppca.files import writing
 from cppca.formats.registry import ENVI_DATA_SUFFIXES, WRITERS
 from cppca.inputs.info import info
 from cppca.inputs.open import open_input, read
-from cppca.parallel import Progress
 
 _REPLACE = "replace it with --overwrite, or use another folder"
 
 
 @dataclass(eq=False)
-class Conversion(ABC):
+class Conversion:
     """Turns each input into the file of `folder` that has its stem and `suffix`."""
 
     folder: Path
@@ -38,17 +37,11 @@ class Conversion(ABC):
     #: The options of `read`.
     layout: Mapping[str, Any] = field(default_factory=dict)
 
-    #: What the progress bar says.
-    task = ""
+    @property
+    def _encodes(self) -> bool:
+        return self.suffix == ".cppca"
 
-    def run(
-        self,
-        sources: Sequence[Path],
-        *,
-        jobs: int | None = None,
-        scheduler: Any = None,
-        progress: Progress | None = None,
-    ) -> Iterator[Outcome]:
+    def run(self, sources: Sequence[Path], resources: Resources) -> Iterator[Outcome]:
         """The outcome of each input. Paths must be absolute, since a cluster's folder differs."""
         self._refuse_clashes(sources)
         self._options_digest = digest_options({**self.options, **self.layout})
@@ -57,9 +50,8 @@ class Conversion(ABC):
                 raise FileError(f"{self.folder} is a file; give --into the name of a folder.")
             self.folder.mkdir(parents=True, exist_ok=True)
         self._entries = read_entries(self.folder)
-        for outcome in run_all(
-            self.task, self, sources, jobs=jobs, scheduler=scheduler, progress=progress
-        ):
+        task = "Encoding" if self._encodes else "Decoding"
+        for outcome in run_all(task, self, sources, resources):
             if outcome.entry:
                 add_entry(self.output_of(outcome.source), outcome.entry)
             yield outcome
@@ -70,9 +62,14 @@ class Conversion(ABC):
         stem = name.stem if name.suffix.lower() in ENVI_DATA_SUFFIXES else name.name
         return self.folder / (stem + self.suffix)
 
-    def __call__(self, source: Path, resources: Resources) -> Outcome | None:
-        opened, n_samples = self._open(source)
-        if n_samples > resources.most_samples:
+    def __call__(self, source: Path, resources: Resources, most_samples: float) -> Outcome | None:
+        if self._encodes:
+            opened: Any = open_input(source, **self.layout).content
+            shape = opened.shape if isinstance(opened, Cube) else opened.layout.shape
+        else:
+            opening = {name: self.options[name] for name in ("salvage", "stream")}
+            opened, shape = source, open_source(source, verify=False, **opening).layout.shape
+        if math.prod(shape) > most_samples:
             return None
         output = self.output_of(source)
         origin = digest_files(getattr(opened, "files", ()) or [source]), self._options_digest
@@ -104,7 +101,7 @@ class Conversion(ABC):
 
     def _digest(self, output: Path) -> str:
         try:
-            return digest_files(read(output).files if self.suffix != ".cppca" else [output])
+            return digest_files([output] if self._encodes else read(output).files)
         except CPPCAError:
             return ""
 
@@ -125,53 +122,20 @@ class Conversion(ABC):
                 raise InputError(f"The output {output} is an input too; use another folder.")
             makers[name] = source
 
-    @abstractmethod
-    def _open(self, source: Path) -> tuple[Any, int]:
-        """What `_convert` takes, and its number of samples."""
+    def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any:
+        convert: Any = encode_file if self._encodes else decode_file
+        return convert(opened, output, overwrite=overwrite, **resources._asdict(), **self.options)
 
-    @abstractmethod
-    def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any: ...
-
-    @abstractmethod
     def _is_sound(self, output: Path) -> bool:
         """Whether all of an output can be read."""
-
-
-class Encoding(Conversion):
-    task = "Encoding"
-
-    def _open(self, source: Path) -> tuple[Any, int]:
-        opened = open_input(source, **self.layout)
-        return opened, math.prod((opened if isinstance(opened, Cube) else opened.layout).shape)
-
-    def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any:
-        return encode_file(opened, output, overwrite=overwrite, **resources.options, **self.options)
-
-    def _is_sound(self, output: Path) -> bool:
-        try:
-            return bool(info(output, verify=True))
-        except CPPCAError:
-            return False
-
-
-class Decoding(Conversion):
-    task = "Decoding"
-
-    def _open(self, source: Path) -> tuple[Any, int]:
-        opening = {name: self.options[name] for name in self.options.keys() & {"salvage", "stream"}}
-        return source, math.prod(DecodedCube(source, **opening).shape)
-
-    def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any:
-        return decode_file(opened, output, overwrite=overwrite, **resources.options, **self.options)
-
-    def _is_sound(self, output: Path) -> bool:
-        try:
+        with suppress(CPPCAError):
+            if self._encodes:
+                return bool(info(output, verify=True))
             cube = read(output)
             for start in range(0, len(cube), cube.read_height):
                 cube.read_rows(start, min(start + cube.read_height, len(cube)))
-        except CPPCAError:
-            return False
-        return True
+            return True
+        return False
 
 
 def suffix_of(format_name: str) -> str:

@@ -7,7 +7,8 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE
+from cppca.cli.options import FILE, option
+from cppca.files import atomic_output
 
 # `fit` says how many components hold this share of the variance.
 _MOST_VARIANCE = 0.999
@@ -16,30 +17,23 @@ _MOST_VARIANCE = 0.999
 @click.command()
 @click.argument("source", type=FILE)
 @click.argument("output", type=FILE)
-@click.option(
-    "--target",
-    type=FILE,
-    help="What the target adds to a spectrum: one number a band, as text, CSV or .npy.",
+@option(
+    "--target", "What the target adds to a spectrum: one number a band, as text, CSV or .npy.", FILE
 )
-@click.option(
+@option(
     "--subtract-mean",
-    is_flag=True,
-    help="The target is a material's own spectrum, so subtract the scene's mean from it.",
+    "The target is a material's own spectrum, so subtract the scene's mean from it.",
+    bool,
 )
-@click.option(
+@option(
     "--pixel-noise/--no-pixel-noise",
+    "Divide a target's score by each pixel's own noise.  [default: for lossy sources]",
     default=None,
-    help="Divide a target's score by each pixel's own noise.  [default: for lossy sources]",
 )
-@click.option(
-    "--model", type=FILE, help="A background from `cppca fit`.  [default: the source's own]"
-)
-@click.option("--salvage", is_flag=True, help="Score what is intact of a damaged stream.")
-@click.option("--stream", type=int, metavar="N", help="Which stream of a file that holds several.")
-@options.reading
-@options.jobs
-@options.overwrite
-@options.as_json
+@option("--model", "A background from `cppca fit`.  [default: the source's own]", FILE)
+@option("--salvage", "Score what is intact of a damaged stream.", bool)
+@options.stream
+@options.cube_to_file
 def detect(source: Path, output: Path, target: Path | None, as_json: bool, **given: Any) -> None:
     """Map a target with the matched filter, or anomalies with RX.
 
@@ -53,9 +47,11 @@ def detect(source: Path, output: Path, target: Path | None, as_json: bool, **giv
       cppca detect scene.cppca scores.tif --target methane.txt
     """
     from cppca.formats.spectra import read_numbers
+    from cppca.inputs.open import open_input
 
     spectrum = None if target is None else read_numbers(target)
-    opened = options.open_input(source, given)
+    opening = {name: given.pop(name) for name in ("salvage", "stream")}
+    opened = open_input(source, verify=True, **opening, **options.take_reading(given))
     with printing.progress_bars() as progress:
         found = cppca.detect_file(opened, output, spectrum, progress=progress, **given)
     row, column = found.highest_pixel
@@ -71,10 +67,7 @@ def detect(source: Path, output: Path, target: Path | None, as_json: bool, **giv
 @click.command()
 @click.argument("source", type=FILE)
 @click.argument("model", type=FILE)
-@options.reading
-@options.jobs
-@options.overwrite
-@options.as_json
+@options.cube_to_file
 def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
     """Fit a scene's mean and covariance, and keep them in the file MODEL.
 
@@ -85,11 +78,10 @@ def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any)
     Example:
       cppca fit scene.cppca scene.model
     """
-    from cppca.files import atomic_output
     from cppca.inputs.open import open_input
 
     opened = open_input(source, **options.take_reading(given))
-    with atomic_output(model, overwrite=overwrite, protect=opened.files) as temporary:
+    with atomic_output(model, overwrite=overwrite, protect=opened.content.files) as temporary:
         fitted = cppca.fit(opened, **given)
         fitted.save(temporary, overwrite=True)
     sums = fitted.variances.cumsum()

@@ -7,15 +7,20 @@ import click
 
 import cppca
 from cppca.cli import many, options, printing
-from cppca.cli.options import FILE, parsed, span
+from cppca.cli.options import FILE, option, parsed
 from cppca.files import check_output
 
 if TYPE_CHECKING:
     from cppca.decoding.outputs import Decoded
 
 
+def _span(text: str) -> slice:
+    start, stop = (int(end) if end.strip() else None for end in text.split(":"))
+    return slice(start, stop)
+
+
 def _bands(text: str) -> Any:
-    return span(text) if ":" in text else [int(band) for band in text.split(",")]
+    return _span(text) if ":" in text else [int(band) for band in text.split(",")]
 
 
 def _components(text: str) -> Any:
@@ -24,63 +29,38 @@ def _components(text: str) -> Any:
 
 @click.command()
 @click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=FILE, nargs=-1)
-@click.option(
-    "--method",
-    default="wiener",
-    show_default=True,
-    metavar="NAME",
-    help="For a lossy stream: wiener; adaptive, slower and better at a subrate; or classic, "
+@option(
+    "--method NAME",
+    "For a lossy stream: wiener; adaptive, slower and better at a subrate; or classic, "
     "the paper's.",
+    default="wiener",
 )
-@click.option(
-    "--n-components",
-    metavar="L",
-    callback=parsed(_components, "12, heuristic or validate"),
-    help="For classic: a number, 'heuristic' (the default) or 'validate'.",
+@option(
+    "--n-components L",
+    "For classic: a number, 'heuristic' (the default) or 'validate'.",
+    parsed(_components, "12, heuristic or validate"),
 )
-@click.option("--model", type=FILE, help="A model from `cppca fit`, in place of fitting one.")
-@click.option(
-    "--rows", metavar="A:B", callback=parsed(span, "100:200"), help="Only rows A to B − 1."
-)
-@click.option(
-    "--columns", metavar="A:B", callback=parsed(span, "100:200"), help="Only these columns."
-)
-@click.option(
-    "--bands",
-    metavar="A:B|I,J,K",
-    callback=parsed(_bands, "10:20 or 29,19,9"),
-    help="Only these bands.",
-)
-@click.option(
-    "--components",
-    type=int,
-    metavar="N",
-    help="Write the first N principal-component images in place of the cube.",
-)
-@click.option(
-    "--error-map", type=FILE, help="Also write each pixel's estimated RMS error to this file."
-)
-@click.option(
-    "--salvage",
-    is_flag=True,
-    help="Recover what is intact of a damaged stream; lost pixels become no-data.",
+@option("--model", "A model from `cppca fit`, in place of fitting one.", FILE)
+@option("--rows A:B", "Only rows A to B − 1.", parsed(_span, "100:200"))
+@option("--columns A:B", "Only these columns.", parsed(_span, "100:200"))
+@option("--bands A:B|I,J,K", "Only these bands.", parsed(_bands, "10:20 or 29,19,9"))
+@option("--components N", "Write the first N principal-component images in place of the cube.", int)
+@option("--error-map", "Also write each pixel's estimated RMS error to this file.", FILE)
+@option(
+    "--salvage", "Recover what is intact of a damaged stream; lost pixels become no-data.", bool
 )
 @options.stream
 @many.into
-@click.option(
-    "--format",
-    "format_name",
-    metavar="ENDING",
-    help="With --into, the outputs' format: hdr (ENVI), tif, nc, zarr or npy.  [default: hdr]",
+@option(
+    "--format ENDING",
+    "With --into, the outputs' format: hdr (ENVI), tif, nc, zarr or npy.  [default: hdr]",
+    name="ending",
 )
-@click.option("--device", default="cpu", show_default=True, help="For adaptive: cpu or cuda.")
+@option("--device", "For adaptive: cpu or cuda.", default="cpu")
 @options.jobs
 @options.scheduler
-@options.overwrite
-@options.as_json
-def decode(
-    paths: tuple[Path, ...], into: Path | None, format_name: str | None, as_json: bool, **given: Any
-) -> None:
+@options.writing
+def decode(paths: tuple[Path, ...], into: Path | None, ending: str | None, **given: Any) -> None:
     """Recover a cube from a stream, and say how good it is.
 
     The name of OUTPUT chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy. STREAM may also
@@ -95,43 +75,31 @@ def decode(
     """
     protected = options.read_files(given)
     if into:
-        return _decode_many(paths, into, format_name or "hdr", as_json, given)
-    if format_name:
+        from cppca.batches.conversions import suffix_of
+
+        if given["error_map"]:
+            raise click.UsageError("--error-map names one file, so it cannot go with --into.")
+        wording = many.Wording("Decoded", _figures, _remarks)
+        return many.convert(paths, into, suffix_of(ending or "hdr"), given, wording)
+    if ending:
         raise click.UsageError("--format goes with --into; OUTPUT's name chooses its format.")
-    source, output = many.one_pair(paths)
+    (source, output), as_json = many.one_pair(paths), given.pop("as_json")
     for path in filter(None, (output, given["error_map"])):
         check_output(path, overwrite=True, protect=protected, folder=path.is_dir())
     with printing.progress_bars() as progress:
         result = cppca.decode_file(source, output, progress=progress, **given)
     lines = {"Wrote": f"{output} ({' × '.join(map(str, result.shape))})"}
-    if result.coding:
-        lines["Coding"] = result.coding
-    lines |= _quality(result, given["method"]) | _losses(result)
+    lines |= {"Coding": str(result.coding), **_quality(result, given["method"]), **_losses(result)}
     printing.show(_figures(result) | {"method": given["method"]}, lines, as_json)
 
 
-def _decode_many(
-    paths: tuple[Path, ...], into: Path, format_name: str, as_json: bool, given: dict[str, Any]
-) -> None:
-    from cppca.batches.conversions import Decoding, suffix_of
-
-    if given["error_map"]:
-        raise click.UsageError("--error-map names one file, so it cannot go with --into.")
-    running, overwrite = many.take_running(given), given.pop("overwrite")
-    many.report(
-        Decoding(into.absolute(), suffix_of(format_name), given, overwrite).run,
-        paths,
-        running,
-        done="Decoded",
-        figures=_figures,
-        remarks=lambda result: [f"{name}: {text}" for name, text in _losses(result).items()],
-        as_json=as_json,
-    )
+def _remarks(result: "Decoded") -> list[str]:
+    return [f"{name}: {text}" for name, text in _losses(result).items()]
 
 
 def _quality(result: "Decoded", method: str) -> dict[str, str]:
     estimate = result.estimate
-    if estimate is None or result.coding == "lossless":
+    if estimate is None or result.lossless:
         return {}
     text = printing.decibels(estimate.snr)
     if result.measured:

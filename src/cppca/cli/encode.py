@@ -8,7 +8,7 @@ import click
 
 import cppca
 from cppca.cli import many, options, printing
-from cppca.cli.options import FILE
+from cppca.cli.options import FILE, option
 from cppca.files import check_output
 
 if TYPE_CHECKING:
@@ -25,29 +25,26 @@ _NO_BOUND = "A lossy file can hide weak features. To bound every sample, use --m
 @click.command()
 @click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=FILE, nargs=-1)
 @options.max_error
-@click.option("--snr", type=float, metavar="DB", help="The quality to reach, such as 40.")
-@click.option(
-    "--bits-per-sample", type=float, metavar="B", help="The whole file is at most this large."
-)
-@click.option(
-    "--subrate",
-    type=float,
-    metavar="R",
-    help="Keep this share of measurements, up to 1, as a compressive sensor would.",
+@option("--snr DB", "The quality to reach, such as 40.", float)
+@option("--bits-per-sample B", "The whole file is at most this large.", float)
+@option(
+    "--subrate R", "Keep this share of measurements, up to 1, as a compressive sensor would.", float
 )
 @options.design("smooth, at a subrate")
-@options.prior("At a subrate: a prior from `cppca learn`, or 'self' to learn from the cube.")
+@option(
+    "--prior FILE", "At a subrate: a prior from `cppca learn`, or 'self' to learn from the cube."
+)
 @options.seeding
-@options.weights(
-    "In a lossy stream, protect weak bands: 'equal', or one weight a band in FILE.", "equal|FILE"
+@option(
+    "--weights equal|FILE",
+    "In a lossy stream, protect weak bands: 'equal', or one weight a band in FILE.",
 )
 @many.into
 @options.reading
 @options.jobs
 @options.scheduler
-@options.overwrite
-@options.as_json
-def encode(paths: tuple[Path, ...], into: Path | None, as_json: bool, **given: Any) -> None:
+@options.writing
+def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
     """Compress a cube to a .cppca stream.
 
     With no target, every sample comes back bit for bit. For a smaller file, give a bound on every
@@ -65,39 +62,27 @@ def encode(paths: tuple[Path, ...], into: Path | None, as_json: bool, **given: A
       cppca encode scene.hdr scene.cppca --subrate 0.2
       cppca encode *.hdr --into archive
     """
+    protected = options.read_files(given)
     if into:
-        return _encode_many(paths, into, as_json, given)
-    source, output = many.one_pair(paths)
+        wording = many.Wording("Encoded", _figures, _remarks, _totals)
+        return many.convert(paths, into, ".cppca", given, wording)
+    (source, output), as_json = many.one_pair(paths), given.pop("as_json")
     from cppca.inputs.open import is_cppca, open_input
 
     cube = open_input(source, **options.take_reading(given))
-    check_output(output, overwrite=True, protect=[*cube.files, *options.read_files(given)])
+    check_output(output, overwrite=True, protect=[*cube.content.files, *protected])
     if output.exists() and output.stat().st_size and not is_cppca(output):
         raise many.looks_like_input(output)
     with printing.progress_bars() as progress:
         result = cppca.encode_file(cube, output, progress=progress, **given)
-    printing.show(figures(result), {"Wrote": output, **_lines(result, given["prior"])}, as_json)
+    printing.show(_figures(result), {"Wrote": output, **_lines(result, given["prior"])}, as_json)
 
 
-def _encode_many(paths: tuple[Path, ...], into: Path, as_json: bool, given: dict[str, Any]) -> None:
-    from cppca.batches.conversions import Encoding
-
-    layout, running = options.take_reading(given), many.take_running(given)
-    overwrite = given.pop("overwrite")
-    options.read_files(given)
-    many.report(
-        Encoding(into.absolute(), ".cppca", given, overwrite, layout).run,
-        paths,
-        running,
-        done="Encoded",
-        figures=figures,
-        remarks=lambda result: [f"Left out: {item}" for item in result.left_out],
-        totals=_totals,
-        as_json=as_json,
-    )
+def _remarks(result: "Encoded") -> list[str]:
+    return [f"Left out: {item}" for item in result.left_out]
 
 
-def figures(result: "Encoded") -> dict[str, Any]:
+def _figures(result: "Encoded") -> dict[str, Any]:
     return asdict(result) | {"lossy": not result.exact}
 
 

@@ -7,24 +7,21 @@ from typing import Any
 
 import click
 
-import cppca
 from cppca.cli import many, options, printing
-from cppca.cli.options import FILE
+from cppca.cli.options import FILE, option
 
 
 @click.command()
 @click.argument("sources", metavar="FILE...", type=FILE, nargs=-1, required=True)
-@click.option(
-    "--verify",
-    is_flag=True,
-    help="Check every byte of a stream; damage is an error that says what is lost.",
+@option(
+    "--verify", "Check every byte of a stream; damage is an error that says what is lost.", bool
 )
 @options.stream
 @options.reading
 @options.jobs
 @options.scheduler
 @options.as_json
-def info(sources: tuple[Path, ...], as_json: bool, **given: Any) -> None:
+def info(sources: tuple[Path, ...], scheduler: str | None, as_json: bool, **given: Any) -> None:
     """Describe a stream, a prior or a cube, or check many.
 
     \b
@@ -32,23 +29,18 @@ def info(sources: tuple[Path, ...], as_json: bool, **given: Any) -> None:
       cppca info scene.cppca
       cppca info archive/*.cppca --verify
     """
-    running = many.take_running(given)
-    if len(sources) == 1:
-        facts = cppca.info(options.open_input(sources[0], given), jobs=running["jobs"], **given)
-        return printing.show(facts, _lines(facts), as_json)
-    from cppca.batches.inspections import Inspection
-    from cppca.batches.running import run_all
+    from cppca.batches.running import Resources, describe_file, run_all
 
-    layout = options.take_reading(given)
-    many.report(
-        partial(run_all, "Checking", Inspection(given, layout)),
-        sources,
-        running,
-        done="Verified" if given["verify"] else "Described",
-        figures=dict,
-        remarks=lambda facts: [] if given["verify"] else [_in_brief(facts)],
-        as_json=as_json,
-    )
+    layout, jobs = options.take_reading(given), given.pop("jobs")
+    describe = partial(describe_file, given, layout)
+    if len(sources) == 1:
+        facts = describe(sources[0], Resources(jobs)).result
+        return printing.show(facts, _lines(facts), as_json)
+    if given["verify"]:
+        wording = many.Wording("Verified", dict, lambda _: [])
+    else:
+        wording = many.Wording("Described", dict, lambda facts: [_in_brief(facts)])
+    many.report(partial(run_all, "Checking", describe), sources, wording, jobs, scheduler, as_json)
 
 
 def _text(name: str, value: Any) -> str:
@@ -68,14 +60,12 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
             "Kind": f"{len(streams)} streams in one file; choose one with --stream N",
             **{f"Stream {number}": _in_brief(each) for number, each in enumerate(streams)},
         }
-    return {
-        name.replace("_", " ")
-        .capitalize()
-        .replace("Snr", "Measured SNR")
-        .replace("snr", "SNR"): _text(name, value)
-        for name, value in facts.items()
-        if value not in (None, []) and not (name.endswith("snr") and value == math.inf)
-    }
+    lines = {}
+    for name, value in facts.items():
+        if value not in (None, []) and not (name.endswith("snr") and value == math.inf):
+            title = "measured snr" if name == "snr" else name.replace("_", " ")
+            lines[title.capitalize().replace("snr", "SNR")] = _text(name, value)
+    return lines
 
 
 def _in_brief(facts: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing, signals
-from cppca.cli.options import FILE
+from cppca.cli.options import FILE, option
 from cppca.files import growing_output, reading
 
 if TYPE_CHECKING:
@@ -20,62 +20,42 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("source", metavar="INPUT", type=FILE)
 @click.argument("output", type=FILE)
-@click.option("--columns", type=int, required=True, help="Pixels in a line.")
-@click.option("--bands", type=int, required=True, help="Bands in a pixel.")
-@click.option(
-    "--dtype", required=True, metavar="TYPE", help="The sample type, such as uint16 or '>i2'."
-)
-@click.option(
+@option("--columns", "Pixels in a line.", int, required=True)
+@options.bands
+@option("--dtype TYPE", "The sample type, such as uint16 or '>i2'.", required=True)
+@option(
     "--interleave",
-    type=click.Choice(["bil", "bip"], case_sensitive=False),
+    "bil if a line comes band after band; bip if pixel after pixel.",
+    click.Choice(["bil", "bip"], case_sensitive=False),
     required=True,
-    help="bil if a line comes band after band; bip if pixel after pixel.",
 )
 @options.max_error
-@click.option(
-    "--bits-per-sample",
-    type=float,
-    metavar="B",
-    help="A budget that is never exceeded, but for a fixed allowance for headers.",
+@option(
+    "--bits-per-sample B",
+    "A budget that is never exceeded, but for a fixed allowance for headers.",
+    float,
 )
-@click.option(
-    "--subrate",
-    type=float,
-    metavar="R",
-    help="The share of measurements to keep.  [default with a budget: 1]",
-)
-@click.option("--step", type=float, help="At a subrate, the quantiser's step in place of a budget.")
+@option("--subrate R", "The share of measurements to keep.  [default with a budget: 1]", float)
+@option("--step", "At a subrate, the quantiser's step in place of a budget.", float)
 @options.design("smooth, at a subrate")
-@options.prior("At a subrate: a prior from `cppca learn`, or 'self' to steer by earlier lines.")
-@options.seeding
-@options.weights("In a lossy stream, protect weak bands with a file of one weight a band.")
-@click.option(
-    "--latency",
-    type=int,
-    metavar="LINES",
-    help="The most lines to hold before their bytes come out.  [default: about 16]",
+@option(
+    "--prior FILE", "At a subrate: a prior from `cppca learn`, or 'self' to steer by earlier lines."
 )
-@click.option(
-    "--packet-bytes",
-    type=int,
-    metavar="N",
-    help="The largest packet. Smaller ones lose less to a bad link, and cost a little more.",
+@options.seeding
+@option("--weights FILE", "In a lossy stream, protect weak bands with a file of one weight a band.")
+@option(
+    "--latency LINES",
+    "The most lines to hold before their bytes come out.  [default: about 16]",
+    int,
+)
+@option(
+    "--packet-bytes N",
+    "The largest packet. Smaller ones lose less to a bad link, and cost a little more.",
+    int,
 )
 @options.nodata
-@options.overwrite
-@options.as_json
-def stream(
-    source: Path,
-    output: Path,
-    columns: int,
-    bands: int,
-    dtype: str,
-    interleave: str,
-    nodata: float | None,
-    overwrite: bool,
-    as_json: bool,
-    **given: Any,
-) -> None:
+@options.writing
+def stream(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
     """Encode raw lines as they arrive, in one pass.
 
     With no target nothing is lost. INPUT and OUTPUT may be - for a pipe. The output grows as
@@ -87,6 +67,8 @@ def stream(
       camera | cppca stream - - --columns 614 --bands 224 --dtype int16 \\
           --interleave bil --max-error 8 --packet-bytes 4096 | downlink
     """
+    columns, bands, dtype = given.pop("columns"), given.pop("bands"), given.pop("dtype")
+    interleave, nodata = given.pop("interleave"), given.pop("nodata")
     piped, received = str(output) == "-", list[int]()
     if piped and sys.stdout.isatty():
         raise click.UsageError("The stream is binary; send it to a file or a pipe.")
@@ -99,12 +81,8 @@ def stream(
         received.append(number)
 
     with ExitStack() as stack:
-        lines: Any
-        if str(source) == "-":
-            lines = sys.stdin.buffer
-        else:
-            with reading(source):
-                lines = stack.enter_context(source.open("rb"))
+        with reading(source):
+            lines: Any = stack.enter_context(click.open_file(source, "rb"))
         stack.enter_context(signals.on_stop(stop))
         from cppca.encoding.lines.recording import RawLines, record
 

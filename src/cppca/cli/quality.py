@@ -1,4 +1,4 @@
-"""demo, compare and sweep: commands that measure quality."""
+"""demo, compare and sweep: commands that judge quality."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,7 +8,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, parsed
+from cppca.cli.options import FILE, option, parsed
 from cppca.files import atomic_outputs, writing
 
 if TYPE_CHECKING:
@@ -39,23 +39,13 @@ def _quality_lines(result: "Comparison") -> dict[str, str]:
 
 
 @click.command()
-@click.option(
-    "--output",
-    "-o",
-    type=FILE,
-    metavar="FOLDER",
-    help="Where to write.  [default: cppca-demo, or cppca-demo-2 if that is taken]",
+@option(
+    "-o, --output FOLDER",
+    "Where to write.  [default: cppca-demo, or cppca-demo-2 if that is taken]",
+    FILE,
 )
-@click.option(
-    "--subrate",
-    type=float,
-    default=0.2,
-    show_default=True,
-    metavar="R",
-    help="The share of measurements to keep.",
-)
-@options.overwrite
-@options.as_json
+@option("--subrate R", "The share of measurements to keep.", float, default=0.2)
+@options.writing
 def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) -> None:
     """Try the paper's decoder and ours on a synthetic scene.
 
@@ -101,15 +91,10 @@ def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) ->
 @click.command()
 @click.argument("original", type=FILE)
 @click.argument("decoded", type=FILE)
-@click.option(
-    "--report", type=FILE, help="Also write an HTML page of images, band errors and spectra."
-)
-@options.reading
-@options.jobs
-@options.overwrite
-@options.as_json
+@option("--report", "Also write an HTML page of images, band errors and spectra.", FILE)
+@options.cube_to_file
 def compare(
-    original: Path, decoded: Path, report: Path | None, overwrite: bool, as_json: bool, **given: Any
+    original: Path, decoded: Path, report: Path | None, as_json: bool, **given: Any
 ) -> None:
     """Measure what a decoded cube lost, and name the worst bands.
 
@@ -121,51 +106,30 @@ def compare(
     Example:
       cppca compare scene.hdr scene.cppca --report report.html
     """
-    first = options.open_input(original, given)
+    from cppca.inputs.open import open_input
+
+    first = open_input(original, **options.take_reading(given))
     with printing.progress_bars() as progress:
         if report:
-            result = cppca.write_report(
-                first, decoded, report, overwrite=overwrite, progress=progress, **given
-            )
+            result = cppca.write_report(first, decoded, report, progress=progress, **given)
         else:
-            result = cppca.compare(first, decoded, progress=progress, **given)
-    printing.show(
-        result.figures(), _quality_lines(result) | ({"Report": report} if report else {}), as_json
-    )
+            result = cppca.compare(first, decoded, progress=progress, jobs=given["jobs"])
+    lines = _quality_lines(result) | ({"Report": str(report)} if report else {})
+    printing.show(result.figures(), lines, as_json)
 
 
 @click.command()
 @click.argument("sources", metavar="CUBE...", type=FILE, nargs=-1, required=True)
-@click.option(
-    "--output",
-    "-o",
-    type=FILE,
-    default="sweep",
-    show_default=True,
-    metavar="NAME",
-    help="Write NAME.json and the plot NAME.png.",
-)
-@click.option(
-    "--subrates",
+@option("-o, --output NAME", "Write NAME.json and the plot NAME.png.", FILE, default="sweep")
+@option(
+    "--subrates LIST",
+    "The subrates to try.",
+    parsed(lambda text: [float(word) for word in text.split(",")], "0.2,0.3"),
     default="0.2,0.3,0.4,0.5",
-    show_default=True,
-    metavar="LIST",
-    callback=parsed(lambda text: [float(word) for word in text.split(",")], "0.2,0.3"),
-    help="The subrates to try.",
 )
-@click.option(
-    "--seeds",
-    "n_seeds",
-    type=int,
-    default=3,
-    show_default=True,
-    help="How many seeds to average over.",
-)
+@option("--seeds", "How many seeds to average over.", int, "n_seeds", default=3)
 @options.design("uniform", default="uniform")
-@options.reading
-@options.jobs
-@options.overwrite
-@options.as_json
+@options.cube_to_file
 def sweep(
     sources: tuple[Path, ...], output: Path, overwrite: bool, as_json: bool, **given: Any
 ) -> None:
@@ -198,6 +162,5 @@ def sweep(
         text = printing.to_json(sweep_figures(results))
         data.write_text(text + "\n")
         plot.write_bytes(plots.png(plots.sweep_curves(results)))
-    click.echo(
-        text if as_json else f"{cppca.sweep_tables(results)}\n\nWrote {paths[1]} and {paths[0]}"
-    )
+    wrote = f"Wrote {paths[1]} and {paths[0]}"
+    click.echo(text if as_json else f"{cppca.sweep_tables(results)}\n\n{wrote}")

@@ -1,5 +1,6 @@
 """learn and export: commands for the people who run a sensor."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -7,19 +8,14 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE
+from cppca.cli.options import FILE, option
 from cppca.files import check_output
 
 
 @click.command()
 @click.argument("sources", metavar="INPUT...", type=FILE, nargs=-1, required=True)
-@click.option(
-    "--output", "-o", type=FILE, required=True, help="The prior to write, such as site.prior."
-)
-@options.reading
-@options.jobs
-@options.overwrite
-@options.as_json
+@option("-o, --output", "The prior to write, such as site.prior.", FILE, required=True)
+@options.cube_to_file
 def learn(
     sources: tuple[Path, ...], output: Path, overwrite: bool, as_json: bool, **given: Any
 ) -> None:
@@ -35,9 +31,7 @@ def learn(
     """
     layout = options.take_reading(given)
     inputs = [cppca.read(path, **layout) for path in sources]
-    check_output(
-        output, overwrite=overwrite, protect=[file for cube in inputs for file in cube.files]
-    )
+    check_output(output, overwrite=overwrite, protect=chain(*(cube.files for cube in inputs)))
     with printing.progress_bars() as progress:
         prior = cppca.learn_prior(inputs, progress=progress, **given)
     cppca.save_prior(prior, output, overwrite=overwrite)
@@ -51,19 +45,14 @@ def learn(
 
 @click.command()
 @click.argument("output", type=FILE)
-@click.option("--bands", type=int, required=True, help="Bands in a pixel.")
-@click.option(
-    "--subrate", type=float, required=True, metavar="R", help="The share of measurements to keep."
-)
-@click.option(
-    "--bits", type=int, default=16, show_default=True, help="Width of the fixed-point matrices."
-)
+@options.bands
+@option("--subrate R", "The share of measurements to keep.", float, required=True)
+@option("--bits", "Width of the fixed-point matrices.", int, default=16)
 @options.design("uniform", default="uniform")
-@options.prior("A prior from `cppca learn` to follow.")
+@option("--prior FILE", "A prior from `cppca learn` to follow.")
 @options.seeding
-@options.weights("Protect weak bands with a file of one weight a band.")
-@options.overwrite
-@options.as_json
+@option("--weights FILE", "Protect weak bands with a file of one weight a band.")
+@options.writing
 def export(
     output: Path, bands: int, bits: int, overwrite: bool, as_json: bool, **given: Any
 ) -> None:

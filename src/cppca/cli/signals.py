@@ -10,7 +10,8 @@ from contextlib import contextmanager
 _STOPS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
-# A closing terminal and an impatient finger both send several, which must not cut tidying short.
+# A closing terminal or a repeated Ctrl-C sends several signals. Those that follow within this time
+# are ignored, so that partial outputs still get removed.
 _ECHO_SECONDS = 2.0
 
 

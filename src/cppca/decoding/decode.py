@@ -1,23 +1,27 @@
 """Measurements or a stream to a cube: in memory, in a file, or lazily."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.caching import Cache
 from cppca.cube.cube import Cube
-from cppca.decoding.delivery import Sink, Window, to_array, to_writer, write_height
-from cppca.decoding.fitting import FittedDecoder
+from cppca.decoding.delivery import Renderer, Sink, Window
+from cppca.decoding.fitting import DecoderOptions, FittedDecoder
 from cppca.decoding.models import ModelLike
-from cppca.decoding.refining import RefinedSpectra
-from cppca.decoding.renderers import Spectra
-from cppca.decoding.samples import Samples, Transformed
-from cppca.decoding.sources import Decodable, float_type, metadata_of, open_source
-from cppca.errors import InputError, require
+from cppca.decoding.renderers import RefinedSpectra, Spectra
+from cppca.decoding.rows import DirectRows
+from cppca.decoding.sources import Decodable, float_type, metadata_of, open_source, strips_of
+from cppca.errors import require
 from cppca.parallel import Progress, Workers, single_threaded_blas, start_workers
 from cppca.recovery.classic import Components
 from cppca.stream.container.reader import StreamReader
+
+# Limits on memory: the strips that are kept for small reads, and the size of a Dask chunk.
+_KEPT_CHUNKS, _DASK_BYTES = 1, 1 << 27
 
 
 class DecodedCube(Cube):
@@ -61,50 +65,53 @@ class DecodedCube(Cube):
         floats: bool = False,
     ) -> None:
         with single_threaded_blas():
-            opened = open_source(source, salvage=salvage, verify=verify, stream=stream)
-            self.decoder = FittedDecoder(opened, method, n_components, model)
-        layout, metadata = opened.layout, metadata_of(opened)
-        reader = opened if isinstance(opened, StreamReader) else None
-        dtype = float_type(opened) if floats else layout.dtype
-        strips, refiner = self.decoder.strips, self.decoder.method.refiner
-        if device != "cpu" and not refiner:
-            raise InputError(f"The {method} decoder runs on the CPU only; leave out the device.")
-        if reader and reader.bounds is not None:
-            self.decoder = FittedDecoder(opened)  # Every method keeps the stream's guarantee.
-            self.spectra: Spectra = Samples(self.decoder.strips, reader, dtype)
-        elif refiner:
-            self.spectra = RefinedSpectra(strips, dtype, metadata.nodata, refiner, device)
-        elif reader and reader.version > 1 and opened.sensor.invertible and method == "wiener":
-            self.spectra = Transformed(strips, dtype, metadata.nodata)
-        else:
-            self.spectra = Spectra(strips, dtype, metadata.nodata)
-        self._jobs = jobs
-        self._recent: tuple[range, Array] = range(0), np.empty(0)
-        self.lost_rows: list[range] = reader.lost_rows if reader else []
-        self.lost_pixels = reader.lost_pixels if reader else 0
-        self.damage = reader.describe_damage() if reader and reader.damaged else None
+            self.source = opened = open_source(
+                source, salvage=salvage, verify=verify, stream=stream
+            )
+        layout, reader = opened.layout, opened if isinstance(opened, StreamReader) else None
         super().__init__(
             layout.shape,
-            dtype,
-            metadata,
+            float_type(opened) if floats else layout.dtype,
+            metadata_of(opened),
             flat=layout.flat,
             files=opened.files,
-            row_chunk=write_height(self.decoder),
+            row_chunk=len(opened.spans[0]),
             companions=reader.companions if reader else None,
         )
+        options = DecoderOptions(method, n_components, model, device)
+        self.options = options.checked_for(strips_of(opened).sensor)
+        if reader and reader.mode.exact:  # No method may change samples that have a guarantee.
+            self.options = DecoderOptions()
+        with single_threaded_blas():
+            self._renderer, self._jobs = self.renderer(), jobs
+        self._chunks: Cache[Array] = Cache(_KEPT_CHUNKS)
+        self.lost_rows: list[range] = reader.lost_rows if reader else []
+        self.lost_pixels = reader.lost_pixels if reader else 0
+        self.damage = reader.damage if reader else None
+
+    def renderer(self, decoder: FittedDecoder | None = None) -> Renderer:
+        """What makes the cube. If that takes a fit, it shares those of `decoder`."""
+        source, options, nodata = self.source, self.options, self.metadata.nodata
+        if isinstance(source, StreamReader) and source.setup.direct and options.method == "wiener":
+            return DirectRows(source, self.dtype)
+        decoder = decoder or FittedDecoder(source, options)
+        if refiner := options.decoder.refiner:
+            return RefinedSpectra(decoder, self.dtype, nodata, refiner)
+        return Spectra(decoder, self.dtype, nodata)
 
     def read_rows(self, start: int, stop: int) -> Array:
+        height = self.row_chunk
         if stop <= start:
             return np.empty((0, *self.shape[1:]), self.dtype)
-        if stop - start >= self.row_chunk:
+        if stop - start >= height:
             return self.read_window(Window.of(self.shape, (start, stop)))
         # A strip is decoded whole, so it is kept for whoever reads it a row at a time.
-        rows, values = self._recent
-        if start not in rows or stop - 1 not in rows:
-            rows = range(start - start % self.row_chunk, stop + -stop % self.row_chunk)
-            values = self.read_window(Window.of(self.shape, rows))
-            self._recent = rows, values
-        return values[start - rows.start : stop - rows.start].copy()
+        parts = []
+        for top in range(start - start % height, min(stop, len(self)), height):
+            window = Window.of(self.shape, (top, top + height))
+            chunk = self._chunks.get(top, partial(self.read_window, window))
+            parts.append(chunk[max(0, start - top) : stop - top])
+        return np.concatenate(parts)
 
     @property
     def read_height(self) -> int:
@@ -118,16 +125,20 @@ class DecodedCube(Cube):
         self, window: Window, scheduler: Any = None, progress: Progress | None = None
     ) -> Array:
         with start_workers(self._jobs, scheduler, progress) as workers:
-            return to_array(self.decoder, self.spectra, window, workers)
+            return self._renderer.to_array(window, workers)
 
     def write_to(self, sink: Sink, workers: Workers) -> None:
         """Give every row to `sink`."""
-        to_writer(self.decoder, self.spectra, Window.of(self.shape), workers, sink)
+        self._renderer.to_sink(Window.of(self.shape), workers, sink)
+
+    def warn_of_damage(self) -> None:
+        if self.damage:
+            logging.getLogger("cppca").warning("The stream is damaged: %s.", self.damage)
 
     def to_dask(self) -> Any:
         """A Dask array whose chunks are runs of rows, each decoded where it is computed."""
         array = require("dask.array", extra="dask", purpose="A Dask array")
-        height = self.whole_strips(self.rows_in(1 << 27))
+        height = self.whole_strips(self.rows_in(_DASK_BYTES))
         empty = np.empty((0, 0, 0), self.dtype)
         chunked = array.from_array(self, (height, -1, -1), name=False, meta=empty, fancy=False)
         return chunked[:, 0] if self.flat else chunked
@@ -244,6 +255,5 @@ def decode(
         verify=rows is None,
     )
     values = cube.read_window(Window.of(cube.shape, rows, columns, bands), scheduler, progress)
-    if cube.damage:
-        logging.getLogger("cppca").warning("The stream is damaged: %s.", cube.damage)
+    cube.warn_of_damage()
     return values[:, 0] if cube.flat else values

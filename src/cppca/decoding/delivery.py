@@ -1,19 +1,26 @@
-"""A window of a renderer, into an array or a file."""
+"""A window of an image that is made strip by strip, into an array or a file."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.decoding.fitting import FittedDecoder, Job
-from cppca.decoding.renderers import Renderer
+from cppca.decoding.sections import Job, overlap, rows_of
+from cppca.decoding.sources import Source
 from cppca.errors import InputError
 from cppca.parallel import Workers
 
+# A limit on memory: a small stream can describe a cube of any size.
 _MAX_ARRAY_BYTES = 1 << 35
+
+#: Gives the (rows, cols, outputs) array in which some rows should be made.
+Buffers: TypeAlias = Callable[[range], Array]
+#: Rows of a window, with the number that the first of them has in it.
+Block: TypeAlias = tuple[int, Array]
 
 
 class Sink(Protocol):
@@ -64,106 +71,110 @@ def _span(name: str, asked: Any, size: int) -> range:
     return span
 
 
+class Renderer(ABC):
+    """An image of a source, with `n_outputs` values a pixel. Lost rows hold `nodata`."""
+
+    def __init__(
+        self, source: Source, n_outputs: int, dtype: Any, nodata: float | None = np.nan
+    ) -> None:
+        self.spans, self.shape = source.spans, (*source.layout.shape[:2], n_outputs)
+        self.dtype, self.nodata, self._flat = np.dtype(dtype), nodata, source.layout.flat
+        #: The height of a strip, which a file must be created with.
+        self.row_chunk = len(self.spans[0])
+
+    @abstractmethod
+    def jobs(self, rows: range, workers: Workers) -> Iterator[Job]:
+        """The work that covers these rows. It is cut alike whatever the rows."""
+
+    @abstractmethod
+    def fill(self, job: Any, index: int, out: Array) -> None:
+        """Make one of a job's strips in (rows, cols, outputs) `out`."""
+
+    def render(self, job: Any, rows: range, buffers: Buffers) -> Iterator[tuple[range, Array]]:
+        """Each strip of the job that meets `rows`, whole."""
+        for index in job.strips:
+            if overlap(span := self.spans[index], rows):
+                self.fill(job, index, out := buffers(span))
+                yield span, out
+
+    def image(self, workers: Workers) -> Array:
+        """All of it: (rows, cols, outputs), or (samples, outputs) if the source is flat."""
+        array = self.to_array(Window.of(self.shape), workers)
+        return array[:, 0] if self._flat else array
+
+    def to_array(self, window: Window, workers: Workers) -> Array:
+        size = np.prod(window.shape, dtype=np.float64) * self.dtype.itemsize
+        if size > _MAX_ARRAY_BYTES:
+            raise InputError(
+                f"The result would take {size / 2**30:.0f} GiB, and the limit in memory is "
+                f"{_MAX_ARRAY_BYTES >> 30}; decode a window, or decode to a file."
+            )
+        array = np.empty(window.shape, self.dtype)
+        for start, block in _Delivery(self, window, None if workers.remote else array).run(workers):
+            array[start : start + len(block)] = block
+        return array
+
+    def to_sink(self, window: Window, workers: Workers, sink: Sink) -> None:
+        complete = sum(map(len, self.spans)) == self.shape[0]
+        starts = (max(0, span.start - window.rows.start) for span in self.spans)
+        # Hosts that write parts of one file can undo each other's work.
+        parallel = sink.remote_safe if workers.remote else sink.parallel
+        parallel = parallel and complete and not any(start % self.row_chunk for start in starts)
+        for start, block in _Delivery(self, window, sink=sink if parallel else None).run(workers):
+            sink.write_rows(start, block)
+
+
 @dataclass(frozen=True, eq=False)
-class _Task:
-    """What workers share. With nowhere to put blocks, they return them."""
+class _Delivery:
+    """What workers share. They put blocks in the array or the sink, or else return them."""
 
     renderer: Renderer
     window: Window
-    #: The shape of one whole row of the renderer.
-    row_shape: tuple[int, int]
     array: Array | None = None
-    writer: Sink | None = None
+    sink: Sink | None = None
+
+    def run(self, workers: Workers) -> Iterator[Block]:
+        """Yield, in order, lost rows and whatever the workers could not put in place."""
+        rows, reached = self.window.rows, self.window.rows.start
+        jobs = self.renderer.jobs(rows, workers)
+        for covered, left_over in workers.spread(_Delivery._work, self, jobs):
+            yield from self._lost(reached, covered.start)
+            yield from left_over
+            reached = covered.stop
+            workers.report("Decoding", reached - rows.start, len(rows))
+        yield from self._lost(reached, rows.stop)
+
+    def _work(self, job: Job) -> tuple[range, list[Block]]:
+        """The window's rows that a job covers, and the blocks that are not in place."""
+        rows, columns, left_over = self.window.rows, self.window.columns, []
+        for span, block in self.renderer.render(job, rows, self._buffer):
+            if not (own := overlap(span, rows)) or (self.array is block.base is not None):
+                continue
+            start = own.start - rows.start
+            block = block[own.start - span.start : own.stop - span.start]
+            if self._cropped:
+                block = block[:, columns.start : columns.stop].take(self.window.bands, axis=2)
+            if self.array is not None:
+                self.array[start : start + len(block)] = block
+            elif self.sink is not None:
+                self.sink.write_rows(start, block)
+            else:
+                left_over.append((start, block))
+        return overlap(rows_of(self.renderer.spans, job.strips), rows), left_over
 
     @property
-    def cropped(self) -> bool:
-        n_columns, n_outputs = self.row_shape
+    def _cropped(self) -> bool:
+        _, n_columns, n_outputs = self.renderer.shape
         return len(self.window.columns) < n_columns or self.window.bands != tuple(range(n_outputs))
 
-    def buffer(self, span: range) -> Array:
+    def _buffer(self, span: range) -> Array:
         rows = self.window.rows
-        if self.array is not None and not self.cropped and span.start in rows and span[-1] in rows:
+        if self.array is not None and not self._cropped and overlap(span, rows) == span:
             return self.array[span.start - rows.start : span.stop - rows.start]
-        return np.empty((len(span), *self.row_shape), self.renderer.dtype)
+        return np.empty((len(span), *self.renderer.shape[1:]), self.renderer.dtype)
 
-
-def _render(task: _Task, job: Job) -> list[tuple[int, Array]]:
-    window, left_over = task.window, []
-    for span, block in task.renderer.render(job, window.rows, task.buffer):
-        start, stop = max(span.start, window.rows.start), min(span.stop, window.rows.stop)
-        if start >= stop or (task.array is not None and block.base is task.array):
-            continue
-        block, start = block[start - span.start : stop - span.start], start - window.rows.start
-        if task.cropped:
-            block = block[:, window.columns.start : window.columns.stop].take(window.bands, axis=2)
-        if task.array is not None:
-            task.array[start : start + len(block)] = block
-        elif task.writer is not None:
-            task.writer.write_rows(start, block)
-        else:
-            left_over.append((start, block))
-    return left_over
-
-
-def to_array(fitted: FittedDecoder, renderer: Renderer, window: Window, workers: Workers) -> Array:
-    size = np.prod(window.shape, dtype=np.float64) * renderer.dtype.itemsize
-    if size > _MAX_ARRAY_BYTES:
-        raise InputError(
-            f"The result would take {size / 2**30:.0f} GiB, and the limit in memory is "
-            f"{_MAX_ARRAY_BYTES >> 30}; decode a window, or decode to a file."
-        )
-    array = np.empty(window.shape, renderer.dtype)
-    place = {} if workers.remote else {"array": array}
-    for start, block in _blocks(fitted, renderer, window, workers, place):
-        array[start : start + len(block)] = block
-    return array
-
-
-def to_writer(
-    fitted: FittedDecoder, renderer: Renderer, window: Window, workers: Workers, writer: Sink
-) -> None:
-    """The writer must have been created with the `row_chunk` of `write_height`."""
-    source, height = fitted.source, write_height(fitted)
-    starts = [max(0, span.start - window.rows.start) for span in source.spans]
-    complete = sum(map(len, source.spans)) == source.layout.n_rows
-    # Hosts that write parts of one file can undo each other's work.
-    parallel = writer.remote_safe if workers.remote else writer.parallel
-    parallel = parallel and complete and not any(start % height for start in starts)
-    place = {"writer": writer} if parallel else {}
-    for start, block in _blocks(fitted, renderer, window, workers, place):
-        writer.write_rows(start, block)
-
-
-def write_height(fitted: FittedDecoder) -> int:
-    return len(fitted.source.spans[0])
-
-
-def _blocks(
-    fitted: FittedDecoder,
-    renderer: Renderer,
-    window: Window,
-    workers: Workers,
-    place: dict[str, Any],
-) -> Iterator[tuple[int, Array]]:
-    """Run the jobs; yield, in order, lost rows and whatever the workers could not put in place."""
-    spans, rows = fitted.source.spans, window.rows
-    task = _Task(renderer, window, (fitted.source.layout.n_columns, renderer.n_outputs), **place)
-    covered: list[range] = []
-
-    def jobs() -> Iterator[Job]:
-        for job in fitted.jobs(rows, workers):
-            covered.append(range(spans[job.strips[0]].start, spans[job.strips[-1]].stop))
-            yield job
-
-    def lost(start: int, stop: int) -> Iterator[tuple[int, Array]]:
-        for first in range(start, stop, write_height(fitted)):
-            shape = (min(write_height(fitted), stop - first), *window.shape[1:])
-            yield first - rows.start, np.full(shape, renderer.nodata, renderer.dtype)
-
-    reached = rows.start
-    for number, left_over in enumerate(workers.spread(_render, task, jobs())):
-        yield from lost(reached, covered[number].start)
-        yield from left_over
-        reached = min(covered[number].stop, rows.stop)
-        workers.report("Decoding", reached - rows.start, len(rows))
-    yield from lost(reached, rows.stop)
+    def _lost(self, start: int, stop: int) -> Iterator[Block]:
+        renderer, window = self.renderer, self.window
+        for first in range(start, stop, renderer.row_chunk):
+            shape = min(renderer.row_chunk, stop - first), *window.shape[1:]
+            yield first - window.rows.start, np.full(shape, renderer.nodata, renderer.dtype)

@@ -1,81 +1,68 @@
 """Fit models along a flight line, a section at a time, and hand out the work of applying them."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.caching import Cache
+from cppca.decoding import sections
 from cppca.decoding.models import ModelLike, as_sensed, open_model
-from cppca.decoding.sections import Source as Source
-from cppca.decoding.sections import (
-    blocks_of,
-    count_pixels,
-    divide,
-    is_sparse,
-    sections_of,
-    sensor_runs,
-    unbroken,
-)
+from cppca.decoding.snr import ErrorTotals, SnrEstimate, total_snr
+from cppca.decoding.sources import Source
 from cppca.errors import InputError
 from cppca.parallel import Workers
-from cppca.recovery import find_decoder
+from cppca.recovery import Decoder, find_decoder
 from cppca.recovery.classic import Components, check_components
 from cppca.recovery.estimate.cross_validation import ErrorEstimate, estimate_error
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Model
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.segments import Part
-from cppca.sensing.moments import NOTHING, Moments
+from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
-_JOB_PIXELS = 1 << 14
-_KEPT_MODEL_BYTES = 1 << 24
-# Strips are kept between a fit and its filter in what room the fit leaves. It takes about this
-# many times a sensor's matrices.
-_ROOM_BYTES, _FIT_SIZE = 56 << 20, 7
+# Limits on memory. The models of a section and of its two neighbours are kept whatever their size.
+_KEPT_MODEL_BYTES, _FEWEST_KEPT_SECTIONS = 1 << 24, 3
+# Strips are kept from a fit for its filter, in what room the fit leaves. A fit takes about
+# `_FIT_SIZE` times a sensor's matrices.
+_ROOM_BYTES, _LEAST_ROOM_BYTES, _FIT_SIZE = 56 << 20, 8 << 20, 7
 
 
-class Strips:
-    """A source that keeps the strips read for a fit, for the filter that follows.
+class DecoderOptions(NamedTuple):
+    """As for `reconstruct`."""
 
-    If `compact`, each strip brings only the partitions that it uses.
-    """
+    method: str = "wiener"
+    n_components: Components | None = None
+    model: ModelLike | None = None
+    device: str = "cpu"
 
-    def __init__(self, source: Source, compact: bool = False) -> None:
-        self.source, self._compact = source, compact
-        sensor = source.sensor
-        matrix_bytes = 8 * sensor.n_partitions * sensor.n_bands * sensor.n_measurements
-        self._room = max(_ROOM_BYTES - _FIT_SIZE * matrix_bytes, 1 << 23)
-        self._kept: dict[int, Strip] = {}
-        self._lock = threading.Lock()
+    @property
+    def decoder(self) -> Decoder:
+        return find_decoder(self.method)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Strips, (self.source, self._compact)
-
-    def keep(self, index: int) -> Strip:
-        strip = self._kept.get(index) or self._read(index)
-        with self._lock:
-            self._kept[index] = strip
-            while sum(kept.values.nbytes for kept in self._kept.values()) > self._room:
-                del self._kept[next(iter(self._kept))]
-        return strip
-
-    def take(self, index: int) -> Strip:
-        with self._lock:
-            strip = self._kept.pop(index, None)
-        return strip or self._read(index)
-
-    def forget(self) -> None:
-        """For work that needs the memory more than the time."""
-        with self._lock:
-            self._kept.clear()
-
-    def _read(self, index: int) -> Strip:
-        strip = self.source.strip(index)
-        return strip.compact() if self._compact else strip
+    def checked_for(self, sensor: Sensor) -> "DecoderOptions":
+        """With any model loaded."""
+        name, takes_components = f"The {self.method} decoder", self.decoder.takes_components
+        if self.model is not None and takes_components:
+            raise InputError(
+                f"{name} finds its own axes; leave out the model, or use the wiener method."
+            )
+        if self.n_components is not None:
+            if not takes_components:
+                raise InputError(
+                    f"{name} has no n_components to choose; leave it out, "
+                    "or use the classic method."
+                )
+            check_components(self.n_components, sensor.n_measurements)
+        if self.device != "cpu" and not self.decoder.refiner:
+            raise InputError(f"{name} runs on the CPU only; leave out the device.")
+        model = None if self.model is None else open_model(self.model, sensor.n_bands)
+        return self._replace(model=model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,151 +75,136 @@ class Segment:
     #: (bands,): whether each band varies.
     varying: Array
     #: As in `Statistics`.
-    fill: Moments = NOTHING
     beside: Array | float = 0.0
     estimate: ErrorEstimate | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    strips: range
+class FilterJob(sections.Job):
     segment: Segment
     #: The models that meet the job's first strip from above and its last from below.
-    above: Gaussian | None = None
-    below: Gaussian | None = None
+    above: Gaussian | None
+    below: Gaussian | None
 
 
 class FittedDecoder:
-    """A decoder at work on a source. Sections are fitted when first needed."""
+    """A decoder at work on a source. Sections are fitted when first needed.
+
+    If told to `estimate`, it also estimates the error of each segment that it fits.
+    """
 
     def __init__(
-        self,
-        source: Source,
-        method: str = "wiener",
-        n_components: Components | None = None,
-        model: ModelLike | None = None,
+        self, source: Source, options: DecoderOptions | None = None, *, estimate: bool = False
     ) -> None:
-        self.method, sensor = find_decoder(method), source.sensor
-        if model is not None and self.method.takes_components:
-            raise InputError(
-                f"The {method} decoder finds its own axes; leave out the model, "
-                "or use the wiener method."
-            )
-        if n_components is not None:
-            if not self.method.takes_components:
-                raise InputError(
-                    f"The {method} decoder has no n_components to choose; leave it out, "
-                    "or use the classic method."
-                )
-            check_components(n_components, sensor.n_measurements)
-        self.source, self._name, self._n_components = source, method, n_components
-        single = self.method.single_model
-        self.strips = Strips(source, compact=is_sparse(source) and not single)
-        everything = range(len(source.spans))
-        self._sections = sensor_runs(source, everything) if single else sections_of(source)
-        self._model = None if model is None else open_model(model, sensor.n_bands)
-        self._given = None if self._model is None else as_sensed(self._model, source)
-        #: If set, each segment's error is estimated when it is fitted, and this is told of it.
-        self.on_estimate: Callable[[Segment], None] | None = None
-        #: Whether jobs need the scene's statistics, even if their filter does not.
-        self.always_fit = False
-        # The filter of invertible measurements is the same for every Gaussian.
-        indifferent = sensor.invertible and not self.method.takes_components
-        self._ready = self._given or (Gaussian.standard(sensor.n_bands) if indifferent else None)
-        self._fitted: dict[int, list[Segment]] = {}
-        self._lock = threading.Lock()
+        sensor, everything = source.sensor, range(len(source.spans))
+        self.options = options = (options or DecoderOptions()).checked_for(sensor)
+        self.source, self._method, self._estimates = source, options.decoder, estimate
+        self._given = None if options.model is None else as_sensed(options.model, source)
+        single = self._method.single_model
+        self._sections = (
+            sections.sensor_runs(source, everything) if single else sections.sections_of(source)
+        )
+        self._compacts = sections.is_sparse(source) and not single
+        matrix_bytes = 8 * sensor.n_partitions * sensor.n_bands * sensor.n_measurements
+        room = max(_ROOM_BYTES - _FIT_SIZE * matrix_bytes, _LEAST_ROOM_BYTES)
+        #: The strips that a fit has read, and no filter has taken yet.
+        self.kept_strips: Cache[Strip] = Cache(room, attrgetter("values.nbytes"))
+        # Estimates keep a model for each of their folds too.
+        model_bytes = 8 * sensor.n_bands**2 * (3 if estimate else 1)
+        size_of = partial(_kept_size, model_bytes)
+        self._fitted: Cache[list[Segment]] = Cache(_KEPT_MODEL_BYTES, size_of)
+        self._totals: dict[range, list[ErrorTotals]] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FittedDecoder, (self.source, self._name, self._n_components, self._model)
+    def strip(self, index: int) -> Strip:
+        """A strip to filter. It is kept no longer."""
+        return self.kept_strips.pop(index) or self._read(index)
 
     def segments(self, workers: Workers) -> Iterator[Segment]:
-        for section in range(len(self._sections)):
-            yield from self._section(section, workers)
-            workers.report("Fitting", section + 1, len(self._sections))
+        for number, section in enumerate(self._sections, start=1):
+            yield from self._segments_of(section, workers)
+            workers.report("Fitting", number, len(self._sections))
 
-    def jobs(self, rows: range, workers: Workers) -> Iterator[Job]:
-        """The jobs that cover these rows. They are cut alike whatever the rows."""
-        spans, refiner = self.source.spans, self.method.refiner
+    def jobs(self, rows: range, workers: Workers, *, fit: bool = False) -> Iterator[FilterJob]:
+        """The jobs that cover these rows. Unless told to `fit`, it fits only if it must."""
+        refiner = self._method.refiner
+        n_pixels = refiner.run_pixels if refiner else sections.JOB_PIXELS
+        for section in self._sections_in(rows):
+            if fit or self._estimates or not self._ready:
+                segments = self._segments_of(section, workers)
+            else:
+                segments = [Segment(section, self._ready, 0, np.ones(len(self._ready.mean), bool))]
+            for segment in segments:
+                for run in sections.job_runs(self.source, segment.strips, rows, n_pixels):
+                    above = self._model_beside(run[0] - 1, segment, workers)
+                    below = self._model_beside(run[-1] + 1, segment, workers)
+                    yield FilterJob(run, segment, above, below)
 
-        def wanted(strips: range) -> bool:
-            return spans[strips[0]].start < rows.stop and spans[strips[-1]].stop > rows.start
+    def estimated_snr(self, rows: range, workers: Workers) -> SnrEstimate | None:
+        """Of the sections that hold these rows; None if the decoder or the matrices allow none."""
+        totals = []
+        for section in self._sections_in(rows):
+            if section not in self._totals:
+                self._segments_of(section, workers)
+            totals += self._totals[section]
+        return total_snr(totals, self.source)
 
-        job_pixels = refiner.run_pixels if refiner else _JOB_PIXELS
-        for section in (i for i, strips in enumerate(self._sections) if wanted(strips)):
-            for segment in self._segments_to_filter(section, workers):
-                for strips in unbroken(self.source, segment.strips):
-                    count = round(count_pixels(self.source, strips) / job_pixels)
-                    for run in filter(wanted, divide(strips, count)):
-                        above = self._model_beside(run[0] - 1, segment, workers)
-                        below = self._model_beside(run[-1] + 1, segment, workers)
-                        yield Job(run, segment, above, below)
+    @cached_property
+    def _ready(self) -> Gaussian | None:
+        """The model to filter with, if it takes no fit. With every band, any Gaussian will do."""
+        sensor = self.source.sensor
+        indifferent = sensor.invertible and not self._method.takes_components
+        return self._given or (Gaussian.standard(sensor.n_bands) if indifferent else None)
 
-    def _segments_to_filter(self, section: int, workers: Workers) -> list[Segment]:
-        if not self._ready or self.on_estimate or self.always_fit:
-            return self._section(section, workers)
-        varying = np.ones(self.source.layout.n_bands, bool)
-        return [Segment(self._sections[section], self._ready, 0, varying)]
+    def _sections_in(self, rows: range) -> list[range]:
+        return sections.meeting(rows, self.source.spans, self._sections)
 
     def _model_beside(self, other: int, own: Segment, workers: Workers) -> Gaussian | None:
         """The model of the strip `other`, if it is one to blend with."""
-        if self._ready or self.method.single_model or other in own.strips:
+        if self._ready or self._method.single_model or other in own.strips:
             return None
-        for section in (i for i, strips in enumerate(self._sections) if other in strips):
-            segment = next(s for s in self._section(section, workers) if other in s.strips)
+        for section in (section for section in self._sections if other in section):
+            segment = next(s for s in self._segments_of(section, workers) if other in s.strips)
             if segment.n_pixels and isinstance(segment.model, Gaussian):
                 return segment.model
         return None
 
-    def _section(self, section: int, workers: Workers) -> list[Segment]:
-        with self._lock:
-            segments = self._fitted.pop(section, None) or self._fit(
-                self._sections[section], workers
-            )
-            self._fitted[section] = segments
-            # Estimates keep a model for each of their folds too.
-            model_bytes = 8 * self.source.layout.n_bands**2 * (3 if self.on_estimate else 1)
-            while (
-                len(self._fitted) > 3
-                and sum(map(len, self._fitted.values())) * model_bytes > _KEPT_MODEL_BYTES
-            ):
-                del self._fitted[next(iter(self._fitted))]
-            return segments
+    def _segments_of(self, section: range, workers: Workers) -> list[Segment]:
+        return self._fitted.get(section, partial(self._fit, section, workers))
 
-    def _fit(self, strips: range, workers: Workers) -> list[Segment]:
-        source = self.source
-        if self.method.single_model:
-            blocks = divide(strips, max(2, round(count_pixels(source, strips) / (2 * _JOB_PIXELS))))
-        else:
-            blocks = blocks_of(source, strips)
-        statistics = workers.spread(_statistics, self.strips, blocks)
+    def _fit(self, section: range, workers: Workers) -> list[Segment]:
+        sensor = self.source.sensor
+        blocks = sections.blocks_of(self.source, section, single_model=self._method.single_model)
+        statistics = workers.spread(FittedDecoder._statistics, self, blocks)
         parts: Sequence[Part[Model]]
         if self._given:
             parts = [Part(len(blocks), pool(statistics), self._given)]
         else:
-            parts = self.method.fit(statistics, self._n_components, workers.map)
-        segments, done = [], 0
+            parts = self._method.fit(statistics, self.options.n_components, workers.map)
+        segments, totals, done = [], [], 0
         for part in parts:
-            data, estimate = part.statistics, None
-            if self.on_estimate and isinstance(part.model, Gaussian):
+            data, model, estimate = part.statistics, part.model, None
+            if self._estimates and isinstance(model, Gaussian):
+                fitted, seeded = not self._given, sensor.custom is None
                 estimate = estimate_error(
-                    data,
-                    part.model,
-                    source.sensor.importance,
-                    fitted=not self._given,
-                    seeded=source.sensor.custom is None,
-                    map=workers.map,
+                    data, model, sensor.importance, fitted=fitted, seeded=seeded, map=workers.map
                 )
+                totals.append(ErrorTotals.of(estimate, data, sensor.unweighted(model.mean)))
             span = range(blocks[done].start, blocks[done + part.n_blocks - 1].stop)
             segments.append(
-                Segment(
-                    span, part.model, data.n_pixels, data.varying, data.fill, data.beside, estimate
-                )
+                Segment(span, model, data.n_pixels, data.varying, data.beside, estimate)
             )
-            if self.on_estimate:
-                self.on_estimate(segments[-1])
             done += part.n_blocks
+        self._totals[section] = totals
         return segments
 
+    def _statistics(self, block: range) -> Statistics:
+        strips = (self.kept_strips.get(index, partial(self._read, index)) for index in block)
+        return pool(map(Statistics.of, strips))
 
-def _statistics(strips: Strips, block: range) -> Statistics:
-    return pool(Statistics.of(strips.keep(index)) for index in block)
+    def _read(self, index: int) -> Strip:
+        strip = self.source.strip(index)
+        return strip.compact() if self._compacts else strip
+
+
+def _kept_size(model_bytes: int, segments: list[Segment]) -> int:
+    return min(len(segments) * model_bytes, _KEPT_MODEL_BYTES // _FEWEST_KEPT_SECTIONS)

@@ -12,7 +12,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import MAX_BANDS, real_array
-from cppca.decoding.sections import Source, validity_of
+from cppca.decoding.sources import Source, validity_of
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
 from cppca.parallel.blas import single_threaded_blas
@@ -22,6 +22,7 @@ from cppca.sensing.moments import eigenpairs
 _KEYS = ("mean", "covariance", "n_pixels")
 # How far rounding to single precision can take a covariance from symmetric and positive.
 _ROUNDING = 1e-5
+# Products of a few numbers this large are still finite.
 _LARGEST = 1e80
 # Least variance, relative to the total: keeps a singular covariance solvable.
 _FLOOR = 1e-12
@@ -154,12 +155,13 @@ def open_model(model: ModelLike, n_bands: int) -> SceneModel:
     return model
 
 
-def as_sensed(model: SceneModel, source: Source) -> Gaussian:
+def as_sensed(given: ModelLike, source: Source) -> Gaussian:
     """The Gaussian of what a source's sensor sees: weighted spectra, with 0 in flagged bands."""
+    model = open_model(given, source.sensor.n_bands)
     factors = source.sensor.weighted(np.ones((model.n_bands, 1)))[:, 0]
     factors[validity_of(source).bad_bands] = 0
     variances, axes = np.linalg.eigh(model.covariance * np.outer(factors, factors))
-    # A few pixels understate the weakest directions, and leave some with no variance at all.
+    # An eigenvalue floor: a few pixels understate the weakest directions, or leave them at 0.
     n_pixels = model.n_pixels or math.inf
     middle = variances[-1 - int(min(model.n_bands, n_pixels)) // 2]
     floor = max(middle * min(1, model.n_bands / n_pixels), _FLOOR * variances.sum(), -variances[0])

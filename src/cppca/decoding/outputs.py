@@ -1,27 +1,29 @@
 """A stream to files, in constant memory: the cube or its components, and a map of the error."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cppca.checks import whole_number
-from cppca.cube.companions import Companion, window_companions
-from cppca.cube.metadata import Metadata
-from cppca.decoding.analysis import SnrEstimate, SnrTotal, axes_of, measured_snr
+from cppca.cube.companions import window_companions
+from cppca.decoding.analysis import principal_axes
 from cppca.decoding.decode import DecodedCube
-from cppca.decoding.delivery import Window, to_writer
+from cppca.decoding.delivery import Window
+from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.models import ModelLike
-from cppca.decoding.renderers import Errors, Renderer, Scores
-from cppca.decoding.sources import Decodable
+from cppca.decoding.renderers import Errors, Scores
+from cppca.decoding.snr import SnrEstimate, recorded_snr
+from cppca.decoding.sources import Decodable, strips_of
 from cppca.errors import InputError
 from cppca.files import PathLike
 from cppca.formats.registry import create
 from cppca.formats.writer import Writer
 from cppca.parallel import Progress, start_workers
 from cppca.recovery.classic import Components
+from cppca.stream.container.reader import StreamReader
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,10 @@ class Decoded:
     shape
         (rows, cols, bands).
     estimate, measured
-        The SNR of the `wiener` decoder, and whether the encoder measured it over the whole cube.
+        The SNR of the `wiener` decoder, and whether the encoder recorded it over the whole cube.
         If not, it is estimated over the sections that were decoded. None for "classic".
-    coding
-        How the cube was coded, as the file's own metadata says.
+    coding, lossless
+        How the cube was coded, as the file's metadata says; and whether this stream lost nothing.
     lost_rows, lost_pixels, damage, nodata
         With `salvage`, as on `DecodedCube`; and the value that lost pixels hold.
     left_out
@@ -60,20 +62,7 @@ class Decoded:
     damage: str | None
     nodata: float | None
     left_out: tuple[str, ...]
-
-
-class _Image(NamedTuple):
-    window: Window
-    dtype: np.dtype[Any]
-    metadata: Metadata
-    companions: dict[str, Companion]
-
-    def derived(self, names: list[str]) -> "_Image":
-        """Float bands with these names, at the same place on the map."""
-        metadata = replace(self.metadata.spatial_only(), band_names=tuple(names), nodata=np.nan)
-        window = replace(self.window, bands=tuple(range(len(names))))
-        companions = {name: c for name, c in self.companions.items() if "bands" not in c.dims}
-        return _Image(window, np.dtype(np.float32), metadata, companions)
+    lossless: bool = False
 
 
 def decode_file(
@@ -138,63 +127,70 @@ def decode_file(
         device=device,
         verify=rows is None,
     )
-    fitted, window = cube.decoder, Window.of(cube.shape, rows, columns, bands)
-    down, across = (slice(span.start, span.stop) for span in (window.rows, window.columns))
-    metadata = cube.metadata.window(down, across, window.bands, n_bands=cube.shape[2])
-    companions = window_companions(cube.companions, window.rows, window.columns, window.bands)
-    image = _Image(window, cube.dtype, metadata, companions)
-    errors = image.derived(["Estimated RMSE"])
+    source, window = cube.source, Window.of(cube.shape, rows, columns, bands)
+    names = None
     if components is not None:
         count = whole_number("components", components, 1, cube.shape[2])
-        image = image.derived([f"PC {number + 1}" for number in range(count)])
+        names = [f"PC {number + 1}" for number in range(count)]
     if error_map is not None:
         _check_error_map(Path(error_map), Path(path), cube)
-    measured = (
-        None if fitted.method.single_model or model is not None else measured_snr(fitted.source)
-    )
-    # Estimating means fitting a model, which a stream with every band does not otherwise need.
-    tally = SnrTotal(fitted) if error_map is not None or not measured else None
+    as_recorded = model is None and not cube.options.decoder.single_model
+    recorded = recorded_snr(source) if as_recorded else None
+    estimates = error_map is not None or not recorded
 
     with ExitStack() as outputs, start_workers(jobs, scheduler, progress) as workers:
-
-        def begin(name: PathLike, image: _Image) -> Writer:
-            output = create(
-                name,
-                shape=image.window.shape,
-                dtype=image.dtype,
-                metadata=image.metadata,
-                companions=image.companions,
-                flat=cube.flat,
-                row_chunk=cube.row_chunk,
-                overwrite=overwrite,
-                protect=cube.files,
-            )
-            return outputs.enter_context(output)
-
-        writer = begin(path, image)
-        error_writer = None if error_map is None else begin(error_map, errors)
-        renderer: Renderer = cube.spectra
-        if components is not None:
-            axes, _, mean = axes_of(fitted, components, workers)
-            renderer = Scores(fitted.strips, axes, mean, image.dtype)
-        to_writer(fitted, renderer, image.window, workers, writer)
-        if error_writer:
-            to_writer(fitted, Errors(fitted.strips), errors.window, workers, error_writer)
+        decoder = FittedDecoder(strips_of(source), cube.options, estimate=estimates)
+        writer = outputs.enter_context(_create(path, cube, window, names, overwrite))
+        if error_map is not None:
+            errors = _create(error_map, cube, window, ["Estimated RMSE"], overwrite)
+            error_writer = outputs.enter_context(errors)
+        renderer = cube.renderer(decoder)
+        if names:
+            axes, _, mean = principal_axes(decoder, len(names), workers)
+            renderer = Scores(decoder, axes, mean, np.float32)
+        renderer.to_sink(Window.of(renderer.shape, rows, columns, bands), workers, writer)
+        if error_map is not None:
+            Errors(decoder).to_sink(replace(window, bands=(0,)), workers, error_writer)
+        estimate = recorded or decoder.estimated_snr(window.rows, workers)
     return Decoded(
-        image.window.shape,
-        measured or (tally.estimate() if tally else None),
-        measured is not None,
+        (*window.shape[:2], len(names or window.bands)),
+        estimate,
+        recorded is not None,
         cube.metadata.coding,
         cube.lost_rows,
         cube.lost_pixels,
         cube.damage,
-        image.metadata.nodata,
+        renderer.nodata,
         writer.left_out,
+        isinstance(source, StreamReader) and source.coding.lossless,
+    )
+
+
+def _create(
+    path: PathLike, cube: DecodedCube, window: Window, names: list[str] | None, overwrite: bool
+) -> AbstractContextManager[Writer]:
+    """A file for a window of the cube, or for float bands with these `names` at the same place."""
+    down, across = (slice(span.start, span.stop) for span in (window.rows, window.columns))
+    metadata = cube.metadata.window(down, across, window.bands, n_bands=cube.shape[2])
+    companions = window_companions(cube.companions, window.rows, window.columns, window.bands)
+    if names:
+        metadata = replace(metadata.spatial_only(), band_names=tuple(names), nodata=np.nan)
+        companions = {name: c for name, c in companions.items() if "bands" not in c.dims}
+    return create(
+        path,
+        shape=(*window.shape[:2], len(names or window.bands)),
+        dtype=np.float32 if names else cube.dtype,
+        metadata=metadata,
+        companions=companions,
+        flat=cube.flat,
+        row_chunk=cube.row_chunk,
+        overwrite=overwrite,
+        protect=cube.files,
     )
 
 
 def _check_error_map(error_map: Path, output: Path, cube: DecodedCube) -> None:
-    if cube.decoder.method.single_model:
+    if cube.options.decoder.single_model:
         raise InputError("This decoder has no error map; use the wiener method.")
     # Two ENVI files with one stem would share a header.
     if error_map.resolve().with_suffix("") == output.resolve().with_suffix(""):

@@ -1,94 +1,84 @@
 """What a fitted model makes of a strip: spectra, component scores or estimated errors."""
 
-import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Generic, TypeAlias, TypeVar
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array, convert
-from cppca.decoding.fitting import Job, Strips
+from cppca.caching import Cache
+from cppca.decoding.delivery import Buffers, Renderer
+from cppca.decoding.fitting import FilterJob, FittedDecoder, Segment
+from cppca.parallel import Workers
+from cppca.recovery import Refinement, Refiner, Scene
 from cppca.recovery.estimate.maps import ErrorMapper
 from cppca.recovery.gaussian import Gaussian, Whitening
 from cppca.recovery.model import Filter, Model, Readout
 from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Strip
+from cppca.sensing.strips import Strip, join
 
-#: Gives the (rows, cols, outputs) array in which some rows should be made.
-Buffers: TypeAlias = Callable[[range], Array]
-Made = TypeVar("Made")
-
+#: A limit on memory: how many filters or the like are kept, enough for both sides of a seam.
+KEPT = 2
 # A model with less than this share of a pixel is not worth filtering it with.
 _NEGLIGIBLE = 1e-3
+# Lower log odds than these change no share, and their exponentials would underflow.
+_LEAST_LOG_ODDS = -30
+# A pixel with less than this share in its own segment's model belongs to the segment beside it.
+_STRAY = 0.05
 
 
-class Recent(Generic[Made]):
-    """The last few things that were made. A thread that needs one being made waits for it."""
+class FittedRenderer(Renderer):
+    """An image that is made from each strip's measurements and its segment's model."""
 
-    def __init__(self, count: int = 3) -> None:
-        self._count = count
-        self._made: dict[Hashable, tuple[threading.Lock, list[Made]]] = {}
-        self._lock = threading.Lock()
+    #: Whether it needs the scene's statistics even where a filter would not.
+    needs_fit = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Recent, (self._count,)
+    def __init__(self, decoder: FittedDecoder, n_outputs: int, dtype: Any) -> None:
+        super().__init__(decoder.source, n_outputs, dtype)
+        self._decoder, self._sensor = decoder, decoder.source.sensor
 
-    def get(self, key: Hashable, make: Callable[[], Made]) -> Made:
-        with self._lock:
-            lock, made = self._made[key] = self._made.pop(key, (threading.Lock(), []))
-            if len(self._made) > self._count:
-                del self._made[next(iter(self._made))]
-        with lock:
-            if not made:
-                made.append(make())
-            return made[0]
+    def jobs(self, rows: range, workers: Workers) -> Iterator[FilterJob]:
+        return self._decoder.jobs(rows, workers, fit=self.needs_fit)
 
-
-class Renderer(ABC):
-    """An image with some number of values a pixel."""
-
-    n_outputs: int
-    dtype: np.dtype[Any]
-    #: What stands in rows that were lost.
-    nodata: float | None = np.nan
-
-    def __init__(self, strips: Strips, readout: Readout | None = None) -> None:
-        self._strips, self._readout = strips, readout
-        self._filters: Recent[Filter] = Recent()
-        self._whitenings: Recent[Whitening] = Recent()
-
-    def render(self, job: Job, rows: range, buffers: Buffers) -> Iterator[tuple[range, Array]]:
-        """Each strip of the job that meets `rows`, whole."""
-        for index in job.strips:
-            span = self._strips.source.spans[index]
-            if span.start < rows.stop and span.stop > rows.start:
-                out = buffers(span)
-                self._fill(job, index, self._strips.take(index), out.reshape(-1, self.n_outputs))
-                yield span, out
+    def fill(self, job: FilterJob, index: int, out: Array) -> None:
+        self._fill(job, index, self._decoder.strip(index), out.reshape(-1, self.shape[2]))
 
     @abstractmethod
-    def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None: ...
+    def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
+        """Make a strip in (pixels, outputs) `out`."""
 
-    def _filter(self, job: Job, index: int, strip: Strip, out: Array) -> None:
+
+class _Filtered(FittedRenderer):
+    """The linear filter's spectra, or a readout of them. Models are blended where they meet."""
+
+    def __init__(self, decoder: FittedDecoder, readout: Readout | None, dtype: Any) -> None:
+        n_outputs = readout.matrix.shape[-1] if readout else decoder.source.layout.n_bands
+        super().__init__(decoder, n_outputs, dtype)
+        self._readout = readout
+        self._filters: Cache[Filter] = Cache(KEPT)
+        self._whitenings: Cache[Whitening] = Cache(KEPT)
+
+    def _filter(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         own, (others, shares) = job.segment.model, self._shares(job, index, strip)
         self._filter_of(own, strip).apply(strip, out)
         if not others:
             return
         assignment = strip.assignment.reshape(-1, 1)
-        torn = np.flatnonzero((shares[0] < 1 - _NEGLIGIBLE) & (assignment[:, 0] != UNSENSED))
-        if torn.size:
-            few = Strip(0, strip.vectors[torn, None], assignment[torn], strip.projection)
+        shared = np.flatnonzero((shares[0] < 1 - _NEGLIGIBLE) & (assignment[:, 0] != UNSENSED))
+        if shared.size:
+            few = Strip(0, strip.vectors[shared, None], assignment[shared], strip.projection)
             blend = self._filter_of(own, few).apply(few)
             changes = [self._filter_of(model, few).apply(few) - blend for model in others]
-            for change, share in zip(changes, shares[1:, torn], strict=True):
+            for change, share in zip(changes, shares[1:, shared], strict=True):
                 blend += change * share[:, None]
-            out[torn] = convert(blend, out.dtype)
+            out[shared] = convert(blend, out.dtype)
 
-    def _shares(self, job: Job, index: int, strip: Strip) -> tuple[list[Gaussian], Array]:
+    def _shares(self, job: FilterJob, index: int, strip: Strip) -> tuple[list[Gaussian], Array]:
         """The other models that meet a strip, and (1 + others, pixels): each one's share.
 
-        Each pixel leans to the likelier model, and to its own side.
+        These are posterior probabilities, with a prior that is even at the seam.
         """
         own = job.segment.model
         depth = (np.arange(len(strip.values)) + 0.5) / len(strip.values)
@@ -97,63 +87,124 @@ class Renderer(ABC):
         if not others:
             return [], np.ones((1, 1))
         assert isinstance(own, Gaussian)
-        odds = np.array([self._whitening_of(own, strip).log_likelihood(strip)] * (1 + len(others)))
+        odds = np.array([self._log_likelihood(own, strip)] * (1 + len(others)))
         for place, (model, near) in enumerate(others, start=1):
-            odds[place] = self._whitening_of(model, strip).log_likelihood(strip)
+            odds[place] = self._log_likelihood(model, strip)
             odds[place] += np.repeat(np.log(near / (2 - near)), strip.values.shape[1])
-        shares = np.exp(np.maximum(odds - odds.max(axis=0), -30))
+        shares = np.exp(np.maximum(odds - odds.max(axis=0), _LEAST_LOG_ODDS))
         shares = (shares / shares.sum(axis=0)).astype(strip.values.dtype)
         return [model for model, _ in others], shares
 
     def _filter_of(self, model: Model, strip: Strip) -> Filter:
-        dtype = strip.values.dtype
+        projection, dtype = strip.projection, strip.values.dtype
+        make = partial(model.filter, projection, self._readout, dtype)
+        return self._filters.get((model, projection, dtype), make)
 
-        def make() -> Filter:
-            return model.filter(strip.projection, self._readout, dtype)
-
-        return self._filters.get((model, strip.projection, dtype), make)
-
-    def _whitening_of(self, model: Gaussian, strip: Strip) -> Whitening:
+    def _log_likelihood(self, model: Gaussian, strip: Strip) -> Array:
         key = model, strip.projection, strip.values.dtype
-        return self._whitenings.get(key, lambda: Whitening.of(*key))
+        return self._whitenings.get(key, lambda: Whitening.of(*key)).log_likelihood(strip)
 
 
-class Spectra(Renderer):
+class Spectra(_Filtered):
     """The cube, with all that was set aside back in place."""
 
-    def __init__(self, strips: Strips, dtype: np.dtype[Any], nodata: float | None) -> None:
-        super().__init__(strips, Readout.unweighted(strips.source.sensor.weights))
-        self.n_outputs, self.dtype, self.nodata = strips.source.layout.n_bands, dtype, nodata
+    def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: float | None) -> None:
+        super().__init__(decoder, Readout.unweighted(decoder.source.sensor.weights), dtype)
+        self.nodata = nodata
 
-    def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:
+    def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         self._filter(job, index, strip, out)
         strip.aside.restore(out, self.nodata)
 
 
-class Scores(Renderer):
+class RefinedSpectra(Spectra):
+    """Spectra from a decoder that looks at a whole run of rows, and past its ends."""
+
+    def __init__(
+        self, decoder: FittedDecoder, dtype: Any, nodata: float | None, refiner: Refiner
+    ) -> None:
+        super().__init__(decoder, dtype, nodata)
+        refiner.check_device(decoder.options.device)
+        self._refiner = refiner
+        self._learned: Cache[Refinement | None] = Cache(KEPT)
+
+    def render(
+        self, job: FilterJob, rows: range, buffers: Buffers
+    ) -> Iterator[tuple[range, Array]]:
+        refinement = self._learned.get(job.segment.strips, partial(self._learn, job.segment))
+        if refinement is None:
+            yield from super().render(job, rows, buffers)
+            return
+        spans, first, last = self.spans, job.strips[0], job.strips[-1]
+        start, stop = spans[first].start, spans[last].stop
+        top, bottom = start - refinement.halo, stop + refinement.halo
+        while first and top < spans[first].start == spans[first - 1].stop:
+            first -= 1
+        while last + 1 < len(spans) and bottom > spans[last].stop == spans[last + 1].start:
+            last += 1
+        top, bottom = max(top, spans[first].start), min(bottom, spans[last].stop)
+        strips = {index: self._decoder.strip(index) for index in range(first, last + 1)}
+        run, own = join(list(strips.values()), top, bottom), range(start - top, stop - top)
+        strips = {index: strips[index] for index in job.strips}
+        outs = {index: buffers(spans[index]) for index in job.strips}
+        for down, across, spectra in refinement.tiles(run, own):
+            for index, out in outs.items():
+                shift = spans[index].start - start - down.start
+                if (part := spectra[max(0, shift) : max(0, shift + len(out))]).size:
+                    place = out[max(0, -shift) :][: len(part), across]
+                    part = self._sensor.unweighted(part)
+                    place[:] = part if part.dtype == self.dtype else convert(part, self.dtype)
+            del spectra, part  # Before the next tile is made.
+        for index, out in outs.items():
+            flat = out.reshape(-1, self.shape[2])
+            self._leave_strays(job, index, strips[index], flat)
+            strips[index].aside.restore(flat, self.nodata)
+            yield spans[index], out
+
+    def _leave_strays(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
+        """Pixels like the next segment's were not learned, so they get `wiener`'s spectra."""
+        strays = np.flatnonzero(self._shares(job, index, strip)[1][0] < _STRAY)
+        if strays.size:
+            plain = np.empty_like(out)
+            self._filter(job, index, strip, plain)
+            out[strays] = plain[strays]
+
+    def _learn(self, segment: Segment) -> Refinement | None:
+        if self._sensor.invertible:
+            return None
+        assert isinstance(segment.model, Gaussian)
+        scene = Scene(
+            [len(self.spans[index]) for index in segment.strips],
+            self.shape[1],
+            lambda place: self._decoder.strip(segment.strips[place]),
+            segment.model,
+            segment.n_pixels,
+        )
+        self._decoder.kept_strips.clear()  # Learning needs the memory more than the time.
+        return self._refiner.learn(scene, self._decoder.options.device)
+
+
+class Scores(_Filtered):
     """Each pixel's coordinates along some axes, without making its spectrum."""
 
-    def __init__(self, strips: Strips, axes: Array, mean: Array, dtype: np.dtype[Any]) -> None:
-        weights = strips.source.sensor.weights
+    def __init__(self, decoder: FittedDecoder, axes: Array, mean: Array, dtype: Any) -> None:
+        weights = decoder.source.sensor.weights
         weights = np.ones(len(mean)) if weights is None else weights
-        super().__init__(strips, Readout((axes / weights).T, mean * weights))
-        self.n_outputs, self.dtype = len(axes), dtype
+        super().__init__(decoder, Readout((axes / weights).T, mean * weights), dtype)
 
-    def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:
+    def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         self._filter(job, index, strip, out)
         out[strip.assignment.ravel() == UNSENSED] = np.nan
 
 
-class Errors(Renderer):
-    """Each pixel's estimated root-mean-square error, in the cube's units."""
+class Errors(FittedRenderer):
+    """Each pixel's root-mean-square error in the cube's units, by a decoder that estimates."""
 
-    n_outputs, dtype = 1, np.dtype(np.float32)
+    def __init__(self, decoder: FittedDecoder) -> None:
+        super().__init__(decoder, 1, np.float32)
+        self._mappers: Cache[ErrorMapper] = Cache(KEPT)
 
-    def __init__(self, strips: Strips) -> None:
-        super().__init__(strips)
-        self._mappers: Recent[ErrorMapper] = Recent(2)
-
-    def _fill(self, job: Job, index: int, strip: Strip, out: Array) -> None:
+    def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         estimate, model = job.segment.estimate, job.segment.model
         assert estimate and isinstance(model, Gaussian)
         key = estimate, strip.projection

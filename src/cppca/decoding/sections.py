@@ -1,40 +1,26 @@
-"""How a flight line is cut up: into sections that are fitted as a whole, blocks and runs."""
+"""How a flight line is cut up: into sections that are fitted as a whole, blocks and jobs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Protocol
 
-from cppca.cube.metadata import Metadata
-from cppca.cube.validity import Validity
-from cppca.sensing.layout import Layout
-from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import Strip
+from cppca.decoding.sources import Source
 
-_SECTION_PIXELS = 400_000
-# A fit holds the matrices of all the sensors in its section.
-_SECTION_ENTRIES = 6 << 20
+# Limits on memory: the pixels of a section, and the entries of all its sensors' matrices.
+_SECTION_PIXELS, _SECTION_ENTRIES = 400_000, 6 << 20
+# Limits on time and memory: the blocks of a section, and the size of all their statistics.
 _MOST_BLOCKS, _BLOCKS_BYTES = 16, 1 << 25
 # With fewer pixels than this to a partition, sharing partitions between strips saves little.
 _SHARING_PIXELS = 4
+#: Enough to pay for handing work to a thread, and few enough to keep every thread busy.
+JOB_PIXELS = 1 << 14
 
 
-class Source(Protocol):
-    """Measurements in memory, or a stream."""
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Strips for one worker to decode, with no lost rows between them."""
 
-    #: The first strip's. Others have the same sizes and weights.
-    sensor: Sensor
-    layout: Layout
-    spans: Sequence[range]
-
-    @property
-    def sensor_numbers(self) -> Sequence[int] | None:
-        """For each strip, a number that is equal for equal sensors; None if there is just one."""
-
-    def strip(self, index: int) -> Strip: ...
-
-
-def validity_of(source: Source) -> Validity:
-    return Validity(Metadata.from_json(source.layout.metadata, bands=source.layout.n_bands))
+    strips: range
 
 
 def count_pixels(source: Source, strips: range) -> int:
@@ -67,8 +53,10 @@ def sections_of(source: Source) -> list[range]:
     return sections
 
 
-def blocks_of(source: Source, section: range) -> list[range]:
-    """The runs of a section between which its model may change."""
+def blocks_of(source: Source, section: range, *, single_model: bool) -> list[range]:
+    """The runs of a section whose statistics are taken apart. Its model may change between them."""
+    if single_model:
+        return divide(section, max(2, round(count_pixels(source, section) / (2 * JOB_PIXELS))))
     sensor = source.sensor
     block_bytes = 1 if is_sparse(source) else 8 * sensor.n_partitions * sensor.n_measurements**2
     # With every band measured, one model is as good as several.
@@ -77,11 +65,26 @@ def blocks_of(source: Source, section: range) -> list[range]:
     return [block for run in runs for block in divide(run, count * len(run) // len(section))]
 
 
-def unbroken(source: Source, strips: range) -> Iterator[range]:
-    """Runs of strips with no lost rows between them."""
+def job_runs(source: Source, strips: range, rows: range, n_pixels: int) -> Iterator[range]:
+    """Cut strips into runs of about `n_pixels`, and at lost rows; give those that meet `rows`."""
     spans = source.spans
     breaks = [index for index in strips[1:] if spans[index - 1].stop < spans[index].start]
-    return (range(*ends) for ends in pairwise([strips.start, *breaks, strips.stop]))
+    for unbroken in map(range, [strips.start, *breaks], [*breaks, strips.stop]):
+        count = round(count_pixels(source, unbroken) / n_pixels)
+        yield from meeting(rows, spans, divide(unbroken, count))
+
+
+def meeting(rows: range, spans: Sequence[range], runs: Iterable[range]) -> list[range]:
+    """The runs of strips that hold some of these rows."""
+    return [run for run in runs if overlap(rows_of(spans, run), rows)]
+
+
+def rows_of(spans: Sequence[range], strips: range) -> range:
+    return range(spans[strips[0]].start, spans[strips[-1]].stop)
+
+
+def overlap(first: range, second: range) -> range:
+    return range(max(first.start, second.start), min(first.stop, second.stop))
 
 
 def divide(items: range, count: int) -> list[range]:

@@ -1,22 +1,90 @@
-"""Open what is to be decoded: a stream, or measurements."""
+"""Open a stream or measurements, and see any input as strips of measurements to fit."""
 
 import io
 import os
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
+from cppca.cube.validity import Validity
 from cppca.decoding.camera_files import load_measurements
 from cppca.errors import InputError
 from cppca.files import PathLike
+from cppca.screening.aside import screen
+from cppca.sensing.layout import Layout
+from cppca.sensing.measure import measure_strip
 from cppca.sensing.measurements import Measurements
+from cppca.sensing.sensor import Sensor
+from cppca.sensing.strips import Projection, Strip
 from cppca.stream.container.reader import StreamReader
 
 StreamLike: TypeAlias = bytes | bytearray | memoryview | PathLike | IO[bytes]
 Decodable: TypeAlias = Measurements | StreamReader | StreamLike
+
+
+class Source(Protocol):
+    """Strips of measurements: in memory, in a lossy stream, or taken from samples."""
+
+    layout: Layout
+    spans: Sequence[range]
+
+    @property
+    def sensor(self) -> Sensor:
+        """The first strip's. Others have the same sizes and weights."""
+
+    @property
+    def sensor_numbers(self) -> Sequence[int] | None:
+        """For each strip, a number that is equal for equal sensors; None if there is just one."""
+
+    def strip(self, index: int) -> Strip: ...
+
+
+class SampleSource:
+    """A cube or an exact stream as measurements of every band, less what a sensor sets aside."""
+
+    sensor_numbers = None
+
+    def __init__(self, samples: Cube | StreamReader) -> None:
+        self._samples, self._validity = samples, samples.validity
+        if isinstance(samples, Cube):
+            layout = Layout(*samples.shape, samples.dtype, samples.flat, samples.metadata.to_json())
+            self.spans: Sequence[range] = layout.strips()
+        else:
+            layout, self.spans = samples.layout, samples.spans
+        self.layout = layout
+        #: A fit takes only its sizes from here, and its matrices from the strips.
+        self.sensor = Sensor.seeded(layout.n_bands, layout.n_bands)
+
+    @cached_property
+    def _identity(self) -> Projection:
+        return Projection(np.eye(self.layout.n_bands)[None], np.zeros(self.layout.n_bands))
+
+    def strip(self, index: int) -> Strip:
+        rows, validity, n_bands = self.spans[index], self._validity, self.layout.n_bands
+        grid = len(rows), self.layout.n_columns
+        if isinstance(self._samples, Cube):
+            block, errors = self._samples.read_rows(rows.start, rows.stop), np.zeros(grid)
+        else:
+            block = np.empty((*grid, n_bands), self.layout.dtype)
+            errors = np.nan_to_num(self._samples.samples(index, block))
+        spectra, aside = screen(block, validity.invalid_mask(rows.start, block), validity.bad_bands)
+        assignment = np.zeros(grid, np.int16)
+        strip = measure_strip(rows.start, spectra, aside, assignment, self._identity, None)
+        distortion = np.full(n_bands, errors.mean() / n_bands)
+        return replace(strip, distortion=distortion, coding_errors=errors)
+
+
+def strips_of(opened: Cube | Measurements | StreamReader) -> Source:
+    """What a model is fitted to."""
+    if isinstance(opened, Cube) or (isinstance(opened, StreamReader) and opened.mode.exact):
+        return SampleSource(opened)
+    return opened
 
 
 def open_source(
@@ -66,7 +134,11 @@ def metadata_of(source: Measurements | StreamReader) -> Metadata:
         metadata = Metadata.from_json(source.layout.metadata, bands=source.n_bands)
         coding = f"recovered from {source.n_measurements} measurements a pixel"
     else:
-        metadata, coding = source.metadata, source.coding
+        metadata, coding = source.metadata, source.coding.description
     # Coding a decoded cube again does not undo what it had lost.
     steps = [step for step in (metadata.coding, coding) if step not in (None, "lossless")]
     return replace(metadata, coding="; then ".join(map(str, steps)) or "lossless")
+
+
+def validity_of(source: Source) -> Validity:
+    return Validity(Metadata.from_json(source.layout.metadata, bands=source.layout.n_bands))

@@ -13,7 +13,7 @@ from cppca.decoding.decode import DecodedCube
 from cppca.evaluation import plots
 from cppca.evaluation.metrics import Comparison, compare
 from cppca.files import PathLike, atomic_output
-from cppca.inputs.open import open_cube
+from cppca.inputs.open import open_input
 from cppca.parallel import Progress
 from cppca.stream.container.reader import StreamReader
 
@@ -55,7 +55,7 @@ def write_report(
     >>> cppca.write_report(cube, cppca.project(cube, subrate=0.3), "report.html").n_valid
     60000
     """
-    first, second = open_cube(original), open_cube(decoded)
+    first, second = open_input(original).as_cube(), open_input(decoded).as_cube()
     with atomic_output(path, overwrite=overwrite, protect=first.files + second.files) as temporary:
         comparison = compare(first, second, jobs=jobs, progress=progress)
         temporary.write_text(_page(comparison, first, second), "utf-8", errors="xmlcharrefreplace")
@@ -117,8 +117,8 @@ def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
 
 def _findings(comparison: Comparison, original: Cube, decoded: Cube) -> list[str]:
     findings = [f"{comparison.n_valid:,} valid samples were compared."]
-    if isinstance(decoded, DecodedCube) and isinstance(decoded.decoder.source, StreamReader):
-        size, n_samples = decoded.decoder.source.n_bytes, math.prod(original.shape)
+    if isinstance(decoded, DecodedCube) and isinstance(decoded.source, StreamReader):
+        size, n_samples = decoded.source.n_bytes, math.prod(original.shape)
         findings.append(
             f"The stream is {size:,} bytes: {8 * size / n_samples:.3g} bits per sample, "
             f"{n_samples * original.dtype.itemsize / size:.1f} times smaller than the cube."

@@ -9,7 +9,7 @@ import numpy as np
 
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
-from cppca.decoding.sources import metadata_of, open_source
+from cppca.decoding.sources import metadata_of, open_source, strips_of
 from cppca.errors import InputError
 from cppca.files import reading
 from cppca.inputs.open import is_cppca, open_input
@@ -43,7 +43,7 @@ def info(
     -------
     dict
         "kind", "shape", "dtype" and so on; for a stream also its "mode", "coding", "bytes" and
-        the errors that its encoder measured.
+        the errors that its encoder recorded.
 
     Examples
     --------
@@ -63,7 +63,7 @@ def info(
             **_wavelengths(prior.wavelengths),
         }
     try:
-        opened = open_input(source, verify=verify, stream=stream)
+        opened = open_input(source, verify=verify, stream=stream).content
     except SeveralStreams as several:
         if verify:
             raise
@@ -79,7 +79,7 @@ def info(
 
 
 def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, Any]:
-    layout, sensor = opened.layout, opened.sensor
+    layout, sensor = opened.layout, strips_of(opened).sensor
     facts = {
         "kind": "measurements",
         **_cube(layout.shape, layout.dtype, metadata_of(opened), layout.flat),
@@ -93,30 +93,31 @@ def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, 
     }
     if not isinstance(opened, StreamReader):
         return facts
-    if opened.sensor.invertible and opened.version > 1:  # There are no random matrices.
-        facts |= {"learned_axes": opened.n_axes, "design": None, "seed": None, "partitions": 1}
-    n_strips, bounds, measured = len(opened.spans), opened.bounds, opened.measured
+    exact, n_strips = opened.mode.exact, len(opened.spans)
+    if opened.setup.direct:  # There are no random matrices.
+        n_axes = 0 if exact else opened.setup.n_axes
+        facts |= {"learned_axes": n_axes, "design": None, "seed": None, "partitions": 1}
     return facts | {
         "kind": "stream",
         "format_version": opened.version,
         "mode": opened.mode.value,
-        "coding": opened.coding,
-        "bound": None if bounds is None else float(bounds.max()),
-        **(measured._asdict() if measured else {}),
+        "coding": opened.coding.description,
+        "bound": float(opened.setup.bounds.max()) if exact else None,
+        **(opened.quality._asdict() if opened.quality else {}),
         "bytes": opened.n_bytes,
         "bits_per_sample": 8 * opened.n_bytes / layout.n_samples,
         "ratio": layout.n_samples * layout.dtype.itemsize / opened.n_bytes,
         "strips": n_strips,
-        "step": opened.step(n_strips // 2) if bounds is None else None,
+        "step": None if exact else opened.step(n_strips // 2),
         "companions": list(opened.companions) or None,
-        "damage": opened.describe_damage() if opened.damaged else None,
+        "damage": opened.damage,
         "verified": verified,
     }
 
 
 def _verify(reader: StreamReader, jobs: int | None) -> None:
     def check(index: int) -> None:
-        if reader.bounds is None:
+        if not reader.mode.exact:
             reader.strip(index)
         else:
             shape = len(reader.spans[index]), *reader.layout.shape[1:]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from cppca.cube.library import presented
 from cppca.cube.metadata import Metadata
 from cppca.decoding.camera_files import holds_measurements, load_measurements
 from cppca.decoding.decode import DecodedCube
-from cppca.decoding.sources import open_source
+from cppca.decoding.sources import Source, open_source, strips_of
 from cppca.errors import InputError
 from cppca.files import PathLike, reading
 from cppca.formats import registry
@@ -22,6 +23,22 @@ from cppca.stream.container.packets import MAGIC
 from cppca.stream.container.reader import StreamReader
 
 
+@dataclass(frozen=True)
+class Input:
+    """An opened input, as what it is, and as what each task wants."""
+
+    content: Cube | Measurements | StreamReader
+
+    def as_cube(self) -> Cube:
+        """A stream or measurements are decoded as they are read."""
+        return self.content if isinstance(self.content, Cube) else DecodedCube(self.content)
+
+    def as_strips(self) -> Source:
+        """Strips of measurements, to fit a model to. A stream is not decoded to a cube first."""
+        content = self.content
+        return strips_of(content.source if isinstance(content, DecodedCube) else content)
+
+
 def open_input(
     source: Any,
     *,
@@ -29,8 +46,10 @@ def open_input(
     verify: bool = False,
     stream: int | None = None,
     **options: Any,
-) -> Cube | Measurements | StreamReader:
-    """Any input, as what it is. `options` are those of `read`, which only a cube's file takes."""
+) -> Input:
+    """Open any input. `options` are those of `read`, which only a cube's file takes."""
+    if isinstance(source, Input):
+        return source
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser().absolute()
         if is_cppca(path):
@@ -38,14 +57,13 @@ def open_input(
         elif holds_measurements(path):
             source = load_measurements(path)
         else:
-            return registry.read(source, **options)
+            return Input(registry.read(source, **options))
     if given := [name for name, value in options.items() if value is not None]:
         raise InputError(f"The option {given[0]} applies only to a cube's file; leave it out.")
-    if isinstance(
-        source, Measurements | StreamReader | Path | bytes | bytearray | memoryview
-    ) or hasattr(source, "read"):
-        return open_source(source, salvage=salvage, verify=verify, stream=stream)
-    return as_cube(source)
+    decodable = Measurements | StreamReader | Path | bytes | bytearray | memoryview
+    if isinstance(source, decodable) or hasattr(source, "read"):
+        return Input(open_source(source, salvage=salvage, verify=verify, stream=stream))
+    return Input(as_cube(source))
 
 
 def is_cppca(path: Path) -> bool:
@@ -94,19 +112,16 @@ def read(
     ((8, 6, 20), 400.0)
     """
     layout: dict[str, Any] = {"shape": shape, "dtype": dtype, "interleave": interleave}
-    return presented(open_cube(path, variable=variable, axes=axes, nodata=nodata, **layout))
+    opened = open_input(path, variable=variable, axes=axes, nodata=nodata, **layout)
+    return presented(opened.as_cube())
 
 
-def open_cube(source: Any, **options: Any) -> Cube:
-    """Any input as a cube; a stream or measurements are decoded as they are read."""
-    opened = open_input(source, **options)
-    return opened if isinstance(opened, Cube) else DecodedCube(opened)
+def open_cube(source: Any) -> Cube:
+    return open_input(source).as_cube()
 
 
 def open_uncoded(source: Any) -> Cube | Measurements:
-    """An input to encode: measurements stay as they are."""
-    opened = open_input(source)
-    return opened if isinstance(opened, Measurements) else open_cube(opened)
+    return it if isinstance(it := open_input(source).content, Measurements) else open_cube(it)
 
 
 def write(
@@ -132,7 +147,7 @@ def write(
     >>> cppca.read("x.hdr").metadata.wavelengths
     (500.0, 600.0)
     """
-    cube = open_cube(source)
+    cube = open_input(source).as_cube()
     height = min(cube.read_height, len(cube))
     with registry.create(
         path,

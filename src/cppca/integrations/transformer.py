@@ -8,8 +8,7 @@ import numpy as np
 from cppca.analysis.learn import fit
 from cppca.arrays import Array
 from cppca.checks import whole_number
-from cppca.decoding.delivery import Window, to_array
-from cppca.decoding.fitting import FittedDecoder
+from cppca.decoding.fitting import DecoderOptions, FittedDecoder
 from cppca.decoding.renderers import Scores
 from cppca.encoding.sensors import make_sensor
 from cppca.errors import InputError, require
@@ -169,17 +168,14 @@ class CPPCA(
         if asked is None:
             return heuristic_components(n_measurements, len(shares))
         if isinstance(asked, Real) and 0 < float(asked) < 1:
-            return min(
-                len(shares), int(np.searchsorted(shares.cumsum(), float(asked), "right")) + 1
-            )
+            return int(np.searchsorted(shares.cumsum()[:-1], float(asked), "right")) + 1
         return whole_number("n_components", asked, 1, len(shares))
 
     def _estimate_scores(self, measurements: Measurements) -> Array:
-        fitted, layout = FittedDecoder(measurements, model=self.model_), measurements.layout
-        renderer = Scores(fitted.strips, self.components_, self.mean_, measurements.values.dtype)
-        window = Window.of((layout.n_rows, layout.n_columns, self.n_components_))
+        decoder = FittedDecoder(measurements, DecoderOptions(model=self.model_))
+        scores = Scores(decoder, self.components_, self.mean_, measurements.values.dtype)
         with start_workers() as workers:
-            return to_array(fitted, renderer, window, workers).reshape(-1, self.n_components_)
+            return scores.image(workers).reshape(-1, self.n_components_)
 
     def _scales(self) -> Array | float:
         if not self.whiten:

@@ -10,6 +10,7 @@ import numpy.typing as npt
 from cppca.arrays import Array
 from cppca.errors import StreamError
 
+#: The format's limit on a stream's metadata, in bytes.
 MAX_METADATA = 1 << 24
 #: No step, offset or noise level in a stream is larger than this, so their squares are finite.
 MAX_MAGNITUDE = 1e40

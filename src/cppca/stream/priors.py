@@ -13,7 +13,8 @@ from cppca.sensing.prior import AXIS_SCALE, MAX_PRIOR_AXES, Prior
 from cppca.stream.container.packets import PRIOR, Packet, find_packets
 from cppca.stream.fields import Fields, ensure, raw
 
-MAX_PRIOR_SIZE = 1 << 21
+# Over the size of the largest valid prior, so that another kind of file is not read whole.
+_MOST_BYTES = 1 << 21
 _HEAD = struct.Struct("<HHBQd")
 
 
@@ -28,7 +29,7 @@ def load_prior(path: PathLike) -> Prior:
     (12, 12)
     """
     with reading(path), Path(path).open("rb") as file:
-        return unpack_prior(file.read(MAX_PRIOR_SIZE), str(path))
+        return unpack_prior(file.read(_MOST_BYTES), str(path))
 
 
 def save_prior(prior: Prior, path: PathLike, *, overwrite: bool = False) -> None:

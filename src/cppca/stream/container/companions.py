@@ -4,20 +4,23 @@ import json
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.caching import Cache
 from cppca.checks import MAX_ROW_SAMPLES, MAX_ROWS, MAX_SAMPLES
 from cppca.cube.companions import Companion
 from cppca.errors import InputError, StreamError
 from cppca.sensing.layout import Layout
 from cppca.stream.fields import ensure, inflate, sample_type, type_code
 
+#: Fixed by the format.
 MAX_COMPANIONS = 1024
-# A window reads whole parts, so they are small; and their number fits a packet's header.
+# A window reads whole parts, so they are small. Their rows are counted in 16 bits of a header.
 _PART_BYTES, _MOST_PART_ROWS = 1 << 20, 1 << 15
 
 #: What reads the payload of each part, by the span of the first axis that it holds.
@@ -51,7 +54,7 @@ def companion_spans(companion: Companion) -> Iterator[range]:
 
 
 def pack_part(companion: Companion, span: range) -> bytes:
-    """Differences of the values' bits, with like bytes together, deflated."""
+    """Delta coding of the values' bits, then a byte shuffle, then deflate."""
     dtype = np.dtype(companion.values.dtype).newbyteorder("<")
     values = np.ascontiguousarray(companion.values[span.start : span.stop], dtype)
     changes = values.view(f"<u{dtype.itemsize}").reshape(len(span), -1).copy()
@@ -102,16 +105,16 @@ class _Stored:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     parts: Parts
-    _recent: tuple[range, Array] | None = None
+    _recent: Cache[Array] = field(default_factory=partial(Cache, 1))
 
     def __getitem__(self, part: slice) -> Array:
         rows = range(self.shape[0])[part]
-        values = np.full(
-            (len(rows), *self.shape[1:]), np.nan if self.dtype.kind == "f" else 0, self.dtype
-        )
+        lost = np.nan if self.dtype.kind == "f" else 0
+        values = np.full((len(rows), *self.shape[1:]), lost, self.dtype)
         for span in self.parts:
             if both := range(max(span.start, rows.start), min(span.stop, rows.stop)):
-                inside = self._read(span)[both.start - span.start : both.stop - span.start]
+                whole = self._recent.get(span, partial(self._read, span))
+                inside = whole[both.start - span.start : both.stop - span.start]
                 values[both.start - rows.start : both.stop - rows.start] = inside
         return values
 
@@ -119,8 +122,6 @@ class _Stored:
         return np.asarray(self[:], dtype)
 
     def _read(self, span: range) -> Array:
-        if (recent := self._recent) and recent[0] == span:
-            return recent[1]
         count, size = len(span) * math.prod(self.shape[1:]), self.dtype.itemsize
         problem = "The stream is not valid: a companion array is not the size that it says."
         ensure(count <= MAX_ROW_SAMPLES, problem)
@@ -128,6 +129,4 @@ class _Stored:
         ensure(len(data) == count * size, problem)
         changes = np.frombuffer(data, np.uint8).reshape(size, count).T.copy().view(f"<u{size}")
         bits = np.cumsum(changes.reshape(len(span), -1), axis=0, dtype=f"u{size}")
-        values = bits.view(self.dtype).reshape(len(span), *self.shape[1:])
-        self._recent = span, values
-        return values
+        return bits.view(self.dtype).reshape(len(span), *self.shape[1:])

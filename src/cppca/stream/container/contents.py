@@ -8,12 +8,17 @@ from typing import IO
 from cppca.checks import MAX_ROW_SAMPLES, check_cube, whole_number
 from cppca.errors import InputError, StreamError
 from cppca.sensing.layout import Layout
-from cppca.stream.container.ending import closes
+from cppca.stream.container import ending
 from cppca.stream.container.packets import COMPANION, END, PRIOR, TILE, Packet
 from cppca.stream.container.passes import find_setups, split_passes
+from cppca.stream.v1 import framing
 
-# Salvage marks at most this many samples as lost, or this many for each one that it recovers.
+# A small file must not ask for a huge cube, so salvage marks at most this many samples as lost,
+# or this many for each one that it recovers.
 _MOST_LOST, _MOST_LOST_RATIO = 1 << 26, 64
+# Damage names this many runs of rows, to keep a message short.
+_NAMED_RUNS = 20
+_CLOSES = {1: framing.closes, 2: ending.closes}
 
 
 class SeveralStreams(StreamError):
@@ -30,8 +35,9 @@ class Contents:
     def __init__(
         self, file: IO[bytes], packets: list[Packet], name: str, stream: int | None
     ) -> None:
+        packets = list(framing.complete_headers(file, packets))
         self._name, self.setups = name, find_setups(packets)
-        passes = split_passes(file, packets, self.setups)
+        passes = split_passes(packets, self.setups)
         if not passes:
             raise StreamError(_why_empty(name, packets))
         if stream is None and len(passes) > 1:
@@ -47,7 +53,7 @@ class Contents:
         self.ending = self._end.read(file) if self._end and self._end is own[-1] else None
         alone = len(passes) > 1 or self.n_bytes == file.seek(0, io.SEEK_END)
         unbroken = self.n_bytes == own[-1].stop - own[0].start
-        if not (self.ending and alone and unbroken and closes(own, self.ending)):
+        if not (self.ending and alone and unbroken and _CLOSES[self.version](own, self.ending)):
             self.ending = None
         self._tiles = [p for p in own if p.kind == TILE and p.setup in self.setups]
         self.first_setup = min(self._tiles, key=lambda tile: tile.first_row).setup
@@ -60,10 +66,7 @@ class Contents:
         """Arrange the tiles in strips, and find what is lost. Returns the layout with its rows."""
         #: The tiles of each strip, from the left.
         self.strips: list[list[Packet]] = []
-        given = [
-            t._replace(n_columns=layout.n_columns) if t.version == 1 else t for t in self._tiles
-        ]
-        for tile in sorted(given, key=lambda tile: (tile.first_row, tile.first_column)):
+        for tile in sorted(self._tiles, key=lambda tile: (tile.first_row, tile.first_column)):
             last = self.strips[-1][-1] if self.strips else None
             if not last or tile.first_row >= last.rows.stop:
                 self.strips.append([tile])
@@ -94,19 +97,17 @@ class Contents:
         starts = [*(rows.start for rows in self.spans), layout.n_rows]
         self.lost_rows = [gap for gap in map(range, stops, starts) if gap]
         self.lost_pixels = layout.n_pixels - kept
-        self._holed = [
-            strip[0].rows
-            for strip in self.strips
-            if sum(tile.n_columns for tile in strip) < layout.n_columns
-        ]
         closed = self.ending and self._end and self._end.first_row == layout.n_rows
-        self.damaged = not closed or tiles != given or self.ends_early or self.lost_pixels > 0
+        intact = closed and tiles == self._tiles and not (self.ends_early or self.lost_pixels)
+        #: All that is wrong, in words; or None.
+        self.damage = None if intact else self._describe_damage(layout.n_columns)
         return layout
 
-    def describe_damage(self) -> str:
+    def _describe_damage(self, n_columns: int) -> str:
         problems = [f"{describe_rows(self.lost_rows)} are lost"] if self.lost_rows else []
-        if self._holed:
-            problems.append(f"parts of {describe_rows(self._holed)} are lost")
+        widths = (sum(tile.n_columns for tile in strip) for strip in self.strips)
+        if holed := [rows for rows, n in zip(self.spans, widths, strict=True) if n < n_columns]:
+            problems.append(f"parts of {describe_rows(holed)} are lost")
         if self.ends_early:
             problems.append(f"it ends early, so any rows from {self.spans[-1].stop} on are lost")
         return ", and ".join(problems) or "no rows are lost, but some of its other bytes are wrong"
@@ -114,8 +115,8 @@ class Contents:
 
 def describe_rows(spans: list[range]) -> str:
     """Such as "rows 0 to 15, 48 to 63", counting from 0."""
-    names = [f"{span.start} to {span.stop - 1}" for span in spans[:20]]
-    more = f" and {len(spans) - 20} more runs" if len(spans) > 20 else ""
+    names = [f"{span.start} to {span.stop - 1}" for span in spans[:_NAMED_RUNS]]
+    more = f" and {len(spans) - len(names)} more runs" if len(spans) > len(names) else ""
     return f"rows {', '.join(names)}{more}"
 
 

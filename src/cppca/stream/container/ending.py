@@ -1,4 +1,4 @@
-"""The packets that close a version 2 stream: its index, and what the encoder measured."""
+"""The packets that close a version 2 stream: its index, and the quality that it records."""
 
 import io
 import math
@@ -15,9 +15,9 @@ END_SIZE = HEADER_SIZE + _END.size
 _NO_BAND = 0xFFFF
 
 
-def pack_end(n_bytes: int, digest: int, index_size: int, measured: RecordedQuality | None) -> bytes:
+def pack_end(n_bytes: int, digest: int, index_size: int, quality: RecordedQuality | None) -> bytes:
     """`n_bytes` come before the end packet, and `digest` is the checksum of their headers' own."""
-    snr, ordinary, largest, band, worst = measured or EXACT._replace(snr=math.nan)
+    snr, ordinary, largest, band, worst = quality or EXACT._replace(snr=math.nan)
     figures = snr, ordinary, largest, _NO_BAND if band is None else band, worst
     return _END.pack(n_bytes, digest, index_size, *figures)
 
@@ -25,16 +25,13 @@ def pack_end(n_bytes: int, digest: int, index_size: int, measured: RecordedQuali
 def closes(packets: Sequence[Packet], payload: bytes) -> bool:
     """Whether the last of these packets, with this payload, vouches for all that come before it."""
     *earlier, end = packets
-    if payload[:8] != (end.start - packets[0].start).to_bytes(8, "little"):
-        return False
-    if end.version == 1:
-        return len(payload) == 8
     digest = zlib.crc32(b"".join(packet.header[-4:] for packet in earlier))
-    return len(payload) == _END.size and _END.unpack(payload)[1] == digest
+    expected = end.start - packets[0].start, digest
+    return len(payload) == _END.size and _END.unpack(payload)[:2] == expected
 
 
-def read_measured(payload: bytes, n_bands: int) -> RecordedQuality | None:
-    if len(payload) != _END.size:
+def read_quality(payload: bytes | None, n_bands: int) -> RecordedQuality | None:
+    if payload is None or len(payload) != _END.size:
         return None
     snr, ordinary, largest, band, worst = _END.unpack(payload)[3:]
     if math.isnan(snr):
@@ -42,22 +39,22 @@ def read_measured(payload: bytes, n_bands: int) -> RecordedQuality | None:
     return RecordedQuality(snr, ordinary, largest, band if band < n_bands else None, worst)
 
 
-def read_index(file: IO[bytes]) -> list[Packet] | None:
-    """Every packet of a file that ends with an index of itself, without visiting them."""
+def read_index(file: IO[bytes]) -> list[Packet]:
+    """Every packet of a file that ends with an index of itself, without visiting them; or none."""
     size = file.seek(0, io.SEEK_END)
     end = packet_at(file, size - END_SIZE, size) if size >= END_SIZE else None
     if not (end and (end.kind, end.length) == (END, _END.size) and (payload := end.read(file))):
-        return None
+        return []
     n_bytes, _, index_size = _END.unpack(payload)[:3]
     if n_bytes != end.start or not 0 < index_size <= n_bytes:
-        return None
+        return []
     index = packet_at(file, n_bytes - index_size, n_bytes)
     if not (index and index.kind == INDEX and (headers := index.read(file))):
-        return None
+        return []
     packets, position = [], 0
     for start in range(0, len(headers), HEADER_SIZE):
         if not (found := parse_header(headers[start : start + HEADER_SIZE], position)):
-            return None
+            return []
         packets.append(found)
         position = found.stop
-    return [*packets, index, end] if position == index.start else None
+    return [*packets, index, end] if position == index.start else []

@@ -1,30 +1,14 @@
 """Decoded tiles as the one strip that a decoder expects."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.validity import Validity
-from cppca.screening.aside import SetAside, screen
+from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
-from cppca.sensing.measure import measure_strip
 from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Projection, Strip
-
-
-def exact_strip(
-    first_row: int, block: Array, errors: Array, validity: Validity, projection: Projection
-) -> Strip:
-    """Samples, as the measurements of a sensor that keeps every band."""
-    spectra, aside = screen(block, validity.invalid_mask(first_row, block), validity.bad_bands)
-    strip = measure_strip(
-        first_row, spectra, aside, np.zeros(block.shape[:2], np.int16), projection, None
-    )
-    errors = np.nan_to_num(errors)
-    distortion = np.full(block.shape[2], errors.mean() / block.shape[2])
-    return replace(strip, distortion=distortion, coding_errors=errors)
+from cppca.sensing.strips import Strip
 
 
 def join_tiles(
@@ -42,7 +26,7 @@ def join_tiles(
         columns = slice(place.start, place.stop)
         values[:, columns, : tile.values.shape[2]] = tile.values
         assignment[:, columns], errors[:, columns] = tile.assignment, tile.coding_errors
-    weights = [tile.n_sensed + 1e-9 for tile in tiles]
+    weights = [tile.n_sensed + 1e-9 for tile in tiles]  # Never all 0.
     distortion = np.average([np.asarray(tile.distortion) for tile in tiles], 0, weights)
     pixels = [numbers[:, place.start : place.stop].ravel() for place in places]
     aside = _join_asides([tile.aside for tile in tiles], pixels, numbers.size, layout, nodata)
@@ -81,7 +65,7 @@ def _join_asides(
         positions.append(own[pixel] * n_bands + band)
         samples.append(aside.samples.astype(dtype))
     limits = [aside.limits for aside in asides if aside.limits]
-    joined = SetAside(
+    return SetAside(
         np.frombuffer(b"".join(fills), dtype).reshape(-1, n_bands),
         labels,
         constant_bands,
@@ -90,6 +74,5 @@ def _join_asides(
         np.concatenate(samples),
         flagged_bands,
         flagged,
+        limits=(min(low for low, _ in limits), max(high for _, high in limits)) if limits else None,
     )
-    lows, highs = zip(*limits, strict=True) if limits else ((), ())
-    return replace(joined, limits=(min(lows), max(highs))) if limits else joined

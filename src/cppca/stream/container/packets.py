@@ -25,7 +25,10 @@ _HEADS = {
 }
 _SIZES = {version: _PREFIX + head.size + 4 for version, (head, _) in _HEADS.items()}
 HEADER_SIZE = _SIZES[VERSION]
-_SEARCH_BYTES = 1 << 16
+# The search for a packet reads this little at first, since one is usually near, and this at most.
+_FIRST_SEARCH_BYTES, _SEARCH_BYTES = 64, 1 << 16
+# A limit on time: false headers may have a file's bytes checked this many times over.
+_MOST_REREADS = 64
 
 
 class Packet(NamedTuple):
@@ -111,13 +114,13 @@ def find_packets(file: IO[bytes], *, verify: bool) -> Iterator[Packet]:
             continue
         # Bytes may be missing, so the next packet can start anywhere, even inside this one.
         examined += found.length if found else 0
-        if examined > 64 * size:
+        if examined > _MOST_REREADS * size:
             raise StreamError("The file is a tangle of overlapping packets, not a cppca stream.")
         position = _next_magic(file, position + 1, size)
 
 
 def _next_magic(file: IO[bytes], position: int, size: int) -> int:
-    span = 64
+    span = _FIRST_SEARCH_BYTES
     while position < size:
         file.seek(position)
         if (offset := file.read(span + len(MAGIC) - 1).find(MAGIC)) >= 0:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from cppca.stream.container.packets import END, PRIOR, SETUP, TILE, Packet
-from cppca.stream.v1.stream_identity import kinship
+from cppca.stream.v1 import framing
 
 #: The pieces of each setup that is complete, by its checksum.
 Setups = dict[int, list[Packet]]
 
 
 @dataclass
-class Pass:
+class _Pass:
     """The packets of one stream, in the order of the file."""
 
     packets: list[Packet] = field(default_factory=list)
@@ -25,14 +25,10 @@ class Pass:
     _n_repeats: int = 0
 
     def contradicts(self, packet: Packet) -> bool:
+        """Whether this packet must be of another pass."""
         content = packet.setup, packet.checksum
-        if packet.kind == SETUP and packet.version == 1:
-            return False
-        # Version 1 names no stream, but no stream goes back to earlier rows with a new setup.
-        restarts = packet.version == 1 and packet.kind == TILE and packet.setup not in self._setups
-        if restarts and packet.first_row < self._reached:
-            return True
-        return self._checksums.get(_place(packet), content) != content
+        differs = self._checksums.get(_place(packet), content) != content
+        return differs or framing.restarts(packet, self._setups, self._reached)
 
     def add(self, packet: Packet) -> None:
         places = (self._n_repeats, 0) if self.packets else ()
@@ -45,11 +41,14 @@ class Pass:
         if packet.kind in (TILE, END):
             self._reached = max(self._reached, packet.rows.stop)
 
-    def successor(self, packet: Packet) -> "Pass":
-        """The pass that this packet is of. If it began alike, say in the dark, it takes those."""
-        following, last = Pass(), self.packets[-1]
-        opened = (last.kind, last.version, last.checksum) == (SETUP, 1, packet.setup)
-        start = len(self.packets) - max(self._n_repeats, opened)
+    def successor(self, packet: Packet) -> "_Pass":
+        """The pass that this packet is of.
+
+        Two passes may begin with equal packets, as in the dark. It takes the second run of those.
+        """
+        following = _Pass()
+        n_taken = max(self._n_repeats, framing.introduces(self.packets[-1], packet))
+        start = len(self.packets) - n_taken
         for earlier in self.packets[start:]:
             following.add(earlier)
         del self.packets[start:]
@@ -69,15 +68,14 @@ def find_setups(packets: Iterable[Packet]) -> Setups:
     pieces: dict[int, dict[int, Packet]] = defaultdict(dict)
     for packet in packets:
         if packet.kind == SETUP:
-            identity = packet.checksum if packet.version == 1 else packet.setup
-            pieces[identity].setdefault(packet.first_column, packet)
+            pieces[packet.setup].setdefault(packet.first_column, packet)
     setups = {}
     for identity, found in pieces.items():
         ordered, reached = [], 0
         while reached in found:
             ordered.append(found.pop(reached))
             reached += ordered[-1].length
-        if ordered and (ordered[0].version == 1 or reached == ordered[0].n_columns):
+        if ordered and reached == ordered[0].n_columns:
             setups[identity] = ordered
     return setups
 
@@ -88,27 +86,16 @@ def read_setup(file: IO[bytes], identity: int, setups: Setups) -> bytes | None:
     return payload if zlib.crc32(payload) == identity else None
 
 
-def split_passes(file: IO[bytes], packets: list[Packet], setups: Setups) -> list[list[Packet]]:
+def split_passes(packets: list[Packet], setups: Setups) -> list[list[Packet]]:
     """The streams that have a tile which can be decoded, in the order that they begin."""
-    kin = {
-        identity: kinship(read_setup(file, identity, setups) or b"")
-        for identity, (first, *_) in setups.items()
-        if first.version == 1
-    }
-    passes: list[Pass] = []
-    latest: dict[Hashable, Pass] = {}
-    family: Hashable = None
-    for packet in packets:
-        if packet.kind == PRIOR:
-            continue
-        if packet.version > 1:
-            family = packet.stream
-        elif packet.kind != END:
-            family = kin.get(packet.checksum if packet.kind == SETUP else packet.setup)
-        if family not in latest or latest[family].contradicts(packet):
-            latest[family] = latest[family].successor(packet) if family in latest else Pass()
-            passes.append(latest[family])
-        latest[family].add(packet)
+    passes: list[_Pass] = []
+    latest: dict[tuple[int, int], _Pass] = {}
+    for packet in (packet for packet in packets if packet.kind != PRIOR):
+        current = latest.get(key := (packet.version, packet.stream))
+        if current is None or current.contradicts(packet):
+            current = latest[key] = current.successor(packet) if current else _Pass()
+            passes.append(current)
+        current.add(packet)
     return [
         found.packets
         for found in passes

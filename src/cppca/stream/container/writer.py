@@ -1,13 +1,11 @@
 """Payloads to packets, in format version 2. The caller chooses their order."""
 
+import sys
 import zlib
 
 from cppca.quality import RecordedQuality
 from cppca.stream.container.ending import pack_end
 from cppca.stream.container.packets import COMPANION, END, HEADER_SIZE, INDEX, SETUP, TILE, Packet
-
-# What holds a setup of any size in one packet.
-_UNLIMITED = 1 << 30
 
 
 def setup_size(payload: bytes, packet_bytes: int | None = None) -> int:
@@ -16,7 +14,7 @@ def setup_size(payload: bytes, packet_bytes: int | None = None) -> int:
 
 
 def _room(packet_bytes: int | None) -> int:
-    return packet_bytes - HEADER_SIZE if packet_bytes else _UNLIMITED
+    return (packet_bytes or sys.maxsize) - HEADER_SIZE
 
 
 class StreamWriter:
@@ -59,16 +57,16 @@ class StreamWriter:
         self._index_size = len(data)
         return data
 
-    def end(self, measured: RecordedQuality | None) -> bytes:
+    def end(self, quality: RecordedQuality | None) -> bytes:
         """The last packet. It is always of one size, and may be asked for again to replace it."""
-        payload = pack_end(self.n_bytes, self._digest, self._index_size, measured)
+        payload = pack_end(self.n_bytes, self._digest, self._index_size, quality)
         return Packet(END, self._identity, first_row=self.n_rows).sealed(payload).header + payload
 
     def _packet(self, packet: Packet, payload: bytes) -> bytes:
         header = packet._replace(stream=self._identity).sealed(payload).header
         if self._headers is not None:
             self._headers.append(header)
-        # A whole header would not do: bytes followed by their own CRC all have the same CRC.
+        # Only its checksum: any bytes that are followed by their own CRC have one and the same CRC.
         self._digest = zlib.crc32(header[-4:], self._digest)
         self.n_bytes += len(header) + len(payload)
         return header + payload

@@ -1,4 +1,4 @@
-"""Version 1's coded data, read with asymmetric numeral systems.
+"""Version 1's coded data, read with range asymmetric numeral systems (rANS).
 
 The integers are held in floats, which the transform wants. Nothing that steers decoding depends
 on floating-point rounding.

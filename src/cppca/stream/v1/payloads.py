@@ -25,13 +25,10 @@ _SINGLE_RANGE = 2.0**21
 _LEAST_LEVEL, _MOST_LEVEL = -80, 40
 
 
-def read_step(payload: bytes) -> float:
-    return float(Fields(payload).unpack(_HEAD)[0])
-
-
 def unpack_strip(
     payload: bytes, rows: range, layout: Layout, sensor: Sensor, projection: Projection
-) -> Strip:
+) -> tuple[Strip, float]:
+    """The strip, and its step."""
     n_measurements = sensor.n_measurements
     n_rows, n_columns = len(rows), layout.n_columns
     n_samples = n_rows * n_columns * layout.n_bands
@@ -50,12 +47,9 @@ def unpack_strip(
         assignment.ravel()[aside.labels > 0] = UNSENSED
 
     reader, n_blocks = SymbolReader(fields.rest()), transform.count_blocks(n_rows, n_columns)
-    distortion_codes = np.cumsum(reader.series(n_measurements))
-    ensure(
-        ((distortion_codes >= _LEAST_LEVEL) & (distortion_codes <= _MOST_LEVEL)).all(),
-        "bad distortions",
-    )
-    # Single precision is a promise of the encoder's, which is not taken on trust.
+    levels = np.cumsum(reader.series(n_measurements))
+    ensure(((levels >= _LEAST_LEVEL) & (levels <= _MOST_LEVEL)).all(), "bad distortions")
+    # The encoder says whether single precision is enough, but the range is checked anyway.
     reach = float(np.abs(projection.offset).max())
     single = not double and 1e-15 < step < 1e15 and reach < step * _SINGLE_RANGE
     integers = reader.blocks(n_planes, n_blocks, np.float32 if single else np.float64)
@@ -67,8 +61,8 @@ def unpack_strip(
         aside = replace(aside, flagged=flagged.reshape(-1, len(steps)))
     reader.finish()
     values = transform.inverse(integers, n_rows, n_columns, step)
-    distortion = step**2 * 2 ** (distortion_codes / 2)
-    return Strip(rows.start, values, assignment, projection, distortion, aside)
+    distortion = step**2 * 2 ** (levels / 2)
+    return Strip(rows.start, values, assignment, projection, distortion, aside), step
 
 
 def _unpack_extras(

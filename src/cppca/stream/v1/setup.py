@@ -16,7 +16,7 @@ from cppca.sensing.sensor import Sensor, check_weights
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.fields import MAX_MAGNITUDE, MAX_METADATA, Fields, ensure, sample_type
 from cppca.stream.v1.entropy import SymbolReader
-from cppca.stream.v1.payloads import read_step, unpack_strip
+from cppca.stream.v1.payloads import unpack_strip
 
 _HEAD = struct.Struct("<II6H2s2sBQddd")
 _FLAT, _WEIGHTED = 1, 2
@@ -24,7 +24,7 @@ _SEEDED = b"\0\0"
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
+class Version1Setup:
     """The sensor, and the basis in which its measurements are coded."""
 
     layout: Layout
@@ -35,6 +35,9 @@ class Setup:
     offset_codes: Array
     #: (axes, bands) integers that the random directions are turned to follow.
     basis_axes: Array
+    companions = ""
+    #: Even with every band, the matrices are random.
+    direct = False
 
     @cached_property
     def projection(self) -> Projection:
@@ -42,29 +45,18 @@ class Setup:
         matrices = rotate_towards(plain.matrices, plain.n_learned, self.basis_axes)
         return plain.with_basis(matrices, self.base + self.unit * self.offset_codes)
 
-    companions = ""
-    bounds = None
-
-    @property
-    def n_axes(self) -> int:
-        return len(self.basis_axes)
-
     @property
     def mode(self) -> Mode:
         return Mode.TRANSFORM if self.sensor.invertible else Mode.COMPRESSIVE
 
-    def unpack(self, payload: bytes, rows: range, columns: range) -> Strip:
+    def unpack(self, payload: bytes, rows: range, columns: range) -> tuple[Strip, float]:
         return unpack_strip(payload, rows, self.layout, self.sensor, self.projection)
 
-    def step(self, payload: bytes, rows: range, columns: range) -> float:
-        return read_step(payload)
 
-
-def parse_setup(payload: bytes) -> Setup:
+def parse_setup(payload: bytes) -> Version1Setup:
     fields = Fields(payload)
-    n_rows, n_columns, *counts, code, custom_code, flags, seed, noise, base, unit = fields.unpack(
-        _HEAD
-    )
+    head = fields.unpack(_HEAD)
+    n_rows, n_columns, *counts, code, custom_code, flags, seed, noise, base, unit = head
     n_bands, n_measurements, n_partitions, shift, n_learned, n_axes = counts
     dtype = sample_type(code)
     check_cube((max(1, n_rows), n_columns, n_bands), dtype)
@@ -91,4 +83,4 @@ def parse_setup(payload: bytes) -> Setup:
         check_rank(sensor)
         ensure(sensor.projection.n_learned + n_axes <= n_measurements, "too many axes")
     layout = Layout(n_rows, n_columns, n_bands, dtype, bool(flags & _FLAT), metadata)
-    return Setup(layout, sensor, base, unit, spectra[0], spectra[1 + n_learned :])
+    return Version1Setup(layout, sensor, base, unit, spectra[0], spectra[1 + n_learned :])

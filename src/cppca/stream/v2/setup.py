@@ -30,11 +30,13 @@ from cppca.stream.v2.error_map import unpack_errors
 from cppca.stream.v2.exact.parameters import Predictor
 from cppca.stream.v2.exact.tile import unpack_samples
 from cppca.stream.v2.lossy.basis import Basis
+from cppca.stream.v2.lossy.spectra import to_spectra
 from cppca.stream.v2.lossy.tile import unpack_tile
 
 _CUBE = struct.Struct("<IIH2sB")
 _FLAT, _EXACT = 1, 2
 _SENSOR = struct.Struct("<HIIHB2sBQd")
+# In place of the type of a camera's own matrices.
 _SEEDED = b"\0\0"
 
 
@@ -59,7 +61,7 @@ class ExactSetup(_Setup):
     """Tiles hold samples, each within its band's bound."""
 
     predictor: Predictor
-    n_axes = 0
+    direct = True
 
     @cached_property
     def payload(self) -> bytes:
@@ -72,14 +74,6 @@ class ExactSetup(_Setup):
     @property
     def bounds(self) -> Array:
         return self.predictor.bounds
-
-    @cached_property
-    def sensor(self) -> Sensor:
-        return Sensor.seeded(self.layout.n_bands, self.layout.n_bands)
-
-    @cached_property
-    def projection(self) -> Projection:
-        return Projection(np.eye(self.layout.n_bands)[None], np.zeros(self.layout.n_bands))
 
     def unpack_samples(self, payload: bytes, out: Array, nodata: float | None) -> Array:
         fields, grid = Fields(payload), out.shape[:2]
@@ -105,6 +99,10 @@ class LossySetup(_Setup):
         return Mode.TRANSFORM if self.sensor.invertible else Mode.COMPRESSIVE
 
     @property
+    def direct(self) -> bool:
+        return self.mode is Mode.TRANSFORM
+
+    @property
     def n_axes(self) -> int:
         return self.basis.n_axes
 
@@ -117,14 +115,11 @@ class LossySetup(_Setup):
         whole = self.sensor.assignment(rows.start, len(rows), columns.stop)
         return np.ascontiguousarray(whole[:, columns.start :])
 
-    def unpack(self, payload: bytes, rows: range, columns: range) -> Strip:
-        return self._unpack(payload, rows, columns)[0]
-
-    def step(self, payload: bytes, rows: range, columns: range) -> float:
-        return self._unpack(payload, rows, columns)[1]
-
-    def _unpack(self, payload: bytes, rows: range, columns: range) -> tuple[Strip, float]:
+    def unpack(self, payload: bytes, rows: range, columns: range) -> tuple[Strip, float]:
         return unpack_tile(payload, rows, self.pattern(rows, columns), self.layout, self.projection)
+
+    def to_spectra(self, strip: Strip, nodata: float | None, out: Array) -> None:
+        to_spectra(strip, self.sensor, nodata, out)
 
 
 def parse_setup(payload: bytes) -> ExactSetup | LossySetup:

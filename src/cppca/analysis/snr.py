@@ -1,0 +1,110 @@
+"""How good a reconstruction is, without the original."""
+
+from cppca.arrays import Array
+from cppca.decoding.fitting import FittedDecoder
+from cppca.decoding.renderers import Errors
+from cppca.decoding.snr import SnrEstimate, recorded_snr
+from cppca.decoding.sources import Decodable, open_source, strips_of
+from cppca.parallel import start_workers
+
+
+def estimate_snr(measurements: Decodable, *, jobs: int | None = None) -> float:
+    """The SNR of the `wiener` reconstruction, without the original.
+
+    Parameters
+    ----------
+    measurements : Measurements, bytes or path
+        The result of `project`, or a stream.
+    jobs : int, optional
+        The number of threads; one for each core by default.
+
+    Returns
+    -------
+    float
+        In dB: the middle of `estimate_snr_interval`, which says how it is found and when it
+        cannot be. An exact reconstruction gets 313 dB, the precision of a double.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cube = cppca.synthetic_scene(60, 60, 30)
+    >>> measurements = cppca.project(cube, subrate=0.4)
+    >>> truth = cppca.compare(cube, cppca.reconstruct(measurements)).snr
+    >>> abs(cppca.estimate_snr(measurements) - truth) < 1
+    True
+    """
+    return estimate_snr_interval(measurements, jobs=jobs).snr
+
+
+def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -> SnrEstimate:
+    """The SNR of the `wiener` reconstruction, with an interval that should hold the truth.
+
+    An intact stream records the SNR that its encoder found. Otherwise each measurement is
+    predicted from its pixel's others. Odd pixels, noise or very few measurements widen the
+    interval.
+
+    Parameters
+    ----------
+    measurements : Measurements, bytes or path
+        The result of `project`, or a stream.
+    jobs : int, optional
+        The number of threads; one for each core by default.
+
+    Returns
+    -------
+    SnrEstimate
+        `snr`, `low` and `high`, in dB.
+
+    Raises
+    ------
+    InputError
+        If the matrices leave the error unknown: they miss some spectral directions, or take one
+        measurement a pixel. Such measurements still decode.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cube = cppca.synthetic_scene(60, 60, 30)
+    >>> measurements = cppca.project(cube, subrate=0.4)
+    >>> estimate = cppca.estimate_snr_interval(measurements)
+    >>> estimate.low < cppca.compare(cube, cppca.reconstruct(measurements)).snr < estimate.high
+    True
+    """
+    source = open_source(measurements)
+    if recorded := recorded_snr(source):
+        return recorded
+    decoder = FittedDecoder(strips_of(source), estimate=True)
+    with start_workers(jobs) as workers:
+        for segment in decoder.segments(workers):
+            assert segment.estimate
+            segment.estimate.check()
+        estimate = decoder.estimated_snr(range(source.layout.n_rows), workers)
+    assert estimate
+    return estimate
+
+
+def estimate_error_map(measurements: Decodable, *, jobs: int | None = None) -> Array:
+    """Each pixel's root-mean-square error under `wiener`, estimated without the original.
+
+    Parameters
+    ----------
+    measurements : Measurements, bytes or path
+        The result of `project`, or a stream. It is refused if `estimate_snr_interval` would be.
+    jobs : int, optional
+        The number of threads; one for each core by default.
+
+    Returns
+    -------
+    float32 array of shape (rows, cols), or (samples,)
+        In the cube's units; NaN for no-data and fill.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
+    >>> cppca.estimate_error_map(measurements).shape
+    (40, 40)
+    """
+    decoder = FittedDecoder(strips_of(open_source(measurements)), estimate=True)
+    with start_workers(jobs) as workers:
+        return Errors(decoder).image(workers)[..., 0]
