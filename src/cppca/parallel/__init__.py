@@ -16,6 +16,7 @@ __all__ = ["Progress", "Workers", "single_threaded_blas", "start_workers"]
 
 # Each thread holds a few strips, and past this many the Python between the products is the limit.
 _MOST_DEFAULT_JOBS = 8
+# More bytes than a strip's temporary arrays, and under the 32 MB up to which glibc adapts.
 _STRIP_TEMPORARIES = 24 << 20
 
 
@@ -31,8 +32,8 @@ def start_workers(
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         jobs = min(cores or 1, _MOST_DEFAULT_JOBS)
     pool = ThreadPoolExecutor(whole_number("jobs", jobs, 1, 1024))
-    # Freeing one large block teaches glibc to keep a strip's temporaries for the next strip,
-    # rather than hand them back and fault them in again. That saves a sixth of the time.
+    # Freeing one large block raises glibc's mmap threshold, so a strip's temporary arrays are
+    # reused and not faulted in again. From file to file, that saves up to a fifth of the time.
     np.empty(_STRIP_TEMPORARIES, np.uint8)
     with single_threaded_blas():
         try:

@@ -8,7 +8,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from threadpoolctl import OpenBLASController, get_cached_controller
+from threadpoolctl import get_cached_controller
+
+# Builds of OpenBLAS, such as those in NumPy's and SciPy's wheels, decorate its function's name.
+_OPENBLAS_SETTERS = [
+    f"{prefix}openblas_set_num_threads{suffix}"
+    for prefix in ("", "scipy_")
+    for suffix in ("", "64_", "_64")
+]
 
 _lock = threading.Lock()
 _n_users = 0
@@ -40,9 +47,8 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 def _per_thread(library: Any) -> bool:
-    if library.internal_api == "openblas":
-        return bool(library.threading_layer == "openmp")
-    return bool(library.internal_api == "mkl")
+    openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+    return bool(openmp or library.internal_api == "mkl")
 
 
 def _restore(settings: Iterable[tuple[Any, int]]) -> None:
@@ -52,7 +58,10 @@ def _restore(settings: Iterable[tuple[Any, int]]) -> None:
 
 
 def _set(library: Any, count: int) -> None:
-    # threadpoolctl ignores every thread but the first that set a limit, until that is cleared.
-    OpenBLASController.clear_controlling_thread(force=True)
-    library.set_num_threads(count)
-    OpenBLASController.clear_controlling_thread()
+    setter = library.set_num_threads
+    # While one thread holds a limit on OpenBLAS, threadpoolctl ignores all others. Calls come from
+    # any thread, so they use OpenBLAS's own function.
+    if library.internal_api == "openblas" and not _per_thread(library):
+        found = (getattr(library.dynlib, name, None) for name in _OPENBLAS_SETTERS)
+        setter = next(filter(None, found), setter)
+    setter(count)

@@ -13,6 +13,7 @@ from cppca.parallel.threads import Item, Progress, Result, Workers, in_order
 dask, distributed = (
     require(name, extra="dask", purpose="Running on a cluster") for name in ("dask", "distributed")
 )
+# A scheduler that is running answers well within this.
 _CONNECT_SECONDS = 10
 # Long enough for a worker to compile and finish a few strips; a cluster that takes more is stuck.
 _CLOSE_SECONDS = 30
@@ -57,7 +58,8 @@ class ClusterWorkers(Workers):
             raise InputError("The Dask scheduler has no workers; start some with `dask worker`.")
         if id(shared) not in self._sent:
             # Unlike scattered data, a task's result is made again if its worker is lost.
-            self._sent[id(shared)] = shared, self._client.submit(_Sealed(shared), pure=False)
+            # A closure carries the object there without Dask looking inside it.
+            self._sent[id(shared)] = shared, self._client.submit(lambda: shared, pure=False)
         handle = self._sent[id(shared)][1]
         run = dask.delayed(_run, pure=False)
         tasks = (self._start(run(function, handle, item)) for item in items)
@@ -82,16 +84,6 @@ class ClusterWorkers(Workers):
         task = self._client.compute(delayed)
         self._unfinished = [task, *(other for other in self._unfinished if not other.done())]
         return task
-
-
-class _Sealed:
-    """Carries an object to a worker without Dask looking inside it."""
-
-    def __init__(self, content: Any) -> None:
-        self._content = content
-
-    def __call__(self) -> Any:
-        return self._content
 
 
 def _run(function: Callable[[Any, Item], Result], shared: Any, item: Item) -> Result:
