@@ -1,7 +1,7 @@
 """How wrong the Wiener filter is, judged from the measurements alone.
 
-A model flatters the pixels it was fitted to, so each partition is also judged by a model that
-never saw it.
+The error on training pixels is too low, so partitions are cross-validated. Uncertainties are
+natural logarithms of a factor on the squared error, so 0.23 is 1 dB, and they add in quadrature.
 """
 
 import math
@@ -12,21 +12,19 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.recovery.algebra import shares
-from cppca.recovery.estimate.probes import PartitionErrors, probe_bias
+from cppca.recovery.estimate.leave_one_out import PartitionErrors, probe_bias
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian, sample_moments
 from cppca.sensing.strips import Projection
 
-# What remains unknown with many well-behaved pixels, as a log of the error: 0.3 dB. And with
-# next to none: 30 dB.
-_LEAST_DOUBT, _MOST_DOUBT = 0.07, 7.0
+# The uncertainty with many well-behaved pixels, 0.3 dB, and with next to none, 60 dB.
+_LEAST_UNCERTAINTY, _MOST_UNCERTAINTY = 0.07, 14.0
 # A stream states its distortions to within this factor, and the errors that it measured to this.
 _STATED, _MEASURED = 2**0.25, 2**0.1
-# A fit seldom hides more than this factor of its error. Held-out errors that are higher still
-# come from fits that had too few partitions left.
-_MOST_FLATTERY = 2.0
+# A time limit: from this many pixels a band, and partitions, two folds do as well as four.
+_MANY_PIXELS, _MANY_PARTITIONS = 200, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +33,11 @@ class ErrorEstimate:
 
     #: The summed squared deviation of the true spectra from their mean.
     signal: float
+    #: The best guess, and the ends of its interval.
     error: float
     low: float
     high: float
-    #: Fold f holds out the partitions j with j mod folds = f.
+    #: The model of fold f was fitted without the partitions j with j mod folds = f.
     folds: list[Gaussian]
     #: What takes the probes' summed squares to `error`.
     calibration: float
@@ -77,8 +76,8 @@ def estimate_error(
     data, projection = statistics.unquantised(), statistics.projection
     if projection.invertible:
         coding = _coding_error(statistics, model, importance)
-        spread = Gaussian(*sample_moments(data)) if not fitted else model
-        signal = n_pixels * float((spread.covariance.diagonal() * importance).sum())
+        covariance = model.covariance if fitted else sample_moments(data)[1]
+        signal = n_pixels * float((covariance.diagonal() * importance).sum())
         final = not math.isnan(statistics.coding_error)
         # What coding removed from the signal is known only roughly.
         slack = (_MEASURED if final else _STATED) * (1 + min(coding / (signal or 1), 1))
@@ -88,25 +87,27 @@ def estimate_error(
     own = PartitionErrors.of(data, model, importance, map)
     held_out, folds = own, [model]
     if fitted:
-        n_folds = 2 if n_pixels > 200 * n_bands and len(data.counts) >= 8 else 4
-        held_out, folds = _cross_validate(data, n_folds, importance, map)
-    # The truth lies between the two. The typical partition sets the gap, so that an odd
-    # pixel, which only held-out errors reveal, counts in full.
+        plenty = n_pixels > _MANY_PIXELS * n_bands and len(data.counts) >= _MANY_PARTITIONS
+        held_out, folds = _cross_validate(data, 2 if plenty else 4, importance, map)
+    # A median, so that an odd pixel, which only held-out errors reveal, still counts in full.
     present = (own.squares > 0) & (held_out.squares > 0)
-    ratios = own.squares[present] / held_out.squares[present]
-    share = min(1.0, float(np.median(ratios))) if present.any() else 1.0
-    gap = 1 - share
-    kept = min(1 - gap / (2 * len(folds) - 1), _MOST_FLATTERY * share)
+    ratios = held_out.squares[present] / own.squares[present]
+    gap = math.log(max(1.0, float(np.median(ratios)))) if present.any() else 0.0
+    bias, bias_uncertainty, obstacle = probe_bias(data, seeded=seeded)
+    # The folds' models had fewer pixels than `model`, which explains this share of the gap.
+    correction = math.exp(-gap / (2 * len(folds) - 1))
     noise, missed = float(own.noise.sum()), float(held_out.missed.sum())
-    bias, unfair, obstacle = probe_bias(data, seeded=seeded)
-    unmeasured = noise + kept * max(0.0, missed) / math.exp(bias)
-    surprises = held_out.missed - data.counts * missed / n_pixels
-    chance = kept * float(np.linalg.norm(surprises)) / unmeasured if unmeasured else 0.0
-    doubt = math.hypot(_LEAST_DOUBT, gap / 2, 2 * min(chance, 2), unfair)
-    doubts = math.hypot(doubt, gap * math.log(kept / share)), 0, math.hypot(doubt, math.log(kept))
+    unmeasured = noise + correction * max(0.0, missed) / math.exp(bias)
+    # The relative standard error of the sum over the partitions.
+    spread = float(np.linalg.norm(held_out.missed - data.counts * missed / n_pixels))
+    chance = min(correction * spread / unmeasured, 2) if unmeasured else 0.0
+    # Half of a small gap, and all of a wide one, where either end may be the truth. So the
+    # interval held for tiny crops, few partitions and cameras' masks on seven scenes.
+    margin = gap * (1 - math.exp(-gap) / 2)
+    uncertainty = math.hypot(_LEAST_UNCERTAINTY, margin, 2 * chance, bias_uncertainty)
     coding = _coding_error(statistics, model, importance)
     low, error, high = (
-        coding * _STATED**side + unmeasured * math.exp(side * min(doubts[side + 1], _MOST_DOUBT))
+        coding * _STATED**side + unmeasured * math.exp(side * min(uncertainty, _MOST_UNCERTAINTY))
         for side in (-1, 0, 1)
     )
     calibration = unmeasured / (float(held_out.squares.sum()) or 1.0)
@@ -135,15 +136,15 @@ def _cross_validate(
 ) -> tuple[PartitionErrors, list[Gaussian]]:
     """Each partition as judged by a model that was fitted without it, and those models."""
     membership = data.projection.numbers % n_folds
-    verdicts, folds = np.zeros((len(PartitionErrors._fields), len(membership))), []
+    errors, folds = np.zeros((len(PartitionErrors._fields), len(membership))), []
     for fold in range(n_folds):
         inside = membership == fold
         if inside.all() or not inside.any():
-            # With no other partition to learn from, the unfitted start is the witness.
+            # With no other partition to learn from, the first guess has to do.
             folds.append(fit_gaussian(data, most_rounds=0))
         else:
             folds.append(fit_gaussian(data.select(np.flatnonzero(~inside)), map=map))
         if inside.any():
             members = data.select(np.flatnonzero(inside))
-            verdicts[:, inside] = PartitionErrors.of(members, folds[-1], importance, map)
-    return PartitionErrors(*verdicts), folds
+            errors[:, inside] = PartitionErrors.of(members, folds[-1], importance, map)
+    return PartitionErrors(*errors), folds

@@ -7,14 +7,14 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.recovery.algebra import shares
 from cppca.recovery.estimate.cross_validation import ErrorEstimate, amplification
-from cppca.recovery.estimate.probes import Probes
+from cppca.recovery.estimate.leave_one_out import ErrorProbes
 from cppca.recovery.gaussian import Gaussian
 from cppca.sensing.partitions import UNSENSED, multiply
 from cppca.sensing.strips import Projection, Strip
 
 
 class ErrorMapper(NamedTuple):
-    """For one projection: each partition's probes, by the model that never saw it."""
+    """For one projection: each partition's probes, by a model that was fitted without it."""
 
     #: (partitions, K, probes) and (partitions, probes): values to a vector as long as the error.
     matrices: Array
@@ -40,7 +40,7 @@ class ErrorMapper(NamedTuple):
                 members = projection.numbers[share] % len(estimate.folds) == fold
                 if (chosen := share.start + np.flatnonzero(members)).size:
                     part = projection.select(chosen)
-                    probes = Probes.of(held_out, part, estimate.importance)
+                    probes = ErrorProbes.of(held_out, part, estimate.importance)
                     matrices = made.matrices[chosen] = probes.matrices * estimate.calibration**0.5
                     centres = (held_out.mean - part.offset) @ part.matrices
                     made.offsets[chosen] = -(centres[:, None] @ matrices)[:, 0]

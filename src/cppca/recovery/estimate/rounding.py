@@ -2,15 +2,12 @@
 
 import math
 
-# Real errors are larger in some samples than in others. These shares of the samples have these
-# multiples of the mean square.
-_MIXTURE = ((0.9, 0.4), (0.1, 6.4))
 # No mixture of normal errors grows by more than this factor when it is rounded.
 _MOST_GROWTH = 1.4
 # Errors that are all under ½ vanish. They may have a mean square of about this, and they leave at
 # least this share of the likely error, unless normal errors would leave less.
 _VANISHING, _LEAST_SHARE = 1 / 8, 0.1
-# The share of the error that clipping takes if every sample lies at a limit: usual, and most.
+# Tuned: the usual and the largest share that clipping takes, if every sample lies at a limit.
 _CLIPPED, _MOST_CLIPPED = 0.7, 0.85
 
 
@@ -21,11 +18,9 @@ def rounded_errors(
 
     `extremity` is the samples' variance as a share of the largest that their mean and type allow.
     """
-    likely = n_samples * sum(
-        share * _normal(times * likely / n_samples) for share, times in _MIXTURE
-    )
-    scant = min(_LEAST_SHARE * likely, n_samples * _normal(least / n_samples))
-    least = max(least - _VANISHING * n_samples, scant)
+    likely = n_samples * _rounded_laplace(likely / n_samples)
+    if_normal = n_samples * math.erfc(math.sqrt(n_samples / (8 * least))) if least else 0.0
+    least = max(least - _VANISHING * n_samples, min(_LEAST_SHARE * likely, if_normal))
     most = max(likely, min(_MOST_GROWTH * most, most + n_samples / 12))
     piled = min(1.0, extremity) ** 2
     errors = likely * (1 - _CLIPPED * piled), min(likely, least) * (1 - _MOST_CLIPPED * piled), most
@@ -34,9 +29,7 @@ def rounded_errors(
     return likely, least, most
 
 
-def _normal(variance: float) -> float:
-    """The mean square of a normal error of this variance once it is rounded."""
-    if variance > 0.5:
-        return variance + 1 / 12
-    scale = math.sqrt(2 * variance) or math.ulp(1)
-    return sum((2 * step - 1) * math.erfc((step - 0.5) / scale) for step in range(1, 6))
+def _rounded_laplace(variance: float) -> float:
+    """The mean square of rounded errors. Real ones have long tails, like Laplace's distribution."""
+    rate = math.sqrt(2 / variance) if variance > 0 else math.inf
+    return math.exp(-rate / 2) * (1 + math.exp(-rate)) / math.expm1(-rate) ** 2

@@ -1,4 +1,4 @@
-"""What a pixel's own measurements say of the error in its Wiener estimate.
+"""Leave-one-out residuals: what a pixel's own measurements say of the error in its estimate.
 
 A random measurement probes what the other K − 1 missed: its leave-one-out residual is
 (C⁻¹r)ₖ / (C⁻¹)ₖₖ. The error that a model expects is scaled by how much larger those residuals
@@ -17,18 +17,16 @@ from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.strips import Projection
 
-# Of the usual direction's coverage: the share under which one is as good as unseen, and that at
-# which the error is in doubt by a factor of e.
+# Tuned shares of the usual direction's coverage. Under the first a direction counts as unseen,
+# and at the second the error is uncertain by a factor of e.
 _UNSEEN, _UNEVEN = 0.02, 0.06
-# The same for the share of the covariance's entries that a camera's partitions can determine.
-_UNDETERMINED = 0.15
-# Matrices that favour some directions probe the others less, and there a fit overstates the
-# variance. Powers of the mean coverage over the median: by how much, and the doubt about that.
-_OVERSTATED, _OVERSTATED_DOUBT = 0.15, 0.25
+# Matrices that favour some directions overstate the error in the others, by the mean coverage
+# over the median to this power, give or take the second. Tuned on five real scenes.
+_BIAS, _BIAS_UNCERTAINTY = 0.15, 0.25
 
 
-class Probes(NamedTuple):
-    """How a model expects a pixel of each partition to fare."""
+class ErrorProbes(NamedTuple):
+    """For each partition, the error that a model expects and the residuals that test it."""
 
     #: (partitions, K, K): they take residuals to a vector as long as the pixel's estimated error.
     matrices: Array
@@ -42,7 +40,9 @@ class Probes(NamedTuple):
     recovery: Array
 
     @classmethod
-    def of(cls, model: Gaussian, projection: Projection, importance: Array | float) -> "Probes":
+    def of(
+        cls, model: Gaussian, projection: Projection, importance: Array | float
+    ) -> "ErrorProbes":
         whiteners, cross = model.whitened(projection)
         variances, noise = model.covariance.diagonal(), projection.noise
         overlaps = (cross * importance) @ cross.mT
@@ -73,7 +73,7 @@ class Probes(NamedTuple):
 class PartitionErrors(NamedTuple):
     """Sums over the pixels of each partition."""
 
-    #: Of the probes.
+    #: The probes' squares.
     squares: Array
     #: The squared error: sensor noise that the filter lets through, and the rest.
     noise: Array
@@ -90,7 +90,8 @@ class PartitionErrors(NamedTuple):
 
 
 def _judge(data: Statistics, model: Gaussian, importance: Array | float) -> Array:
-    probes, scatter = Probes.of(model, data.projection, importance), data.scatter_about(model.mean)
+    probes = ErrorProbes.of(model, data.projection, importance)
+    scatter = data.scatter_about(model.mean)
     squares = np.maximum((probes.matrices * (scatter @ probes.matrices)).sum(axis=(1, 2)), 0)
     squares += data.counts * probes.unprobed
     # The noise is known, so only the scene's part of the probes says how wrong the model is.
@@ -103,25 +104,20 @@ def _judge(data: Statistics, model: Gaussian, importance: Array | float) -> Arra
 
 
 def probe_bias(data: Statistics, *, seeded: bool) -> tuple[float, float, str | None]:
-    """As logs, how far these matrices' probes read high and the doubt; and any reason to refuse.
+    """As logs, how far the probes read high and its uncertainty; and any reason to refuse.
 
-    Unless they are `seeded`, their directions may be far from random.
+    Unless the matrices are `seeded`, their directions may be far from random.
     """
     projection, n_bands = data.projection, len(data.coverage)
-    ranks = projection.used.sum(axis=1)
-    n_used, n_random = (
-        np.array([ranks, projection.random.sum(axis=1)]) @ data.counts / data.n_pixels
-    )
+    n_used = data.counts @ projection.used.sum(axis=1) / data.n_pixels
+    n_random = data.counts @ projection.random.sum(axis=1) / data.n_pixels
     # The best-covered directions are the learned ones, which every pixel sees.
     levels = np.linalg.eigvalsh(data.coverage)
     others = levels[: max(1, n_bands - round(n_used - n_random))]
     others = others / max(float(np.quantile(others, 0.75)), 1e-6 * levels[-1], 1e-300)
-    doubts = [(_UNEVEN / max(others[0], _UNSEEN)) ** 1.5, (1 if seeded else 1.5) / max(1, n_random)]
     skew = math.log(max(1.0, float(others.mean() / max(np.median(others), _UNSEEN))))
-    doubts.append(_OVERSTATED_DOUBT * skew)
-    if not seeded:
-        determined = max(1, ranks @ (ranks + 1)) / (n_bands * (n_bands + 1))
-        doubts.append(min(_UNDETERMINED / determined, 3))
+    uneven = (_UNEVEN / max(others[0], _UNSEEN)) ** 1.5
+    uncertainty = math.hypot(uneven, 1 / max(1, n_random), _BIAS_UNCERTAINTY * skew)
     obstacle = None
     # With very few pixels, it is not seeded matrices that are at fault.
     if others[0] < _UNSEEN and (not seeded or n_used * data.n_pixels >= 4 * n_bands):
@@ -129,4 +125,4 @@ def probe_bias(data: Statistics, *, seeded: bool) -> tuple[float, float, str | N
         obstacle = f"the matrices hardly see {count} of the {n_bands} spectral directions"
     elif not seeded and n_used < min(1.5, n_bands):
         obstacle = "each pixel is measured in one direction, with no other to check it by"
-    return _OVERSTATED * skew * seeded, math.hypot(*doubts), obstacle
+    return _BIAS * skew * seeded, uncertainty, obstacle
