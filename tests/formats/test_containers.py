@@ -1,6 +1,8 @@
 """GeoTIFF, MATLAB, HDF5, NetCDF-3, Zarr and NumPy files as other programs write them."""
 
+import asyncio
 import pickle
+import time
 
 import h5netcdf
 import h5py
@@ -14,7 +16,8 @@ from numpy.testing import assert_array_equal
 
 from cppca.cube.metadata import Metadata
 from cppca.errors import CPPCAError, FileError, InputError
-from cppca.formats.registry import read
+from cppca.formats.arrays import as_cube
+from cppca.formats.registry import create, read
 from cppca.inputs.open import write
 
 WAVELENGTHS = (400.25, 500.5, 600.75, 700.125)
@@ -242,3 +245,43 @@ def test_a_file_of_another_kind_is_refused(tmp_path, suffix, content):
     (tmp_path / f"x{suffix}").write_bytes(content)
     with pytest.raises(FileError, match=f"x{suffix}"):
         read(tmp_path / f"x{suffix}")
+
+
+def test_every_attribute_of_classic_netcdf_is_read_and_no_other(tmp_path, values):
+    tags = {"filename": "x.raw", "title": "A scene", "_private": "kept", "orbit": 7}
+    attributes = {"_note": "kept", "units": "sr-1"}
+    data = xr.Dataset({"r": (("y", "x", "band"), values, attributes)}, attrs=tags)
+    data.to_netcdf(tmp_path / "x.nc", engine="scipy")
+    cube = read(tmp_path / "x.nc")
+    assert (cube.metadata.tags, cube.left_out) == (tags, ())
+    assert cube.metadata.attributes == attributes | {"_FillValue": None}
+
+
+def test_no_write_to_a_zarr_store_outlasts_one_that_fails(tmp_path, monkeypatch):
+    """The first chunk fails at once, while the others are still on their way to the disk."""
+    original, finished = zarr.storage.LocalStore.set, []
+
+    async def set_slowly(store, key, value):
+        if key == "cube/0.0.0":
+            raise OSError("No space left on device")
+        if key == "cube/1.0.0":
+            await asyncio.sleep(0.3)
+            finished.append(key)
+        await original(store, key, value)
+
+    monkeypatch.setattr(zarr.storage.LocalStore, "set", set_slowly)
+    values = np.zeros((32, 1 << 10, 40), "f4")
+    with (
+        pytest.raises(FileError, match="No space"),
+        create(tmp_path / "x.zarr", shape=values.shape, dtype="f4") as writer,
+    ):
+        writer.write_rows(0, values)
+    time.sleep(0.4)
+    assert not finished and not list(tmp_path.iterdir())
+
+
+def test_zarr_is_written_from_inside_an_event_loop(values, convert):
+    async def as_in_a_notebook():
+        convert(as_cube(values), "x.zarr")
+
+    asyncio.run(as_in_a_notebook())

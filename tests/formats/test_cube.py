@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from cppca.cube.stored import LazyArray, StoredCube
 from cppca.errors import InputError
 from cppca.formats.arrays import DaskCube, as_cube
-from cppca.formats.containers.labels import label
+from cppca.formats.containers.write_cf import label
 
 
 def spy(values, chunks=None):
@@ -125,7 +125,8 @@ def test_a_mask_needs_a_value_to_spare():
 
 @pytest.mark.parametrize("wrap", [np.asarray, partial(da.from_array, chunks=3)])
 def test_a_data_array_brings_its_labels(values, metadata, wrap):
-    array = xr.DataArray(wrap(values), **label(values.shape, metadata)._asdict())
+    dims, attributes, coordinates, _ = label(values.shape, metadata)
+    array = xr.DataArray(wrap(values), coordinates, tuple(dims), attrs=attributes)
     cube = pickle.loads(pickle.dumps(as_cube(array.transpose("wavelength", "x", "y"))))
     assert cube.metadata == metadata
     assert_array_equal(cube[1:5], values[1:5])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from cppca.cube.metadata import Metadata, crs
+from cppca.cube.metadata import Metadata, position
 from cppca.errors import CPPCAError, FileError
 from cppca.formats.envi.header import format_header, parse_header
 from cppca.formats.registry import read
@@ -184,7 +184,7 @@ def test_a_stale_exact_transform_is_ignored(pair):
 
 @pytest.mark.parametrize("code", [4326, 4269, 4267, 32601, 32660, 32719, 26911, 26711])
 def test_common_systems_are_spelled_as_gdal_spells_them(code):
-    assert crs.shorten(rasterio.CRS.from_epsg(code).to_wkt()) == f"EPSG:{code}"
+    assert position.shorten_wkt(rasterio.CRS.from_epsg(code).to_wkt()) == f"EPSG:{code}"
 
 
 @pytest.mark.parametrize("interleave", STORED_AXES)

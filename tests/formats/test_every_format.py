@@ -261,3 +261,7 @@ def test_names_and_options_that_make_no_sense_are_refused(tmp_path, values):
     with pytest.raises(InputError, match="No int16 sample"):
         read(tmp_path / "out.hdr", nodata=np.nan)
     assert read(tmp_path / "out.hdr", nodata=-1.0).metadata.nodata == -1
+
+
+def test_formats_go_by_the_names_that_users_give_them():
+    assert set(WRITERS.values()) == {"envi", "geotiff", "netcdf", "npy", "zarr"}

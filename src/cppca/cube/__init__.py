@@ -1,1 +1,1 @@
-"""The lazy cube, its metadata, and adapters for arrays."""
+"""The lazy cube that every input is seen as, with its metadata and companion arrays."""

@@ -8,9 +8,12 @@ from cppca.errors import InputError
 
 # The stored axes of (rows, cols, bands), or of (samples, bands).
 Order: TypeAlias = tuple[int, ...]
+# A user's names for the stored axes, such as "bands,rows,cols", if any are given.
+Axes: TypeAlias = str | Sequence[str] | None
 
 INTERLEAVE_ORDERS: dict[str, Order] = {"bsq": (1, 2, 0), "bil": (0, 2, 1), "bip": (0, 1, 2)}
 
+# The names that products give their dimensions, in lower case.
 _ROWS = (
     r"y(_?dim)?|(n_?)?(rows?|lines?)|r?lat(itude)?|northing|height|(down|along)_?track"
     r"|number_of_(lines|scans)|scan(s|lines?)?"
@@ -41,7 +44,7 @@ def names_an_image(names: Sequence[str]) -> bool:
 
 
 def kept_axes(shape: Sequence[int], names: Sequence[str] = (), rank: int = 3) -> list[int]:
-    """The axes that remain when those of length 1 go, until only `rank` are left."""
+    """Squeeze a shape down to `rank` axes, dropping those with no known name first."""
     roles = f"{_ROWS}|{_COLUMNS}|{_BANDS}"
     spare = [axis for axis, size in enumerate(shape) if size == 1]
     spare.sort(key=lambda axis: bool(names and re.fullmatch(roles, names[axis].lower())))

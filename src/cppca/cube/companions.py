@@ -8,8 +8,8 @@ import numpy as np
 
 from cppca.arrays import Array
 
-#: The attribute of a companion whose zeros mark invalid samples: "mask" or "alpha". As one of
-#: the bands' attributes, it tells a band that is such a mask, and no part of the spectrum.
+#: A companion with this attribute, "mask" or "alpha", marks invalid samples with its zeros.
+#: As a band attribute, "alpha" marks a band that is such a mask and no part of the spectrum.
 VALIDITY = "validity"
 
 
@@ -46,49 +46,50 @@ def window_companions(
     chosen = {"rows": rows, "cols": columns, "bands": bands}
     windowed, cropped = dict(companions), bool(rows.start or columns.start)
     for name, companion in companions.items():
-        whole = tuple(map(range, companion.values.shape))
-        picks = tuple(chosen.get(axis, whole[i]) for i, axis in enumerate(companion.dims))
+        whole = list(map(range, companion.values.shape))
+        picks = [chosen.get(axis, span) for axis, span in zip(companion.dims, whole, strict=True)]
         for axis, pick, span in zip(companion.dims, picks, whole, strict=True):
             if axis in chosen and not np.array_equal(pick, span):
-                windowed[name] = replace(companion, values=_Picked(companion.values, picks))
+                windowed[name] = replace(companion, values=_Selection(companion.values, picks))
                 cropped |= axis != "bands"
     for name in companions if cropped else ():
         pair = name, name.replace("glt_x", "glt_y")
         if name.endswith("glt_x") and pair[1] in companions:
             tables = [windowed[key].values for key in pair]
             for index, key in enumerate(pair if tables[0].shape == tables[1].shape else ()):
-                moved = _MovedLookup(tables, (columns, rows), index)
-                windowed[key] = replace(companions[key], values=moved)
+                renumbered = _RenumberedLookup(tables, (columns, rows), index)
+                windowed[key] = replace(companions[key], values=renumbered)
     return windowed
 
 
-class _Picked:
-    """Some indices along each axis of a companion's values."""
+def take_rows(values: Any, rows: Array) -> Array:
+    """`values[rows]` for a companion's values, which can only be sliced."""
+    if not rows.size:
+        return np.empty((0, *values.shape[1:]), values.dtype)
+    top = int(rows.min())
+    return np.asarray(np.take(values[top : int(rows.max()) + 1], rows - top, axis=0))
 
-    def __init__(self, values: Any, picks: tuple[Sequence[int], ...]) -> None:
+
+class _Selection:
+    """Some indices along each axis of a companion's values, read when they are sliced."""
+
+    def __init__(self, values: Any, picks: Sequence[Sequence[int]]) -> None:
         self._values, self._picks = values, picks
         self.shape, self.dtype = tuple(map(len, picks)), values.dtype
 
     def __getitem__(self, part: slice) -> Array:
-        first, *others = (
-            np.asarray(pick, int) for pick in (self._picks[0][part], *self._picks[1:])
-        )
-        if not len(first):
-            return np.empty((0, *self.shape[1:]), self.dtype)
-        low, high = int(first.min()), int(first.max())
-        block: Array = np.asarray(self._values[low : high + 1])[np.ix_(first - low, *others)]
-        return block
+        block = take_rows(self._values, np.asarray(self._picks[0][part], int))
+        return block[np.ix_(range(len(block)), *self._picks[1:])]
 
 
-class _MovedLookup:
-    """One of EMIT's lookup tables, for a window. They count pixels from 1, and 0 is none."""
+class _RenumberedLookup:
+    """One of EMIT's geometric lookup tables, for a window. Pixels count from 1, and 0 is none."""
 
     def __init__(self, tables: Sequence[Any], spans: Sequence[range], axis: int) -> None:
-        self._tables, self._spans, self._axis = tables, spans, axis
+        self._pairs, self._axis = list(zip(tables, spans, strict=True)), axis
         self.shape, self.dtype = tables[axis].shape, tables[axis].dtype
 
     def __getitem__(self, part: slice) -> Array:
-        pairs = list(zip(self._tables, self._spans, strict=True))
-        moved = [np.asarray(table[part], float) - span.start for table, span in pairs]
-        inside = [(at > 0) & (at <= len(span)) for at, span in zip(moved, self._spans, strict=True)]
+        moved = [np.asarray(table[part], float) - span.start for table, span in self._pairs]
+        inside = [(at > 0) & (at <= len(self._pairs[axis][1])) for axis, at in enumerate(moved)]
         return np.where(inside[0] & inside[1], moved[self._axis], 0).astype(self.dtype)

@@ -14,7 +14,7 @@ from cppca.cube.companions import Companion
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 
-_STRIP_BYTES = 1 << 23
+_STRIP_BYTES = 1 << 23  # A limit on memory, far above the size at which reads are efficient.
 
 
 class Cube(ABC):
@@ -35,7 +35,7 @@ class Cube(ABC):
     files
         The files that the values come from, which no output may replace.
     row_chunk
-        The number of rows that storage keeps together.
+        The height of the storage's chunks.
     companions
         Arrays that travel with the cube, such as masks and latitudes, by name.
 
@@ -126,7 +126,7 @@ class Cube(ABC):
         return values[::-1] if (first.step or 1) < 0 else values
 
     def _gather(self, rows: Array) -> Array:
-        """Read ascending rows, each run of neighbours in one go."""
+        """Read ascending rows, with one read for each run of consecutive ones."""
         if not len(rows):
             return np.empty((0, *self.shape[1:]), self.dtype)
         runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)

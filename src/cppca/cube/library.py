@@ -14,12 +14,9 @@ def is_library(metadata: Metadata) -> bool:
 
 
 def presented(cube: Cube) -> Cube:
-    """What `cppca.read` gives for a cube that it has opened."""
-    return (
-        SpectralLibrary(cube)
-        if cube.flat and cube.ndim == 3 and is_library(cube.metadata)
-        else cube
-    )
+    """The cube as `cppca.read` returns it: with two axes if it is a spectral library."""
+    needs_wrapping = cube.flat and cube.ndim == 3 and is_library(cube.metadata)
+    return SpectralLibrary(cube) if needs_wrapping else cube
 
 
 class SpectralLibrary(Cube):

@@ -1,6 +1,5 @@
 """A cube over any array that can be sliced, in memory or in a file, with axes in any order."""
 
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.caching import Cache
 from cppca.cube.axes import Order, check_rank
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.files import reading
 
-_SLAB_BYTES = 96 << 20
-_STACK_BYTES = 32 << 20
-_SLABS_KEPT = 2  # Threads work on both sides of a boundary at once.
+# Limits on memory: a slab (one row of a file's chunks), and one read of a stack of images.
+_SLAB_BYTES, _STACK_BYTES = 96 << 20, 32 << 20
+_SLABS_KEPT = 2  # Threads work on both sides of a boundary between slabs at once.
 
 
 @dataclass
@@ -34,10 +34,10 @@ class LazyArray:
         return self.fetch(key)
 
 
-class View:
+class AxisView:
     """An array with its axes in another order, or its values in another type.
 
-    `axes` are the stored axes to show; None adds one, and those left out have length 1.
+    `axes` are the stored axes to show. None adds an axis; those left out must have length 1.
     """
 
     def __init__(self, store: Any, axes: Sequence[int | None], dtype: Any = None) -> None:
@@ -57,13 +57,13 @@ class View:
         return np.moveaxis(block, shown, range(len(shown))).reshape(shape)
 
 
-def transposed(store: Any) -> View:
+def transposed(store: Any) -> AxisView:
     """A column-major array, from the row-major one with reversed axes that its file holds."""
-    return View(store, range(len(store.shape))[::-1])
+    return AxisView(store, range(len(store.shape))[::-1])
 
 
 def stacked(images: Sequence[Any]) -> LazyArray:
-    """Images of one size as (bands, rows, cols). Each is a read, so many rows are read at once."""
+    """Images of one size as (bands, rows, cols). Each costs a read, so chunks are tall."""
     dtype = np.result_type(*(image.dtype for image in images))
     rows, columns = images[0].shape
     height = max(1, _STACK_BYTES // (len(images) * max(columns, 1) * dtype.itemsize))
@@ -75,22 +75,18 @@ def _fetch_stacked(images: Sequence[Any], key: tuple[slice, ...]) -> Array:
     return np.stack([image[key[1:]] for image in images[key[0]]])
 
 
-class Loaded:
-    """A `fetch` for formats that can only be read whole. A pickled copy loads the file again."""
+def loaded_whole(
+    shape: tuple[int, ...], dtype: Any, load: Callable[[], Array], values: Array | None = None
+) -> LazyArray:
+    """An array that is loaded whole on first use, unless `values` are at hand; or if pickled."""
+    cache: Cache[Array] = Cache(1)
+    if values is not None:
+        cache.get(None, lambda: values)
+    return LazyArray(shape, np.dtype(dtype), partial(_fetch_whole, cache, load))
 
-    def __init__(self, load: Callable[[], Array], values: Array | None = None) -> None:
-        self._load = load
-        self._lock = threading.Lock()
-        self._values = values
 
-    def __call__(self, key: tuple[slice, ...]) -> Array:
-        with self._lock:
-            if self._values is None:
-                self._values = self._load()
-        return np.array(self._values[key])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Loaded, (self._load,)
+def _fetch_whole(cache: Cache[Array], load: Callable[[], Array], key: tuple[slice, ...]) -> Array:
+    return np.array(cache.get(None, load)[key])
 
 
 class StoredCube(Cube):
@@ -109,30 +105,23 @@ class StoredCube(Cube):
         self._store = store
         self._order = order or tuple(range(len(store.shape)))
         rows, *columns, bands = (store.shape[axis] for axis in self._order)
-        super().__init__(
-            (rows, *(columns or [1]), bands),
-            store.dtype,
-            metadata,
-            flat=not columns,
-            files=files,
-            row_chunk=min(int(chunks[self._order[0]]), rows) if chunks else 1,
-        )
-        self._slabs = _Slabs()
+        shape, flat = (rows, *(columns or [1]), bands), not columns
+        row_chunk = min(int(chunks[self._order[0]]), rows) if chunks else 1
+        super().__init__(shape, store.dtype, metadata, flat=flat, files=files, row_chunk=row_chunk)
+        self._slabs: Cache[Array] = Cache(_SLABS_KEPT)
 
     def read_rows(self, start: int, stop: int) -> Array:
         start, stop, _ = slice(start, stop).indices(len(self))
         if start >= stop:
             return np.empty((0, *self.shape[1:]), self.dtype)
-        # Part of a chunk costs as much as all of it, so the rest is kept for the next strip.
+        # A chunk is decompressed whole, so its other rows are cached for the next strip.
         height = min(self.row_chunk, self.rows_in(_SLAB_BYTES))
         if start % height == 0 and (stop % height == 0 or stop == len(self)):
             return self._fetch(start, stop)
-        pieces = [
-            self._slabs.get(top, min(top + height, len(self)), self._fetch)[
-                max(start - top, 0) : stop - top
-            ]
-            for top in range(start - start % height, stop, height)
-        ]
+        pieces = []
+        for top in range(start - start % height, stop, height):
+            slab = self._slabs.get(top, partial(self._fetch, top, min(top + height, len(self))))
+            pieces.append(slab[max(start - top, 0) : stop - top])
         return np.concatenate(pieces)
 
     def _fetch(self, start: int, stop: int) -> Array:
@@ -141,22 +130,3 @@ class StoredCube(Cube):
         with reading(self.files[0]) if self.files else nullcontext():
             block = np.asarray(self._store[tuple(key)], self.dtype).transpose(self._order)
         return block[:, None] if self.flat else block
-
-
-class _Slabs:
-    """The last few rows of chunks that were read. A pickled copy starts empty."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._kept: dict[int, Array] = {}
-
-    def get(self, start: int, stop: int, fetch: Callable[[int, int], Array]) -> Array:
-        with self._lock:
-            if start not in self._kept:
-                if len(self._kept) == _SLABS_KEPT:
-                    del self._kept[next(iter(self._kept))]
-                self._kept[start] = fetch(start, stop)
-            return self._kept[start]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Slabs, ()

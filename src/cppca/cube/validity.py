@@ -27,8 +27,8 @@ class Validity:
 
     @cached_property
     def bad_bands(self) -> Array:
+        """The indices of the flagged bands. Flags that call every band bad are ignored."""
         flags = self.metadata.good_bands
-        # Flags that leave no good band say nothing.
         return np.flatnonzero(np.logical_not(flags) if flags and any(flags) else ())
 
     def invalid_mask(self, first_row: int, block: Array) -> Array | None:
@@ -67,7 +67,7 @@ def is_invalid(values: Array, nodata: float | None = None) -> Array:
 
 
 def _may_be_invalid(block: Array, nodata: float | None) -> bool:
-    """A test of the range alone, which clears most strips without making a mask."""
+    """A quick test of the lowest and highest value, which spares most strips a mask."""
     if block.dtype.kind != "f" and nodata is None:
         return False
     low, high = block.min().item(), block.max().item()

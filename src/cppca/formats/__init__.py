@@ -1,1 +1,1 @@
-"""File formats, one module each. `registry` imports a module when it is first needed."""
+"""File formats. `registry` imports the module of each when it is first needed."""

@@ -13,34 +13,27 @@ from cppca.cube.axes import Order, kept_axes
 from cppca.cube.cube import Cube
 from cppca.cube.library import SpectralLibrary
 from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.attributes import SAMPLE_VALUED
 from cppca.cube.stored import LazyArray, StoredCube
 from cppca.errors import InputError
 from cppca.formats.containers.find_cube import find_order
-from cppca.formats.containers.read_cf import describe
+from cppca.formats.containers.read_cf import annotate
 from cppca.formats.containers.variables import Container, Variable
+from cppca.formats.description import SAMPLE_VALUED
 
 
 class DaskCube(StoredCube):
     """A cube over a Dask array, which `array` holds as (rows, cols, bands)."""
 
-    def __init__(
-        self,
-        array: Any,
-        order: Order | None = None,
-        metadata: Metadata | None = None,
-        *,
-        files: Sequence[Path] = (),
-    ) -> None:
+    def __init__(self, array: Any, order: Order | None = None, files: Sequence[Path] = ()) -> None:
         if any(map(math.isnan, array.shape)):
             raise InputError("The Dask array's shape is unknown; call compute_chunk_sizes() first.")
-        super().__init__(array, order, metadata, files=files, chunks=array.chunksize)
+        super().__init__(array, order, files=files, chunks=array.chunksize)
         ordered = array.transpose(self._order).astype(self.dtype)
         self.array = ordered[:, None] if self.flat else ordered
 
 
 def as_cube(source: Any) -> Cube:
-    """See any kind of 3-D or (samples, bands) array, as a cube, without loading it."""
+    """See any kind of 3-D or (samples, bands) array as a cube, without loading it."""
     if isinstance(source, SpectralLibrary):
         return source.as_cube()
     if isinstance(source, Cube):
@@ -102,7 +95,7 @@ def _from_xarray(source: Any) -> Cube:
         preferred = source.encoding.get("preferred_chunks", {})
         chunks = [int(np.max(preferred.get(name, 1))) for name in source.dims]
         cube = StoredCube(stored.store, order, files=files, chunks=chunks)
-    return describe(cube, stored, order, container)
+    return annotate(cube, stored, order, container)
 
 
 def _from_masked(source: Any) -> Cube:

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from cppca.cube.metadata.attributes import as_text, numbers, text
-from cppca.cube.metadata.text import split_names
+from cppca.cube.metadata.text import as_text, first_text, numbers, split_list
 
-_UNITS = r"nm|[uµμ]m|nanomet(?:er|re)s?|micromet(?:er|re)s?|microns?|cm-1"
+UNITS = r"nm|[uµμ]m|nanomet(?:er|re)s?|micromet(?:er|re)s?|microns?|cm-1"
 _SUFFIX = r"(_nm|_um)?"
-#: The names of each list, in lower case with underscores.
-PATTERNS = {
+# The names of each list, in lower case with underscores.
+_PATTERNS = {
     "wavelengths": (
         r"(?!good|bad)((\w*_)?wave_?lengths?(_3d|_values|_list)?|wls?|wvl|waves?|lambda"
         rf"|(band|wavelength)_?cent(er|re)s?){_SUFFIX}"
@@ -36,43 +35,37 @@ def normal_name(key: str) -> str:
 def field_of(key: str) -> str | None:
     """The field of Metadata that a list with this name would fill."""
     name = normal_name(key)
-    return next((field for field, pattern in PATTERNS.items() if re.fullmatch(pattern, name)), None)
-
-
-def is_wavelength_unit(units: Any) -> bool:
-    return bool(re.fullmatch(_UNITS, str(units).strip(), re.I))
+    return next((field for field in _PATTERNS if re.fullmatch(_PATTERNS[field], name)), None)
 
 
 def take_bands(lists: dict[str, Any], bands: int, found: dict[str, Any]) -> None:
     """Move the per-band lists among some attributes into `found`, unless it has them already."""
     # Plain names come before those that qualify them, such as "solar wavelength".
     for key in sorted(lists, key=len):
-        field = field_of(key)
-        if field and field not in found and (fields := read_list(key, lists[key], bands)):
+        if field_of(key) not in found and (fields := read_list(key, lists[key], bands)):
             found |= fields
             del lists[key]
-    for key, value in list(lists.items()):
-        units = text(value[0] if _is_uniform(value) else value)
-        if units and re.fullmatch(_UNITS_KEY, normal_name(key)):
-            units = units.partition(";")[0].strip("{}\"' \t")
-            if units and found.setdefault("wavelength_units", units) == units:
-                del lists[key]
+    for key in [key for key in lists if re.fullmatch(_UNITS_KEY, normal_name(key))]:
+        stated = lists[key] if isinstance(lists[key], list) else [lists[key]]
+        units = (first_text(*stated) or "").partition(";")[0].strip("{}\"' \t")
+        if units and _is_uniform(stated) and found.setdefault("wavelength_units", units) == units:
+            del lists[key]
 
 
 def read_list(key: str, value: Any, bands: int) -> dict[str, Any]:
     """The fields of Metadata that one attribute or vector gives; none if it does not fit."""
-    field = field_of(key)
+    if (field := field_of(key)) is None:
+        return {}
     if field == "band_names":
         if isinstance(value, str) and key != "long_name":
-            value = split_names(value, bands)
+            value = _split_names(value, bands)
         fits = isinstance(value, list) and len(value) == bands
         return {field: ["" if name is None else as_text(name) for name in value]} if fits else {}
     spelled = as_text(value)
-    unit = re.search(rf"(?<![a-z])({_UNITS})\b", spelled, re.I)
+    unit = re.search(rf"(?<![a-z])({UNITS})\b", spelled, re.I)
     values = numbers(spelled.replace(unit[0], " ") if unit else spelled, bands)
-    if field is None or not values or not any(map(math.isfinite, values)):
-        return {}
-    if field in ("scales", "offsets") and not all(map(math.isfinite, values)):
+    enough = all if field in ("scales", "offsets") else any
+    if not values or not enough(map(math.isfinite, values)):
         return {}
     # A band that is not in use has no wavelength; PRISMA says so with 0, and others with NaN.
     values = [value if math.isfinite(value) else 0 for value in values]
@@ -86,7 +79,7 @@ def read_list(key: str, value: Any, bands: int) -> dict[str, Any]:
 def wavelengths_in(names: Sequence[str]) -> dict[str, Any]:
     """The wavelengths that band names such as "Band 1 (450.5 nm)" or "Rrs_443" state."""
     number = r"(?<![\d.])(\d+(?:[.,]\d+)?)"
-    stated = [re.search(rf"{number}[\s_]*({_UNITS})(?![a-z])", name, re.I) for name in names]
+    stated = [re.search(rf"{number}[\s_]*({UNITS})(?![a-z])", name, re.I) for name in names]
     matches = [match for match in stated if match]
     if len(matches) == len(names) and len({match[2] for match in matches}) == 1:
         values = [float(match[1].replace(",", ".")) for match in matches]
@@ -97,23 +90,14 @@ def wavelengths_in(names: Sequence[str]) -> dict[str, Any]:
 
 
 def are_wavelengths(values: Sequence[float]) -> bool:
-    """Whether numbers with no name or unit can hardly be anything else."""
+    """Whether bare numbers are three or more optical wavelengths, and not just a count."""
     steps = np.diff(values)
     whole = all(float(value).is_integer() for value in values)
     if len(values) < 3 or not steps.all() or (whole and np.abs(steps).min() == 1):
         return False
     low, high = _NANOMETRES
-    return any(low <= min(values) * f and max(values) * f <= high for f in (1, 1000)[: 2 - whole])
-
-
-def describe_bands(sources: Sequence[dict[str, Any]], bands: int, **known: Any) -> dict[str, Any]:
-    """The per-band fields of Metadata, each from the first source that has it, and loses it."""
-    found = dict(known)
-    for lists in sources:
-        take_bands(lists, bands, found)
-    if "wavelengths" not in found and found.get("band_names"):
-        found |= wavelengths_in(found["band_names"])
-    return found
+    factors = (1,) if whole else (1, 1000)  # Fractions may be micrometres.
+    return any(low <= min(values) * factor and max(values) * factor <= high for factor in factors)
 
 
 def by_key(per_band: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
@@ -122,11 +106,30 @@ def by_key(per_band: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return {key: [attributes.get(key) for attributes in per_band] for key in keys}
 
 
-def take_shared(lists: dict[str, list[Any]]) -> dict[str, Any]:
-    """Remove the lists that have one value for all bands, and return those values."""
-    keys = [key for key, values in lists.items() if all(item == values[0] for item in values)]
-    return {key: lists.pop(key)[0] for key in keys}
+def take_shared(lists: dict[str, list[Any]], keys: Sequence[str]) -> dict[str, Any]:
+    """Remove those of these lists that have one value for all bands, and return the values."""
+    return {key: lists.pop(key)[0] for key in keys if key in lists and _is_uniform(lists[key])}
 
 
-def _is_uniform(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(item == value[0] for item in value)
+def natural_key(name: str) -> list[object]:
+    """Sorts "band 2" before "band 10"."""
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", name.lower())
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def series_name(name: str) -> str:
+    """What numbered names have in common: "Lt_*" for "Lt_443". Sentinel-2 has a band "8A"."""
+    return re.sub(r"[0-9]+(\.[0-9]+)?([aA](?![a-zA-Z]))?", "*", name)
+
+
+def _split_names(text: str, count: int) -> list[str] | None:
+    """The `count` names of a list, some perhaps empty, however they are parted."""
+    inner = text.strip().strip("{}[]").strip()
+    for names in (split_list(text), *map(inner.split, (",", "\n", ";", None))):
+        if inner and len(names) == count:
+            return [" ".join(name.split()) for name in names]
+    return None
+
+
+def _is_uniform(values: list[Any]) -> bool:
+    return all(value == values[0] for value in values)

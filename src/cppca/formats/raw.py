@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from cppca.arrays import Array
 from cppca.checks import check_cube
@@ -31,13 +31,6 @@ class RawArray:
     dtype: np.dtype[Any]
     offset: int = 0
 
-    @classmethod
-    def interleaved(
-        cls, path: Path, shape: Sequence[int], dtype: np.dtype[Any], interleave: str, offset: int
-    ) -> "RawArray":
-        order = INTERLEAVE_ORDERS[interleave]
-        return cls(path, tuple(shape[order.index(axis)] for axis in range(3)), dtype, offset)
-
     @property
     def end(self) -> int:
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
@@ -55,7 +48,7 @@ class RawArray:
             )
 
     def check_whole(self) -> tuple[str, ...]:
-        """Refuse a file that its header cannot be right about. Returns what else it holds."""
+        """Refuse a file whose size shows its header to be wrong. Returns what else it holds."""
         self.check_size()
         spare, needed = self.path.stat().st_size - self.end, self.end - self.offset
         if spare and spare % needed == 0:
@@ -67,11 +60,11 @@ class RawArray:
         return tuple(f"the {size:,} bytes {side} the samples" for size, side in parts if size)
 
     def runs(self, block: Array, axis: int, start: int) -> Iterator[tuple[int, memoryview]]:
-        """The file position and bytes of each stretch of a block that starts partway up `axis`."""
+        """The file position and bytes of each run of a block that begins at `start` on `axis`."""
         step = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
-        stretches = block.reshape(math.prod(self.shape[:axis]), -1).view(np.uint8)
-        for index, stretch in enumerate(stretches):
-            yield self.offset + (index * self.shape[axis] + start) * step, stretch.data
+        runs = block.reshape(math.prod(self.shape[:axis]), -1).view(np.uint8)
+        for index, run in enumerate(runs):
+            yield self.offset + (index * self.shape[axis] + start) * step, run.data
 
     def __getitem__(self, key: tuple[slice, ...]) -> Array:
         """Read slices of step 1, of which at most one cuts its axis."""
@@ -79,43 +72,35 @@ class RawArray:
         block = np.empty([len(span) for span in spans], self.dtype)
         axis = next((i for i, size in enumerate(self.shape) if block.shape[i] < size), 0)
         with self.path.open("rb") as file:
-            for position, stretch in self.runs(block, axis, spans[axis].start):
+            for position, run in self.runs(block, axis, spans[axis].start):
                 file.seek(position)
-                if file.readinto(stretch) < len(stretch):
+                if file.readinto(run) < len(run):
                     raise EOFError("it has become shorter since it was opened")
         return block
 
 
-class RawWriter(Writer):
-    """Fills a RawArray at `offset`. Each strip opens the file, so any thread may write one."""
-
-    parallel = True
-
-    def __init__(
-        self, output: Output, path: Path, dtype: np.dtype[Any], interleave: str, offset: int = 0
-    ) -> None:
-        super().__init__(output)
-        self._array = RawArray.interleaved(path, output.shape, dtype, interleave, offset)
-        self._interleave = interleave
-        with path.open("ab") as file:
-            file.truncate(max(file.tell(), self._array.end))
-
-    def _write(self, start: int, block: Array) -> None:
-        block = arranged(block, self._interleave, self._array.dtype)
-        row_axis = INTERLEAVE_ORDERS[self._interleave][0]
-        with self._array.path.open("r+b") as file:
-            for position, stretch in self._array.runs(block, row_axis, start):
-                file.seek(position)
-                file.write(stretch)
+def stored_shape(shape: Sequence[int], interleave: str) -> tuple[int, ...]:
+    """(rows, cols, bands) in the order of a file with this interleave."""
+    return tuple(shape[INTERLEAVE_ORDERS[interleave].index(axis)] for axis in range(3))
 
 
-def read(
-    path: Path,
-    *,
-    shape: Sequence[int] | None = None,
-    dtype: npt.DTypeLike | None = None,
-    interleave: str | None = None,
-) -> Cube:
+def raw_writer(output: Output, path: Path, dtype: Any, interleave: str, offset: int = 0) -> Writer:
+    """A writer of samples at `offset`. Each strip opens the file, so any thread may write one."""
+    array = RawArray(path, stored_shape(output.shape, interleave), np.dtype(dtype), offset)
+    with path.open("ab") as file:
+        file.truncate(max(file.tell(), array.end))
+    return Writer(output.path, output.shape, partial(_store, array, interleave), parallel=True)
+
+
+def _store(array: RawArray, interleave: str, start: int, block: Array) -> None:
+    block, row_axis = arranged(block, interleave, array.dtype), INTERLEAVE_ORDERS[interleave][0]
+    with array.path.open("r+b") as file:
+        for position, run in array.runs(block, row_axis, start):
+            file.seek(position)
+            file.write(run)
+
+
+def read(path: Path, *, shape: Any = None, dtype: Any = None, interleave: Any = None) -> Cube:
     """Read a file that has no header. Its size must be exactly what the arguments imply."""
     if shape is None or dtype is None or interleave is None:
         raise InputError(
@@ -134,7 +119,7 @@ def read(
     check_cube(sizes, sample)
     interleave = str(interleave).lower()
     metadata = Metadata(interleave=interleave)
-    array = RawArray.interleaved(path, sizes, sample, interleave, 0)
+    array = RawArray(path, stored_shape(sizes, interleave), sample)
     if (size := path.stat().st_size) != array.end:
         raise FileError(
             f"{path} has {size:,} bytes but shape {sizes} of {sample} makes {array.end:,}. "

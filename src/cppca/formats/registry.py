@@ -1,60 +1,73 @@
-"""Which module reads and writes which file. A new format is one module and one entry in kinds.
+"""Which module reads and writes which file. A new format is one module and one entry here.
 
-A module has `read(path, *, <the options it takes>) -> Cube`, and may have a context manager
+A reader is `read(path, *, <the options it takes>) -> Cube`. Its module may have a context manager
 `create(output: Output)` that yields a Writer.
 """
 
-import importlib
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+import pkgutil
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from typing import Any, NamedTuple
 
-import numpy as np
-import numpy.typing as npt
-
-from cppca.checks import check_cube
-from cppca.cube.companions import Companion
 from cppca.cube.cube import Cube
-from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, InputError, MissingExtraError
 from cppca.files import PathLike, reading
-from cppca.formats import kinds
 from cppca.formats.envi.header import read_header
-from cppca.formats.envi.pairs import data_for, data_of, header_of, is_header, tiff_of
-from cppca.formats.kinds import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
-from cppca.formats.kinds import READERS as READERS
-from cppca.formats.kinds import WRITERS as WRITERS
+from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
+from cppca.formats.envi.pairs import TIFF_SUFFIXES, data_for, data_of, header_of, is_header, tiff_of
 from cppca.formats.writer import Output, Writer
 
 
-def read(
-    path: PathLike,
-    *,
-    variable: str | None = None,
-    axes: str | Sequence[str] | None = None,
-    shape: Sequence[int] | None = None,
-    dtype: npt.DTypeLike | None = None,
-    interleave: str | None = None,
-    nodata: float | None = None,
-) -> Cube:
-    """Open a file as a lazy (rows, cols, bands) cube; `np.asarray` gives its stored values.
+class _Format(NamedTuple):
+    """A module under `cppca.formats`, the suffixes it reads and writes, and magic numbers."""
 
-    `variable` picks one array of a container, and `axes`, such as "bands,rows,cols", states the
-    order of its axes. A headerless file needs `shape` (rows, cols, bands), `dtype` and
-    `interleave`. `nodata` declares the no-data value, or overrides the file's.
-    """
-    layout = {"shape": shape, "dtype": dtype, "interleave": interleave}
-    offered = {"variable": variable, "axes": axes, **layout}
-    options = {name: value for name, value in offered.items() if value is not None}
+    module: str
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    starts: tuple[bytes, ...] = ()
+    reader: str = "read"
+
+
+PICTURE_SUFFIXES = (".png", ".jp2", ".j2k", ".bmp", ".pgm", ".jpg", ".jpeg")
+_TIFF, _PICTURE = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), (b"\x89PNG\r\n", b"\xff\xd8\xff\xe0")
+_HDF5, _CDF = b"\x89HDF\r\n\x1a\n", (b"CDF\1", b"CDF\2")
+_HDF5_OFFSETS = (512, 1024, 2048, 4096)  # HDF5 may begin after a "user block" of these sizes.
+_FORMATS = {
+    "envi": _Format("envi.rasters", (".hdr",), (".hdr", *ENVI_DATA_SUFFIXES)),
+    "geotiff": _Format("gdal.geotiff", TIFF_SUFFIXES, TIFF_SUFFIXES, _TIFF),
+    "gdal": _Format("gdal.rasters", (*PICTURE_SUFFIXES, ".lbl"), starts=_PICTURE),
+    "folder": _Format("gdal.folders"),
+    "matlab": _Format("containers.matlab", (".mat",), starts=(b"MATLAB ",)),
+    "hdf5": _Format("containers.hdf5", (".h5", ".hdf5", ".he5", ".hdf"), starts=(_HDF5,)),
+    "netcdf": _Format("containers.netcdf", (".nc", ".nc4", ".cdf"), (".nc", ".nc4"), _CDF),
+    "npy": _Format("numpy", (".npy",), (".npy",), (b"\x93NUMPY",)),
+    "npz": _Format("numpy", (".npz",), reader="read_archive"),
+    "zarr": _Format("containers.zarr", (".zarr",), (".zarr",)),
+    "raw": _Format("raw"),
+}
+#: The name of each suffix's format.
+READERS = {suffix: name for name, entry in _FORMATS.items() for suffix in entry.reads}
+WRITERS = {suffix: name for name, entry in _FORMATS.items() for suffix in entry.writes}
+# Formats that are known and not read, with what to do about each.
+_UNREAD = {
+    b"\x0e\x03\x13\x01": "an HDF4 file; convert it with h4toh5 or gdal_translate",
+    b"CDF\5": "a CDF-5 file; convert it with nccopy -k nc4",
+    b"SIMPLE  =": "a FITS file; load it with astropy and pass the array",
+}
+
+
+def read(path: PathLike, *, nodata: float | None = None, **options: Any) -> Cube:
+    """Open a file as a lazy (rows, cols, bands) cube. The options are those of `cppca.read`."""
+    options = {name: value for name, value in options.items() if value is not None}
     with reading(path):
         file = Path(path).expanduser().absolute()
         if not file.exists():
             raise FileError(f"{path} does not exist; check the name and the folder.")
-        name, file = ("raw", file) if options.keys() & layout.keys() else _identify(file)
-        reader = _load(name).read
+        headerless = options.keys() & {"shape", "dtype", "interleave"}
+        name, file = ("raw", file) if headerless else _identify(file)
+        reader = _load(name, _FORMATS[name].reader)
         if unused := sorted(options.keys() - inspect.signature(reader).parameters.keys()):
             raise InputError(f"The option {unused[0]} does not apply to {path}; leave it out.")
         cube: Cube = reader(file, **options)
@@ -68,23 +81,10 @@ def read(
     return cube
 
 
-def create(
-    path: PathLike,
-    *,
-    shape: tuple[int, ...],
-    dtype: npt.DTypeLike,
-    metadata: Metadata | None = None,
-    companions: Mapping[str, Companion] | None = None,
-    flat: bool = False,
-    row_chunk: int = 32,
-    overwrite: bool = False,
-    protect: Iterable[PathLike] = (),
-) -> AbstractContextManager[Writer]:
+def create(path: PathLike, **description: Any) -> AbstractContextManager[Writer]:
     """A context that yields a Writer, and makes the file appear if it ends without an error.
 
-    The name chooses the format. `shape` is (rows, cols, bands), and `flat` asks for
-    (samples, bands) where the format has it. Strips written in parallel must start at multiples
-    of `row_chunk`. The files in `protect` are never replaced.
+    The name chooses the format. The other arguments are those of `Output`.
     """
     file = Path(path).expanduser().absolute()
     if (name := WRITERS.get(file.suffix.lower())) is None:
@@ -92,42 +92,33 @@ def create(
             f"The name {path} does not say which format to write; "
             f"end it with one of {' '.join(WRITERS)}."
         )
-    shape, sample = tuple(map(int, shape)), np.dtype(dtype)
-    check_cube(shape, sample)
-    sample = sample.newbyteorder("=")
-    metadata = (metadata or Metadata()).checked_for(shape[2], sample)
-    output = Output(
-        file, shape, sample, metadata, flat, row_chunk, overwrite, tuple(protect), companions or {}
-    )
-    context: AbstractContextManager[Writer] = _load(name).create(output)
+    context: AbstractContextManager[Writer] = _load(name, "create")(Output(file, **description))
     return context
 
 
+def is_zarr(path: Path) -> bool:
+    return any((path / marker).is_file() for marker in ("zarr.json", ".zgroup", ".zarray"))
+
+
 def _identify(path: Path) -> tuple[str, Path]:
-    """The module that reads a file, and the file to give it: a header may stand for another."""
+    """The format of a file, and the file to give its reader: a header may stand for another."""
     suffix = path.suffix.lower()
     if path.is_dir() or suffix == ".zarr":
-        return "containers.zarr" if kinds.is_zarr(
-            path
-        ) or suffix == ".zarr" else "gdal.images", path
+        return "zarr" if is_zarr(path) or suffix == ".zarr" else "folder", path
     if is_header(path):
         return _identify_header(path)
-    start = kinds.first_bytes(path)
     # ENVI data can have any name and, by chance, any first bytes.
     header = None if suffix in READERS else header_of(path)
     is_envi = header and read_header(header) is not None
-    if is_envi and suffix in ("", *kinds.ENVI_DATA_SUFFIXES):
-        return "envi.files", path
-    for signature, remedy in kinds.UNREAD.items():
-        if start.startswith(signature):
-            raise FileError(f"cppca does not read {path}, which is {remedy}.")
-    if name := kinds.recognise(start) or READERS.get(suffix) or "envi.files" * bool(is_envi):
+    if is_envi and suffix in ("", *ENVI_DATA_SUFFIXES):
+        return "envi", path
+    if name := _by_first_bytes(path) or READERS.get(suffix) or ("envi" if is_envi else None):
         return name, path
     if found := _for_gdal(path):
-        return "gdal.rasters", found
+        return "gdal", found
     if header:
         raise _not_envi(header)
-    if suffix in ("", *kinds.ENVI_DATA_SUFFIXES):
+    if suffix in ("", *ENVI_DATA_SUFFIXES):
         raise FileError(
             f"{path} has no ENVI header ({path.stem}.hdr) or label beside it. "
             "To read raw samples, give a shape, dtype and interleave."
@@ -138,22 +129,32 @@ def _identify(path: Path) -> tuple[str, Path]:
     )
 
 
+def _by_first_bytes(path: Path) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(_HDF5_OFFSETS[-1] + len(_HDF5))
+    for signature, remedy in _UNREAD.items():
+        if start.startswith(signature):
+            raise FileError(f"cppca does not read {path}, which is {remedy}.")
+    late = "hdf5" if any(start.startswith(_HDF5, at) for at in _HDF5_OFFSETS) else None
+    return next((name for name, entry in _FORMATS.items() if start.startswith(entry.starts)), late)
+
+
 def _identify_header(path: Path) -> tuple[str, Path]:
     header = read_header(path)
     if header is None:
         data = data_of(path)
         if data and _for_gdal(data, needed=True):
-            return "gdal.rasters", data
+            return "gdal", data
         raise _not_envi(path)
     of_tiff = header.get("file type", "").lower() == "tiff" or not data_for(path)
     tiff = tiff_of(path) if of_tiff else None
-    return ("gdal.geotiff", tiff) if tiff else ("envi.files", path)
+    return ("geotiff", tiff) if tiff else ("envi", path)
 
 
 def _for_gdal(path: Path, *, needed: bool = False) -> Path | None:
-    """The file, or its label, if GDAL reads it. Without GDAL, only some names ask for it."""
+    """The file, or its label, if GDAL reads it. Only likely names ask for GDAL's extra."""
     try:
-        found: Path | None = _load("gdal.rasters").find(path)
+        found: Path | None = _load("gdal", "find")(path)
     except MissingExtraError:
         if needed or path.suffix.lower() in (".cub", ".qub", ".xml") or header_of(path):
             raise
@@ -168,5 +169,5 @@ def _not_envi(header: Path) -> FileError:
     )
 
 
-def _load(name: str) -> ModuleType:
-    return importlib.import_module(f"cppca.formats.{name}")
+def _load(name: str, function: str) -> Any:
+    return pkgutil.resolve_name(f"cppca.formats.{_FORMATS[name].module}:{function}")

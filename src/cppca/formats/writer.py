@@ -1,38 +1,48 @@
-"""What every format's writer is given and must do."""
+"""What every format's `create` is given, and what it yields."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.checks import check_cube
 from cppca.cube.companions import Companion
 from cppca.cube.metadata import Metadata
 from cppca.errors import InputError
 from cppca.files import PathLike, atomic_outputs, writing
 
+_TRANSPOSE_SAMPLES = 1 << 16  # So many stay in the processor's second-level cache.
 
-@dataclass(frozen=True)
+
+@dataclass
 class Output:
-    """The checked arguments of `create`."""
+    """A file to write.
+
+    `shape` is (rows, cols, bands), and `flat` asks for (samples, bands) where the format has it.
+    `row_chunk` is the height of the file's chunks. The files in `protect` are never replaced.
+    """
 
     path: Path
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    metadata: Metadata
-    flat: bool
-    row_chunk: int
-    overwrite: bool
-    protect: tuple[PathLike, ...]
-    companions: Mapping[str, Companion]
+    metadata: Metadata = field(default_factory=Metadata)
+    companions: Mapping[str, Companion] = field(default_factory=dict)
+    flat: bool = False
+    row_chunk: int = 32
+    overwrite: bool = False
+    protect: Iterable[PathLike] = ()
 
-    def staged(
-        self, paths: Sequence[Path] = (), *, folder: bool = False
-    ) -> AbstractContextManager[list[Path]]:
+    def __post_init__(self) -> None:
+        self.shape, self.companions = tuple(map(int, self.shape)), self.companions or {}
+        check_cube(self.shape, np.dtype(self.dtype))
+        self.dtype = np.dtype(self.dtype).newbyteorder("=")
+        self.metadata = (self.metadata or Metadata()).checked_for(self.shape[2], self.dtype)
+
+    def staged(self, *paths: Path, folder: bool = False) -> AbstractContextManager[list[Path]]:
         """Temporary paths that become `paths` (by default, the output's one path) on success."""
         return atomic_outputs(
             paths or [self.path], overwrite=self.overwrite, protect=self.protect, folder=folder
@@ -44,8 +54,9 @@ class Output:
         return np.dtype("float32") if self.dtype == np.float16 else self.dtype
 
 
-class Writer(ABC):
-    """Takes a cube's rows a strip at a time.
+@dataclass
+class Writer:
+    """Takes a cube's rows a strip at a time, and hands them to the format's `store`.
 
     If `parallel`, strips may come in any order, from several threads, provided each starts at a
     multiple of `row_chunk`. If not, they come from one thread, in order. If `remote_safe`, each
@@ -53,27 +64,23 @@ class Writer(ABC):
     names what the format cannot hold.
     """
 
-    parallel = False
-    remote_safe = False
+    path: Path
+    shape: tuple[int, ...]
+    store: Callable[[int, Array], None]
+    parallel: bool = False
+    remote_safe: bool = False
     left_out: tuple[str, ...] = ()
-
-    def __init__(self, output: Output) -> None:
-        self._path = output.path
-        self._shape = output.shape
 
     def write_rows(self, start: int, block: Array) -> None:
         """Write a (rows, cols, bands) block whose first row is row `start` of the cube."""
-        if block.shape[1:] != self._shape[1:] or not 0 <= start <= self._shape[0] - len(block):
+        if block.shape[1:] != self.shape[1:] or not 0 <= start <= self.shape[0] - len(block):
             raise InputError(
                 f"A block of shape {block.shape} at row {start} does not fit a cube of shape "
-                f"{self._shape}; give whole rows that lie inside it."
+                f"{self.shape}; give whole rows that lie inside it."
             )
         if len(block):
-            with writing(self._path):
-                self._write(start, block)
-
-    @abstractmethod
-    def _write(self, start: int, block: Array) -> None: ...
+            with writing(self.path):
+                self.store(start, block)
 
 
 def arranged(block: Array, interleave: str, dtype: np.dtype[Any]) -> Array:
@@ -83,9 +90,9 @@ def arranged(block: Array, interleave: str, dtype: np.dtype[Any]) -> Array:
     planes = block.transpose(2, 0, 1)
     if block.strides[2] > block.strides[1]:
         return np.ascontiguousarray(planes, dtype)
-    # Transposing a few rows at a time stays in the processor's cache, and is faster.
+    # A blocked transpose: a few rows at a time, which is faster than all at once.
     result = np.empty(planes.shape, dtype)
-    step = max(1, (1 << 16) // block[0].size)
+    step = max(1, _TRANSPOSE_SAMPLES // block[0].size)
     for row in range(0, len(block), step):
         result[:, row : row + step] = planes[:, row : row + step]
     return result

@@ -11,7 +11,7 @@ import xarray
 from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
-_CHUNK_BYTES = 1 << 26
+_CHUNK_BYTES = 1 << 26  # Half of Dask's default limit on a chunk.
 
 
 class _LazyValues(BackendArray):
@@ -23,13 +23,10 @@ class _LazyValues(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
 
-def _read_rows(values: Any, key: tuple[Any, ...]) -> Any:
-    """Index a companion, which can only be sliced along its first axis."""
-    rows = np.arange(values.shape[0])[key[0]]
-    if not rows.size:
-        return np.empty((0, *values.shape[1:]), values.dtype)[:, *key[1:]]
-    top = int(rows.min())
-    return np.asarray(values[top : int(rows.max()) + 1])[:, *key[1:]][rows - top]
+def _index_companion(values: Any, key: tuple[Any, ...]) -> Any:
+    from cppca.cube.companions import take_rows
+
+    return take_rows(values, np.arange(values.shape[0])[key[0]])[..., *key[1:]]
 
 
 def _close() -> None:
@@ -57,15 +54,14 @@ class StreamBackend(BackendEntrypoint):
         """`method`, `salvage` and `stream` are those of `cppca.decode`; the rest are xarray's."""
         # xarray loads every backend when it opens any file, so the rest is imported late.
         from cppca.decoding.decode import DecodedCube
-        from cppca.formats.containers.fills import is_default_fill
+        from cppca.formats.containers.netcdf import is_default_fill
         from cppca.formats.containers.write_cf import CUBE, lay_out
 
         named = isinstance(filename_or_obj, str | os.PathLike)
         source = Path(filename_or_obj).expanduser() if named else filename_or_obj
         cube = DecodedCube(source, method=method, salvage=salvage, stream=stream)
-        dims, attributes, variables, groups = lay_out(
-            cube.shape, cube.dtype, cube.metadata, cube.companions
-        )
+        sizes, attributes, variables, groups = lay_out(cube)
+        dims = tuple(sizes)[: cube.ndim]
         attributes.pop("coordinates", None)
         if is_default_fill(cube.metadata, cube.dtype):
             del attributes["_FillValue"]
@@ -76,11 +72,10 @@ class StreamBackend(BackendEntrypoint):
         # A Dataset has no groups, so a variable goes by its own name unless another has it.
         leaves = [CUBE, *dims, *(name.rpartition("/")[2] for name in variables)]
         coordinates = {}
-        for (name, (axes, values, details)), leaf in zip(
-            variables.items(), leaves[4:], strict=True
-        ):
+        for name, (axes, values, details) in variables.items():
+            leaf = name.rpartition("/")[2]
             if not isinstance(values, np.ndarray):
-                read = partial(_read_rows, values)
+                read = partial(_index_companion, values)
                 values = indexing.LazilyIndexedArray(_LazyValues(values, read))
             key = leaf if leaves.count(leaf) == 1 else name.replace("/", "_")
             coordinates[key] = xarray.Variable(axes, values, details)

@@ -1,18 +1,16 @@
 """What a cube carries besides its values."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from cppca.cube.metadata import window
-from cppca.cube.metadata.attributes import spell_invalid, take_invalid
-from cppca.cube.metadata.band_lists import compact, expand
-from cppca.cube.metadata.checks import FIELDS, MAPPINGS, PER_BAND, storable
+from cppca.cube.metadata import json, window
+from cppca.cube.metadata.fields import FIELDS, MAPPINGS, PER_BAND, storable
 from cppca.errors import InputError
 
+_MAX_REPR = 100  # Characters shown of one field: about a line.
 _NANOMETRES_PER_UNIT = {
     **dict.fromkeys(("nm", "nanometer", "nanometre"), 1.0),
     **dict.fromkeys(("um", "μm", "micrometer", "micrometre", "micron"), 1e3),
@@ -107,24 +105,22 @@ class Metadata:
                 ) from None
 
     def __eq__(self, other: object) -> bool:
-        # Dictionaries, unlike dataclasses, take the one NaN object for equal to itself.
-        return isinstance(other, Metadata) and (
-            self.present() | {"coding": None} == other.present() | {"coding": None}
-        )
+        # Dictionaries compare by identity first, so a no-data value of NaN equals itself.
+        ignored = {"coding": None}
+        return isinstance(other, Metadata) and vars(self) | ignored == vars(other) | ignored
 
     def __repr__(self) -> str:
         def brief(name: str, value: Any) -> str:
             if name in PER_BAND and len(value) > 3:
                 return f"({value[0]!r}, ..., {value[-1]!r})"
-            return text if len(text := repr(value)) <= 100 else f"{text[:97]}..."
+            return text if len(text := repr(value)) <= _MAX_REPR else f"{text[: _MAX_REPR - 3]}..."
 
         listed = (f"{name}={brief(name, value)}" for name, value in self.present().items())
         return f"Metadata({', '.join(listed)})"
 
     def present(self) -> dict[str, Any]:
         """The fields that are set, by name."""
-        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        return {name: value for name, value in values.items() if value not in (None, {})}
+        return {name: value for name, value in vars(self).items() if value not in (None, {})}
 
     def checked_for(self, bands: int, dtype: np.dtype[Any]) -> Self:
         """Check the per-band lists; round invalid values to `dtype`, or drop those it lacks."""
@@ -147,13 +143,6 @@ class Metadata:
             return tuple(1e7 / value for value in self.wavelengths)
         factor = _NANOMETRES_PER_UNIT.get(unit)
         return tuple(value * factor for value in self.wavelengths) if factor else None
-
-    def cf_attributes(self) -> dict[str, Any]:
-        """`attributes`, with `missing_values` and `valid_range` as the CF conventions say them."""
-        spelled = spell_invalid(self.missing_values, self.valid_range)
-        # The source's own spelling is kept, if it says the same.
-        same = spell_invalid(**take_invalid(dict(self.attributes), self.nodata)) == spelled
-        return dict(self.attributes) | ({} if same else spelled)
 
     def spatial_only(self) -> "Metadata":
         """The georeferencing alone, for images whose bands are not the cube's."""
@@ -181,28 +170,25 @@ class Metadata:
         if list(bands) != list(range(n_bands)):
             for name in ("envi", "tags", "attributes"):
                 changes[name] = window.select_bands(getattr(self, name), bands, n_bands)
-        changes["envi"] = window.select_spectra(changes["envi"], rows)
+        changes["envi"] = window.cut_envi_keys(changes["envi"], rows, columns)
         if top or left:
-            cuts = window.Cut(top), window.Cut(left)
-            changes |= window.cut_position(self.transform, self.gcps, self.rpcs, *cuts)
-            changes["envi"] = window.move_origin(changes["envi"], top, left)
+            down, across = window.GridAxis(1, top), window.GridAxis(1, left)
+            changes |= window.cut_position(self.present(), down, across)
         return replace(self, **changes)
 
     def to_json(self) -> str:
         """Compact JSON: one object with a member for each field that is set."""
-        return json.dumps(compact(self.present()), separators=(",", ":"))
+        return json.to_json(self.present())
 
     @classmethod
     def from_json(cls, text: str | bytes, *, bands: int) -> Self:
         """Read what `to_json` wrote for a cube of this many bands. The text is not trusted."""
         try:
-            members = json.loads(text)
-            known = isinstance(members, dict) and members.keys() <= FIELDS.keys()
-            members = expand(members, bands) if known else None
+            members = json.from_json(text, bands)
         except (ValueError, TypeError, IndexError, OverflowError, RecursionError):
-            members = None
-        if members is None:
-            raise InputError("The metadata is not a JSON object of known fields; it is damaged.")
+            raise InputError(
+                "The metadata is not a JSON object of known fields; it is damaged."
+            ) from None
         metadata = cls(**members)
         metadata._check_lengths(bands)
         return metadata

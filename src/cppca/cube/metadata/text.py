@@ -1,12 +1,14 @@
-"""Numbers and lists as headers and tags spell them."""
+"""Numbers, lists and attributes as headers and tags spell them."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
 # Likeliest first. Left to itself, a detector takes the "µm" of a short text for Chinese.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
-_MAX_DIGITS = 40
+_INTEGER = re.compile(r"[+-]?\d{1,40}")  # Longer ones fit no data type, and are read as floats.
 
 
 def decode_text(data: bytes) -> str:
@@ -18,18 +20,48 @@ def decode_text(data: bytes) -> str:
     return str(likeliest).replace("\0", "")
 
 
-def format_number(value: float) -> str:
-    """The shortest text that reads back as exactly this number."""
-    return str(value).removesuffix(".0")
+def as_text(value: Any) -> str:
+    """A JSON value as a header or a tag spells it. A number reads back as the same number."""
+    if isinstance(value, list | tuple):
+        return "{" + ", ".join(map(as_text, value)) + "}"
+    value = int(value) if isinstance(value, bool) else value
+    return str(value).removesuffix(".0") if isinstance(value, int | float) else str(value)
 
 
-def parse_number(text: str) -> int | float | None:
-    """The number that text spells, or None. 64-bit integers stay exact."""
-    try:
-        whole = text.strip().lstrip("+-").isdecimal() and len(text) <= _MAX_DIGITS
-        return int(text) if whole else float(text)
-    except ValueError:
-        return None
+def flattened(attributes: Mapping[str, Any]) -> dict[str, str]:
+    """Attributes as text. Those of a group are named "group#key", as GDAL names them."""
+    flat: dict[str, str] = {}
+    for key, value in attributes.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}#{name}": item for name, item in flattened(value).items()}
+        elif value is not None:
+            flat[key] = as_text(value)
+    return flat
+
+
+def first_text(*values: Any) -> str | None:
+    """The first of these values that is text, and not empty."""
+    return next((value for value in values if value and isinstance(value, str)), None)
+
+
+def numbers(value: Any, count: int | None = None) -> list[int | float] | None:
+    """The numbers that a JSON value holds or spells; None unless there are `count`.
+
+    Brackets and commas are optional. Commas between digits are decimal marks if that is what
+    gives `count` numbers. 64-bit integers keep all their digits.
+    """
+    text = "" if isinstance(value, dict) else as_text(value)
+    for spelling in (text, with_decimal_points(text)):
+        items = re.findall(r"""[^][\s,;{}()"'|]+""", spelling)
+        if items and len(items) == (count or len(items)):
+            with suppress(ValueError):
+                return [int(item) if _INTEGER.fullmatch(item) else float(item) for item in items]
+    return None
+
+
+def number(attributes: Mapping[str, Any], *names: str) -> int | float | None:
+    """The first of these attributes that is one number."""
+    return next((found[0] for name in names if (found := numbers(attributes.get(name), 1))), None)
 
 
 def parse_floats(items: Iterable[str]) -> tuple[float, ...] | None:
@@ -41,19 +73,6 @@ def parse_floats(items: Iterable[str]) -> tuple[float, ...] | None:
     return values if all(map(math.isfinite, values)) else None
 
 
-def parse_list(text: str, count: int | None = None) -> list[int | float] | None:
-    """The numbers of a list, with or without brackets and commas; None unless there are `count`.
-
-    Commas between digits are decimal marks if that is what gives `count` numbers.
-    """
-    for spelling in (text, with_decimal_points(text)):
-        items = [parse_number(item) for item in re.findall(r"""[^][\s,;{}()"'|]+""", spelling)]
-        values = [item for item in items if item is not None]
-        if items and len(values) == len(items) == (count or len(items)):
-            return values
-    return None
-
-
 def with_decimal_points(text: str) -> str:
     return re.sub(r"(?<=\d),(?=\d)", ".", text)
 
@@ -62,27 +81,3 @@ def split_list(text: str) -> list[str]:
     """The items of "{a, b, c}", forgiving line breaks and commas at either end."""
     inner = text.strip().removeprefix("{").removesuffix("}").replace("\n", " ").strip(" \t,")
     return [item.strip() for item in inner.split(",")] if inner else []
-
-
-def split_names(text: str, count: int) -> list[str] | None:
-    """The `count` names of a list, some perhaps empty, however they are parted."""
-    inner = text.strip().strip("{}[]").strip()
-    for names in (split_list(text), *map(inner.split, (",", "\n", ";", None))):
-        if inner and len(names) == count:
-            return [" ".join(name.split()) for name in names]
-    return None
-
-
-def join_list(items: Iterable[str]) -> str:
-    return "{" + ", ".join(items) + "}"
-
-
-def natural_key(name: str) -> list[object]:
-    """Sorts "band 2" before "band 10"."""
-    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", name.lower())
-    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
-
-
-def series_name(name: str) -> str:
-    """What numbered names have in common: "Lt_*" for "Lt_443". Sentinel-2 has a band "8A"."""
-    return re.sub(r"[0-9]+(\.[0-9]+)?([aA](?![a-zA-Z]))?", "*", name)

@@ -6,20 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cppca.cube.axes import (
-    INTERLEAVE_ORDERS,
-    Order,
-    check_rank,
-    is_band_name,
-    names_an_image,
-    order_from_names,
-    parse_axes,
-)
-from cppca.cube.metadata.attributes import as_text, number, numbers, text
-from cppca.cube.metadata.text import natural_key, series_name
+from cppca.cube import axes
+from cppca.cube.metadata.text import as_text, number, numbers
 from cppca.cube.stored import stacked
 from cppca.errors import FileError
-from cppca.formats.bands import field_of, is_wavelength_unit, normal_name
+from cppca.formats.bands import UNITS, field_of, natural_key, normal_name, series_name
 from cppca.formats.containers.variables import Container, Variable
 
 _USUAL_NAMES = ("cube", "Reflectance_Data")
@@ -30,17 +21,18 @@ _ANCILLARY = re.compile(
 )
 _AXES_KEYS = ("dimension_labels", "dimensionnames", "dimension_names", "dimensions", "dims", "axes")
 _COLOUR_PLANES = 4  # An array with no more along one axis may be a picture or a few maps.
+_MAX_LISTED = 20  # So many candidates keep an error message readable.
 
 
-def choose(path: Path, container: Container, name: str | None) -> Variable:
+def find_cube(path: Path, container: Container, name: str | None) -> Variable:
     """The variable that the user names, or else the only one that can be the cube."""
     arrays = [v for v in container.variables if v.is_real or v.store.dtype.kind == "c"]
     series = find_series(arrays)
     listed = _candidates(arrays, series)
     if name is None:
         usual = [v for v in container.variables if v.leaf in _USUAL_NAMES]
-        solid = any(variable.rank > 2 for variable in listed)
-        found = [v for v in usual if len(v.shape) > 1 + solid] or _foremost(listed, container)
+        has_volume = any(variable.rank > 2 for variable in listed)
+        found = [v for v in usual if len(v.shape) > 1 + has_volume] or _preferred(listed, container)
         problem = "holds several cubes" if found else "holds no 2-D or 3-D array of real numbers"
     else:
         named = [*container.variables, *series]
@@ -49,7 +41,7 @@ def choose(path: Path, container: Container, name: str | None) -> Variable:
         problem = f"has {'several variables' if found else 'no variable'} named {name!r}"
     if len(found) == 1:
         return found[0]
-    listing = ", ".join(f"{variable.name} {variable.shape}" for variable in listed[:20])
+    listing = ", ".join(f"{variable.name} {variable.shape}" for variable in listed[:_MAX_LISTED])
     remedy = f"choose with --variable (variable= in Python): {listing}"
     raise FileError(f"{path} {problem}; {remedy if listed else 'check that it is the right file'}.")
 
@@ -73,36 +65,36 @@ def find_series(variables: Sequence[Variable]) -> list[Variable]:
     return series
 
 
-def find_order(
-    cube: Variable, container: Container, axes: str | Sequence[str] | None = None
-) -> Order:
+def find_order(cube: Variable, container: Container, given: axes.Axes = None) -> axes.Order:
     """The user's order; or that of the dimension names; or what the rest of the file implies."""
-    check_rank(cube.shape)
-    if axes:
-        return parse_axes(axes, cube.shape)
+    axes.check_rank(cube.shape)
+    if given:
+        return axes.parse_axes(given, cube.shape)
     stated = {normal_name(key): value for key, value in cube.attributes.items()}
     names = list(cube.dimensions) if any(cube.dimensions) else _stated_names(stated, cube)
-    if any(map(is_band_name, names)) or names_an_image(names):
-        return order_from_names(names)
+    if any(map(axes.is_band_name, names)) or axes.names_an_image(names):
+        return axes.order_from_names(names)
     lengths = set(_wavelength_counts(container, cube))
     last = len(names) - 1
     fitting = [axis for axis in (last, *range(last)) if cube.shape[axis] in lengths]
     interleave = str(stated.get("interleave")).lower()
-    if not fitting and last == 2 and interleave in INTERLEAVE_ORDERS:
-        return INTERLEAVE_ORDERS[interleave]
+    if not fitting and last == 2 and interleave in axes.INTERLEAVE_ORDERS:
+        return axes.INTERLEAVE_ORDERS[interleave]
     grids = {v.shape for v in container.variables if re.match(r"lat(itude)?$", v.leaf.lower())}
     fitting += [i for i in (2, 0, 1) if last == 2 and cube.shape[:i] + cube.shape[i + 1 :] in grids]
     if fitting:
         names[fitting[0]] = "bands"
-    return order_from_names(names)
+    return axes.order_from_names(names)
 
 
 def is_spectral(vector: Variable) -> bool:
     """Whether a vector holds wavelengths, going by its name or by what it says of itself."""
     described = "wavelength" in str(vector.attributes.get("standard_name"))
-    along_itself = vector.dimensions == (vector.leaf,) and not names_an_image([vector.leaf, "y"])
-    in_units = along_itself and is_wavelength_unit(vector.attributes.get("units"))
-    return field_of(vector.leaf) == "wavelengths" or described or (in_units and vector.leaf != "y")
+    units = str(vector.attributes.get("units")).strip()
+    # A microscope's y and x have the units of wavelengths too.
+    is_spatial = vector.leaf == "y" or axes.names_an_image([vector.leaf, "y"])
+    in_units = vector.dimensions == (vector.leaf,) and bool(re.fullmatch(UNITS, units, re.I))
+    return field_of(vector.leaf) == "wavelengths" or described or (in_units and not is_spatial)
 
 
 def _candidates(arrays: Sequence[Variable], series: Sequence[Variable]) -> list[Variable]:
@@ -122,21 +114,21 @@ def _candidates(arrays: Sequence[Variable], series: Sequence[Variable]) -> list[
             if v.store.dtype.kind != "b" and not _ANCILLARY.search(normal_name(v.leaf))
         ]
 
-    solids = [variable for variable in arrays if variable.rank > 2]
+    volumes = [variable for variable in arrays if variable.rank > 2]
     members = {member.name for variable in series for member in variable.members}
-    planes = [v for v in arrays if v.name not in members and (v.rank == 2 or len(v.shape) > 2)]
-    planes = [variable for variable in planes if variable.rank < 3]
-    cubes = primary(solids)
+    flat = (variable for variable in arrays if variable.name not in members and variable.rank < 3)
+    planes = [variable for variable in flat if variable.rank == 2 or len(variable.shape) > 2]
+    cubes = primary(volumes)
     if all(map(_is_thin, cubes)):
         cubes += primary(series)
     if cubes and all(map(_is_thin, cubes)):  # A picture does not outrank a larger table of spectra.
         cubes += [v for v in primary(planes) if v.size > max(cube.size for cube in cubes)]
-    if not cubes and solids:
-        cubes = solids + [v for v in primary(planes) if v.size * _COLOUR_PLANES > solids[0].size]
+    if not cubes and volumes:
+        cubes = volumes + [v for v in primary(planes) if v.size * _COLOUR_PLANES > volumes[0].size]
     return cubes or [v for v in primary(planes) if len(v.shape) > 2] or primary(planes) or planes
 
 
-def _foremost(candidates: Sequence[Variable], container: Container) -> list[Variable]:
+def _preferred(candidates: Sequence[Variable], container: Container) -> list[Variable]:
     """The largest candidate, if the others cannot be cubes of spectra; or else all of them."""
     if len(candidates) < 2:
         return list(candidates)
@@ -169,7 +161,7 @@ def _wavelength_counts(container: Container, cube: Variable) -> Iterator[int]:
 def _stated_names(attributes: Mapping[str, Any], cube: Variable) -> list[str]:
     """The axes' names, where an attribute lists them."""
     for key in _AXES_KEYS:
-        names = re.findall(r"[A-Za-z]\w*", text(as_text(attributes.get(key, ""))) or "")
+        names = re.findall(r"[A-Za-z]\w*", as_text(attributes.get(key, "")))
         if len(names) == len(cube.shape):
             return names
     return [""] * len(cube.shape)

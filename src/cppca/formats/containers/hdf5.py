@@ -1,51 +1,39 @@
 """HDF5 and NetCDF-4, through h5py."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
 from cppca.cube.stored import LazyArray
 from cppca.errors import require
-from cppca.formats.containers.fills import default_fill, with_default_fill
-from cppca.formats.containers.find_cube import choose
+from cppca.formats.containers.find_cube import find_cube
+from cppca.formats.containers.netcdf import DEFAULT_FILLS, with_default_fill
 from cppca.formats.containers.products import adapt
-from cppca.formats.containers.read_cf import open_cube
+from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable
 
 h5py = require("h5py", extra="hdf5", purpose="Reading HDF5, NetCDF-4 and MATLAB v7.3 files")
 
-# HDF5 and NetCDF keep their own books in these attributes.
-_INTERNAL = (
-    "DIMENSION_LIST",
-    "DIMENSION_LABELS",
-    "REFERENCE_LIST",
-    "_Netcdf4Dimid",
-    "_Netcdf4Coordinates",
-    "_NCProperties",
-    "_nc3_strict",
-)
+# The attributes that HDF5 and NetCDF use internally.
+_HDF5_KEYS = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST")
+_INTERNAL = (*_HDF5_KEYS, "_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties", "_nc3_strict")
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
-_RENAMED = "_nc4_non_coord_"
+_RENAMED = "_nc4_non_coord_"  # NetCDF's prefix for a variable with the name of a dimension.
 
 
-def read(
-    path: Path, *, variable: str | None = None, axes: str | Sequence[str] | None = None
-) -> Cube:
+def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     container = list_contents(path)
-    cube = choose(path, container, variable)
+    cube = find_cube(path, container, variable)
     with h5py.File(path, "r") as file:
         dataset = file.get((cube.members or [cube])[0].name)
-        if (
-            dataset is not None
-            and cube.is_real
-            and dataset.fillvalue == default_fill(dataset.dtype)
-        ):
+        fill = DEFAULT_FILLS.get(cube.store.dtype.str[1:])
+        if dataset and cube.is_real and dataset.fillvalue == fill:
             cube = with_default_fill(cube)
     cube, known = adapt(cube, container)
-    return open_cube(path, cube, container, axes, **known)
+    return open_variable(path, cube, container, axes, **known)
 
 
 def list_contents(path: Path) -> Container:

@@ -1,7 +1,7 @@
 """MATLAB files: v7.3 is HDF5 with reversed axes, and scipy.io reads the older ones."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,39 +11,39 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import check_cube
+from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
-from cppca.cube.stored import LazyArray, Loaded, transposed
+from cppca.cube.stored import LazyArray, loaded_whole, transposed
 from cppca.errors import require
-from cppca.formats.containers.find_cube import choose, find_order
-from cppca.formats.containers.read_cf import open_cube
+from cppca.formats.containers.find_cube import find_cube, find_order
+from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable
 
 matlab = require("scipy.io.matlab", extra="hdf5", purpose="Reading MATLAB files")
 
-_HDF5_VERSION = 2
+_HDF5_VERSION = 2  # What `matfile_version` calls v7.3.
 _OPAQUE = ("sparse", "object", "function", "opaque")
-# The type that values are stored in is known only once they are read, so small arrays all are.
+# An array's stored type is known only once it is read. This limits the items read just for that.
 _SMALL_ARRAY = 1 << 22
 
 
-def read(
-    path: Path, *, variable: str | None = None, axes: str | Sequence[str] | None = None
-) -> Cube:
+def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     """Shapes and `axes` are as MATLAB shows them, whatever the version."""
     is_hdf5 = matlab.matfile_version(str(path))[0] == _HDF5_VERSION
     container = _list_hdf5(path) if is_hdf5 else _list_classic(path)
-    sizes = {v.leaf: int(v.values().item()) for v in container.variables if _is_image_size(v)}
-    image = sizes.get("nRow", 0), sizes.get("nCol", 0)
-    if axes is None:
-        container.variables[:] = [_as_image(table, *image) for table in container.variables]
-    cube = choose(path, container, variable)
+    scalars = {v.leaf: v for v in container.variables if v.size == 1 and v.is_real}
+    if axes is None and {"nRow", "nCol"} <= scalars.keys():
+        rows, columns = (int(scalars[name].values().item()) for name in ("nRow", "nCol"))
+        container.variables[:] = [_as_image(table, rows, columns) for table in container.variables]
+    cube = find_cube(path, container, variable)
     if not is_hdf5 and not cube.members:
         if len(cube.shape) == 3:
             order = find_order(cube, container, axes)
             check_cube(tuple(cube.shape[axis] for axis in order), cube.store.dtype)
+        # MATLAB may store doubles as integers, and those are the stored values.
         first = cube.store[(slice(0, 1),) * len(cube.shape)]
         cube = replace(cube, store=replace(cube.store, dtype=first.dtype))
-    return open_cube(path, cube, container, axes)
+    return open_variable(path, cube, container, axes)
 
 
 def _list_hdf5(path: Path) -> Container:
@@ -59,12 +59,11 @@ def _list_hdf5(path: Path) -> Container:
             words = np.array([line.tobytes().decode("utf-16-le", "replace") for line in lines])
             variables.append(Variable(variable.name, words))
         elif variable.store.dtype.names == ("real", "imag"):
-            variables.append(
-                Variable(variable.name, LazyArray(store.shape, np.dtype(complex), np.empty))
-            )
-        elif kind == "cell" or "MATLAB_empty" in variable.attributes:
-            left_out += [f"the cell array {variable.name}"] * (kind == "cell")
-        else:
+            unread = LazyArray(store.shape, np.dtype(complex), np.empty)  # Refused for its type.
+            variables.append(Variable(variable.name, unread))
+        elif kind == "cell":
+            left_out.append(f"the cell array {variable.name}")
+        elif "MATLAB_empty" not in variable.attributes:
             variables.append(Variable(variable.name, store))
     return Container(variables, left_out=left_out)
 
@@ -76,12 +75,13 @@ def _list_classic(path: Path) -> Container:
             left_out.append(f"the variable {name}")
         elif math.prod(shape) > _SMALL_ARRAY and kind not in ("struct", "cell"):
             dtype = np.dtype({"logical": "u1", "char": "U"}.get(kind, kind))
-            store = LazyArray(shape, dtype, Loaded(partial(_load, path, name, name)))
+            store = loaded_whole(shape, dtype, partial(_load, path, name, name))
             variables.append(Variable(name, store))
         else:
-            for member, values in _members(name, _load_whole(path, name)):
-                fetch = Loaded(partial(_load, path, name, member), values)
-                variables.append(Variable(member, LazyArray(values.shape, values.dtype, fetch)))
+            for member, values in _load_all(path, name).items():
+                load = partial(_load, path, name, member)
+                store = loaded_whole(values.shape, values.dtype, load, values)
+                variables.append(Variable(member, store))
     return Container([variable for variable in variables if variable.size], left_out=left_out)
 
 
@@ -103,16 +103,12 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Array]]:
             yield from _members(f"{name}{{{index}}}", item)
 
 
-def _load_whole(path: Path, name: str) -> Any:
-    return matlab.loadmat(str(path), variable_names=[name])[name]
+def _load_all(path: Path, name: str) -> dict[str, Array]:
+    return dict(_members(name, matlab.loadmat(str(path), variable_names=[name])[name]))
 
 
 def _load(path: Path, name: str, member: str) -> Array:
-    return dict(_members(name, _load_whole(path, name)))[member]
-
-
-def _is_image_size(variable: Variable) -> bool:
-    return variable.leaf in ("nRow", "nCol") and variable.size == 1 and variable.is_real
+    return _load_all(path, name)[member]
 
 
 def _as_image(table: Variable, rows: int, columns: int) -> Variable:
@@ -121,11 +117,10 @@ def _as_image(table: Variable, rows: int, columns: int) -> Variable:
         return table
     pixel_axis = int(table.shape[1] == rows * columns)
     shape = rows, columns, table.shape[1 - pixel_axis]
-    fold = Loaded(partial(_fold, table, pixel_axis, shape))
-    return Variable(table.name, LazyArray(shape, table.store.dtype, fold))
+    fold = partial(_fold, table, pixel_axis, shape)
+    return Variable(table.name, loaded_whole(shape, table.store.dtype, fold))
 
 
 def _fold(table: Variable, pixel_axis: int, shape: tuple[int, ...]) -> Array:
-    rows, columns, bands = shape
     pixels = np.moveaxis(table.values(), pixel_axis, 0)
-    return pixels.reshape(columns, rows, bands).swapaxes(0, 1)
+    return pixels.reshape(shape[1], shape[0], -1).swapaxes(0, 1)

@@ -1,57 +1,86 @@
 """NetCDF: the classic kind is read through scipy.io, and NetCDF-4 written through h5netcdf."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
+from cppca.cube.metadata import Metadata
 from cppca.cube.stored import LazyArray
 from cppca.errors import require
-from cppca.formats.containers.fills import is_default_fill, with_default_fill
-from cppca.formats.containers.find_cube import choose
-from cppca.formats.containers.labels import is_rotated, upright_axes
-from cppca.formats.containers.read_cf import open_cube
+from cppca.formats.containers.find_cube import find_cube
+from cppca.formats.containers.position import is_rotated, upright_axes
+from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable
 from cppca.formats.containers.write_cf import CUBE, lay_out, strips
-from cppca.formats.raw import RawWriter
+from cppca.formats.raw import raw_writer
 from cppca.formats.writer import Output, Writer
 
+#: What netCDF puts in samples that were never written. As in its own tools, any byte is valid.
+DEFAULT_FILLS = {
+    **{"i2": -32767, "i4": -2147483647, "i8": -9223372036854775806},
+    **{"u2": 65535, "u4": 4294967295, "u8": 18446744073709551614},
+    **dict.fromkeys(("f4", "f8"), 15.0 * 2.0**119),
+}
 _require = partial(require, extra="hdf5", purpose="Writing NetCDF")
+_scipy = partial(require, "scipy.io", extra="hdf5", purpose="Reading NetCDF-3 files")
 
 
-def read(
-    path: Path, *, variable: str | None = None, axes: str | Sequence[str] | None = None
-) -> Cube:
+def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     """Read classic NetCDF. The registry knows the other kind by its first bytes, as HDF5."""
-    with path.open("rb") as handle, _scipy_file(handle) as file:
-        variables = [
-            Variable(
-                name,
-                LazyArray(stored.shape, stored.data.dtype, partial(_fetch, path, name)),
-                stored.dimensions,
-                dict(stored._attributes),
-            )
-            for name, stored in file.variables.items()
-        ]
-        container = Container(variables, {"": dict(file._attributes)})
-    cube = choose(path, container, variable)
-    return open_cube(path, with_default_fill(cube), container, axes)
+    with (
+        path.open("rb") as handle,
+        _scipy().netcdf_file(handle, mmap=True) as file,
+        _scipy().netcdf_file(io.BytesIO(), "w") as blank,
+    ):
+        scalar = blank.createVariable("scalar", "b", ())
+        variables = [_variable(path, name, file.variables[name], scalar) for name in file.variables]
+        container = Container(variables, {"": _attributes(file, blank)})
+    cube = with_default_fill(find_cube(path, container, variable))
+    return open_variable(path, cube, container, axes)
 
 
-def _scipy_file(handle: IO[bytes]) -> Any:
-    scipy_io = require("scipy.io", extra="hdf5", purpose="Reading NetCDF-3 files")
-    return scipy_io.netcdf_file(handle, mmap=True)
+def with_default_fill(variable: Variable) -> Variable:
+    """With netCDF's default fill as no-data. A `_FillValue` of None marks it as not stated."""
+    fill, attributes = DEFAULT_FILLS.get(variable.store.dtype.str[1:]), variable.attributes
+    described = (attributes, *(member.attributes for member in variable.members))
+    if fill is None or any({"_FillValue", "missing_value", "nodata"} & {*a} for a in described):
+        return variable
+    return replace(variable, attributes={**attributes, "_FillValue": None, "nodata": fill})
+
+
+def is_default_fill(metadata: Metadata, dtype: np.dtype[Any]) -> bool:
+    """Whether the no-data value was such a default, which a copy should not state either."""
+    unstated = metadata.attributes.get("_FillValue", 0) is None
+    return unstated and metadata.nodata == DEFAULT_FILLS.get(dtype.str[1:], np.nan)
+
+
+def _variable(path: Path, name: str, stored: Any, blank: Any) -> Variable:
+    store = LazyArray(stored.shape, stored.data.dtype, partial(_fetch, path, name))
+    return Variable(name, store, stored.dimensions, _attributes(stored, blank))
+
+
+def _attributes(item: Any, blank: Any) -> dict[str, Any]:
+    """SciPy makes attributes members of the object, so a blank object tells which are its own.
+
+    A file may replace those that are `str` or `bool`, such as `filename`, with bytes or numbers.
+    """
+    own = {key for key, value in vars(blank).items() if not isinstance(value, str | bool)}
+    found = {key: value for key, value in vars(item).items() if key not in own}
+    return {key: value for key, value in found.items() if not isinstance(value, str | bool)}
 
 
 def _fetch(path: Path, name: str, key: tuple[slice, ...]) -> Array:
     # The map lasts for one strip, so its pages do not add up in resident memory.
-    with path.open("rb") as handle, _scipy_file(handle) as file:
+    with path.open("rb") as handle, _scipy().netcdf_file(handle, mmap=True) as file:
         block: Array = file.variables[name].data[*key, ...].copy()
     return block
 
@@ -66,7 +95,7 @@ def create(output: Output) -> Iterator[Writer]:
         with _require("h5py").File(path, "r") as outline:
             offset = outline[CUBE].id.get_offset()
         # The cube is one contiguous run of bytes, so HDF5 is not needed to fill it.
-        yield RawWriter(output, path, output.portable_dtype, "bsq", offset)
+        yield raw_writer(output, path, output.portable_dtype, "bsq", offset)
 
 
 class _DeferringFile(io.FileIO):
@@ -77,33 +106,30 @@ class _DeferringFile(io.FileIO):
     def write(self, data: Any) -> int:
         rest = memoryview(data).cast("B")
         size = len(rest)
-        with self._deferred():
+        try:
             while rest:
                 rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
         return size
 
     def truncate(self, size: int | None = None) -> int:
-        with self._deferred():
-            return super().truncate(size)
-        return 0
-
-    @contextmanager
-    def _deferred(self) -> Iterator[None]:
         try:
-            yield
+            return super().truncate(size)
         except OSError as error:
             self.error = error
+            return 0
 
 
 def _write_outline(target: io.FileIO, output: Output) -> None:
     """Write everything but the cube's values."""
     h5py, h5netcdf = _require("h5py"), _require("h5netcdf")
     metadata, dtype = output.metadata, output.portable_dtype
-    dataset = lay_out(output.shape, dtype, metadata, output.companions)
-    y, x, band = dataset.dims
+    dataset = lay_out(replace(output, dtype=dtype))
+    y, x, band, *_ = dataset.dims
     variables = ({} if is_rotated(metadata) else upright_axes(output.shape)) | dataset.variables
     with h5netcdf.File(target, "w") as file:
-        file.dimensions = dict(zip(dataset.dims, output.shape, strict=True)) | dataset.sizes
+        file.dimensions = dataset.dims
         for name, details in dataset.groups.items():
             (file.create_group(name) if name else file).attrs.update(_chars(details))
         for name, (axes, values, details) in variables.items():
@@ -123,7 +149,5 @@ def _write_outline(target: io.FileIO, output: Output) -> None:
 
 def _chars(attributes: Mapping[str, object]) -> dict[str, object]:
     """Text as NetCDF's classic character type, the one that every reader understands."""
-    return {
-        key: np.bytes_(value) if isinstance(value, str) and value and value.isascii() else value
-        for key, value in attributes.items()
-    }
+    texts = {key: v for key, v in attributes.items() if isinstance(v, str) and v and v.isascii()}
+    return {**attributes, **{key: np.bytes_(text) for key, text in texts.items()}}

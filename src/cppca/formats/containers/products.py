@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from cppca.cube.metadata import map_info
-from cppca.cube.metadata.attributes import as_text, number, numbers, plain
+from cppca.cube.metadata.fields import to_plain
+from cppca.cube.metadata.position import map_info_crs, map_info_transform
+from cppca.cube.metadata.text import as_text, number, numbers
 from cppca.formats.bands import normal_name
-from cppca.formats.containers.labels import load_pyproj, spell
+from cppca.formats.containers.position import portable_wkt
 from cppca.formats.containers.variables import Container, Variable
 
 _PRISMA_CUBES = {"VNIR_Cube": "Vnir", "SWIR_Cube": "Swir"}
+_PRISMA_FULL_SCALE = 65535  # Level 2 spreads its range over 16 bits.
 
 
 def adapt(cube: Variable, container: Container) -> tuple[Variable, dict[str, Any]]:
@@ -31,19 +33,15 @@ def adapt(cube: Variable, container: Container) -> tuple[Variable, dict[str, Any
 def _neon(cube: Variable, container: Container) -> dict[str, Any]:
     """NEON keeps an ENVI `map info` and an EPSG code as datasets beside the cube."""
     group = f"{cube.group}Metadata/Coordinate_System/"
-    given = {v.leaf: v for v in container.variables if v.group == group and v.size == 1}
+    names = (f"{group}Map_Info", f"{group}EPSG Code")
+    used = [v for v in container.variables if v.name in names and v.size == 1]
+    given = {variable.leaf: as_text(to_plain(variable.values())).strip() for variable in used}
     if "Map_Info" not in given:
         return {}
-    position, code = (
-        as_text(plain(given[key].values())).strip() if key in given else ""
-        for key in ("Map_Info", "EPSG Code")
-    )
-    for key in given.keys() & {"Map_Info", "EPSG Code"}:
-        container.variables.remove(given[key])
-    return {
-        "transform": map_info.parse_transform(position),
-        "crs": f"EPSG:{code}" if code.isdecimal() else map_info.parse_crs(position),
-    }
+    container.variables = [variable for variable in container.variables if variable not in used]
+    position, code = given["Map_Info"], given.get("EPSG Code", "")
+    crs = f"EPSG:{code}" if code.isdecimal() else map_info_crs(position)
+    return {"transform": map_info_transform(position), "crs": crs}
 
 
 def _prisma_bands(stated: Mapping[str, Any], sensor: str, bands: int) -> dict[str, Any]:
@@ -58,7 +56,7 @@ def _prisma_bands(stated: Mapping[str, Any], sensor: str, bands: int) -> dict[st
         known["good_bands"] = [flag != 0 for flag in flags or wavelengths or ()]
     low, high = (number(stated, f"L2Scale{sensor}{end}") for end in ("Min", "Max"))
     if low is not None and high is not None:
-        known |= {"scales": [(high - low) / 65535] * bands, "offsets": [low] * bands}
+        known |= {"scales": [(high - low) / _PRISMA_FULL_SCALE] * bands, "offsets": [low] * bands}
     elif divisor := number(stated, f"ScaleFactor_{sensor}"):
         offset = number(stated, f"Offset_{sensor}") or 0
         known |= {"scales": [1 / divisor] * bands, "offsets": [0 - offset] * bands}
@@ -67,11 +65,8 @@ def _prisma_bands(stated: Mapping[str, Any], sensor: str, bands: int) -> dict[st
 
 def _prisma_place(stated: Mapping[str, Any], rows: int, columns: int) -> dict[str, Any]:
     """Level 2D is on a map grid, and gives the centres of its corner pixels."""
-    corners = [
-        number(stated, f"Product_{corner}corner_{axis}")
-        for corner in ("UL", "LR")
-        for axis in ("easting", "northing")
-    ]
+    names = ("ULcorner_easting", "ULcorner_northing", "LRcorner_easting", "LRcorner_northing")
+    corners = [number(stated, f"Product_{name}") for name in names]
     code = number(stated, "Epsg_Code")
     if not code or None in corners or min(rows, columns) < 2:
         return {}
@@ -85,13 +80,11 @@ def _hdf_eos(cube: Variable, container: Container) -> tuple[Variable, dict[str, 
     """HDF-EOS names each field's axes, and places each grid, in a text beside them."""
     texts = [v for v in container.variables if v.leaf.startswith("StructMetadata.") and v.is_text]
     container.variables[:] = [variable for variable in container.variables if variable not in texts]
-    structure = "".join(as_text(plain(variable.values())) for variable in texts)
+    structure = "".join(as_text(to_plain(variable.values())) for variable in texts)
     owner = "/".join(cube.name.split("/")[:3])
     name = re.escape(owner.rpartition("/")[2])
-    found = re.search(
-        rf'(?s)(?:Grid|Swath)Name\s*=\s*"{name}"(.*?)(?:(?:Grid|Swath)Name|$)', structure
-    )
-    if not found:
+    section = rf'(?s)(?:Grid|Swath)Name\s*=\s*"{name}"(.*?)(?:(?:Grid|Swath)Name|$)'
+    if not (found := re.search(section, structure)):
         return cube, {}
     axes = dict(re.findall(r'(?s)FieldName\s*=\s*"([^"]*)".*?\bDimList\s*=\s*\(([^)]*)', found[1]))
     grid = {k: v.strip() for k, v in re.findall(r"(\w+)\s*=(.*)", found[1])[::-1]}
@@ -126,10 +119,10 @@ def _grid_place(grid: Mapping[str, str], rows: int, columns: int, code: Any) -> 
 def _gctp_system(projection: str, grid: Mapping[str, str]) -> str | None:
     """The coordinate system of a grid, from the General Cartographic Transformation Package."""
     zone = int(number(grid, "ZoneCode") or 0)
-    if projection == "GEO" or (projection == "UTM" and 0 < abs(zone) <= 60):
-        return (
-            "EPSG:4326" if projection == "GEO" else f"EPSG:{32600 + abs(zone) + 100 * (zone < 0)}"
-        )
+    if projection == "GEO":
+        return "EPSG:4326"
+    if projection == "UTM" and 0 < abs(zone) <= 60:
+        return f"EPSG:{32600 + zone if zone > 0 else 32700 - zone}"
     given = [*(numbers(grid.get("ProjParams")) or ()), *[0] * 8]
     first, second, longitude, latitude = map(_degrees, given[2:6])
     parameters = {
@@ -147,7 +140,7 @@ def _gctp_system(projection: str, grid: Mapping[str, str]) -> str | None:
     minor = f"+b={given[1]}" if given[1] > 1 else f"+es={abs(given[1])}"
     earth = f"+a={given[0]} {minor}" if given[0] > 0 else "+datum=WGS84"
     origin = f"+lon_0={longitude} +x_0={given[6]} +y_0={given[7]}"
-    return spell(load_pyproj().CRS(f"+proj={parameters} {origin} {earth}"))
+    return portable_wkt(f"+proj={parameters} {origin} {earth}")
 
 
 def _degrees(packed: float) -> float:

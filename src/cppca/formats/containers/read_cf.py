@@ -1,6 +1,7 @@
-"""A container's variable as a cube, with all that the file says about it."""
+"""A container's variable as a cube. Its other variables become metadata or companions."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,154 +9,218 @@ from typing import Any
 
 import numpy as np
 
-from cppca.cube.axes import Order, names_an_image
+from cppca.checks import MAX_ROW_SAMPLES
+from cppca.cube.axes import Axes, Order, names_an_image
+from cppca.cube.companions import Companion
 from cppca.cube.cube import Cube
-from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.attributes import number, plain, take_invalid, text
-from cppca.cube.stored import StoredCube
-from cppca.formats.bands import (
-    are_wavelengths,
-    by_key,
-    describe_bands,
-    field_of,
-    read_list,
-    take_shared,
-)
-from cppca.formats.containers.find_companions import gather
-from cppca.formats.containers.find_cube import find_order, is_spectral
-from cppca.formats.containers.labels import CODING, CONVENTIONS, STATED_WAVELENGTHS
-from cppca.formats.containers.position import take_place
+from cppca.cube.metadata.fields import to_plain
+from cppca.cube.metadata.text import first_text, number
+from cppca.cube.stored import AxisView, StoredCube
+from cppca.formats.bands import are_wavelengths, by_key, field_of, read_list, take_shared
+from cppca.formats.containers.find_cube import find_order, find_series, is_spectral
+from cppca.formats.containers.position import take_position, upright_axes
 from cppca.formats.containers.variables import Container, Variable
+from cppca.formats.containers.write_cf import CONVENTIONS, STATED_WAVELENGTHS, label
+from cppca.formats.description import PACKING, Description, describe
 
-_NODATA = ("_FillValue", "nodata", "NoDataValue", "Data_Ignore_Value", "data_ignore_value")
-_REFLECTANCE_SCALE = ("reflectance_scale_factor", "Scale_Factor")
-_LIMITS = ("valid_range", "valid_min", "valid_max")
 # These describe how the source was laid out or made, and would be untrue of a copy.
-_LAYOUT_KEYS = ("coordinates", "_ARRAY_DIMENSIONS", "MATLAB_class", "GDAL")
+_LIBRARY_KEYS = ("_ARRAY_DIMENSIONS", "MATLAB_class")
+_LAYOUT_KEYS = (*_LIBRARY_KEYS, "coordinates", "GDAL")
 _WRITTEN_AS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "good_bands"}
+_ROLES = ("rows", "cols", "bands")
+# An array with more than this share of the cube's bytes is a product of its own: storing it
+# losslessly would outweigh the coded cube. Maps, one-byte flags and small tables always travel.
+_LARGEST_SHARE, _SMALL_TABLE_BYTES = 1 / 4, 1 << 20
+_LONG_SERIES = 8  # Fewer numbered images are taken for maps, and not for a second cube.
+_MAX_COMPANIONS = 1 << 10  # As many as a stream holds.
+_MAX_TEXTS = 1 << 12  # One for each band that a cube can have.
 
 
-def open_cube(
-    path: Path,
-    variable: Variable,
-    container: Container,
-    axes: str | Sequence[str] | None,
-    **known: Any,
+def open_variable(
+    path: Path, variable: Variable, container: Container, axes: Axes, **known: Any
 ) -> Cube:
-    """Open a variable. `known` are the fields of its metadata that the caller has found."""
+    """`known` are the fields of its metadata that the caller has found."""
     variable = variable.squeezed(3)
     if len(variable.shape) == 2 and not axes and names_an_image(variable.dimensions):
         variable = variable.viewed([0, 1, None])  # One band, and not a table of spectra.
     order = find_order(variable, container, axes)
     cube = StoredCube(variable.store, order, files=[path], chunks=variable.store.chunks)
-    return describe(cube, variable, order, container, **known)
+    return annotate(cube, variable, order, container, **known)
 
 
-def describe(
+def annotate(
     cube: Cube, variable: Variable, order: Order, container: Container, **known: Any
 ) -> Cube:
     """Give a cube the metadata and companions that its container holds."""
-    bands = cube.shape[2]
     own = {variable.name, *(member.name for member in variable.members)}
     # The variables in the cube's own group come first.
     others = [other for other in container.variables if other.name not in own]
     others.sort(key=lambda other: other.group != variable.group)
-    groups = {name: dict(found) for name, found in container.groups.items()}
+    groups = {name: _without(found, _LAYOUT_KEYS) for name, found in container.groups.items()}
     per_band = by_key([member.attributes for member in variable.members])
-    attributes = dict(variable.attributes) | take_shared(per_band)
-    names = variable.dimensions or ("",) * len(order)
+    shared = take_shared(per_band, list(per_band))
+    attributes = _without({**variable.attributes, **shared}, _LAYOUT_KEYS)
+    *pixel_names, band_name = ((variable.dimensions or ("",) * 3)[axis] for axis in order)
 
-    found = _take_values(attributes, per_band, cube)
-    described = _take_vectors(others, names[order[-1]], bands, found)
+    packed = [name for name, key in PACKING.items() if number(attributes, key) is not None]
+    found = _take_vectors(others, band_name, cube.shape[2], packed)
     if variable.members:
         found["band_names"] = [member.leaf for member in variable.members]
-    above = [groups[name] for name in sorted(groups)[::-1] if variable.name.startswith(name)]
-    found = describe_bands([per_band, attributes, *above], bands, **found | known)
     if not cube.flat:
-        found = take_place(attributes, [names[axis] for axis in order[:2]], others) | found
-    tags = groups.pop("", {})
-    tags = {key: value for key, value in tags.items() if CONVENTIONS.get(key) != value}
-    for kept in (attributes, tags, *groups.values()):
-        for key in _LAYOUT_KEYS:
-            kept.pop(key, None)
-    tags |= {name: kept for name, kept in groups.items() if kept}
-    metadata = Metadata(**found, attributes=attributes, band_attributes=per_band, tags=tags)
-    cube.metadata = replace(metadata, variables=described).checked_for(bands, cube.dtype)
-    gather(cube, variable, order, others)
-    cube.left_out = (*container.left_out, *cube.left_out)
+        found |= take_position(attributes, pixel_names, others)
+    above = [groups[name] for name in sorted(groups)[::-1] if variable.name.startswith(name)]
+    missing = number(attributes, "missing_value")
+    stated = Description(found | known, attributes, per_band, above, default_nodata=missing)
+    metadata = describe(stated, cube.shape[2], cube.dtype)
+    tags = {key: v for key, v in groups.pop("", {}).items() if CONVENTIONS.get(key) != v}
+    cube.metadata = replace(metadata, tags=tags | {name: v for name, v in groups.items() if v})
+    cube.left_out = tuple(container.left_out)
+    if others or metadata.variables:
+        _attach_others(cube, variable, order, others)
     return cube
 
 
-def _take_values(
-    attributes: dict[str, Any], per_band: dict[str, list[Any]], cube: Cube
-) -> dict[str, Any]:
-    """What the attributes say about the stored values: which are invalid, and their scale."""
-
-    def take(*keys: str) -> int | float | None:
-        key = next((key for key in keys if number(attributes, key) is not None), None)
-        return None if key is None else number({key: attributes.pop(key)}, key)
-
-    nodata = take(*_NODATA)
-    fills = [number({"": fill}, "") for fill in per_band.pop("_FillValue", ())]
-    if flags := [fill for fill in fills if fill is not None]:
-        nodata, attributes["missing_value"] = flags[0], list(dict.fromkeys(flags[1:]))
-    if nodata is None:
-        nodata = number(attributes, "missing_value")
-    found: dict[str, Any] = {"nodata": nodata, "reflectance_scale": take(*_REFLECTANCE_SCALE)}
-    for name, key in (("scales", "scale_factor"), ("offsets", "add_offset")):
-        if (value := take(key)) is not None and np.isfinite(value):
-            found[name] = [value] * cube.shape[2]
-    # Some files give the limits of packed integers in physical units, which no sample is in.
-    limits = [attributes.get(key) for key in _LIMITS]
-    limits = [end for limit in limits for end in (limit if isinstance(limit, list) else [limit])]
-    physical = "scales" in found and cube.dtype.kind != "f" and float in map(type, limits)
-    unusable = {key: attributes.pop(key) for key in _LIMITS if physical and key in attributes}
-    found |= take_invalid(attributes, nodata)
-    attributes |= unusable
-    return found | {"coding": text(attributes.pop(CODING, None))}
-
-
 def _take_vectors(
-    others: list[Variable], dimension: str, bands: int, found: dict[str, Any]
+    others: list[Variable], dimension: str, bands: int, unwanted: Sequence[str]
 ) -> dict[str, Any]:
-    """Move the per-band vectors that are fields of Metadata into `found`.
+    """Remove the per-band vectors that are fields of Metadata, and return those fields.
 
-    Returns what else those vectors say of themselves, for the field `variables`.
+    Their other attributes go in the field `variables`.
     """
-    described: dict[str, Any] = {}
+    found: dict[str, Any] = {"variables": {}}
     vectors = [v for v in others if (v.size == bands and v.rank < 2) or bands in v.shape[:1]]
     vectors.sort(key=lambda v: (dimension not in v.dimensions, v.leaf != STATED_WAVELENGTHS))
+    # Beside the stated wavelengths, the band coordinate is only an index.
+    is_index = STATED_WAVELENGTHS in {vector.leaf for vector in vectors} - {dimension}
     for vector in vectors:
         values: Any = None
         if vector.is_real and vector.size == bands:
-            values = vector.physical().tolist()
+            values = vector.unpacked().tolist()
         elif vector.is_text and vector.rank < 3:
             with suppress(ValueError):
-                values = plain(vector.texts().ravel().tolist())
+                values = to_plain(vector.texts().ravel().tolist())
         key = vector.leaf
         if is_spectral(vector) and field_of(key) is None:
             key = "wavelength"
         elif key == dimension and field_of(key) is None and values:
             key = "band_names" if vector.is_text else "wavelength" * are_wavelengths(values)
         field = field_of(key)
-        if field == "wavelengths" and vector.leaf == dimension and _replaced(dimension, vectors):
+        if field == "wavelengths" and vector.leaf == dimension and is_index:
             others.remove(vector)
-        if field in found or not (fields := read_list(key, values, bands) if values else {}):
+        if field in (*found, *unwanted) or not (fields := read_list(key, values, bands)):
             continue
         found |= fields
         others[:] = [other for other in others if other is not vector]
-        extra = {key: value for key, value in vector.attributes.items() if key not in _LAYOUT_KEYS}
-        for key in ("_FillValue", "scale_factor", "add_offset"):
-            extra.pop(key, None)
-        units = text(*(extra.get(key) for key in ("units", "Units", "unit")))
+        extra = _without(vector.attributes, (*_LAYOUT_KEYS, "_FillValue", *PACKING.values()))
+        units = first_text(*map(extra.get, ("units", "Units", "unit")))
         if field == "wavelengths" and units:
             found["wavelength_units"] = units
-        extra = {k: v for k, v in extra.items() if not (field == "wavelengths" and v == units)}
+            extra = {key: value for key, value in extra.items() if value != units}
         if extra and field in _WRITTEN_AS:
-            described[_WRITTEN_AS[field]] = {"attributes": extra}
-    return described
+            found["variables"][_WRITTEN_AS[field]] = {"attributes": extra}
+    return found
 
 
-def _replaced(dimension: str, vectors: Sequence[Variable]) -> bool:
-    """Whether the band coordinate is only an index, with the true wavelengths beside it."""
-    return dimension != STATED_WAVELENGTHS and STATED_WAVELENGTHS in (v.leaf for v in vectors)
+def _attach_others(cube: Cube, source: Variable, order: Order, others: Sequence[Variable]) -> None:
+    """Carry each other variable as metadata or as a companion, or else name it as left out."""
+    roles = ("rows", "bands") if cube.flat else _ROLES
+    axes = tuple(roles[order.index(axis)] for axis in range(len(order)))
+    # A writer makes these coordinates again, so only their further attributes are kept.
+    made = upright_axes(cube.shape) | label(cube.shape, cube.metadata).variables
+    variables, per_band = dict(cube.metadata.variables), dict(cube.metadata.band_attributes)
+    taken = {variable.name for variable in others}
+    for series in find_series(others):
+        if len(series.members) >= max(_LONG_SERIES, cube.shape[2] / 2):
+            cube.left_out += (f"the variables {series.name}",)
+            others = [v for v in others if v.name not in {one.name for one in series.members}]
+    for name in variables.keys() & made.keys() & {"wavelength", "fwhm"}:
+        variables[name] = _further(variables[name]["attributes"], made[name][2])
+    for variable in others:
+        # The cube moves to the root of a file that is written, and takes its neighbours along.
+        name = variable.name.removeprefix(source.group)
+        name = variable.name if name in taken else name
+        attributes = _without(variable.attributes, _LIBRARY_KEYS)
+        along_cube = any(axis and axis in source.dimensions for axis in variable.dimensions)
+        try:
+            if variable.is_text or (variable.size == 1 and not along_cube):
+                value = _value(variable)
+                if isinstance(value, list) and len(value) == cube.shape[2]:
+                    per_band[name] = value
+                else:
+                    variables[name] = {"value": value} | _further(attributes, {})
+                continue
+            companion = replace(_companion(variable, source, axes, cube), attributes=attributes)
+        except ValueError:
+            companion = None
+        is_axis = companion and len(companion.dims) == 1 and companion.dims[0] in _ROLES
+        if is_axis and name in made and np.array_equal(variable.values().ravel(), made[name][1]):
+            variables[name] = _further(attributes, made[name][2])
+        elif companion and len(cube.companions) < _MAX_COMPANIONS:
+            cube.companions[name] = companion
+        else:
+            cube.left_out += (f"the variable {variable.name} {variable.shape}",)
+    variables = {name: kept for name, kept in variables.items() if kept}
+    cube.metadata = replace(cube.metadata, variables=variables, band_attributes=per_band)
+
+
+def _without(attributes: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    return {key: value for key, value in attributes.items() if key not in keys}
+
+
+def _further(attributes: dict[str, Any], made: dict[str, Any]) -> dict[str, Any]:
+    """An entry of `Metadata.variables` for the attributes that a writer would not make itself."""
+    usual = made | {"_FillValue": "NaN"}
+    extra = {key: value for key, value in attributes.items() if usual.get(key) != value}
+    return {"attributes": extra} if extra else {}
+
+
+def _value(variable: Variable) -> Any:
+    """A scalar or some texts as a JSON value. Raises ValueError if the variable cannot be one."""
+    characters = math.prod(variable.shape[-1:]) if variable.store.dtype == "S1" else 1
+    if not (variable.is_real or variable.is_text) or variable.size > _MAX_TEXTS * characters:
+        raise ValueError(variable.name)
+    return to_plain(variable.texts().squeeze())
+
+
+def _companion(variable: Variable, source: Variable, axes: Sequence[str], cube: Cube) -> Companion:
+    """Raises ValueError if the variable cannot be one."""
+    if variable.shape != source.shape:  # Axes of length 1 go, unless the cube has them too.
+        named = zip(variable.shape, variable.dimensions, strict=False)
+        shared = sum(size == 1 and name in {*source.dimensions} - {""} for size, name in named)
+        variable = variable.squeezed(max(1, variable.rank + shared))
+    if not variable.is_real or not variable.size or len(variable.shape) > 3:
+        raise ValueError(variable.name)
+    dims = _dims(variable, source, axes)
+    order = sorted(range(len(dims)), key=lambda i: (*_ROLES, dims[i]).index(dims[i]))
+    dtype = np.dtype("u1") if variable.store.dtype == bool else variable.store.dtype
+    values = AxisView(variable.store, order, dtype.newbyteorder("="))
+    n_bytes = variable.size * dtype.itemsize
+    large = n_bytes > _LARGEST_SHARE * source.size * cube.dtype.itemsize and dtype.itemsize > 1
+    table = sorted(dims) != ["cols", "rows"] and n_bytes > _SMALL_TABLE_BYTES
+    if (large and (table or len(dims) == 3)) or variable.size > MAX_ROW_SAMPLES * values.shape[0]:
+        raise ValueError(variable.name)
+    return Companion(values, tuple(dims[axis] for axis in order))
+
+
+def _dims(variable: Variable, source: Variable, axes: Sequence[str]) -> list[str]:
+    """Each axis's role in the cube, going by its name or else by its length; or its own name."""
+    shape = variable.shape
+    names = variable.dimensions or ("",) * len(shape)
+    dims = [f"{name}_" if name in _ROLES else name for name in names]
+    dims = [name or f"{variable.leaf}_{axis}" for axis, name in enumerate(dims)]
+    if any(names) and any(name and name != "bands" for name in source.dimensions):
+        shared = dict(zip(zip(source.dimensions, source.shape, strict=True), axes, strict=True))
+        for axis, key in enumerate(zip(names, shape, strict=True)):
+            dims[axis] = shared.pop(key, dims[axis])
+        return dims
+    sizes = dict(zip(axes, source.shape, strict=True))
+    pixels = [role for role in axes if role != "bands"]
+    if len(shape) == 1:
+        fitting = [role for role in ("bands", "rows", "cols") if sizes.get(role) == shape[0]]
+        return fitting[:1] or dims
+    layouts = [list(axes), pixels, pixels[::-1], [role.replace("bands", "") for role in axes]]
+    for layout in (*layouts, [*pixels, ""], ["", *pixels]):
+        lengths = zip(layout, shape, strict=False)
+        if len(layout) == len(shape) and all(sizes.get(role, n) == n for role, n in lengths):
+            return [role or name for role, name in zip(layout, dims, strict=True)]
+    return dims

@@ -2,18 +2,24 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.axes import kept_axes
-from cppca.cube.metadata.attributes import SAMPLE_VALUED, number, numbers, plain_attributes
-from cppca.cube.stored import View
+from cppca.cube.metadata.fields import to_plain
+from cppca.cube.metadata.text import number, numbers
+from cppca.cube.stored import AxisView
+from cppca.formats.description import SAMPLE_VALUED
+
+#: Variables to write, as xarray takes them: (dimensions, values, attributes) by name.
+Coordinates: TypeAlias = dict[str, tuple[tuple[str, ...], Any, dict[str, Any]]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Variable:
     """A named array. `name` is its path in the container; `dimensions` may be empty.
 
@@ -26,35 +32,16 @@ class Variable:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     members: tuple["Variable", ...] = ()
 
-    @property
-    def leaf(self) -> str:
-        return self.name.rpartition("/")[2]
-
-    @property
-    def group(self) -> str:
-        """The path of the group that holds it, with a slash at the end unless it is the root."""
-        return self.name.removesuffix(self.leaf)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.store.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def rank(self) -> int:
-        """The number of axes, not counting those of length 1."""
-        return sum(size != 1 for size in self.shape)
-
-    @property
-    def is_real(self) -> bool:
-        return self.store.dtype.kind in "biuf" and self.store.dtype.itemsize <= 8
-
-    @property
-    def is_text(self) -> bool:
-        return self.store.dtype.kind in "SUOT"
+    def __post_init__(self) -> None:
+        self.leaf = self.name.rpartition("/")[2]
+        #: The path of the group that holds it, with a slash at the end unless it is the root.
+        self.group = self.name.removesuffix(self.leaf)
+        self.shape: tuple[int, ...] = tuple(self.store.shape)
+        self.size = math.prod(self.shape)
+        #: The number of axes, not counting those of length 1.
+        self.rank = sum(size != 1 for size in self.shape)
+        self.is_real: bool = self.store.dtype.kind in "biuf" and self.store.dtype.itemsize <= 8
+        self.is_text = self.store.dtype.kind in "SUOT"
 
     def values(self) -> Array:
         return np.asarray(self.store[tuple(slice(0, size) for size in self.shape)])
@@ -66,8 +53,8 @@ class Variable:
             return values
         return np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
 
-    def physical(self) -> Array:
-        """A vector's values, unpacked, with NaN for its fill value."""
+    def unpacked(self) -> Array:
+        """A vector's values, scaled and offset, with NaN for its fill value."""
         stored = self.values().ravel()
         if (fill := number(self.attributes, "_FillValue")) is not None and (stored == fill).any():
             stored = np.where(stored == fill, np.nan, stored)
@@ -77,9 +64,9 @@ class Variable:
         return np.asarray(stored.astype(float) * (scale or 1) + (offset or 0))
 
     def viewed(self, axes: Sequence[int | None]) -> "Variable":
-        """With these of its axes, as `View` takes them."""
+        """With these of its axes, as `AxisView` takes them."""
         names = self.dimensions and tuple("" if i is None else self.dimensions[i] for i in axes)
-        return replace(self, store=View(self.store, axes), dimensions=names)
+        return replace(self, store=AxisView(self.store, axes), dimensions=names)
 
     def squeezed(self, rank: int) -> "Variable":
         """Without its axes of length 1, as far as it has more than `rank`."""
@@ -87,27 +74,34 @@ class Variable:
         return self if len(axes) == len(self.shape) else self.viewed(axes)
 
 
+@dataclass
 class Container:
-    """A file's variables and each group's attributes ("" is the root's), as JSON values."""
+    """A file's variables, each group's attributes ("" is the root's), and what is left out."""
 
-    def __init__(
-        self,
-        variables: Sequence[Variable],
-        groups: Mapping[str, Mapping[str, Any]] | None = None,
-        left_out: Sequence[str] = (),
-    ) -> None:
-        self.left_out = list(left_out)
-        self.groups = {name: self._plain(name, found) for name, found in (groups or {}).items()}
-        self.variables = [
-            _signed_as_stated(replace(v, attributes=self._plain(v.name, v.attributes)))
-            for v in variables
-        ]
+    variables: list[Variable]
+    groups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.groups = {name: self._plain(name, found) for name, found in self.groups.items()}
+        plain = [replace(v, attributes=self._plain(v.name, v.attributes)) for v in self.variables]
+        self.variables = list(map(_signed_as_stated, plain))
 
     def _plain(self, owner: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes as JSON values. Those that cannot be are named as left out."""
         kept = plain_attributes(attributes)
         lost = [key for key in map(str, attributes) if key not in kept]
         self.left_out += [f"the attribute {key} of {owner or 'the file'}" for key in lost]
         return kept
+
+
+def plain_attributes(attributes: Mapping[Any, Any]) -> dict[str, Any]:
+    """Those of the attributes that JSON can hold."""
+    kept: dict[str, Any] = {}
+    for key, value in attributes.items():
+        with suppress(ValueError):
+            kept |= to_plain({key: value})
+    return kept
 
 
 def _signed_as_stated(variable: Variable) -> Variable:
@@ -122,5 +116,5 @@ def _signed_as_stated(variable: Variable) -> Variable:
         if (values := numbers(attributes.get(key))) and all(isinstance(v, int) for v in values):
             wrapped = [(value - low) % span + low for value in values]
             attributes[key] = wrapped if len(wrapped) > 1 else wrapped[0]
-    store = View(variable.store, range(len(variable.shape)), wanted)
+    store = AxisView(variable.store, range(len(variable.shape)), wanted)
     return replace(variable, store=store, attributes=attributes)

@@ -1,25 +1,35 @@
 """All that a NetCDF file, a Zarr store or an xarray Dataset holds beside the cube's values.
 
-A stream is not trusted, so every name is made one that those formats take, and is safe as a path.
+A stream is not trusted, so names are sanitised: legal in those formats, and safe as paths.
 """
 
 import json
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.companions import Companion
+from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.attributes import NOT_FINITE, SAMPLE_VALUED, as_text, plain_attributes
-from cppca.cube.metadata.checks import storable
-from cppca.cube.metadata.window import SPATIAL_KEYS
-from cppca.formats.containers.labels import CONVENTIONS, Coordinates, label
+from cppca.cube.metadata.fields import float32_spelling, storable
+from cppca.cube.metadata.text import as_text
+from cppca.cube.metadata.window import MAP_KEYS
+from cppca.formats.containers.position import position_coordinates
+from cppca.formats.containers.variables import Coordinates, plain_attributes
+from cppca.formats.description import CODING, REFLECTANCE_SCALE, SAMPLE_VALUED, cf_attributes
+from cppca.formats.writer import Output
 
 CUBE = "cube"
-_STRIP_BYTES = 1 << 22
+CONVENTIONS = {"Conventions": "CF-1.8"}
+#: The wavelengths as the source gave them, where they would not serve as an index.
+STATED_WAVELENGTHS = "stated_wavelength"
+CHUNK_BYTES = 1 << 22  # A limit on the memory for one write, and on a Zarr chunk.
+_MAX_NAME = 200  # File systems and NetCDF take 255 bytes, and a name may still get a suffix.
+# JSON has no such numbers, so they travel as text.
+_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Names that HDF5, NetCDF and Zarr keep for themselves.
 _RESERVED = re.compile(
     r"CLASS|NAME|DIMENSION_LIST|REFERENCE_LIST|_Netcdf4[A-Za-z]*|_NCProperties|_nc3_strict"
@@ -27,36 +37,62 @@ _RESERVED = re.compile(
 )
 
 
-class Dataset(NamedTuple):
-    """`variables` are (dimensions, values, attributes) by path; `groups` are attributes by path.
+class CFDataset(NamedTuple):
+    """Each dimension's size, the cube's attributes, the other variables, and groups' attributes.
 
-    The root group is "". Values have `shape` and `dtype`, and can be sliced along the first axis.
+    The cube's dimensions come first, and the root group is "". Values have `shape` and `dtype`,
+    and can be sliced along the first axis. They are the stored ones, not yet masked or scaled.
     """
 
-    dims: tuple[str, str, str]
+    dims: dict[str, int]
     attributes: dict[str, Any]
     variables: Coordinates
     groups: dict[str, dict[str, Any]]
 
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The length of every dimension of the variables."""
-        pairs = (zip(dims, v.shape, strict=True) for dims, v, _ in self.variables.values())
-        return {name: size for pair in pairs for name, size in pair}
+
+def label(shape: tuple[int, ...], metadata: Metadata) -> CFDataset:
+    """Label a (rows, cols, bands) cube: y, x, and wavelength if it has them or else band."""
+    band = "wavelength" if metadata.wavelengths else "band"
+    attributes, coordinates = cf_attributes(metadata), Coordinates()
+    units = {"units": metadata.wavelength_units} if metadata.wavelength_units else {}
+    for name, values in (("wavelength", metadata.wavelengths), ("fwhm", metadata.fwhm)):
+        if values:
+            coordinates[name] = (band,), _as_given(values), dict(units)
+    if metadata.wavelengths and (index := _monotonic(coordinates[band][1])) is not None:
+        coordinates[STATED_WAVELENGTHS] = coordinates[band]
+        coordinates[band] = (band,), index, dict(units)
+    if metadata.band_names:
+        coordinates["band_name"] = (band,), np.array(metadata.band_names), {}
+    if metadata.good_bands:
+        coordinates["good_bands"] = (band,), np.array(metadata.good_bands, np.uint8), {}
+    # CF has one scale and one offset for a whole variable, and tools apply whichever they find.
+    uniform = all(len(set(values or ())) < 2 for values in (metadata.scales, metadata.offsets))
+    scale, offset = _as_given([(metadata.scales or [1])[0], (metadata.offsets or [0])[0]])
+    for name, factors in (("band_scale", metadata.scales), ("band_offset", metadata.offsets)):
+        if factors and not uniform:
+            coordinates[name] = (band,), np.array(factors), {}
+    coordinates |= position_coordinates(shape, metadata)
+    stated = {
+        "scale_factor": scale if metadata.scales and uniform else None,
+        "add_offset": offset if metadata.offsets and uniform else None,
+        REFLECTANCE_SCALE: metadata.reflectance_scale,
+        "_FillValue": metadata.nodata,
+        CODING: metadata.coding,
+        "wavelength_units": None if metadata.wavelengths else metadata.wavelength_units,
+        "grid_mapping": "spatial_ref" if "spatial_ref" in coordinates else None,
+    }
+    attributes = {k: v for k, v in (*attributes.items(), *stated.items()) if v is not None}
+    return CFDataset(dict(zip(("y", "x", band), shape, strict=True)), attributes, coordinates, {})
 
 
-def lay_out(
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    metadata: Metadata,
-    companions: Mapping[str, Companion],
-) -> Dataset:
+def lay_out(cube: Cube | Output) -> CFDataset:
     """Name and describe a cube, its coordinates and its companions in the CF conventions."""
-    dims, variables, attributes = label(shape, metadata)
+    metadata = cube.metadata
+    sizes, attributes, variables, _ = label(cube.shape, metadata)
+    dims = tuple(sizes)
     nested = {name: tags for name, tags in metadata.tags.items() if isinstance(tags, dict)}
     own = {key: value for key, value in metadata.tags.items() if key not in nested}
-    groups = {"": typed(CONVENTIONS | _envi_keys(metadata) | own)}
-    sizes = dict(zip(dims, shape, strict=True))
+    groups = {"": _typed(CONVENTIONS | _envi_keys(metadata) | own)}
     roles = dict(zip(("rows", "cols", "bands"), dims, strict=True))
 
     def dimension(name: str, size: int) -> str:
@@ -77,11 +113,11 @@ def lay_out(
         *parents, leaf = name.split("/")
         group = group_at(parents)
         path = f"{group}/{_legal(leaf)}".lstrip("/")
-        if axes != (path,) or path == dims[2] == "wavelength":  # Or it is the source's own y or x.
+        if axes != (path,) or path == dims[2] == "wavelength":  # Else it may replace our y or x.
             path = _unused(path, [CUBE, *variables, *groups, *([] if group else sizes)])
-        variables[path] = axes, values, typed(details, values.dtype)
+        variables[path] = axes, values, _typed(details, values.dtype)
 
-    for name, companion in companions.items():
+    for name, companion in cube.companions.items():
         pairs = zip(companion.dims, companion.values.shape, strict=True)
         axes = tuple(dimension(*pair) for pair in pairs)
         add(name, axes, companion.values, plain_attributes(companion.attributes))
@@ -94,13 +130,13 @@ def lay_out(
             axes = tuple(dimension(f"{name}_{i}", size) for i, size in enumerate(value.shape))
             add(name, axes, value, details)
         elif name in variables:
-            variables[name][2].update(typed(details, variables[name][1].dtype))
+            variables[name][2].update(_typed(details, variables[name][1].dtype))
     for name, tags in nested.items():
-        groups[group_at(name.split("/"))] |= typed(tags)
+        groups[group_at(name.split("/"))] |= _typed(tags)
     beside = [n for n, v in variables.items() if n not in dims and {*v[0]} <= {*dims}]
     if listed := " ".join(name for name in beside if not re.search("[/ ]", name)):
         attributes["coordinates"] = listed
-    return Dataset(dims, typed(attributes, dtype), variables, groups)
+    return CFDataset(sizes, _typed(attributes, cube.dtype), variables, groups)
 
 
 def strips(values: Any) -> Iterator[tuple[Any, Array]]:
@@ -115,11 +151,32 @@ def strips(values: Any) -> Iterator[tuple[Any, Array]]:
 
 
 def strip_height(values: Any) -> int:
-    row_bytes = int(np.prod(values.shape[1:])) * max(1, values.dtype.itemsize)
-    return int(max(1, min(values.shape[0], _STRIP_BYTES // max(1, row_bytes))))
+    row_bytes = math.prod(values.shape[1:]) * values.dtype.itemsize
+    return int(max(1, min(values.shape[0], CHUNK_BYTES // max(1, row_bytes))))
 
 
-def typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
+def _as_given(values: Sequence[float]) -> Array:
+    """In single precision if the source's were, so that xarray selects and unpacks them alike."""
+    return np.array(values, np.float32 if float32_spelling(values) else float)
+
+
+def _monotonic(wavelengths: Array) -> Array | None:
+    """Wavelengths with the 0 of unused bands interpolated, since it breaks selecting by them.
+
+    Unused bands at either end lie far out, so that none is the nearest to a real wavelength.
+    """
+    used, steps = np.flatnonzero(wavelengths), np.diff(wavelengths)
+    if not 1 < len(used) < len(wavelengths) or (steps > 0).all() or (steps < 0).all():
+        return None
+    known, bands = wavelengths[used], np.arange(len(wavelengths))
+    index = np.interp(bands, used, known)
+    direction = np.sign(known[-1] - known[0])
+    for outside, side in ((used[0] - bands, -direction), (bands - used[-1], direction)):
+        index += side * np.maximum(outside, 0) * np.abs(known).max()
+    return np.asarray(index, wavelengths.dtype)
+
+
+def _typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
     """JSON attributes as text, NumPy numbers and vectors. `dtype` is their variable's."""
     converted = {}
     for key, value in attributes.items():
@@ -140,34 +197,25 @@ def typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> 
 
 def _array(value: Any) -> Array:
     """A JSON value as numbers if it is all numbers, and otherwise as text."""
-    items = value if isinstance(value, list) else [value]
-    items = [NOT_FINITE.get(item, item) if isinstance(item, str) else item for item in items]
+    given = value if isinstance(value, list) else [value]
+    items = [_NOT_FINITE.get(item, item) if isinstance(item, str) else item for item in given]
     if any(isinstance(item, int | float) for item in items):
         items = [np.nan if item is None else item for item in items]
     if not all(isinstance(item, int | float) for item in items):
-        given = value if isinstance(value, list) else [value]
-        items = [item if isinstance(item, str) else _spelled(item) for item in given]
+        items = [v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in given]
     array = np.array(items)
     array = array.astype({"b": "i1", "O": "f8"}.get(array.dtype.kind, array.dtype))
     return array if isinstance(value, list) else array.reshape(())
 
 
-def _spelled(value: Any) -> str:
-    return "" if value is None else json.dumps(value)
-
-
 def _envi_keys(metadata: Metadata) -> dict[str, str]:
     """An ENVI header's other keys, less those that the grid mapping says."""
-    placed = metadata.crs or not metadata.transform
-    return {
-        key.replace(" ", "_"): value.strip("{}")
-        for key, value in metadata.envi.items()
-        if not (placed and key in SPATIAL_KEYS[:4])
-    }
+    said = MAP_KEYS if metadata.crs or not metadata.transform else ()
+    return {k.replace(" ", "_"): v.strip("{}") for k, v in metadata.envi.items() if k not in said}
 
 
 def _legal(name: str) -> str:
-    name = re.sub(r"^\W|[^\w .@+#-]| $", "_", name[:200]) or "_"
+    name = re.sub(r"^\W|[^\w .@+#-]| $", "_", name[:_MAX_NAME]) or "_"
     return f"{name}_source" if _RESERVED.fullmatch(name) else name
 
 

@@ -1,9 +1,11 @@
 """Zarr stores. Versions 2 and 3 are read; version 2, which GDAL reads too, is written."""
 
+import asyncio
 import base64
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -11,39 +13,34 @@ from xml.etree import ElementTree
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
-from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, require
-from cppca.formats.containers.find_cube import choose
-from cppca.formats.containers.labels import is_rotated, load_pyproj, spell
-from cppca.formats.containers.read_cf import open_cube
+from cppca.formats.containers.find_cube import find_cube
+from cppca.formats.containers.position import is_rotated, portable_wkt
+from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable
-from cppca.formats.containers.write_cf import CUBE, lay_out, strip_height, strips
-from cppca.formats.kinds import is_zarr
+from cppca.formats.containers.write_cf import CHUNK_BYTES, CUBE, lay_out, strip_height, strips
+from cppca.formats.registry import is_zarr
 from cppca.formats.writer import Output, Writer, arranged
 
 zarr = require("zarr", extra="zarr", purpose="Zarr")
 
-_CHUNK_BYTES = 1 << 22
-_COMPRESSOR = {"id": "zstd", "level": 1}
+_COMPRESSOR = {"id": "zstd", "level": 1}  # The quickest level.
 _GDAL_VIEW = f"AsClassicDataset(2,1) view of /{CUBE}"
 
 
-def read(
-    path: Path, *, variable: str | None = None, axes: str | Sequence[str] | None = None
-) -> Cube:
+def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     if not is_zarr(path):
         raise FileError(f"{path} is not a Zarr store; name a store's folder, or a file.")
     root = zarr.open(path, mode="r")
     grouped = isinstance(root, zarr.Group)
     members = dict([("", root), *root.members(max_depth=None)] if grouped else [(CUBE, root)])
-    groups = {
-        name: dict(item.attrs) for name, item in members.items() if isinstance(item, zarr.Group)
-    }
+    groups = {name: dict(v.attrs) for name, v in members.items() if isinstance(v, zarr.Group)}
     variables = [_variable(name, members[name]) for name in sorted(members.keys() - groups.keys())]
     left_out = [f"{side.name}, which is GDAL's" for side in path.glob("*.aux.xml")]
     container = Container(variables, groups, left_out)
-    return open_cube(path, choose(path, container, variable), container, axes)
+    return open_variable(path, find_cube(path, container, variable), container, axes)
 
 
 @contextmanager
@@ -51,50 +48,50 @@ def create(output: Output) -> Iterator[Writer]:
     if output.path.is_dir() and not is_zarr(output.path):
         raise FileError(f"{output.path} is a folder but not a Zarr store; use another name.")
     rows, columns, bands = output.shape
-    dataset = lay_out(output.shape, output.dtype, output.metadata, output.companions)
-    y, x, band = dataset.dims
+    (y, x, band, *_), attributes, variables, groups = lay_out(output)
     if output.metadata.crs:  # Where GDAL looks for it.
-        dataset.attributes["_CRS"] = {"wkt": dataset.variables["spatial_ref"][2]["crs_wkt"]}
+        attributes["_CRS"] = {"wkt": variables["spatial_ref"][2]["crs_wkt"]}
     height = min(output.row_chunk, rows)
-    depth = min(bands, max(1, _CHUNK_BYTES // (height * columns * output.dtype.itemsize)))
-    with output.staged(folder=True) as (path,), _settling():
-        root = zarr.create_group(path, zarr_format=2, attributes=_json(dataset.groups.pop("")))
-        for name, details in dataset.groups.items():
-            root.create_group(name, attributes=_json(details))
-        for name, (axes, values, details) in dataset.variables.items():
-            chunks = values.shape and (strip_height(values), *values.shape[1:])
-            array = _create_array(root, name, axes, details, values.shape, values.dtype, chunks)
-            for part, strip in strips(values):
-                array[part] = strip
-        shape, chunks = (bands, rows, columns), (depth, height, columns)
-        cube = _create_array(
-            root, CUBE, (band, y, x), dataset.attributes, shape, output.dtype, chunks
-        )
-        _place_for_gdal(path / CUBE / ".zarray.aux.xml", output.metadata, rows, columns)
-        yield _ZarrWriter(output, cube)
-        zarr.consolidate_metadata(path, zarr_format=2)
+    depth = min(bands, max(1, CHUNK_BYTES // (height * columns * output.dtype.itemsize)))
 
-
-def _create_array(
-    root: Any,
-    name: str,
-    axes: Sequence[str],
-    attributes: dict[str, Any],
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    chunks: tuple[int, ...],
-) -> Any:
-    return root.create_array(
-        name,
-        shape=shape,
-        dtype=str if dtype.kind == "U" else dtype,
-        chunks=chunks,
-        fill_value=attributes.pop("_FillValue", None),
-        attributes=_json(attributes) | {"_ARRAY_DIMENSIONS": list(axes)},
-        compressors=_COMPRESSOR,
+    def add(name: str, axes: Any, details: dict[str, Any], **layout: Any) -> Any:
+        layout |= {"fill_value": details.pop("_FillValue", None), "compressors": _COMPRESSOR}
+        details = _json(details) | {"_ARRAY_DIMENSIONS": list(axes)}
         # With no fill value, a chunk that is left out would have no defined content.
-        config={"write_empty_chunks": True},
-    )
+        config = {"write_empty_chunks": True}
+        return _run(root.create_array(name, attributes=details, config=config, **layout))
+
+    with output.staged(folder=True) as (path,):
+        tags = _json(groups.pop(""))
+        root = _run(zarr.AsyncGroup.from_store(path, attributes=tags, zarr_format=2))
+        for name, details in groups.items():
+            _run(root.create_group(name, attributes=_json(details)))
+        for name, (axes, values, details) in variables.items():
+            chunks = values.shape and (strip_height(values), *values.shape[1:])
+            dtype = str if values.dtype.kind == "U" else values.dtype
+            array = add(name, axes, details, shape=values.shape, dtype=dtype, chunks=chunks)
+            for part, strip in strips(values):
+                _run(array.setitem(part, strip))
+        shape, chunks = (bands, rows, columns), (depth, height, columns)
+        cube = add(CUBE, (band, y, x), attributes, shape=shape, dtype=output.dtype, chunks=chunks)
+        _place_for_gdal(path / CUBE / ".zarray.aux.xml", output)
+        store = partial(_store, cube)
+        yield Writer(output.path, output.shape, store, parallel=True, remote_safe=True)
+        _run(zarr.api.asynchronous.consolidate_metadata(path, zarr_format=2))
+
+
+def _run(operation: Coroutine[Any, Any, Any]) -> Any:
+    """Run one of Zarr's operations in an event loop of its own, which ends with it.
+
+    In Zarr's shared loop, writes go on after one has failed, and would make a folder again that
+    was cleared away. The thread is for callers, such as notebooks, that are in a loop already.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, operation).result()
+
+
+def _store(cube: Any, start: int, block: Array) -> None:
+    _run(cube.setitem(np.s_[:, start : start + len(block)], arranged(block, "bsq", cube.dtype)))
 
 
 def _json(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -103,8 +100,9 @@ def _json(attributes: dict[str, Any]) -> dict[str, Any]:
     return {key: v.tolist() if isinstance(v, numeric) else v for key, v in attributes.items()}
 
 
-def _place_for_gdal(path: Path, metadata: Metadata, rows: int, columns: int) -> None:
+def _place_for_gdal(path: Path, output: Output) -> None:
     """GDAL takes a Zarr array's transform from y and x alone, but control points from this file."""
+    metadata, (rows, columns, _) = output.metadata, output.shape
     points = metadata.gcps or ()
     if metadata.transform and is_rotated(metadata):
         a, b, c, d, e, f = metadata.transform
@@ -115,32 +113,11 @@ def _place_for_gdal(path: Path, metadata: Metadata, rows: int, columns: int) -> 
     root = ElementTree.Element("PAMDataset")
     view = ElementTree.SubElement(root, "DerivedDataset", name=_GDAL_VIEW)
     listed = ElementTree.SubElement(ElementTree.SubElement(view, "PAMDataset"), "GCPList")
-    listed.set("Projection", spell(load_pyproj().CRS(metadata.crs)) if metadata.crs else "")
+    listed.set("Projection", portable_wkt(metadata.crs) if metadata.crs else "")
     for point in points:
         terms = zip(("Line", "Pixel", "X", "Y", "Z"), map(str, point), strict=True)
         ElementTree.SubElement(listed, "GCP", dict(terms))
     ElementTree.ElementTree(root).write(path)
-
-
-@contextmanager
-def _settling() -> Iterator[None]:
-    """When one of Zarr's writes fails, the others go on, and would make their folder again."""
-    try:
-        yield
-    except BaseException:
-        time.sleep(0.2)
-        raise
-
-
-class _ZarrWriter(Writer):
-    parallel = remote_safe = True
-
-    def __init__(self, output: Output, array: Any) -> None:
-        super().__init__(output)
-        self._array = array
-
-    def _write(self, start: int, block: Array) -> None:
-        self._array[:, start : start + len(block)] = arranged(block, "bsq", self._array.dtype)
 
 
 def _variable(name: str, array: Any) -> Variable:

@@ -10,18 +10,11 @@ from pathlib import Path
 from cppca.cube.metadata.text import decode_text
 from cppca.errors import FileError
 
-LAYOUT_KEYS = (
-    "samples",
-    "lines",
-    "bands",
-    "header offset",
-    "data type",
-    "interleave",
-    "byte order",
-)
+SIZE_KEYS = ("samples", "lines", "bands")
+LAYOUT_KEYS = (*SIZE_KEYS, "header offset", "data type", "interleave", "byte order")
 #: Keys that change where the samples lie, in ways that are not supported.
 PACKING_KEYS = ("file compression", "major frame offsets", "minor frame offsets")
-_MAX_BYTES = 1 << 24
+_MAX_BYTES = 1 << 24  # Far above any header, and keeps a misnamed data file out of memory.
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _KEY = re.compile(r"^([^=\n]*+)=(?:\s*+(?=\{))?", re.MULTILINE)
@@ -29,7 +22,7 @@ _BRACED = re.compile(r"\{(?:[^{}]++|\{[^{}]*+\})*+\}")
 # A list of numbers without braces may still run over several lines.
 _PLAIN = re.compile(r".*(?:\n[-+.,\d][-+.,;eE\d \t]*+$)*+", re.MULTILINE)
 _NO_BRACES = str.maketrans("{}", "()")
-# GDAL drops a line of over about 10,000 characters, and every key after it.
+# Long lines are wrapped, since GDAL drops one of over about 10,000 characters and all after it.
 _LONG_LINE = 2000
 _PIECE = re.compile(r".{1,100}$|.{1,100},|.{1,1000}(?= )|.{1,1000}")
 
@@ -53,12 +46,9 @@ def parse_header(data: bytes, name: str = "The header") -> dict[str, str] | None
         value = (_BRACED if braced else _PLAIN).match(text, found.end())
         if value is None:
             raise FileError(f'{name} never closes the "{{" of "{key:.60}"; add the missing "}}".')
+        content = f"{{{value[0][1:-1].strip()}}}" if braced else value[0].strip().replace("\n", " ")
         if key:
-            header[key] = (
-                f"{{{value[0][1:-1].strip()}}}"
-                if braced
-                else " ".join(value[0].strip().split("\n"))
-            )
+            header[key] = content
         position = value.end()
     return header
 
@@ -83,3 +73,8 @@ def format_header(header: Mapping[str, str]) -> bytes:
 def normal_key(key: str) -> str:
     """A key in lower case with single spaces, less the characters that are a header's syntax."""
     return " ".join(re.sub(r"[={};]", " ", key).lower().split())
+
+
+def scalar(header: Mapping[str, str], key: str) -> str:
+    """A single value, without braces or a trailing comment; empty if the key is missing."""
+    return header.get(key, "").partition(";")[0].strip("{} \t")

@@ -1,9 +1,12 @@
 """Which ENVI header goes with which data file."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from cppca.errors import FileError
-from cppca.formats.kinds import ENVI_DATA_SUFFIXES, READERS
+
+ENVI_DATA_SUFFIXES = tuple(".img .bsq .bil .bip .dat .raw .bin .rfl .envi .sli".split())  # noqa: SIM905
+TIFF_SUFFIXES = (".tif", ".tiff")
 
 
 def is_header(path: Path) -> bool:
@@ -12,8 +15,7 @@ def is_header(path: Path) -> bool:
 
 def _headers_named(path: Path) -> list[Path]:
     """The files that are `path` plus ".hdr" in any case."""
-    found = (other for other in path.parent.glob("*.[hH][dD][rR]") if other.stem == path.name)
-    return sorted(found)
+    return sorted(other for other in path.parent.glob("*.[hH][dD][rR]") if other.stem == path.name)
 
 
 def headers_for(data: Path) -> list[Path]:
@@ -21,21 +23,17 @@ def headers_for(data: Path) -> list[Path]:
     return _headers_named(data) or _headers_named(data.with_suffix(""))
 
 
-def data_for(header: Path, size: int | None = None) -> list[Path]:
-    """The files that a header may describe: those with a usual suffix or the right size."""
+def data_for(header: Path, could_be_data: Callable[[Path], bool] | None = None) -> list[Path]:
+    """The files that a header may describe: those with a usual suffix, or that pass the test."""
 
     def fits(other: Path) -> bool:
-        suffix = other.suffix.lower()
-        if other.name == header.stem:
-            return True
         if other.stem != header.stem or _headers_named(other):
             return False
-        return suffix in ENVI_DATA_SUFFIXES or (
-            suffix not in READERS and other.stat().st_size == size
-        )
+        usual = other.suffix.lower() in ENVI_DATA_SUFFIXES
+        return usual or bool(could_be_data and could_be_data(other))
 
     named = (other for other in header.parent.iterdir() if other.name.startswith(header.stem))
-    return sorted(other for other in named if other.is_file() and fits(other))
+    return sorted(f for f in named if f.is_file() and (f.name == header.stem or fits(f)))
 
 
 def _only(candidates: list[Path], path: Path) -> Path | None:
@@ -50,15 +48,14 @@ def header_of(data: Path) -> Path | None:
     return _only(headers_for(data), data)
 
 
-def data_of(header: Path, size: int | None = None) -> Path | None:
-    return _only(data_for(header, size), header)
+def data_of(header: Path, could_be_data: Callable[[Path], bool] | None = None) -> Path | None:
+    return _only(data_for(header, could_be_data), header)
 
 
 def tiff_of(header: Path) -> Path | None:
     """The TIFF that has a header's name."""
-    others = header.parent.glob("*.[tT][iI][fF]*")
-    named = (other for other in others if header.stem in (other.name, other.stem))
-    return _only(sorted(other for other in named if READERS.get(other.suffix.lower())), header)
+    tiffs = (other for other in header.parent.iterdir() if other.suffix.lower() in TIFF_SUFFIXES)
+    return _only(sorted(tiff for tiff in tiffs if header.stem in (tiff.name, tiff.stem)), header)
 
 
 def output_pair(path: Path, suffix: str) -> tuple[Path, Path]:
@@ -66,13 +63,13 @@ def output_pair(path: Path, suffix: str) -> tuple[Path, Path]:
     if not path.parent.is_dir():
         return path, path  # Refused when the output is checked.
     if not is_header(path):
-        header = _only(headers_for(path), path) or path.with_suffix(".hdr")
+        header = header_of(path) or path.with_suffix(".hdr")
         shared = any(other != path for other in data_for(header))
         return path, path.with_name(f"{path.name}.hdr") if shared else header
     bare = path.with_suffix("")
     data = bare if bare.suffix.lower() in ENVI_DATA_SUFFIXES else path.with_suffix(suffix)
     if path.exists():
-        data = _only(data_for(path), path) or data
+        data = data_of(path) or data
     for other in (*data_for(path), *_headers_named(data), *_headers_named(bare)):
         if other not in (data, path):
             raise FileError(f"{other} would be mistaken for part of {path}; use another name.")

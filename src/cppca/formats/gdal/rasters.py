@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from cppca.checks import MAX_BANDS, check_cube
-from cppca.cube.axes import INTERLEAVE_ORDERS, parse_axes
+from cppca.checks import MAX_BANDS
+from cppca.cube.axes import INTERLEAVE_ORDERS, Axes, parse_axes
 from cppca.cube.cube import Cube
-from cppca.cube.metadata import Metadata, crs
+from cppca.cube.metadata import Metadata
 from cppca.cube.stored import StoredCube, stacked
 from cppca.errors import FileError
-from cppca.formats.envi.header import format_header
-from cppca.formats.gdal.files import opened, plane, planes, rasterio
-from cppca.formats.gdal.metadata import describe, layers_of, spectral_bands
+from cppca.formats.gdal import datasets
+from cppca.formats.gdal.datasets import opened, rasterio, spectral_bands
 from cppca.formats.raw import RawArray
 
 _DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
@@ -32,22 +31,24 @@ def find(path: Path) -> Path | None:
     """The file if GDAL reads it, or else a label beside it that describes it."""
     for candidate in (path, *(path.with_suffix(suffix) for suffix in _LABEL_SUFFIXES)):
         with suppress(rasterio.errors.RasterioError), opened(candidate) as dataset:
-            if candidate == path or path.name.lower() in (
-                Path(f).name.lower() for f in dataset.files
-            ):
+            described = [Path(file).name.lower() for file in dataset.files]
+            if candidate == path or path.name.lower() in described:
                 return candidate
     return None
 
 
-def read(
-    path: Path, *, variable: str | None = None, axes: str | Sequence[str] | None = None
-) -> Cube:
+def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     """`variable` is the number of one page, from 1. GDAL's order of axes is bands, rows, cols."""
     with opened(path) as dataset:
         pages = [name for key, name in dataset.tags(ns="SUBDATASETS").items() if "_NAME" in key]
         files = [path, *map(Path, dataset.files)]
         description = dataset.tags().get(_DESCRIPTION, "")
-        _check_pages(path, description, max(len(pages), dataset.count))
+        claimed = re.match(r"(?s)ImageJ=.*?images=(\d+)", description)
+        if claimed and int(claimed[1]) > max(len(pages), dataset.count):
+            raise FileError(
+                f"{path} holds {claimed[1]} images but lists fewer pages, as ImageJ's largest "
+                "stacks do; save it as BigTIFF."
+            )
         left_out = _check_raw(dataset, path)
     pages = pages or [str(path)]
     names = {str(number): page for number, page in enumerate(pages, 1)}
@@ -64,13 +65,10 @@ def read(
     return cube
 
 
-def read_images(
-    names: Sequence[str], files: Sequence[Path], axes: str | Sequence[str] | None = None
-) -> Cube:
+def read_images(names: Sequence[str], files: Sequence[Path], axes: Axes = None) -> Cube:
     """One dataset as a cube; or several of one band each, as its bands."""
     with opened(names[0]) as first:
-        store, layers = planes(first, spectral_bands(first)), layers_of(first)
-        images, tags = [plane(first, 1)], first.tags()
+        bands, images, tags = datasets.bands_of(first), [datasets.plane(first, 1)], first.tags()
         for name in names[1 : MAX_BANDS + 1]:
             with opened(name) as dataset:
                 if (dataset.shape, dataset.transform) != (first.shape, first.transform):
@@ -78,73 +76,27 @@ def read_images(
                         f"{name} differs in size or position from {names[0]}; "
                         "resample the bands to one grid first."
                     )
-                (layer,) = layers_of(dataset)
+                (band,) = datasets.bands_of(dataset)
                 own = {key: v for key, v in dataset.tags().items() if tags.get(key) != v}
-                layers.append(layer._replace(tags=own | layer.tags))
-                images.append(plane(dataset, 1))
-        if len(names) > 1:
-            store = stacked(images)
-            varying = {key for layer in layers[1:] for key in layer.tags if key in tags}
-            layers[0].tags.update({key: tags[key] for key in varying - layers[0].tags.keys()})
+                bands.append(band._replace(tags=own | band.tags))
+                images.append(datasets.plane(dataset, 1))
+        store = stacked(images) if names[1:] else datasets.planes(first, spectral_bands(first))
+        # A tag that differs between the images describes their bands, and not the cube.
+        varying = {key for band in bands[1 : len(images)] for key in band.tags if key in tags}
+        bands[0].tags.update({key: tags[key] for key in varying - bands[0].tags.keys()})
         order = parse_axes(axes, store.shape) if axes else INTERLEAVE_ORDERS["bsq"]
-        check_cube(tuple(store.shape[axis] for axis in order), store.dtype)
-        metadata, companions, left_out = describe(first, layers)
-    if len(names) > 1:
+        cube = StoredCube(store, order, files=files, chunks=store.chunks)
+        metadata = datasets.describe_dataset(cube, first, bands)
+    if names[1:]:
         own = {key: value for key, value in metadata.tags.items() if key not in varying}
         metadata = replace(metadata, tags=own, interleave="bsq")
-    if order != INTERLEAVE_ORDERS["bsq"]:  # What GDAL takes for bands and places are not.
+    if order != INTERLEAVE_ORDERS["bsq"]:  # GDAL's bands and pixels are not the cube's.
         kept = Metadata(nodata=metadata.nodata, tags=metadata.tags, interleave=metadata.interleave)
-        if companions or kept != metadata:
-            left_out += ("the position, masks and band descriptions, which fit other axes",)
-        metadata, companions = kept, {}
-    cube = StoredCube(store, order, metadata, files=files, chunks=store.chunks)
-    cube.companions, cube.left_out = companions, left_out
+        if cube.companions or kept != metadata:
+            cube.left_out += ("the position, masks and band descriptions, which fit other axes",)
+        metadata, cube.companions = kept, {}
+    cube.metadata = metadata
     return cube
-
-
-def add_side_files(cube: Cube) -> bool:
-    """Complete an ENVI cube from GDAL's .aux.xml and .msk files; False if GDAL cannot open it."""
-    with suppress(rasterio.errors.RasterioError), opened(cube.files[0], ["ENVI"]) as dataset:
-        layers = layers_of(dataset)
-        if (*dataset.shape, len(layers)) != cube.shape:
-            return False
-        found, cube.companions, left_out = describe(dataset, layers)
-        # GDAL makes names of the wavelengths, and repeats the header in its ENVI domain.
-        made = (
-            bool(cube.metadata.wavelengths)
-            and found.band_names
-            and found.band_names[0][:1].isdigit()
-        )
-        found = replace(found, envi={}, band_names=None if made else found.band_names)
-        if cube.metadata.transform and not cube.metadata.crs:
-            found = replace(found, crs=None)
-        nodata = cube.metadata.nodata if found.nodata is None else found.nodata
-        cube.metadata = replace(completed(cube.metadata, found), nodata=nodata)
-        cube.metadata = cube.metadata.checked_for(cube.shape[2], cube.dtype)
-        cube.left_out += left_out
-        cube.files = tuple(dict.fromkeys([*cube.files, *map(Path, dataset.files)]))
-        return True
-    return False
-
-
-def completed(metadata: Metadata, other: Metadata) -> Metadata:
-    """With the fields that it lacks taken from `other`."""
-    return Metadata(**other.present() | metadata.present())
-
-
-def envi_crs(keys: Mapping[str, str]) -> str | None:
-    """The coordinate system that GDAL makes of a header's `map info` and `projection info`."""
-    layout = dict.fromkeys(("samples", "lines", "bands", "data type"), "1")
-    header = format_header({**layout, "interleave": "bsq", **keys})
-    with (
-        rasterio.MemoryFile(b"\0" * 8, filename="place.img") as data,
-        rasterio.MemoryFile(header, dirname=Path(data.name).parent.name, filename="place.hdr"),
-        suppress(rasterio.errors.RasterioError),
-        opened(data.name, ["ENVI"]) as dataset,
-    ):
-        if dataset.crs and (dataset.crs.is_projected or dataset.crs.is_geographic):
-            return crs.shorten(dataset.crs.to_wkt())
-    return None
 
 
 def _band_pages(path: Path, pages: Sequence[str]) -> list[str]:
@@ -169,15 +121,6 @@ def _stated_axes(description: str) -> list[str] | None:
     if not stated or stated[1].count("Y") != 1 or stated[1].count("X") != 1:
         return None
     return [{"Y": "rows", "X": "cols"}.get(axis, "bands") for axis in stated[1]]
-
-
-def _check_pages(path: Path, description: str, n_images: int) -> None:
-    claimed = re.match(r"(?s)ImageJ=.*?images=(\d+)", description)
-    if claimed and int(claimed[1]) > n_images:
-        raise FileError(
-            f"{path} holds {claimed[1]} images but lists fewer pages, as ImageJ's largest stacks "
-            "do; save it as BigTIFF."
-        )
 
 
 def _check_raw(dataset: Any, path: Path) -> tuple[str, ...]:

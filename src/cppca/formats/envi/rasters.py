@@ -1,10 +1,9 @@
-"""ENVI: a text header beside a file of raw samples."""
+"""Reading and writing an ENVI raster or spectral library: the layout of its samples."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,10 +14,11 @@ from cppca.cube.library import LIBRARY_TYPE, is_library
 from cppca.cube.metadata.text import parse_floats
 from cppca.cube.stored import StoredCube
 from cppca.errors import FileError, MissingExtraError
-from cppca.formats.envi.header import LAYOUT_KEYS, PACKING_KEYS, format_header, read_header
-from cppca.formats.envi.metadata import from_metadata, scalar, to_metadata
+from cppca.formats.envi.header import LAYOUT_KEYS, PACKING_KEYS, format_header, read_header, scalar
+from cppca.formats.envi.keys import from_metadata, to_metadata
 from cppca.formats.envi.pairs import data_of, header_of, is_header, output_pair
-from cppca.formats.raw import RawArray, RawWriter
+from cppca.formats.raw import RawArray, raw_writer, stored_shape
+from cppca.formats.registry import READERS
 from cppca.formats.writer import Output, Writer
 
 _DATA_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
@@ -30,25 +30,32 @@ def read(path: Path) -> Cube:
     header_path = path if is_header(path) else header_of(path)
     assert header_path, "The registry has found it."
     header = read_header(header_path) or {}
-    (rows, columns, bands), dtype, interleave, offset = _layout(header, header_path)
-    array = RawArray.interleaved(path, (rows, columns, bands), dtype, interleave, offset)
+    array, interleave = _layout(header, header_path)
     order = INTERLEAVE_ORDERS[interleave]
+    rows, columns, bands = (array.shape[axis] for axis in order)
     if bands == 1 and "spectral library" in " ".join(scalar(header, "file type").lower().split()):
         # Each line is a spectrum.
         array, order, columns, bands = replace(array, shape=(rows, columns)), (0, 1), 1, columns
-    check_cube((rows, columns, bands), dtype)
-    data = data_of(path, array.end) if path == header_path else path
-    if data is None:
+    check_cube((rows, columns, bands), array.dtype)
+
+    def could_be_data(other: Path) -> bool:
+        return other.suffix.lower() not in READERS and other.stat().st_size == array.end
+
+    if (data := data_of(path, could_be_data) if is_header(path) else path) is None:
         raise FileError(f"{path} has no data file beside it; put {path.stem}.img there.")
     array = replace(array, path=data)
-    metadata = to_metadata(header, bands, dtype, str(header_path))
-    cube = StoredCube(
-        array, order, replace(metadata, interleave=interleave), files=[data, header_path]
-    )
+    metadata = to_metadata(header, bands, array.dtype, str(header_path))
+    metadata = replace(metadata, interleave=interleave)
+    cube = StoredCube(array, order, metadata, files=[data, header_path])
     cube.left_out = array.check_whole()
     sides = [side for end in _SIDE_SUFFIXES if (side := Path(f"{data}{end}")).is_file()]
-    if sides and not _add_side_files(cube):
-        cube.left_out += tuple(f"{side.name}, which GDAL must read" for side in sides)
+    if sides and not cube.flat:
+        with suppress(MissingExtraError):
+            from cppca.formats.gdal.datasets import add_side_files
+
+            if add_side_files(cube):
+                return cube
+    cube.left_out += tuple(f"{side.name}, which GDAL must read" for side in sides)
     return cube
 
 
@@ -71,25 +78,15 @@ def create(output: Output) -> Iterator[Writer]:
             header[key] = value
     if library or is_library(output.metadata):
         header["file type"] = LIBRARY_TYPE if library else "ENVI Standard"
-    with output.staged([data_path, header_path]) as (data, text):
-        writer = RawWriter(output, data, np.dtype(f"<{stored}"), "bip" if library else interleave)
+    with output.staged(data_path, header_path) as (data, text):
+        writer = raw_writer(output, data, f"<{stored}", "bip" if library else interleave)
         writer.left_out = tuple(left_out)
         yield writer
         text.write_bytes(format_header(header))
 
 
-def _add_side_files(cube: Cube) -> bool:
-    with suppress(MissingExtraError):
-        from cppca.formats.gdal.rasters import add_side_files
-
-        return not cube.flat and add_side_files(cube)
-    return False
-
-
-def _layout(
-    header: Mapping[str, str], path: Path
-) -> tuple[tuple[int, ...], np.dtype[Any], str, int]:
-    """The shape, data type, interleave and offset that a header states."""
+def _layout(header: Mapping[str, str], path: Path) -> tuple[RawArray, str]:
+    """The array that a header describes, not yet tied to its data file, and its interleave."""
 
     def refuse(key: str, remedy: str) -> FileError:
         stated = f'"{key} = {header[key]:.40}"' if header.get(key) else f'no "{key}"'
@@ -112,8 +109,8 @@ def _layout(
     for key, value in header.items():
         if _is_packed(key, value):
             raise refuse(key, "save the cube as plain ENVI first, for example with gdal_translate")
-    dtype = np.dtype("<>"[byte_order] + _DATA_TYPES[code])
-    return shape, dtype, interleave, integer("header offset", "0")
+    dtype, offset = np.dtype("<>"[byte_order] + _DATA_TYPES[code]), integer("header offset", "0")
+    return RawArray(path, stored_shape(shape, interleave), dtype, offset), interleave
 
 
 def _is_packed(key: str, value: str) -> bool:

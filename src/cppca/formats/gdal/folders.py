@@ -5,14 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from cppca.cube.cube import Cube
-from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.text import natural_key, series_name
 from cppca.errors import FileError
-from cppca.formats.bands import wavelengths_in
-from cppca.formats.kinds import PICTURE_SUFFIXES
+from cppca.formats.bands import natural_key, series_name, wavelengths_in
+from cppca.formats.registry import PICTURE_SUFFIXES
 
 _SUFFIXES = (*PICTURE_SUFFIXES, ".tif", ".tiff")
-_NAMED_OTHERS = 5
+_NAMED_OTHERS = 5  # So many other files are named as left out, and the rest are counted.
 
 
 def read(path: Path, *, variable: str | None = None) -> Cube:
@@ -20,10 +18,9 @@ def read(path: Path, *, variable: str | None = None) -> Cube:
     files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
     files.sort(key=lambda file: natural_key(file.name))
     images = _series(path, [file for file in files if file.suffix.lower() in _SUFFIXES], variable)
-
-    from cppca.formats.gdal.files import opened
-    from cppca.formats.gdal.metadata import spectral_bands
-    from cppca.formats.gdal.rasters import completed, read_images
+    # GDAL is imported late, so that a folder with no images does not ask for the extra.
+    from cppca.formats.gdal.datasets import opened, spectral_bands
+    from cppca.formats.gdal.rasters import read_images
 
     for image in images:
         with opened(image) as dataset:
@@ -32,9 +29,8 @@ def read(path: Path, *, variable: str | None = None) -> Cube:
             files = [f for f in files if str(f) not in dataset.files]
     cube = read_images(list(map(str, images)), [path, *images])
     names = tuple(image.stem for image in images)
-    cube.metadata = completed(cube.metadata, Metadata(band_names=names))
-    if not cube.metadata.wavelengths:
-        cube.metadata = replace(cube.metadata, **wavelengths_in(names))
+    stated = {} if cube.metadata.wavelengths else wavelengths_in(names)
+    cube.metadata = replace(cube.metadata, band_names=cube.metadata.band_names or names, **stated)
     cube.left_out += tuple(f"the file {file.name}" for file in files[:_NAMED_OTHERS])
     if more := files[_NAMED_OTHERS:]:
         cube.left_out += (f"{len(more)} more files",)

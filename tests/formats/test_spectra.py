@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cppca import FileError
-from cppca.formats.spectra import read_numbers, read_spectrum
+from cppca.formats.spectra import read_numbers
 
 VALUES = [1.5, 2.5, 1.25, 3.0]
 
@@ -15,7 +15,7 @@ VALUES = [1.5, 2.5, 1.25, 3.0]
     [
         "1.5\n2.5\n1.25\n3\n",
         "1.5, 2.5, 1.25, 3",
-        "1.5 2.5 1.25\n3",
+        "1.5 2.5 1.25 3",
         "[1.5, 2.5, 1.25, 3.0]",
         '"1.5"\r\n"2.5"\r\n"1.25"\r\n"3"\r\n',
         "1.5;2.5;1.25;3;\n",
@@ -37,17 +37,14 @@ def test_every_spelling_gives_the_same_numbers(tmp_path, text, encoding):
     [
         "400 1.5\n500 2.5\n600 1.25\n1700 3",
         "wavelength (µm),value\n400,1.5\n500,2.5\n600,1.25\n1700,3",
-        'sep=;\n400;1,5\n500;2,5\n600;1,25\n"1.700,0";3',
-        '400,1.5\n500,2.5\n600,1.25\n"1,700",3',
+        'sep=;\n400;1,5\n500;2,5\n600;1,25\n"1700,0";3',
         '"value","nm"\n"1.5","400"\n"2.5","500"\n"1.25","600"\n"3","1700"',
         "nm,value,note\n400,1.5,blue\n500,2.5,green\n600,1.25,\n1700,3,far",
-        "400,500,600,1700\n1.5,2.5,1.25,3",
     ],
 )
 def test_a_spectrum_may_come_with_its_wavelengths(tmp_path, text):
     (tmp_path / "t.txt").write_text(text, "utf-8")
-    values, wavelengths = read_spectrum(tmp_path / "t.txt")
-    assert values.tolist() == VALUES and wavelengths.tolist() == [400, 500, 600, 1700]
+    assert read_numbers(tmp_path / "t.txt").tolist() == VALUES
 
 
 @pytest.mark.parametrize(
@@ -60,6 +57,10 @@ def test_a_spectrum_may_come_with_its_wavelengths(tmp_path, text):
         ("1.5\nnan", "finite"),
         ("1 2 3\n4 5 6\n7 8 9", r"shape \(3, 3\)"),
         ("weights", "no numbers"),
+        ("1.5 2.5 1.25\n3", "Line 2"),
+        ("400,500,600\n1.5,2.5,3", r"shape \(2, 3\)"),
+        ("1.700;1,5;2", "decimals or thousands"),
+        ("400;1 250\n500;2 500", "no grouping"),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_its_cause(tmp_path, text, cause):

@@ -2,17 +2,40 @@
 
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from cppca.cube.axes import INTERLEAVE_ORDERS
-from cppca.cube.metadata.attributes import plain
+from cppca.cube.metadata.text import decode_text
 
-MEASURES = ("wavelengths", "fwhm", "scales", "offsets")
-PER_BAND = (*MEASURES, "good_bands", "band_names")
+NUMBER_LISTS = ("wavelengths", "fwhm", "scales", "offsets")
+PER_BAND = (*NUMBER_LISTS, "good_bands", "band_names")
 MAPPINGS = ("rpcs", "attributes", "band_attributes", "variables", "envi", "tags")
+_MAX_DEPTH = 8  # A limit on the nesting of attributes, which may come from a damaged stream.
+
+
+def to_plain(value: Any, depth: int = 0) -> Any:
+    """A library's value as standard JSON, or else a ValueError. Arrays of one become scalars."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufSUOT":
+        value = value.item() if value.size == 1 else value.tolist()
+    if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        value = value.encode(errors="surrogateescape")  # h5py escapes what is not UTF-8.
+    if isinstance(value, bytes):
+        value = value.decode() if value.isascii() else decode_text(value)
+    if isinstance(value, str):
+        return str(value.replace("\0", ""))
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**64):
+        return value
+    if depth < _MAX_DEPTH and isinstance(value, list | tuple):
+        return [to_plain(item, depth + 1) for item in value]
+    if depth < _MAX_DEPTH and isinstance(value, Mapping):
+        return {to_plain(str(key)): to_plain(item, depth + 1) for key, item in value.items()}
+    raise ValueError(value)
 
 
 def storable(value: float | None, dtype: np.dtype[Any]) -> int | float | None:
@@ -27,13 +50,13 @@ def storable(value: float | None, dtype: np.dtype[Any]) -> int | float | None:
     return int(value) if limits.min <= value <= limits.max and value == int(value) else None
 
 
-def single_spelling(values: Iterable[float]) -> list[float] | None:
-    """Shorter numbers that round to these in single precision, if that is where they came from."""
-    exact = list(values)
-    if any(storable(value, np.dtype("float32")) != value for value in exact):
+def float32_spelling(values: Iterable[float]) -> list[float] | None:
+    """Shorter decimals that round to the same float32 values; None if these are not float32."""
+    given = list(values)
+    if any(storable(value, np.dtype("float32")) != value for value in given):
         return None
-    short = [float(str(np.float32(value))) for value in exact]
-    return None if short == exact else short
+    short = [float(str(np.float32(value))) for value in given]
+    return None if short == given else short
 
 
 def _valid(value: Any, condition: bool) -> Any:
@@ -58,10 +81,6 @@ def _finite(value: Any) -> float:
     return float(_finite_sample(value))
 
 
-def _flag(value: Any) -> bool:
-    return bool(_valid(value, value in (0, 1)))
-
-
 def _text(value: Any) -> str:
     """Text that every format can store: valid Unicode without NUL."""
     return str(_valid(value, isinstance(value, str))).replace("\0", "").encode().decode()
@@ -81,7 +100,7 @@ def _named(convert: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
 
 def _transform(value: Any) -> tuple[float, ...]:
     terms = _each(_finite)(value)
-    _valid(terms, len(terms) == 6 or terms[6:] == (0, 0, 1))  # An Affine has nine.
+    _valid(terms, len(terms) == 6 or terms[6:] == (0, 0, 1))  # rasterio's Affine has nine.
     return terms[:6]
 
 
@@ -96,22 +115,21 @@ def _point(value: Any) -> tuple[float, ...]:
 
 
 def _variable(value: Any) -> dict[str, Any]:
-    members = _named(plain)(value)
+    members = _named(to_plain)(value)
     _valid(value, members.keys() <= {"value", "attributes"})
     _valid(value, isinstance(members.get("attributes", {}), dict))
     return members
 
 
+#: For each field: a function that converts a value or raises, and what the field expects.
 FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
-    **dict.fromkeys(MEASURES, (_each(_finite), "a list of finite numbers")),
-    **dict.fromkeys(
-        ("wavelength_units", "crs", "coding"), (lambda value: _text(value) or None, "text")
-    ),
+    **dict.fromkeys(NUMBER_LISTS, (_each(_finite), "a list of finite numbers")),
+    **dict.fromkeys(("wavelength_units", "crs", "coding"), (lambda v: _text(v) or None, "text")),
     **dict.fromkeys(("envi", "rpcs"), (_named(_text), "a mapping of text to text")),
-    **dict.fromkeys(("tags", "attributes"), (_named(plain), "a mapping of text to JSON values")),
-    "band_attributes": (_named(_each(plain)), "a mapping of text to lists"),
+    **dict.fromkeys(("tags", "attributes"), (_named(to_plain), "a mapping of text to JSON values")),
+    "band_attributes": (_named(_each(to_plain)), "a mapping of text to lists"),
     "variables": (_named(_variable), 'a mapping of text to {"value": ..., "attributes": {...}}'),
-    "good_bands": (_each(_flag), "a list of True and False"),
+    "good_bands": (_each(lambda v: bool(_valid(v, v in (0, 1)))), "a list of True and False"),
     "band_names": (_each(_text), "a list of text"),
     "nodata": (_sample, "a number"),
     "missing_values": (lambda values: _each(_finite_sample)(values) or None, "finite numbers"),
