@@ -7,6 +7,8 @@ import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[Any]
 
+_GOLDEN = 0.618034
+
 
 def as_bits(values: Array) -> Array:
     """A view in which NaN equals itself, and −0 differs from 0."""
@@ -44,5 +46,16 @@ def spread_out(count: int, room: int) -> Array:
 
     Their offsets follow the golden ratio, so that no period in the data lines up with them.
     """
-    places = np.arange(count) + np.arange(1, count + 1) * 0.618034 % 1
+    places = np.arange(count) + np.arange(1, count + 1) * _GOLDEN % 1
     return (places / count * room).astype(np.int64)
+
+
+def spread_order(count: int) -> Array:
+    """The numbers under `count`, in golden-ratio order: any first few are evenly spread."""
+    return np.argsort(np.arange(1, count + 1) * _GOLDEN % 1)
+
+
+def precision_for(peak: float, resolution: float) -> type[np.floating[Any]]:
+    """Single precision if it resolves `resolution` in values up to `peak`, with bits to spare."""
+    squares_fit = resolution > 1e-12 and peak < 1e12
+    return np.float32 if squares_fit and peak < resolution * 2**14 else np.float64

@@ -62,7 +62,7 @@ def test_the_quick_products_are_those_of_the_matrix(n_bands, step):
     projection = choose_basis(sensor, *model(n_bands), step, 10_000).projection(sensor)
     numbers, spectra = np.flatnonzero(rng.random(n_bands) < 0.7), rng.normal(0, 99, (600, n_bands))
     matrix = projection.matrices[0][:, numbers]
-    planes = to_planes(spectra, sensor, projection, numbers, np.float64)
+    planes = to_planes(spectra, sensor, projection, np.float64)[numbers]
     expected = (spectra * sensor.weights - projection.offset) @ matrix
     np.testing.assert_allclose(planes.T, expected, atol=1e-8)
     values = np.zeros((1, 600, n_bands))

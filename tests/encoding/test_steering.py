@@ -3,14 +3,15 @@ import pytest
 
 import cppca
 from cppca.encoding.lines.steering import Steering
+from cppca.encoding.sensors import SensorOptions
 from cppca.sensing.partitions import multiply
 from cppca.sensing.strips import Strip
 
 
 def steer(cube, height=16, subrate=0.2, design="smooth"):
     """The first rows that each new sensor measures."""
-    options = {"design": design, "seed": 0, "n_partitions": None, "weights": None}
-    steering, changes = Steering(cube.shape[2], subrate, **options), []
+    options = SensorOptions(subrate, design, 0, None, "self", None)
+    steering, changes = Steering(cube.shape[2], options), []
     for row in range(0, len(cube), height):
         block, sensor = cube[row : row + height], steering.sensor
         assignment = sensor.assignment(row, *block.shape[:2])

@@ -11,11 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cppca
+from cppca.cube.validity import is_invalid
 from cppca.encoding.exact.design import design_predictor
+from cppca.encoding.exact.tile import pack_samples
+from cppca.encoding.exact.training import TrainingPatches
+from cppca.encoding.sample import cut_patches
 from cppca.errors import StreamError
 from cppca.stream.fields import Fields
 from cppca.stream.v2.exact.parameters import Predictor
-from cppca.stream.v2.exact.tile import pack_samples, unpack_samples
+from cppca.stream.v2.exact.tile import unpack_samples
 
 from .second_reader import coded, exact
 
@@ -61,12 +65,13 @@ def generated(kind, shape, dtype, seed):
 
 def designed(block, bounds, nodata=None):
     bounds = np.full(block.shape[2], bounds, float)
-    return design_predictor([block], bounds, nodata, 100_000, block[..., 0].size)
+    patches = [cut_patches(0, block, is_invalid(block, nodata), 10_000, 48)]
+    return design_predictor(TrainingPatches.of(patches, block[..., 0].size), bounds, 100_000)
 
 
-def round_trip(block, predictor, nodata=None, marked=None):
+def round_trip(block, predictor, nodata=None, marked=False):
     """The payload and what it decodes to, by the predictor as a reader has it."""
-    payload, promised = pack_samples(block, predictor, nodata, marked)
+    payload, promised = pack_samples(block, predictor, nodata, is_invalid(block, nodata) | marked)
     fields = Fields(predictor.payload)
     parsed, out = (
         Predictor.parse(fields, block.shape[2], block.dtype),
@@ -121,7 +126,7 @@ def tile(small):
     return small[:24]
 
 
-def size(block, bound=0, nodata=None, marked=None):
+def size(block, bound=0, nodata=None, marked=False):
     return len(round_trip(block, designed(block, bound, nodata), nodata, marked)[0])
 
 
@@ -177,7 +182,7 @@ def test_memory_order_and_pickling_change_nothing(tile):
     predictor = designed(tile, 16)
     assert predictor.n_guides
     copy, turned = pickle.loads(pickle.dumps(predictor)), np.asfortranarray(tile)
-    assert pack_samples(turned, copy, None)[0] == pack_samples(tile, predictor, None)[0]
+    assert pack_samples(turned, copy, None, None)[0] == pack_samples(tile, predictor, None, None)[0]
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("spiky", "i2"), ("wide", "f4"), ("lattice", "f8")])
@@ -252,5 +257,5 @@ def test_a_reader_written_from_the_format_page_agrees(dtype, kind, sample, shape
     if kind == "scene":
         block = np.minimum(block, np.sort(block, axis=None)[-200])
     predictor = designed(generated(sample, shape, dtype, 1), np.resize(some, shape[2]), 16)
-    payload, decoded = pack_samples(block, predictor, 16)
+    payload, decoded = pack_samples(block, predictor, 16, is_invalid(block, 16))
     assert by_the_second_reader(predictor, payload, shape, 16) == decoded.tobytes()

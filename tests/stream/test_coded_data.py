@@ -7,8 +7,8 @@ from cppca.errors import StreamError
 from cppca.screening.aside import SetAside
 from cppca.stream.fields import Fields
 from cppca.stream.v2.aside import pack_aside, unpack_aside
-from cppca.stream.v2.entropy import rans
-from cppca.stream.v2.entropy.frequencies import BELL, N_TABLES, family, table_for, tabulate
+from cppca.stream.v2.entropy import rans, series
+from cppca.stream.v2.entropy.frequencies import BELL, N_TABLES, family, table_for
 
 integers = st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1) | st.sampled_from([-(2**63), 0])
 
@@ -46,21 +46,6 @@ def test_sizes_are_near_the_entropy(spread):
     )
 
 
-def test_tables_of_ones_own_may_have_a_certain_symbol():
-    tables = tabulate(np.array([[0, 4096, 0], [1, 95, 4000]]))
-    numbers = np.tile(np.array([0, 1], np.uint16), 500)
-    symbols = np.where(numbers, np.arange(1000) % 3, 1).astype(np.int32)
-    encoder = rans.RansEncoder.start(tables, 1000)
-    rans.put_symbols(encoder, symbols, numbers)
-    decoder, found = (
-        rans.RansDecoder.start(tables, Fields(encoder.finish())),
-        np.empty_like(symbols),
-    )
-    rans.take_symbols(decoder, numbers, found)
-    decoder.finish()
-    assert (found == symbols).all()
-
-
 def test_damaged_coded_data_is_noticed():
     random = np.random.default_rng(1)
     numbers = random.integers(30, 50, 300).astype(np.uint16)
@@ -73,8 +58,8 @@ def test_damaged_coded_data_is_noticed():
 @given(st.lists(st.tuples(integers, st.integers(1, 40))))
 def test_series_survive(runs):
     values = [value for value, length in runs for _ in range(length)]
-    fields = Fields(rans.pack_integers(np.array(values, np.int64)) + b"next")
-    assert rans.unpack_integers(fields, len(values)).tolist() == values
+    fields = Fields(series.pack_integers(np.array(values, np.int64)) + b"next")
+    assert series.unpack_integers(fields, len(values)).tolist() == values
     assert fields.rest() == b"next"
 
 

@@ -7,11 +7,11 @@ import pytest
 
 import cppca
 from cppca.encoding.lossy.basis import choose_basis
+from cppca.encoding.lossy.planes import pack_planes
 from cppca.formats.arrays import as_cube
 from cppca.sensing.sensor import Sensor
 from cppca.stream.container.packets import TILE, find_packets
 from cppca.stream.container.reader import StreamReader
-from cppca.stream.v2.lossy.planes import pack_planes
 
 from .second_reader.basis import read_basis
 from .second_reader.coded import Bytes

@@ -1,10 +1,12 @@
-"""A cube, or its measurements, to a stream: open, sample, choose a basis, find a step, code."""
+"""A cube, or its measurements, to a stream: open, sample, design a setup, code the strips."""
 
 import io
 import math
+import operator
 import os
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -12,38 +14,86 @@ from typing import IO, Any
 
 import numpy as np
 
-from cppca.arrays import Array
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import DecodedCube
-from cppca.encoding.exact.encoder import ExactEncoder, MaxError, check_bounds
+from cppca.encoding.exact.design import design_predictor
+from cppca.encoding.exact.encoder import ExactEncoder
+from cppca.encoding.exact.noise import noise_bounds
+from cppca.encoding.exact.training import TRAINING_WIDTH, TrainingPatches, training_pixels
 from cppca.encoding.lossy.plan import ScenePlan
-from cppca.encoding.lossy.rate import RateControl
-from cppca.encoding.options import Encoded, Request
-from cppca.encoding.sample import SAMPLE_PIXELS, PixelSample, layout_of, sample_blocks
-from cppca.encoding.scoring import Comparer, ErrorSums, summarise, without_bad_bands
-from cppca.encoding.sensors import PriorLike, is_self
-from cppca.encoding.spool import CodedStrips
-from cppca.encoding.stream_layout import StreamLayout
-from cppca.encoding.targets import Target, choose_target
+from cppca.encoding.lossy.waves import WaveCoder
+from cppca.encoding.sample import PixelSample, sample_patches
+from cppca.encoding.scoring import Comparer
+from cppca.encoding.sensors import PriorLike, SensorOptions
+from cppca.encoding.spool import Spool
+from cppca.encoding.targets import Bound, LossyTarget, MaxError, Target, choose_target
 from cppca.errors import InputError
 from cppca.files import PathLike, atomic_output
 from cppca.formats.arrays import DaskCube
 from cppca.formats.registry import READERS
 from cppca.inputs.open import open_uncoded
-from cppca.modes import Coding
+from cppca.modes import Coding, Mode
 from cppca.parallel import Progress, Workers, start_workers
-from cppca.quality import EXACT, RecordedQuality, decibels
+from cppca.quality import EXACT, RecordedQuality, decibels, sum_good, summarise
 from cppca.sensing.measurements import Measurements
-from cppca.stream.v2.setup import ExactSetup
+from cppca.stream.v2.setup import ExactSetup, LossySetup
 
+# Coded strips beyond this many bytes wait in a file.
 _SPOOL_IN_MEMORY = 1 << 24
-# A basis that was chosen for one step serves steps within this factor of it.
-_BASIS_REACH = 1.3
-# A large cube loses little by another step, if the planes that it skips are a matter of time.
-_HURRIED_REACH = 3
-_MOST_BASES, _MOST_DECODES = 4, 8
+# A compressive stream is decoded at most this often, to bring its error to the target.
+_MOST_DECODES = 8
 # With a step of under this many gaps between a band's values, losing nothing may cost less.
 _NEARLY_LOSSLESS = 3
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """What `encode_file` wrote. Sizes count every byte of the file, and ratios are in dB.
+
+    Attributes
+    ----------
+    n_bytes, bits_per_sample, ratio
+        The file's size; `ratio` is the size of the stored values over it.
+    n_measurements, n_bands
+        The numbers kept of each pixel, and the bands that it has.
+    mode
+        "lossless", "bounded", "transform" (along axes learned from the cube) or "compressive".
+    guarantee
+        What the decoded samples can be trusted to be, in a sentence.
+    expected_snr
+        What `compare` gives for the `wiener` decoder, measured over the whole cube; infinite if
+        `exact`. For `Measurements` there is no original, so it is an estimate.
+    ordinary_snr
+        The same without fill, outliers and bands flagged bad. An `snr` target is for this.
+    max_error, worst_band, worst_band_snr
+        The largest error of a sample, and the band with the lowest SNR. None where unknown.
+    exact
+        Whether every sample comes back equal.
+    left_out
+        What the input's file holds that a stream cannot carry.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> result = cppca.encode_file(cppca.synthetic_scene(24, 24, 20), "scene.cppca", max_error=3)
+    >>> result.mode, result.exact, result.max_error
+    ('bounded', False, 3.0)
+    """
+
+    n_bytes: int
+    bits_per_sample: float
+    ratio: float
+    n_measurements: int
+    n_bands: int
+    mode: str
+    guarantee: str
+    expected_snr: float
+    ordinary_snr: float
+    max_error: float | None
+    worst_band: int | None
+    worst_band_snr: float | None
+    exact: bool
+    left_out: tuple[str, ...]
 
 
 def encode(
@@ -108,22 +158,11 @@ def encode(
     >>> len(cppca.encode(cube, bits_per_sample=0.5)) <= 0.5 * cube.size / 8
     True
     """
-    request = Request(
-        max_error=max_error,
-        bits_per_sample=bits_per_sample,
-        snr=snr,
-        subrate=subrate,
-        design=design,
-        prior=prior,
-        weights=weights,
-        seed=seed,
-        n_partitions=n_partitions,
-        jobs=jobs,
-        scheduler=scheduler,
-        progress=progress,
-    )
-    stream = io.BytesIO()
-    _encode(open_uncoded(cube), request, stream, io.BytesIO())
+    options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
+    source, stream = open_uncoded(cube), io.BytesIO()
+    target = _target(source, options, max_error, bits_per_sample, snr)
+    with start_workers(jobs, _scheduler(source, scheduler), progress) as workers:
+        _encode(source, target, options, workers, stream, io.BytesIO())
     return stream.getvalue()
 
 
@@ -170,198 +209,146 @@ def encode_file(
     >>> result.mode, round(result.expected_snr)
     ('transform', 30)
     """
-    request = Request(
-        max_error=max_error,
-        bits_per_sample=bits_per_sample,
-        snr=snr,
-        subrate=subrate,
-        design=design,
-        prior=prior,
-        weights=weights,
-        seed=seed,
-        n_partitions=n_partitions,
-        jobs=jobs,
-        scheduler=scheduler,
-        progress=progress,
-    )
+    options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
     if (suffix := Path(path).suffix.lower()) in READERS:
         raise InputError(f"A stream is not a {suffix} file; end the output's name with .cppca.")
     source = open_uncoded(cube)
-    inputs = list(source.files)
-    if isinstance(prior, str | os.PathLike) and not is_self(prior):
+    target, inputs = _target(source, options, max_error, bits_per_sample, snr), list(source.files)
+    if isinstance(prior, str | os.PathLike) and not options.self_prior:
         inputs.append(Path(prior))
     with (
         atomic_output(path, overwrite=overwrite, protect=inputs) as temporary,
         temporary.open("w+b") as stream,
         tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY, dir=str(temporary.parent)) as scratch,
+        start_workers(jobs, _scheduler(source, scheduler), progress) as workers,
     ):
-        return _encode(source, request, stream, scratch)
+        return _encode(source, target, options, workers, stream, scratch)
 
 
-@dataclass(frozen=True)
-class _Work:
-    """What the steps of one encoding share."""
+def _target(
+    source: Cube | Measurements, options: SensorOptions, max_error: Any, bits: Any, snr: Any
+) -> Target:
+    n_bands, taken = source.shape[-1], isinstance(source, Measurements)
+    if taken and max_error is not None:
+        raise InputError(
+            "max_error bounds the samples of a cube, and measurements do not hold those; "
+            "give snr or bits_per_sample, or no target."
+        )
+    projected = taken or options.compressive(n_bands)
+    given = {"bits_per_sample": bits, "snr": snr, "subrate": options.subrate}
+    return choose_target(n_bands, projected, max_error=max_error, **given)
 
-    workers: Workers
-    assembly: StreamLayout
-    stream: IO[bytes]
-    #: Holds coded strips until the whole stream is settled.
-    scratch: IO[bytes]
+
+def _scheduler(source: Cube | Measurements, given: Any) -> Any:
+    """For a Dask array, the client in use. Whoever made one has imported its module."""
+    if given is None and isinstance(source, DaskCube):
+        with suppress(KeyError, ValueError):
+            return sys.modules["distributed"].default_client()
+    return given
 
 
 def _encode(
-    source: Cube | Measurements, request: Request, stream: IO[bytes], scratch: IO[bytes]
+    source: Cube | Measurements,
+    target: Target,
+    options: SensorOptions,
+    workers: Workers,
+    stream: IO[bytes],
+    scratch: IO[bytes],
 ) -> Encoded:
-    target, scheduler = choose_target(request.bits_per_sample, request.snr), request.scheduler
-    if scheduler is None and isinstance(source, DaskCube):
-        scheduler = _current_client()
-    with start_workers(request.jobs, scheduler, request.progress) as workers:
-        companions = source.companions if isinstance(source, Cube) else {}
-        work = _Work(workers, StreamLayout(companions, workers, scratch), stream, scratch)
-        if isinstance(source, Measurements):
-            request.check_measured(source)
-            return _encode_measurements(source, target, work)
-        if request.is_exact(source.shape[2]):
-            request.sensor(source, None)
-            return _finish(source, _code_exactly(source, _bounds(source, request), work), work)
-        sample = PixelSample.of_cube(source, SAMPLE_PIXELS, workers.map)
-        sensor = request.sensor(source, sample)
-        study = ScenePlan.of_sample(
-            sample, layout_of(source), sensor, source.validity, target.least_gain
+    if isinstance(source, Measurements):
+        assert isinstance(target, LossyTarget)
+        options.check_taken(source)
+        spool = Spool(source, workers, scratch)
+        coder = WaveCoder(ScenePlan.of_measurements(source, workers), target, spool)
+        coder.finish()
+        coder.check()
+        spool.write(stream)
+        totals = coder.totals()
+        return _report(
+            spool, stream, None, (), decibels(totals.signal, totals.error + totals.floor)
         )
-        waves = _code_lossily(source, study, target, work)
-        if not sensor.invertible:
-            return _confirm(source, waves, work)
-        if waves.step < _NEARLY_LOSSLESS * sample.grain or waves.trial().over:
-            exact = _code_exactly(source, np.zeros(sensor.n_bands), work)
-            size = exact.size + work.assembly.overhead(exact, exact.size)
-            if target.prefers_lossless(size, waves.totals()):
-                return _finish(source, exact, work)
-        waves.check()
-        return _finish(source, waves.spool, work)
+
+    n_bands, validity = source.shape[2], source.validity
+    options = options.for_stream(n_bands, source.metadata.nanometres())
+    if isinstance(target, Bound):
+        return _finish(source, _code_exactly(source, target, workers, scratch), stream)
+    spool, sample = Spool(source, workers, scratch), PixelSample.of_cube(source, workers.map)
+    plan = ScenePlan.of_sample(sample, spool.layout, options.build(n_bands, sample), validity)
+    coder, grain = WaveCoder(plan, target, spool), sample.grain
+    del sample
+    coder.finish()
+    if spool.encoder.setup.mode is Mode.COMPRESSIVE:
+        return _confirm(source, coder, spool, workers, stream)
+    totals = coder.totals()
+    if coder.control.step < _NEARLY_LOSSLESS * grain or target.trial(totals).over:
+        exact = _code_exactly(source, Bound(np.zeros(n_bands)), workers, scratch)
+        if target.prefers_lossless(exact.size + exact.overhead(exact.size), totals):
+            return _finish(source, exact, stream)
+    coder.check()
+    return _finish(source, spool, stream)
 
 
-def _bounds(cube: Cube, request: Request) -> Array | None:
-    if request.max_error is None:
-        return np.zeros(cube.shape[2])
-    others = {name: getattr(request, name) for name in ("bits_per_sample", "snr", "subrate")}
-    return check_bounds(request.max_error, cube.shape[2], **others)
-
-
-def _code_exactly(cube: Cube, bounds: Array | None, work: _Work) -> CodedStrips:
+def _code_exactly(cube: Cube, target: Bound, workers: Workers, scratch: IO[bytes]) -> Spool:
     """Design a predictor from a sample, and code every strip once."""
-    layout, sample = layout_of(cube), sample_blocks(cube, work.workers.map)
-    sizes = layout.n_pixels, len(layout.strips()[0]) * layout.n_columns
-    described = layout, work.assembly.description, cube.validity
-    encoder = ExactEncoder.design(*described, bounds, sample, *sizes)
-    spool = CodedStrips(cube, encoder, work.workers, work.scratch)
-    spool.code(spool.units, 0.0)
+    spool = Spool(cube, workers, scratch)
+    layout, tile_pixels = spool.layout, len(spool.spans[0]) * cube.shape[1]
+    patches = sample_patches(cube, training_pixels(layout.n_bands), TRAINING_WIDTH, map=workers.map)
+    training = TrainingPatches.of(patches, tile_pixels)
+    bounds = noise_bounds(training) if target.bounds is None else target.bounds
+    predictor = design_predictor(training, bounds, layout.n_pixels)
+    spool.encoder = ExactEncoder(ExactSetup(layout, spool.companions, predictor), cube.validity)
+    spool.code(spool.runs)
     return spool
 
 
-def _code_lossily(
-    source: Cube | Measurements, study: ScenePlan, target: Target, work: _Work
-) -> RateControl:
-    """Choose a basis for a step and try it, until the strips call for about that step."""
-    n_pixels = study.layout.n_pixels
-    step, slope = study.first_step(target, n_pixels)
-
-    def pilot(step: float) -> RateControl:
-        description = work.assembly.description
-        encoder = study.strip_encoder(step, n_pixels, target.flagged_step, description)
-        spool = CodedStrips(source, encoder, work.workers, work.scratch)
-        return RateControl(spool, work.assembly, study, target, step, slope)
-
-    reach = _HURRIED_REACH if study.least_gain > 1 else _BASIS_REACH
-    waves = pilot(step)
-    for _ in range(_MOST_BASES - 1):
-        if abs(math.log(waves.step / step)) < math.log(reach):
-            break
-        step = min(waves.step, 4 * step)  # Too large a basis makes any step look too fine.
-        del waves  # Its matrices can be large.
-        waves = pilot(step)
-    waves.finish()
-    if waves.trial().over and waves.step >= study.steps.coarsest:
-        (waves := pilot(waves.step)).finish()  # With the barest basis.
-    return waves
-
-
-def _confirm(cube: Cube, waves: RateControl, work: _Work) -> Encoded:
+def _confirm(
+    cube: Cube, coder: WaveCoder, spool: Spool, workers: Workers, stream: IO[bytes]
+) -> Encoded:
     """With few measurements the error depends on the decoder's fit, so decode and compare."""
-    validity = cube.validity
-    for _ in range(_MOST_DECODES):
-        waves.finish()
-        work.assembly.write(waves.spool, work.stream)
-        misses = _misses(cube, work)
-        if waves.confirm(without_bad_bands(misses.bands, validity)):
+    bad_bands = cube.validity.bad_bands
+    for attempt in range(_MOST_DECODES):
+        if attempt:
+            coder.finish()
+        spool.write(stream)
+        DecodedCube(stream).write_to(comparer := Comparer(cube), workers.local())
+        if coder.confirm(sum_good((errors := comparer.errors()).bands, bad_bands)):
             break
-    waves.check()
-    assert waves.spool.survey
-    return _report(
-        waves.spool, summarise(waves.spool.survey, misses, validity), work, cube.left_out
-    )
+    coder.check()
+    assert spool.signal
+    return _report(spool, stream, summarise(spool.signal, errors, bad_bands), cube.left_out)
 
 
-def _misses(cube: Cube, work: _Work) -> ErrorSums:
-    """Of the stream as the default decoder gives it."""
-    comparer = Comparer(cube, cube.validity)
-    DecodedCube(work.stream).write_to(comparer, work.workers.local())
-    return comparer.misses()
-
-
-def _encode_measurements(measurements: Measurements, target: Target, work: _Work) -> Encoded:
-    study = ScenePlan.of_measurements(measurements, work.workers)
-    waves = _code_lossily(measurements, study, target, work)
-    waves.check()
-    work.assembly.write(waves.spool, work.stream)
-    totals = waves.totals()
-    return _report(
-        waves.spool, None, work, (), decibels(totals.signal, totals.error + totals.floor)
-    )
-
-
-def _finish(cube: Cube, spool: CodedStrips, work: _Work) -> Encoded:
-    """Write strips whose errors were measured as they were coded."""
-    work.assembly.write(spool, work.stream)
-    misses = [cost.misses for _, cost in sorted(spool.costs.items()) if cost.misses]
-    measured = (
-        summarise(spool.survey, reduce(ErrorSums.plus, misses), cube.validity)
-        if spool.survey
-        else EXACT
-    )
-    return _report(spool, measured, work, cube.left_out)
+def _finish(cube: Cube, spool: Spool, stream: IO[bytes]) -> Encoded:
+    """Write strips whose errors were summed as they were coded."""
+    spool.write(stream)
+    quality = EXACT
+    if spool.signal:
+        errors = [cost.errors for _, cost in sorted(spool.costs.items()) if cost.errors]
+        quality = summarise(spool.signal, reduce(operator.add, errors), cube.validity.bad_bands)
+    return _report(spool, stream, quality, cube.left_out)
 
 
 def _report(
-    spool: CodedStrips,
-    measured: RecordedQuality | None,
-    work: _Work,
+    spool: Spool,
+    stream: IO[bytes],
+    quality: RecordedQuality | None,
     left_out: tuple[str, ...],
     estimate: float = math.nan,
 ) -> Encoded:
-    setup, n_bytes = spool.encoder.setup, work.assembly.record(measured, work.stream)
-    layout = setup.layout
+    setup, layout, n_bytes = spool.encoder.setup, spool.layout, spool.record(quality, stream)
     return Encoded(
         n_bytes,
         8 * n_bytes / layout.n_samples,
         layout.n_samples * layout.dtype.itemsize / n_bytes,
-        layout.n_bands if isinstance(setup, ExactSetup) else setup.sensor.n_measurements,
+        setup.sensor.n_measurements if isinstance(setup, LossySetup) else layout.n_bands,
         layout.n_bands,
         setup.mode.value,
-        Coding(setup.mode, setup.bounds, measured).guarantee,
-        measured.snr if measured else estimate,
-        measured.ordinary_snr if measured else estimate,
-        measured.max_error if measured else None,
-        measured.worst_band if measured else None,
-        measured.worst_band_snr if measured else None,
-        measured == EXACT,
+        Coding(setup.mode, setup.bounds, quality).guarantee,
+        quality.snr if quality else estimate,
+        quality.ordinary_snr if quality else estimate,
+        quality.max_error if quality else None,
+        quality.worst_band if quality else None,
+        quality.worst_band_snr if quality else None,
+        quality == EXACT,
         left_out,
     )
-
-
-def _current_client() -> Any:
-    """The Dask client in use, if any. Whoever made one has imported its module."""
-    try:
-        return sys.modules["distributed"].default_client()
-    except (KeyError, ValueError):
-        return None

@@ -4,20 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array
-from cppca.encoding.acquisition import precision_for
-from cppca.encoding.sample import SAMPLE_PIXELS, PixelSample, layout_of
-from cppca.encoding.sensors import PriorLike, is_self, prior_covariance, sensor_for
+from cppca.arrays import Array, precision_for
+from cppca.encoding.sample import PixelSample, layout_of
+from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.errors import InputError
 from cppca.inputs.open import open_cube
 from cppca.parallel import start_workers
 from cppca.screening.aside import SetAside, screen
+from cppca.sensing.measure import measure_strip
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.partitions import UNSENSED, multiply
 from cppca.sensing.sensor import Sensor
 
 # Enough to judge a cube's level and spread.
-_GLIMPSE_PIXELS = 512
+_FEW_PIXELS = 512
 
 
 def project(
@@ -78,63 +77,45 @@ def project(
     (30, 40, 50)
     """
     source = open_cube(cube)
-    layout, self_prior = layout_of(source), is_self(prior)
+    layout, validity = layout_of(source), source.validity
+    options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
     with start_workers(jobs) as workers:
-        thorough = self_prior or isinstance(weights, str)
-        sample = PixelSample.of_cube(source, SAMPLE_PIXELS if thorough else _GLIMPSE_PIXELS)
-        weights = sample.weights(weights)
-        covariance = (
-            sample.moments.scaled(weights).covariance
-            if self_prior
-            else prior_covariance(prior, layout.n_bands, source.metadata.nanometres(), weights)
-        )
-        sensor = sensor_for(
-            layout.n_bands,
-            subrate,
-            covariance,
-            self_prior=self_prior,
-            design=design,
-            n_partitions=n_partitions,
-            seed=seed,
-            weights=weights,
-        )
-        validity, typical = source.validity, sample.bands.mean
-        matrices = _matrices(sensor, sample)
+        options = options.checked(layout.n_bands, source.metadata.nanometres())
+        if options.self_prior or options.equal_weights:
+            sample = PixelSample.of_cube(source, workers.map)
+        else:
+            sample = PixelSample.of_cube(source, n_pixels=_FEW_PIXELS)
+        sensor, bands = options.build(layout.n_bands, sample), sample.moments(diagonal=True)
+        matrices = _matrices(sensor, sample, float(np.sqrt(bands.covariance.mean())))
         values = np.empty((layout.n_rows, layout.n_columns, sensor.n_measurements), matrices.dtype)
         assignment = sensor.assignment(0, layout.n_rows, layout.n_columns)
+        projection = sensor.projection
 
         def measure(rows: range) -> SetAside:
-            block = source.read_rows(rows.start, rows.stop)
-            marked = validity.invalid_mask(rows.start, block)
+            block, own = source.read_rows(rows.start, rows.stop), slice(rows.start, rows.stop)
+            invalid = validity.invalid_mask(rows.start, block)
             if set_aside:
-                spectra, aside = screen(block, marked, validity.bad_bands, typical)
+                spectra, aside = screen(block, invalid, validity.bad_bands, bands.mean)
+            elif invalid is None:
+                spectra, aside = block.reshape(-1, layout.n_bands), SetAside()
             else:
-                spectra, aside = _all_valid(block, marked), SetAside()
-            partitions = assignment[rows.start : rows.stop].ravel()
-            partitions[np.flatnonzero(aside.labels)] = UNSENSED
-            out = values[rows.start : rows.stop].reshape(-1, sensor.n_measurements)
-            multiply(spectra, partitions, matrices, None, out)
+                raise InputError(
+                    "The cube has invalid samples, which set_aside=False cannot project; "
+                    "crop them away, or leave that option out."
+                )
+            out = values[own].reshape(-1, sensor.n_measurements)
+            measure_strip(rows.start, spectra, aside, assignment[own], projection, matrices, out)
             return aside
 
         asides = list(workers.map(measure, layout.strips()))
     return Measurements._assemble(values, assignment, sensor, layout, asides)
 
 
-def _matrices(sensor: Sensor, sample: PixelSample) -> Array:
-    """The sensor's, in single precision if that is enough."""
+def _matrices(sensor: Sensor, sample: PixelSample, spread: float) -> Array:
+    """The sensor's, in single precision if that resolves a hundredth of the bands' spread."""
     matrices, dtype = sensor.matrices, sample.spectra.dtype
     narrow = np.can_cast(dtype, np.float32) and sensor.n_measurements < sensor.n_bands
     if not sensor.orthonormal and dtype.kind != "f":  # Sums of integers must be exact.
         narrow &= np.abs(matrices).sum(axis=1).max() * 256.0**dtype.itemsize <= 2**24
-    spread = float(np.sqrt(sample.bands.covariance.mean()))
     precision = precision_for(sample.peak, spread / 100) if narrow else np.float64
     return np.ascontiguousarray(matrices, precision)
-
-
-def _all_valid(block: Array, marked: Array | None) -> Array:
-    if marked is not None:
-        raise InputError(
-            "The cube has invalid samples, which set_aside=False cannot project; "
-            "crop them away, or leave that option out."
-        )
-    return block.reshape(-1, block.shape[2])

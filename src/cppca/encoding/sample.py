@@ -1,175 +1,156 @@
-"""Samples of a cube: its valid spectra, or whole blocks of it."""
+"""The one sampler: patches from all over a cube, which give neighbours and spectra alike."""
 
 import operator
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, spread_order
 from cppca.cube.cube import Cube
-from cppca.cube.validity import Validity
 from cppca.errors import InputError
 from cppca.recovery.model import Map
-from cppca.screening.aside import screen
-from cppca.sensing.layout import STRIP_ROWS, Layout
+from cppca.screening.aside import SetAside, screen
+from cppca.sensing.layout import Layout
+from cppca.sensing.measure import measure_strip
 from cppca.sensing.moments import Moments
-from cppca.sensing.partitions import multiply
-from cppca.sensing.sensor import Sensor, check_weights
+from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
-#: Enough for a covariance that costs about 1% more bits than the true one.
-SAMPLE_PIXELS = 1 << 14
-_MOST_RUNS, _MOST_BLOCKS = 24, 8
+# A covariance from this many pixels costs under 1% more bits than the true one. Thousands of bands
+# get fewer, to bound the memory.
+_SPECTRA, _MOST_SAMPLES = 1 << 15, 1 << 25
+# A run of whole rows is read for each so many pixels, up to the most. More runs would see more of
+# a scene, but take longer.
+_RUN_PIXELS, _MOST_RUNS = 256, 16
+# A run is tall enough to give its pixels from this many columns, but no taller than a strip.
+_RUN_COLUMNS = 48
+#: Spectra need only their nearest neighbours, and the narrower a patch, the more of them there are.
+PAIR_WIDTH = 2
+# Spectra that are summed at once, or that judge a band's grain.
+_CHUNK_PIXELS = 1024
 
 
-def _spread_out(count: int, room: int) -> list[int]:
-    """Places from 0 to `room`, at golden-ratio offsets so that no period lines up with them."""
-    places = np.arange(count) + np.arange(1, count + 1) * 0.618034 % 1
-    return [int(place) for place in places / count * room]
+class Patches(NamedTuple):
+    """Some columns of a run of rows, after screening. Columns that adjoin form a patch."""
 
-
-def sample_blocks(cube: Cube, map: Map = map) -> list[tuple[Array, Array | None]]:
-    """Blocks of neighbouring pixels from all over the cube, or all of a small one, and marks."""
-    layout, validity = layout_of(cube), cube.validity
-    spans, width = layout.strips(), layout.n_columns
-    if layout.n_pixels > 2 * SAMPLE_PIXELS:
-        spans = [spans[index] for index in _spread_out(min(_MOST_BLOCKS, len(spans)), len(spans))]
-        spans = [rows[: max(STRIP_ROWS, SAMPLE_PIXELS // (len(spans) * width))] for rows in spans]
-        width = min(width, SAMPLE_PIXELS // (len(spans) * len(spans[0])))
-
-    def read(number: int) -> tuple[Array, Array | None]:
-        block = cube.read_rows(spans[number].start, spans[number].stop)
-        marked = validity.invalid_mask(spans[number].start, block)
-        # Of a few places across the strip, the first that is not mostly fill.
-        starts = np.roll(_spread_out(_MOST_BLOCKS, block.shape[1] - width), -3 * number)
-        image = block[..., layout.n_bands // 2].view(f"u{block.itemsize}")
-        changes = [np.count_nonzero(np.diff(image[:, at : at + width], axis=0)) for at in starts]
-        start = starts[np.argmax(np.multiply(changes, 2) >= max(changes))]
-        if marked is not None:
-            marked = np.broadcast_to(marked, block.shape)[:, start : start + width].copy()
-        return block[:, start : start + width].copy(), marked
-
-    return list(map(read, range(len(spans))))
+    first_row: int
+    columns: Array
+    #: (rows, columns, bands) in the stored type, with stand-ins for what was set aside.
+    spectra: Array
+    #: (rows, columns): the pixels that are not fill.
+    sensed: Array
+    #: (rows, columns, bands): the samples that were not set aside.
+    live: Array
 
 
 def layout_of(cube: Cube) -> Layout:
     return Layout(*cube.shape, cube.dtype, cube.flat, cube.metadata.to_json())
 
 
+def sample_patches(
+    cube: Cube, n_pixels: int, width: int, bad_bands: Array | None = None, map: Map = map
+) -> list[Patches]:
+    """About `n_pixels` sensed pixels from all over the cube, or all that it has, in row order."""
+    n_rows, n_columns, _ = cube.shape
+    n_runs, validity = min(_MOST_RUNS, -(-n_pixels // _RUN_PIXELS)), cube.validity
+    share = -(-n_pixels // n_runs)
+    height = -(-share // min(n_columns, _RUN_COLUMNS))
+    height = min(height, Layout(*cube.shape, cube.dtype).strip_height(share))
+    starts = np.arange(0, n_rows, height)
+    # Each run gives its rows' share of the pixels, which is all of them in a small cube.
+    share = -(-n_pixels * height // min(n_rows, n_runs * height))
+
+    def cut(start: int) -> Patches:
+        block = cube.read_rows(start, min(start + height, n_rows))
+        invalid = validity.invalid_mask(start, block)
+        return cut_patches(start, block, invalid, share, width, bad_bands)
+
+    found: list[Patches] = []
+    for batch in np.split(starts[spread_order(len(starts))], range(n_runs, len(starts), n_runs)):
+        found += map(cut, sorted(batch.tolist()))
+        # More runs are read only if the cube is mostly fill.
+        if sum(np.count_nonzero(run.sensed) for run in found) >= n_pixels / 2:
+            break
+    return sorted(found, key=lambda run: run.first_row)
+
+
+def cut_patches(
+    first_row: int,
+    block: Array,
+    invalid: Array | None,
+    n_pixels: int,
+    width: int,
+    bad_bands: Array | None = None,
+) -> Patches:
+    """Screen whole rows, and take about `n_pixels` in patches of at least this width."""
+    n_rows, n_columns, _ = block.shape
+    spectra, aside = screen(block, invalid, bad_bands)
+    sensed = aside.labels == 0 if aside.labels.size else np.ones(len(spectra), bool)
+    live = np.ones(spectra.shape, bool)
+    live[~sensed] = live[:, aside.constant_bands] = live.ravel()[aside.positions] = False
+    sensed = sensed.reshape(n_rows, n_columns)
+
+    places = np.minimum(np.arange(n_columns) // width, max(0, n_columns // width - 1))
+    sizes = np.bincount(places, sensed.sum(axis=0))
+    # Each run takes other columns than the run before.
+    order = np.roll(np.arange(len(sizes)), first_row // n_rows * 7)[spread_order(len(sizes))]
+    order = order[sizes[order] > 0]
+    count = max(1, int(np.searchsorted(np.cumsum(sizes[order]) - sizes[order] / 2, n_pixels)))
+    # Rows that are all fill still give a column, so that there is always a sample.
+    columns = np.flatnonzero(np.isin(places, order[:count])) if order.size else np.arange(1)
+    images = spectra.reshape(block.shape), sensed, live.reshape(block.shape)
+    return Patches(first_row, columns, *(image.take(columns, axis=1) for image in images))
+
+
 @dataclass(frozen=True, eq=False)
 class PixelSample:
-    #: (pixels, bands) in the stored type, screened, with each pixel's row and column.
+    """The sensed pixels of some patches, in row order."""
+
+    #: (pixels, bands) in the stored type, with each pixel's row and column.
     spectra: Array
     rows: Array
     columns: Array
-    #: Whether these are all the cube's valid pixels.
-    whole: bool = True
     map: Map = map
 
     @classmethod
-    def of_cube(cls, cube: Cube, n_pixels: int, map: Map = map) -> "PixelSample":
-        """About `n_pixels` from rows spread down the cube, or all of a cube not much larger."""
-        n_rows, n_columns, _ = cube.shape
-        strips, validity = layout_of(cube).strips(), cube.validity
-
-        def gather(spans: list[range], stride: int, whole: bool) -> "PixelSample":
-            together = max(1, cube.read_height // len(spans[0]))
-            groups = (spans[start : start + together] for start in range(0, len(spans), together))
-            blocks = (
-                [(s.start, cube.read_rows(s.start, s.stop)) for s in group] for group in groups
-            )
-            return replace(cls.of_blocks(blocks, validity, stride), whole=whole, map=map)
-
-        if n_rows * n_columns <= 2 * n_pixels:
-            return gather(strips, 1, True)
-        n_runs = min(_MOST_RUNS, n_rows, max(4, n_pixels // 512))
-        height = min(max(1, n_pixels // (n_runs * n_columns)), n_rows // n_runs)
-        runs = [range(start, start + height) for start in _spread_out(n_runs, n_rows - height)]
-        sample = gather(runs, max(1, n_runs * n_columns // n_pixels), False)
-        if len(sample.spectra) >= n_pixels // 8:
-            return sample
-        share = max(len(sample.spectra), 64) / n_pixels  # Mostly fill, so look at every strip.
-        stride = max(1, int(n_rows * n_columns * share / n_pixels))
-        return gather(strips, stride, stride == 1)
+    def of_cube(cls, cube: Cube, map: Map = map, n_pixels: int = _SPECTRA) -> "PixelSample":
+        n_pixels = min(n_pixels, _MOST_SAMPLES // cube.shape[2])
+        runs = sample_patches(cube, n_pixels, PAIR_WIDTH, cube.validity.bad_bands, map)
+        return cls.of_patches(runs, map)
 
     @classmethod
-    def of_blocks(
-        cls, groups: Iterable[Sequence[tuple[int, Array]]], validity: Validity, stride: int = 1
-    ) -> "PixelSample":
-        """One valid pixel in `stride` of some (first row, block) pairs, screened in groups."""
-        parts, places = [], []
-        for group in groups:
-            numbers = np.concatenate([first + np.arange(len(block)) for first, block in group])
-            block, marked = np.concatenate([block for _, block in group]), None
-            marks = [(validity.invalid_mask(*pair), pair[1].shape) for pair in group]
-            if any(mark is not None for mark, _ in marks):
-                marked = np.concatenate([np.zeros(s, bool) if m is None else m for m, s in marks])
-            spectra, aside = screen(block, marked, validity.bad_bands)
-            sensed = (
-                np.flatnonzero(aside.labels == 0) if len(aside.fills) else np.arange(len(spectra))
-            )
-            # In runs of four, which show how smooth the scene is.
-            chosen = sensed[np.arange(len(sensed)) // 4 % stride == 0]
-            row, column = np.divmod(chosen, block.shape[1])
-            parts.append(spectra.take(chosen, axis=0))
-            places.append((numbers[row], column))
-        rows, columns = np.concatenate(places, axis=1)
-        sample = cls(np.concatenate(parts), rows, columns)
-        if 0 < sample.peak < 1e-60:
+    def of_patches(cls, runs: Sequence[Patches], map: Map = map) -> "PixelSample":
+        rows = np.concatenate([run.first_row + run.sensed.nonzero()[0] for run in runs])
+        columns = np.concatenate([run.columns[run.sensed.nonzero()[1]] for run in runs])
+        sample = cls(np.concatenate([run.spectra[run.sensed] for run in runs]), rows, columns, map)
+        if 0 < sample.peak < 1e-60:  # Higher powers of such values underflow.
             raise InputError(f"The values reach only {sample.peak:g}; multiply them by a constant.")
         return sample
 
-    @cached_property
-    def bands(self) -> Moments:
-        """Each band's mean and variance, from a few thousand pixels."""
-        return Moments.of(self.spectra[:: max(1, len(self.spectra) // 1024)], diagonal=True)
-
-    @cached_property
-    def moments(self) -> Moments:
-        return self.moments_of(diagonal=False)
-
-    def moments_of(self, *, diagonal: bool) -> Moments:
-        chunks = np.array_split(self.spectra, len(self.spectra) // 1024 + 1)
-        total: Moments = reduce(
-            operator.add, self.map(partial(Moments.of, diagonal=diagonal), chunks)
-        )
+    def moments(self, *, diagonal: bool = False) -> Moments:
+        chunks = np.array_split(self.spectra, len(self.spectra) // _CHUNK_PIXELS + 1)
+        parts = self.map(partial(Moments.of, diagonal=diagonal), chunks)
+        total: Moments = reduce(operator.add, parts)
         return total
-
-    def thinned(self, n_samples: int) -> "PixelSample":
-        """With about this many samples, or all that it has."""
-        kept = slice(None, None, max(1, self.spectra.size // n_samples) | 1)
-        return replace(
-            self, spectra=self.spectra[kept], rows=self.rows[kept], columns=self.columns[kept]
-        )
 
     @cached_property
     def peak(self) -> float:
+        """The largest magnitude."""
         return max(abs(float(self.spectra.min(initial=0))), float(self.spectra.max(initial=0)))
 
-    @cached_property
+    @property
     def grain(self) -> float:
         """The least gap between the values of a band, as in floats that hold whole numbers."""
-        values = np.sort(self.spectra[:: max(1, len(self.spectra) // 1024)], axis=0)
+        values = np.sort(self.spectra[:: max(1, len(self.spectra) // _CHUNK_PIXELS)], axis=0)
         gaps = np.diff(values.astype(np.float64), axis=0)
         return float(gaps[gaps > 0].min()) if gaps.any() else self.peak
 
-    def measure(self, sensor: Sensor) -> Strip:
-        """The sample's measurements, as one column of pixels."""
-        assignment = (self.columns + sensor.shift * self.rows) % sensor.n_partitions
-        values = multiply(self.spectra, assignment, sensor.weighted(sensor.projection.matrices))
-        return Strip(0, values[:, None], assignment[:, None], sensor.projection)
-
-    def weights(self, asked: Any) -> Array | None:
-        """Per-band weights as given, or for "equal" those that give every band the same spread."""
-        if asked is None:
-            return None
-        if isinstance(asked, str):
-            if asked != "equal":
-                raise InputError(f"weights is {asked!r}; give 'equal', or one number per band.")
-            spreads = np.sqrt(self.moments_of(diagonal=True).covariance)
-            largest = spreads.max() or 1.0
-            asked = 1 / np.where(spreads > 0, np.maximum(spreads, 1e-6 * largest), largest)
-        return check_weights(asked, self.spectra.shape[1])
+    def measure(self, sensor: Sensor, chosen: slice = slice(None)) -> Strip:
+        """The measurements of these pixels, as a strip of one column."""
+        assignment = (self.columns + sensor.shift * self.rows)[chosen, None] % sensor.n_partitions
+        projection = sensor.projection
+        matrices = sensor.weighted(projection.matrices)
+        return measure_strip(0, self.spectra[chosen], SetAside(), assignment, projection, matrices)

@@ -1,7 +1,6 @@
-"""What an original holds and how far its decoded samples are from it, in sums over strips."""
+"""What a tile costs and loses. Its sums are those of `compare`, but from compiled loops."""
 
-import math
-from dataclasses import dataclass
+import operator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,8 +8,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
-from cppca.cube.validity import Validity
-from cppca.quality import EXACT, RecordedQuality, decibels
+from cppca.quality import BandSums, ErrorSums, SignalSums
 from cppca.screening.aside import SetAside
 from cppca.stream.jit import kernel, larger, smaller
 from cppca.stream.v2.error_map import error_blocks
@@ -19,88 +17,57 @@ from cppca.stream.v2.error_map import error_blocks
 _RUN = 64
 
 
-@dataclass(frozen=True, eq=False)
-class BandSums:
-    """Each band's number of samples, their mean, their summed squares about it and their range."""
-
-    counts: Array
-    means: Array
-    scatter: Array
-    lows: Array
-    highs: Array
-
-    @classmethod
-    def of(cls, pixels: Array, left_out: Array | None) -> "BandSums":
-        pixels, origins = _compilable(pixels), pixels[0]
-        counts = np.full(pixels.shape[1], float(len(pixels)))
-        if left_out is not None:
-            # Sums are about one of a band's own samples, so standing in for others it adds nothing.
-            pixels, origins = _with_stand_ins(pixels, left_out, counts)
-        origins = np.where(counts > 0, origins, 0).astype(_working_type(pixels))
-        sums, extremes = np.zeros((2, len(counts))), np.array([origins, origins])
-        _survey(pixels, origins, sums, extremes)
-        totals, squares = np.where(counts > 0, sums, 0)
-        lows, highs = np.where(counts > 0, extremes, [[np.inf], [-np.inf]])
-        shifts = totals / np.maximum(counts, 1)
-        return cls(counts, origins + shifts, np.maximum(squares - totals * shifts, 0), lows, highs)
-
-    def __add__(self, other: "BandSums") -> "BandSums":
-        counts, gaps = self.counts + other.counts, other.means - self.means
-        share = other.counts / np.maximum(counts, 1)
-        scatter = self.scatter + other.scatter + gaps**2 * share * self.counts
-        extremes = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
-        return BandSums(counts, self.means + share * gaps, scatter, *extremes)
+class TileCost(NamedTuple):
+    step: float
+    size: int
+    n_sensed: int
+    #: The squared error that coding adds to the ordinary samples.
+    error: float
+    #: None without the original, and the errors also if they depend on a decoder's fit.
+    signal: SignalSums | None = None
+    errors: ErrorSums | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class SignalSums:
-    #: Of every valid sample, as `compare` counts.
-    valid: BandSums
-    #: Without fill and outliers. A target is for these, in the bands that are not flagged bad.
-    ordinary: BandSums
-
-    @classmethod
-    def of(cls, block: Array, marked: Array | None, aside: SetAside) -> "SignalSums":
-        pixels = block.reshape(-1, block.shape[2])
-        missing = None if marked is None else marked.reshape(pixels.shape).copy()
-        valid = BandSums.of(pixels, missing)
-        if not (len(aside.fills) or aside.positions.size):
-            return cls(valid, valid)
-        odd = np.zeros(pixels.shape, bool) if missing is None else missing
-        odd[np.flatnonzero(aside.labels)] = odd.ravel()[aside.positions] = True
-        return cls(valid, BandSums.of(pixels, odd))
-
-    def __add__(self, other: "SignalSums") -> "SignalSums":
-        return SignalSums(self.valid + other.valid, self.ordinary + other.ordinary)
-
-    def signal(self, validity: Validity) -> float:
-        return without_bad_bands(self.ordinary.scatter, validity)
+def sum_signal(block: Array, invalid: Array | None, aside: SetAside) -> SignalSums:
+    pixels = block.reshape(-1, block.shape[2])
+    left_out = None if invalid is None else invalid.reshape(pixels.shape)
+    valid = sum_bands(pixels, left_out)
+    if not (len(aside.fills) or aside.positions.size):
+        return SignalSums(valid, valid)
+    odd = np.zeros(pixels.shape, bool) if left_out is None else left_out.copy()
+    odd[np.flatnonzero(aside.labels)] = odd.ravel()[aside.positions] = True
+    return SignalSums(valid, sum_bands(pixels, odd))
 
 
-class ErrorSums(NamedTuple):
-    #: (bands,): summed squared errors.
-    bands: Array
-    largest: float
+def sum_bands(pixels: Array, left_out: Array | None) -> BandSums:
+    """Of (pixels, bands). Sums are about one of each band's own samples, so they do not cancel."""
+    origins, counts = pixels[0], np.full(pixels.shape[1], float(len(pixels)))
+    if left_out is not None:
+        # The origin adds nothing to any sum, so it takes the place of what is left out.
+        rows = np.flatnonzero(left_out.any(axis=1))
+        counts -= left_out[rows].sum(axis=0)
+        whole = np.delete(np.arange(len(pixels)), rows)
+        first = whole[0] if whole.size else left_out.argmin(axis=0)
+        origins, pixels = pixels[first, np.arange(len(counts))], pixels.copy()
+        pixels[rows] = np.where(left_out[rows], origins, pixels[rows])
+    origins = np.where(counts > 0, origins, 0).astype(_working_type(pixels))
+    sums, extremes = np.zeros((2, len(counts))), np.array([origins, origins])
+    _sum_bands(_compilable(pixels), origins, sums, extremes)
+    return BandSums.about(origins, counts, sums, extremes)
 
-    def plus(self, other: "ErrorSums") -> "ErrorSums":
-        return ErrorSums(self.bands + other.bands, max(self.largest, other.largest))
 
-
-def find_misses(original: Array, decoded: Array, validity: Validity) -> tuple[ErrorSums, Array]:
-    """Of two blocks with the same invalid samples; and the errors in the error map's blocks."""
+def sum_errors(original: Array, decoded: Array, bad_bands: Array) -> tuple[ErrorSums, Array]:
+    """Of two blocks with the same invalid samples; and the good bands' in each `error_blocks`."""
     blocks, n_bands = error_blocks(*original.shape[:2]).ravel(), original.shape[2]
     if original.dtype.kind != "f" and original.itemsize == 8:  # A double would round these.
-        original, decoded = np.maximum(original, decoded), np.minimum(original, decoded)
-        original, decoded = (
-            (original - decoded).view(np.uint64),
-            np.zeros(original.shape, np.uint64),
-        )
+        original = (np.maximum(original, decoded) - np.minimum(original, decoded)).view(np.uint64)
+        decoded = np.zeros_like(original)
     working = _working_type(original)
     squares, largest = np.zeros((blocks[-1] + 1, n_bands), working), np.zeros(n_bands, working)
     first, second = (_compilable(block.reshape(-1, n_bands)) for block in (original, decoded))
-    _miss(first, second, blocks, squares, largest)
-    misses = ErrorSums(squares.sum(axis=0, dtype=np.float64), float(largest.max()))
-    return misses, np.delete(squares, validity.bad_bands, axis=1).sum(axis=1, dtype=np.float64)
+    _sum_errors(first, second, blocks, squares, largest)
+    errors = ErrorSums(squares.sum(axis=0, dtype=np.float64), float(largest.max()))
+    return errors, np.delete(squares, bad_bands, axis=1).sum(axis=1, dtype=np.float64)
 
 
 class Comparer:
@@ -108,37 +75,16 @@ class Comparer:
 
     parallel, remote_safe = True, False
 
-    def __init__(self, cube: Cube, validity: Validity) -> None:
-        self._cube, self._validity = cube, validity
+    def __init__(self, cube: Cube) -> None:
+        self._cube = cube
         self._found: dict[int, ErrorSums] = {}
 
     def write_rows(self, start: int, block: Array) -> None:
         original = self._cube.read_rows(start, start + len(block))
-        self._found[start] = find_misses(original, block, self._validity)[0]
+        self._found[start] = sum_errors(original, block, self._cube.validity.bad_bands)[0]
 
-    def misses(self) -> ErrorSums:
-        return reduce(ErrorSums.plus, (self._found[start] for start in sorted(self._found)))
-
-
-def without_bad_bands(sums: Array, validity: Validity) -> float:
-    return float(np.delete(sums, validity.bad_bands).sum())
-
-
-def summarise(survey: SignalSums, misses: ErrorSums, validity: Validity) -> RecordedQuality:
-    if not misses.largest:
-        return EXACT
-    signals = survey.valid.scatter
-    ratios = [
-        decibels(*pair) if pair[0] else math.inf for pair in zip(signals, misses.bands, strict=True)
-    ]
-    worst = int(np.argmin(ratios))
-    return RecordedQuality(
-        decibels(signals.sum(), misses.bands.sum()),
-        decibels(survey.signal(validity), without_bad_bands(misses.bands, validity)),
-        misses.largest,
-        worst if ratios[worst] < math.inf else None,
-        ratios[worst],
-    )
+    def errors(self) -> ErrorSums:
+        return reduce(operator.add, (self._found[start] for start in sorted(self._found)))
 
 
 def _compilable(pixels: Array) -> Array:
@@ -153,20 +99,8 @@ def _working_type(pixels: Array) -> type[np.floating[Any]]:
     return np.float32 if pixels.dtype.kind != "f" and pixels.itemsize <= 2 else np.float64
 
 
-def _with_stand_ins(pixels: Array, left_out: Array, counts: Array) -> tuple[Array, Array]:
-    """With each band's first sample that is kept in place of the others; and those samples."""
-    rows = np.flatnonzero(left_out.any(axis=1))
-    missing = left_out[rows]
-    counts -= missing.sum(axis=0)
-    whole = np.append(np.flatnonzero(rows != np.arange(len(rows))), len(rows))[0]
-    first = whole if whole < len(pixels) else left_out.argmin(axis=0)
-    origins, filled = pixels[first, np.arange(pixels.shape[1])], pixels.copy()
-    filled[rows] = np.where(missing, origins, pixels[rows])
-    return _compilable(filled), origins
-
-
 @kernel
-def _survey(pixels: Array, origins: Array, sums: Array, extremes: Array) -> None:
+def _sum_bands(pixels: Array, origins: Array, sums: Array, extremes: Array) -> None:
     """Each band's sum and summed squares about its origin, and its least and greatest sample."""
     number, last = origins.dtype.type, len(pixels) - 1
     totals, squares = np.zeros_like(origins), np.zeros_like(origins)
@@ -190,12 +124,14 @@ def _survey(pixels: Array, origins: Array, sums: Array, extremes: Array) -> None
 
 
 @kernel
-def _miss(original: Array, decoded: Array, blocks: Array, squares: Array, largest: Array) -> None:
+def _sum_errors(
+    original: Array, decoded: Array, blocks: Array, squares: Array, largest: Array
+) -> None:
     number, zero = squares.dtype.type, squares.dtype.type(0)
     for pixel in range(len(original)):
         first, second, sums = original[pixel], decoded[pixel], squares[blocks[pixel]]
         for band in range(len(sums)):
             # NaN and infinity come back as they were.
-            miss = larger(abs(number(first[band]) - number(second[band])), zero)
-            sums[band] += miss * miss
-            largest[band] = larger(miss, largest[band]) + zero
+            error = larger(abs(number(first[band]) - number(second[band])), zero)
+            sums[band] += error * error
+            largest[band] = larger(error, largest[band]) + zero

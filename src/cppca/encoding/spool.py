@@ -1,7 +1,7 @@
-"""A source's strips, coded by the workers and held until the whole stream is settled."""
+"""A whole cube's coded parts, held until all of them are settled and then written as a stream."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -9,65 +9,118 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
 from cppca.encoding.exact.encoder import ExactEncoder
-from cppca.encoding.lossy.tile import StripCost, StripEncoder
-from cppca.encoding.scoring import SignalSums
+from cppca.encoding.lossy.tile import LossyEncoder
+from cppca.encoding.sample import layout_of
+from cppca.encoding.scoring import TileCost
 from cppca.formats.arrays import DaskCube
 from cppca.parallel import Workers
+from cppca.quality import RecordedQuality, SignalSums
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
+from cppca.stream.container.companions import companion_spans, describe_companions, pack_part
+from cppca.stream.container.ending import END_SIZE
+from cppca.stream.container.packets import HEADER_SIZE
+from cppca.stream.container.writer import StreamWriter, setup_size
 
-TileEncoder: TypeAlias = StripEncoder | ExactEncoder
+TileEncoder: TypeAlias = LossyEncoder | ExactEncoder
 
-_LARGEST_UNIT_BYTES = 1 << 26
+# The most that a worker reads at once.
+_RUN_BYTES = 1 << 26
+# Besides a copy of the setup at each end, there is one for every so many times its size.
+_SPACING = 256
+# A smaller stream is read in about one request anyway, and needs no index.
+_INDEXED_BYTES = 1 << 20
 
 
-class CodedStrips:
-    def __init__(
-        self, source: Cube | Measurements, encoder: TileEncoder, workers: Workers, file: IO[bytes]
-    ) -> None:
-        self._source, self._workers, self._file = source, workers, file
-        self.encoder, self.layout = encoder, encoder.setup.layout
+class Spool:
+    """Codes the companion arrays at once, and strips when asked. Their bytes wait in `scratch`."""
+
+    #: What codes the strips. After a change, all of them must be coded again.
+    encoder: TileEncoder
+
+    def __init__(self, source: Cube | Measurements, workers: Workers, scratch: IO[bytes]) -> None:
+        self._source, self._workers, self._scratch = source, workers, scratch
+        self.layout = layout_of(source) if isinstance(source, Cube) else source.layout
         self.spans = self.layout.strips()
-        #: Of each strip that is coded, by its number.
-        self.costs: dict[int, StripCost] = {}
-        #: Of the strips that are coded, if the original is at hand.
-        self.survey: SignalSums | None = None
-        #: Where each payload lies in the file, and its checksum.
+        #: Of each strip that is coded, by its number: its cost, and its place and its checksum.
+        self.costs: dict[int, TileCost] = {}
         self._places: dict[int, tuple[int, int]] = {}
-        together = 1
+        #: Of the strips that are coded, if the original is at hand.
+        self.signal: SignalSums | None = None
+        numbers, together, companions = range(len(self.spans)), 1, {}
         if isinstance(source, Cube):
-            height = min(source.row_chunk, source.rows_in(_LARGEST_UNIT_BYTES))
-            together = max(1, height // len(self.spans[0]))
-        #: Runs of strips that are best read together.
-        numbers = range(len(self.spans))
-        self.units = [numbers[start : start + together] for start in numbers[::together]]
+            height = min(source.row_chunk, source.rows_in(_RUN_BYTES))
+            together, companions = max(1, height // len(self.spans[0])), source.companions
+        #: The numbers of strips that are best read together.
+        self.runs = [numbers[start : start + together] for start in numbers[::together]]
 
-    def code(self, units: Sequence[range], step: float) -> None:
-        """Code these runs of strips, or code them again."""
-        units = sorted(units, key=lambda unit: unit.start)
-        tasks = ((self.spans[unit.start : unit.stop], self._fetch(unit), step) for unit in units)
-        for unit, coded in zip(
-            units, self._workers.spread(_code, self.encoder, tasks), strict=True
-        ):
-            for index, (payload, cost) in zip(unit, coded, strict=True):
-                if cost.survey and index not in self.costs:
-                    self.survey = self.survey + cost.survey if self.survey else cost.survey
-                self.costs[index] = cost._replace(survey=None)
-                self._places[index] = self._file.seek(0, 2), zlib.crc32(payload)
-                self._file.write(payload)
-            self._workers.report("Encoding", len(self.costs), len(self.spans))
+        self.companions, arrays = describe_companions(companions), list(companions.values())
+        parts = [(n, span) for n, array in enumerate(arrays) for span in companion_spans(array)]
+        payloads = workers.map(lambda part: pack_part(arrays[part[0]], part[1]), parts)
+        #: Of each part of a companion: its array's number, its span, its place and its size.
+        self._parts = [
+            (*part, scratch.seek(0, 2), scratch.write(payload))
+            for part, payload in zip(parts, payloads, strict=True)
+        ]
 
     @property
     def size(self) -> int:
+        """Of the strips' payloads."""
         return sum(cost.size for cost in self.costs.values())
 
-    def checksums(self) -> bytes:
-        return b"".join(crc.to_bytes(4, "little") for _, (_, crc) in sorted(self._places.items()))
+    def code(self, runs: Sequence[range], step: float = 0.0) -> None:
+        """Code these runs of strips, or code them again."""
+        runs = sorted(runs, key=lambda run: run.start)
+        tasks = ((self.spans[run.start : run.stop], self._fetch(run), step) for run in runs)
+        for run, coded in zip(runs, self._workers.spread(_code, self.encoder, tasks), strict=True):
+            for index, (payload, cost) in zip(run, coded, strict=True):
+                if cost.signal and index not in self.costs:
+                    self.signal = self.signal + cost.signal if self.signal else cost.signal
+                self.costs[index] = cost._replace(signal=None)
+                self._places[index] = self._scratch.seek(0, 2), zlib.crc32(payload)
+                self._scratch.write(payload)
+            self._workers.report("Encoding", len(self.costs), len(self.spans))
 
-    def payloads(self) -> Iterator[tuple[range, bytes]]:
+    def overhead(self, size: float) -> int:
+        """What the stream takes besides strips' payloads of this size."""
+        n_copies, n_packets = 2 + len(self._extra_copies(size)), len(self.spans) + len(self._parts)
+        index = HEADER_SIZE * (1 + n_packets + n_copies) if size > _INDEXED_BYTES else 0
+        setups = n_copies * setup_size(self.encoder.setup.payload)
+        companions = sum(part[3] for part in self._parts)
+        return setups + companions + HEADER_SIZE * n_packets + index + END_SIZE
+
+    def write(self, stream: IO[bytes]) -> None:
+        """The whole stream, in place of anything that `stream` holds."""
+        setup, size = self.encoder.setup.payload, self.size
+        checksums = np.array([self._places[i][1] for i in range(len(self.spans))], "<u4")
+        identity = zlib.crc32(checksums.data, zlib.crc32(setup))
+        self._writer = writer = StreamWriter(identity, indexed=size > _INDEXED_BYTES)
+        stream.seek(0)
+        writer.use(setup)
+        stream.write(writer.setup())
+        for number, span, place, length in self._parts:
+            stream.write(writer.companion(number, span, self._read(place, length)))
+        copies, columns = self._extra_copies(size), range(self.layout.n_columns)
         for index, rows in enumerate(self.spans):
-            self._file.seek(self._places[index][0])
-            yield rows, self._file.read(self.costs[index].size)
+            stream.write(writer.setup() if index in copies else b"")
+            payload = self._read(self._places[index][0], self.costs[index].size)
+            stream.write(writer.tile(rows, columns, payload))
+        stream.write(writer.setup() + writer.index() + writer.end(None))
+        stream.truncate()
+
+    def record(self, quality: RecordedQuality | None, stream: IO[bytes]) -> int:
+        """Put the quality in the last packet of the stream that was written. Returns its size."""
+        return stream.seek(self._writer.n_bytes) + stream.write(self._writer.end(quality))
+
+    def _read(self, place: int, length: int) -> bytes:
+        self._scratch.seek(place)
+        return self._scratch.read(length)
+
+    def _extra_copies(self, size: float) -> set[int]:
+        """The strips before which the setup stands again."""
+        n_strips, spacing = len(self.spans), _SPACING * setup_size(self.encoder.setup.payload)
+        count = min(n_strips - 1, int(size / spacing))
+        return set((np.arange(1, count + 1) * n_strips // (count + 1)).tolist())
 
     def _fetch(self, strips: range) -> Any:
         """What a worker needs in order to code these strips."""
@@ -83,7 +136,7 @@ class CodedStrips:
 
 def _code(
     encoder: TileEncoder, task: tuple[Sequence[range], Cube | Array | Sequence[Strip], float]
-) -> list[tuple[bytes, StripCost]]:
+) -> list[tuple[bytes, TileCost]]:
     """Code consecutive strips, given their cube, their rows or their measurements."""
     spans, data, step = task
     top = spans[0].start

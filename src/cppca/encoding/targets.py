@@ -1,14 +1,31 @@
-"""What a lossy stream is asked for: a size, a quality, or all that its measurements hold."""
+"""What a stream is asked for: a bound, a size, a quality, or all that its measurements hold."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+import numpy.typing as npt
+
+from cppca.arrays import Array
 from cppca.checks import positive_number
-from cppca.encoding.lossy.search import Trial
+from cppca.encoding.lossy.rate import Trial
 from cppca.errors import InputError, TargetError
+from cppca.modes import Mode
+
+MaxError: TypeAlias = npt.ArrayLike | Literal["noise"]
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """No sample is off by more than its band's bound. None stands for each band's own noise."""
+
+    bounds: Array | None
+
+    @property
+    def mode(self) -> Mode:
+        return Mode.BOUNDED if self.bounds is None or self.bounds.any() else Mode.LOSSLESS
 
 
 class Totals(NamedTuple):
@@ -26,20 +43,21 @@ class Totals(NamedTuple):
     rounding: float = 0.0
 
 
-class Target(ABC):
+class LossyTarget(ABC):
     """A window for a cost that adds up over strips and changes steadily with the step."""
 
     #: The step of bands flagged bad, in their own standard deviations: 40 dB.
     flagged_step = 0.03
-    #: A large cube takes time for each plane, and skips those that gain fewer bits a pixel than
-    #: this. Their error cannot then be mended by a finer step, so a quality can spare few.
-    least_gain = 0.1
-    #: How the log of the cost may change with the log of the step, gentlest first.
-    _slopes = 0.3, 2.0
+    #: The least and the greatest slope of the log of the cost against the log of the step.
+    slopes = 0.3, 2.0
+
+    def cost(self, size: float, error: float) -> float:
+        """Which of a strip's bytes and its squared error counts."""
+        return error
 
     @abstractmethod
-    def trial(self, totals: Totals, slack: float) -> Trial:
-        """The cost and its window, which is narrowest at a `slack` of 0, and wide at 1."""
+    def trial(self, totals: Totals, *, loose: bool = False) -> Trial:
+        """The cost, and the window to aim for; or if `loose`, the wider one that is good enough."""
 
     @abstractmethod
     def refusal(self, totals: Totals) -> TargetError | None:
@@ -47,29 +65,24 @@ class Target(ABC):
 
     def prefers_lossless(self, size: int, totals: Totals) -> bool:
         """Whether a lossless stream of this size serves better than the lossy one."""
-        return size <= totals.size + totals.overhead or self.trial(totals, 1).over
-
-    def slope(self, forecast: Callable[[float], Totals], step: float) -> float:
-        """How the log of the cost changes with the log of the step, by a forecast."""
-        finer, coarser = (self.trial(forecast(step * factor), 0).cost for factor in (0.8, 1.25))
-        slope = math.log(coarser / finer) / math.log(1.25 / 0.8) if finer and coarser else 0.0
-        return min(max(slope, min(self._slopes)), max(self._slopes))
+        return size <= totals.size + totals.overhead or self.trial(totals, loose=True).over
 
 
 @dataclass
-class Size(Target):
+class Size(LossyTarget):
     bits_per_sample: float
-    _slopes = -0.05, -8.0
+    slopes = -8.0, -0.05
 
     def __post_init__(self) -> None:
-        # The more bits there are, the less time skipping saves, and the more quality it costs.
-        self.least_gain = min(3.3, 0.85 / max(self.bits_per_sample, 0.1) ** 2)
         # Noise coded with this step takes no more than its share of the bits.
         self.flagged_step = min(2.4, 3.6 * 2.0 ** -min(self.bits_per_sample, 64))
 
-    def trial(self, totals: Totals, slack: float) -> Trial:
+    def cost(self, size: float, error: float) -> float:
+        return size
+
+    def trial(self, totals: Totals, *, loose: bool = False) -> Trial:
         budget = self._budget(totals)
-        least = budget * (0.99 - 0.026 * slack)
+        least = budget * (0.95 if loose else 0.99)
         return Trial(totals.size, least - totals.overhead, budget - totals.overhead)
 
     def refusal(self, totals: Totals) -> TargetError:
@@ -88,14 +101,15 @@ class Size(Target):
 
 
 @dataclass
-class Quality(Target):
+class Quality(LossyTarget):
     snr: float
 
     def __post_init__(self) -> None:
+        # The error is 0.3 of a step, so flagged bands get this SNR too.
         self.flagged_step = 3 * 10 ** (-self.snr / 20)
 
-    def trial(self, totals: Totals, slack: float) -> Trial:
-        margins = 0.25 + 0.45 * slack, 0.05 * (1 - slack)
+    def trial(self, totals: Totals, *, loose: bool = False) -> Trial:
+        margins = (0.9, 0.0) if loose else (0.25, 0.05)  # In dB.
         low, high = (totals.signal * 10 ** (-(self.snr + margin) / 10) for margin in margins)
         return Trial(totals.error, low - totals.floor, high - totals.floor)
 
@@ -109,26 +123,64 @@ class Quality(Target):
         )
 
 
-class Transparent(Target):
-    """Quantising adds about 0.14 dB to what the measurements lose anyway."""
+class Transparent(LossyTarget):
+    """Quantising adds 3.2%, or 0.14 dB, to the error that the measurements leave anyway."""
 
-    def trial(self, totals: Totals, slack: float) -> Trial:
+    def trial(self, totals: Totals, *, loose: bool = False) -> Trial:
         unmeasured = max(totals.floor - totals.rounding, totals.floor / 2, 0)
         allowed = max(0.032 * unmeasured - totals.rounding, 0.003 * unmeasured)
-        return Trial(totals.error, allowed * (0.9 - 0.15 * slack), allowed * (1.1 + 0.2 * slack))
+        return Trial(totals.error, allowed, allowed).widened(1.4 if loose else 1.1)
 
     def refusal(self, totals: Totals) -> None:
         """The finest step is as good as the cube's own precision."""
 
 
-def choose_target(bits_per_sample: float | None, snr: float | None) -> Target:
-    if bits_per_sample is not None and snr is not None:
+Target: TypeAlias = Bound | LossyTarget
+
+
+def choose_target(n_bands: int, projected: bool, **given: Any) -> Target:
+    """From `max_error`, `bits_per_sample`, `snr` and any options that exclude a bound.
+
+    With none of them nothing is lost, beyond what is lost anyway if the spectra are `projected`.
+    """
+    given = {name: value for name, value in given.items() if value is not None}
+    if "max_error" in given:
+        max_error = given.pop("max_error")
+        for name in given:
+            raise InputError(
+                f"max_error and {name} were given together, and a bound cannot be kept under "
+                "another target; choose one of them."
+            )
+        return Bound(_check_bounds(max_error, n_bands))
+    if "bits_per_sample" in given and "snr" in given:
         raise InputError("bits_per_sample and snr were given together; choose one of them.")
-    if bits_per_sample is not None:
-        return Size(positive_number("bits_per_sample", bits_per_sample, 1e6))
-    return Transparent() if snr is None else Quality(positive_number("snr", snr, 1000))
+    if "bits_per_sample" in given:
+        return Size(positive_number("bits_per_sample", given["bits_per_sample"], 1e6))
+    if "snr" in given:
+        return Quality(positive_number("snr", given["snr"], 1000))
+    return Transparent() if projected else Bound(np.zeros(n_bands))
+
+
+def _check_bounds(max_error: Any, n_bands: int) -> Array | None:
+    if isinstance(max_error, str) and max_error == "noise":
+        return None
+    try:
+        bounds = np.asarray(max_error)
+    except ValueError:
+        bounds = np.asarray(None)
+    if bounds.dtype.kind not in "iuf" or not ((bounds >= 0) & np.isfinite(bounds)).all():
+        raise InputError(
+            f"max_error is {max_error!r:.60}; give a number that is not negative, one such for "
+            "each band, or 'noise'."
+        )
+    if bounds.shape not in ((), (n_bands,)):
+        raise InputError(
+            f"max_error has {bounds.size} numbers for {n_bands} bands; give one, or one per band."
+        )
+    return np.full(n_bands, bounds, np.float64)
 
 
 def _round_up(value: float) -> float:
+    """To three digits, with a little to spare."""
     unit = 10.0 ** (math.floor(math.log10(value)) - 2)
     return math.ceil(value / unit + 0.5) * unit

@@ -1,7 +1,9 @@
 """How far a decoded cube is from its original, over valid samples, strip by strip."""
 
 import math
+import operator
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +11,16 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
 from cppca.errors import InputError
-from cppca.evaluation.sums import Sums
+from cppca.evaluation.sums import ComparisonSums, compare_pixels
 from cppca.inputs.open import open_cube
 from cppca.parallel import Progress, Workers, start_workers
-from cppca.quality import decibels
+from cppca.quality import band_decibels, decibels, worst_bands
 
+# The doubles of this many samples stay in the processor's cache.
 _CHUNK_SAMPLES = 1 << 18
+# About the pixels across a picture in the report.
 _PREVIEW_SIDE = 768
+# Near infrared, red and green.
 _FALSE_COLOUR_NM = (850.0, 660.0, 560.0)
 
 
@@ -157,56 +162,42 @@ class Reference:
                 "compare cubes of one shape."
             )
         spans = _spans(decoded if decoded.row_chunk > 1 else cube)
-        total, pictures = Sums(cube.shape[2]), []
-        for span, (sums, picture) in zip(
-            spans, workers.map(lambda span: self._strip(decoded, span), spans), strict=True
-        ):
-            total.add(sums)
-            pictures.append(picture)
+        strips = []
+        compared = workers.map(partial(self._strip, decoded), spans)
+        for span, strip in zip(spans, compared, strict=True):
+            strips.append(strip)
             workers.report("Comparing", span.stop, len(cube))
-        n_valid, error = int(total.counts.sum()), float(total.errors.sum())
-        if not n_valid:
+        sums, worst, pictures = zip(*strips, strict=True)
+        total: ComparisonSums = reduce(operator.add, sums)
+        bands, errors = total.bands, total.errors
+        if not (n_valid := int(bands.counts.sum())):
             raise InputError("No sample is valid in both cubes, so there is nothing to compare.")
-        # About the mean of the samples that were compared, which lost rows may have moved.
-        signal = np.maximum(total.squares - total.sums**2 / np.maximum(total.counts, 1), 0)
-        signal[total.highs <= total.lows] = 0
         # Squares of the smallest errors underflow, yet they are errors.
-        error = max(error, math.ulp(0)) if total.largest else 0.0
+        error = max(float(errors.bands.sum()), math.ulp(0)) if errors.largest else 0.0
+        snr, band_snr = decibels(bands.signal.sum(), error), band_decibels(bands, errors)
         levels = self._mean - self._mean.max()
-        peak = (total.highs + levels).max() - (total.lows + levels).min()
-        band_snr = np.array(
-            [decibels(s, e) if s else np.nan for s, e in zip(signal, total.errors, strict=True)]
-        )
-        nanometres = cube.metadata.nanometres()
-        worst = [int(band) for band in np.argsort(band_snr)[:5] if band_snr[band] < np.inf]
-        picture = np.concatenate(pictures)
-        row, column = divmod(total.worst[1], cube.shape[1])
+        peak = (bands.highs + levels).max() - (bands.lows + levels).min()
+        nanometres = cube.metadata.nanometres() or [None] * len(band_snr)
+        original, other, error_image = np.split(np.concatenate(pictures), [3, 6], axis=2)
+        pixel = divmod(max(worst)[1], cube.shape[1])
         return Comparison(
             exact=not total.n_unequal,
-            snr=decibels(signal.sum(), error),
-            pixel_snr=total.decibels / total.n_inexact
-            if total.n_inexact
-            else decibels(signal.sum(), error),
+            snr=snr,
+            pixel_snr=total.decibels / total.n_inexact if total.n_inexact else snr,
             psnr=decibels(peak**2 * n_valid, error),
             rmse=math.sqrt(error / n_valid),
-            max_error=total.largest,
+            max_error=errors.largest,
             spectral_angle=math.degrees(total.angles / max(1, total.n_angles)),
             n_valid=n_valid,
             n_lost=total.n_lost,
             n_invented=total.n_invented,
             worst_bands=[
-                BandError(b, float(band_snr[b]), (nanometres and nanometres[b]) or None)
-                for b in worst
+                BandError(b, float(band_snr[b]), nanometres[b]) for b in worst_bands(band_snr)[:5]
             ],
             band_snr=band_snr,
-            band_rmse=np.sqrt(total.errors / np.where(total.counts > 0, total.counts, np.nan)),
+            band_rmse=np.sqrt(errors.bands / np.where(bands.counts > 0, bands.counts, np.nan)),
             preview=Preview(
-                self._stride,
-                self._colours,
-                picture[..., :3],
-                picture[..., 3:6],
-                picture[..., 6],
-                (row, column),
+                self._stride, self._colours, original, other, error_image[..., 0], pixel
             ),
         )
 
@@ -220,41 +211,35 @@ class Reference:
             [valid.sum(axis=(0, 1)), block.sum(axis=(0, 1), dtype=np.float64, where=valid)]
         )
 
-    def _strip(self, decoded: Cube, span: range) -> tuple[Sums, Array]:
+    def _strip(self, decoded: Cube, span: range) -> tuple[ComparisonSums, tuple[float, int], Array]:
+        """Its sums, the error and the number of its worst pixel, and its rows of the preview."""
         n_columns, n_bands = self._cube.shape[1:]
-        cubes = self._cube, decoded
+        cubes, invalid = (self._cube, decoded), None
         blocks = [np.ascontiguousarray(cube.read_rows(span.start, span.stop)) for cube in cubes]
-        masks = [
-            cube.validity.invalid_mask(span.start, block)
-            for cube, block in zip(cubes, blocks, strict=True)
-        ]
+        masks = [c.validity.invalid_mask(span.start, b) for c, b in zip(cubes, blocks, strict=True)]
         first, second = (block.reshape(-1, n_bands) for block in blocks)
-        sums, valid = Sums(n_bands), None
         if any(mask is not None for mask in masks):
-            ours, theirs = (
-                np.ones(first.shape, bool) if mask is None else ~mask.reshape(first.shape)
-                for mask in masks
-            )
-            valid = ours & theirs
-            sums.n_lost, sums.n_invented = (
-                int(np.count_nonzero(v) - np.count_nonzero(valid)) for v in (ours, theirs)
+            none = np.zeros(blocks[0].shape, bool)
+            invalid = np.reshape(
+                [none if mask is None else mask for mask in masks], (2, -1, n_bands)
             )
         size = max(1, _CHUNK_SAMPLES // n_bands)
-        chunks = (slice(start, start + size) for start in range(0, len(first), size))
-        errors = np.concatenate(
-            [
-                sums.gather(first[c], second[c], None if valid is None else valid[c], self._mean)
-                for c in chunks
-            ]
-        )
-        worst = int(np.argmax(np.nan_to_num(errors)))
-        sums.worst = float(np.nan_to_num(errors[worst])), span.start * n_columns + worst
+        chunks = [
+            compare_pixels(
+                first[c], second[c], None if invalid is None else invalid[:, c], self._mean
+            )
+            for c in (slice(start, start + size) for start in range(0, len(first), size))
+        ]
+        sums = reduce(operator.add, (sums for sums, _ in chunks))
+        errors = np.concatenate([errors for _, errors in chunks])
+        pixel = int(np.argmax(np.nan_to_num(errors)))
+        worst = float(np.nan_to_num(errors[pixel])), span.start * n_columns + pixel
         grid = np.arange(len(first)).reshape(len(span), n_columns)
         shown = grid[-span.start % self._stride :: self._stride, :: self._stride]
         colours = shown[..., None], self._colours
-        hidden = False if valid is None else ~valid[colours]
+        hidden = False if invalid is None else invalid[0][colours] | invalid[1][colours]
         images = [np.where(hidden, np.nan, values[colours]) for values in (first, second)]
-        return sums, np.dstack([*images, errors[shown]])
+        return sums, worst, np.dstack([*images, errors[shown]])
 
 
 def _spans(cube: Cube) -> list[range]:

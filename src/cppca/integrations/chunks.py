@@ -9,23 +9,29 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import check_cube
+from cppca.cube.metadata import Metadata
 from cppca.encoding.exact.design import design_predictor
+from cppca.encoding.exact.tile import pack_samples
+from cppca.encoding.exact.training import TRAINING_WIDTH, TrainingPatches, training_pixels
+from cppca.encoding.sample import sample_patches
 from cppca.errors import StreamError
+from cppca.formats.arrays import as_cube
 from cppca.integrations.grid import KEPT, ChunkGrid, to_grid
 from cppca.parallel.blas import single_threaded_blas
 from cppca.stream.fields import Fields, deflated, ensure, raw, type_code
 from cppca.stream.v2.exact.parameters import Predictor
-from cppca.stream.v2.exact.tile import pack_samples, unpack_samples
+from cppca.stream.v2.exact.tile import unpack_samples
 
 _VERSION = 1
 _HEAD = struct.Struct("<B2sBBB")
 _COUNT = struct.Struct("<I")
 _EXACT, _ON_GRID = range(2)
 _INDEX = np.dtype(np.int32)
+# Bounds the memory that coding a tile takes.
 _TILE_SAMPLES = 1 << 22
-_DESIGN_PIXELS, _DESIGN_ROWS = 1 << 14, 8
 # Past this share of varied samples that miss the grid, coding all without loss is smaller.
 _MOST_KEPT = 0.25
+# Enough to tell how many distinct values a chunk has.
 _GLIMPSE_SAMPLES = 1 << 16
 
 
@@ -35,7 +41,7 @@ def pack_chunk(chunk: Array, band_axis: int, max_error: Any, fill: Any) -> bytes
     dtype, band_axis = chunk.dtype.newbyteorder("="), band_axis % chunk.ndim
     fill = np.asarray(0 if fill is None else fill, dtype)
     used = _without_padding(np.moveaxis(chunk.astype(dtype, copy=False), band_axis, -1), fill)
-    block = used.reshape(_as_cube(used.shape))
+    block = used.reshape(_cube_shape(used.shape))
     check_cube(block.shape, dtype)
     bounds = np.atleast_1d(np.asarray(max_error, np.float64))[: block.shape[2]]
     on_grid = _pack_on_grid(block, bounds, fill)
@@ -70,7 +76,7 @@ def _unpack(fields: Fields, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arr
         all(0 < size <= shape[axis] for size, axis in zip(used, order, strict=True)),
         "it is too large",
     )
-    (fill,), cube_shape = fields.array(1, dtype), _as_cube(used)
+    (fill,), cube_shape = fields.array(1, dtype), _cube_shape(used)
     if kind == _EXACT:
         block = _unpack_tiles(fields, cube_shape, dtype, None)
     else:
@@ -84,7 +90,7 @@ def _unpack(fields: Fields, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arr
     return chunk
 
 
-def _as_cube(shape: tuple[int, ...]) -> tuple[int, int, int]:
+def _cube_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
     """Leading axes, such as time, are stacked as rows. Pixels along one axis are one column."""
     long = [size for size in shape[:-1] if size > 1]
     n_columns = long[-1] if len(long) > 1 else 1
@@ -146,18 +152,16 @@ def _pack_tiles(block: Array, nodata: Any) -> bytes:
     n_rows, n_columns, n_bands = block.shape
     n_tiles = -(-n_rows // max(1, _TILE_SAMPLES // (n_columns * n_bands)))
     height, n_pixels = -(-n_rows // n_tiles), n_rows * n_columns
-    sample = [block]
-    if n_pixels > _DESIGN_PIXELS:
-        run = max(_DESIGN_ROWS, _DESIGN_PIXELS // 16 // n_columns)
-        stride = max(run, run * n_pixels // _DESIGN_PIXELS)
-        sample = [block[start : start + run] for start in range(0, n_rows, stride)]
+    cube = as_cube(block)
+    cube.metadata = Metadata(nodata=nodata)
+    patches = sample_patches(cube, training_pixels(n_bands), TRAINING_WIDTH)
+    training = TrainingPatches.of(patches, height * n_columns)
     # A stream pays for two copies of its predictor, and a chunk for one.
-    predictor = design_predictor(
-        sample, np.zeros(n_bands), nodata, 2 * n_pixels, height * n_columns
-    )
+    predictor = design_predictor(training, np.zeros(n_bands), 2 * n_pixels)
     parts = [_COUNT.pack(height), predictor.payload]
     for start in range(0, n_rows, height):
-        payload, _ = pack_samples(block[start : start + height], predictor, nodata)
+        tile = block[start : start + height]
+        payload, _ = pack_samples(tile, predictor, nodata, cube.validity.invalid_mask(start, tile))
         parts += [_COUNT.pack(len(payload)), payload]
     return b"".join(parts)
 

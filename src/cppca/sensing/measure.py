@@ -31,5 +31,5 @@ def measure_strip(
         centred = projection.offset.any()
         offsets = -projection.measured_offset.astype(matrices.dtype) if centred else None
         values = multiply(spectra, assignment, matrices, offsets, out)
-    values = values.reshape(*assignment.shape, -1)
+    values = values.reshape(*assignment.shape, values.shape[1])
     return Strip(first_row, values, assignment, projection, None, aside)

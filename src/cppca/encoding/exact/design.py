@@ -1,19 +1,18 @@
 """Designing the predictor of a lossless or error-bounded stream from a sample of its cube."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.encoding.exact.fitter import Fit, fit_planes
-from cppca.encoding.exact.lattice import find_lattice, last_place
+from cppca.encoding.exact.lattice import find_lattice, find_strays, last_place
 from cppca.encoding.exact.noise import residuals
+from cppca.encoding.exact.patch import make_guides
 from cppca.encoding.exact.training import TrainingPatches
 from cppca.stream.v2.exact.codes import Split
 from cppca.stream.v2.exact.levels import MOST_EXPONENT, MOST_LEVEL, LevelGrid
 from cppca.stream.v2.exact.parameters import GUIDE_STEP, SCALE_CODES, Predictor, Scaled
-from cppca.stream.v2.exact.patch import make_guides
 from cppca.stream.v2.exact.prediction import LIMIT, Workspace
 
 # A float's unit is this many powers of two below its bound, so that rounding to it wastes next to
@@ -21,7 +20,7 @@ from cppca.stream.v2.exact.prediction import LIMIT, Workspace
 _BELOW_BOUND = 7
 _BELOW_NOISE = 4
 # Noise and guides are judged on about this many pixels.
-_GLIMPSE = 1200
+_FEW_PIXELS = 1200
 
 # Guides are components of the bands, each over the error that it will have anyway: that of its
 # step, and this many times its noise variance. Where noise rules, taps do as well as guides.
@@ -33,32 +32,23 @@ _MOST_GUIDES = 24
 _BANDS_PER_GUIDE = 6
 
 
-def design_predictor(
-    blocks: Sequence[Array],
-    bounds: Array,
-    nodata: float | None,
-    n_pixels: int,
-    tile_pixels: int,
-    marks: Sequence[Array | None] | None = None,
-) -> Predictor:
-    """A predictor for `n_pixels` pixels like those of some (rows, cols, bands) blocks.
+def design_predictor(training: TrainingPatches, bounds: Array, n_pixels: int) -> Predictor:
+    """A predictor for `n_pixels` pixels like these, with a bound in stored units for each band.
 
-    `bounds` has one for each band, in stored units. The more pixels there are to pay for the
-    predictor, the more detailed it is.
+    The more pixels there are to pay for the predictor, the more detailed it is.
     """
     with np.errstate(all="ignore"):
-        specimen = TrainingPatches.of(blocks, nodata, marks, tile_pixels)
-        grid, levels, reaches = _choose_grid(specimen, np.array(bounds, np.float64) + 0.0)
-        middles = np.sort(_glimpse(levels, 64), axis=0)
+        grid, levels, reaches = _choose_grid(training, np.array(bounds, np.float64) + 0.0)
+        middles = np.sort(_thinned(levels, 64), axis=0)
         middles = np.clip(middles[len(middles) // 2].astype(np.float64), -MOST_LEVEL, MOST_LEVEL)
         origins = np.where(np.abs(middles) > LIMIT // 2, middles, 0).astype(np.int64)
         split = Split.fitting(levels, origins, reaches)
         codes = ((levels - origins) >> split.shifts).astype(np.float32)
 
-        sensed, order = np.asarray(specimen.live.any(axis=1)), specimen.order
+        sensed, order = np.asarray(training.live.any(axis=1)), training.order
         analysis = _choose_guides(codes[sensed], split.steps)
         n_guides, n_bands = analysis.shape
-        holes = np.vstack([~sensed[order.pixels]] * n_guides + [~specimen.live[order.pixels].T])
+        holes = np.vstack([~sensed[order.pixels]] * n_guides + [~training.live[order.pixels].T])
         work = Workspace.start(n_guides + n_bands, np.ascontiguousarray(holes))
         work.codes[n_guides:] = codes[order.pixels].T
         make_guides(analysis, codes.mean(axis=0), work.codes[n_guides:], work.codes[:n_guides])
@@ -67,7 +57,7 @@ def design_predictor(
     return _in_levels(fit, grid, split, np.ldexp(analysis, -split.shifts))
 
 
-def _glimpse(values: Array, count: int = _GLIMPSE) -> Array:
+def _thinned(values: Array, count: int = _FEW_PIXELS) -> Array:
     return values[:: len(values) // count | 1]
 
 
@@ -76,17 +66,17 @@ def _noise(values: Array) -> Array:
     return noise
 
 
-def _choose_grid(specimen: TrainingPatches, bounds: Array) -> tuple[LevelGrid, Array, Array]:
-    """The grid, and the specimen's levels and reaches on it."""
-    spectra, live = specimen.spectra, specimen.live
-    lattice = find_lattice(_glimpse(spectra)[_glimpse(live)])
+def _choose_grid(training: TrainingPatches, bounds: Array) -> tuple[LevelGrid, Array, Array]:
+    """The grid, and the patches' levels and reaches on it."""
+    spectra, live = training.spectra, training.live
+    lattice = find_lattice(_thinned(spectra)[_thinned(live)])
     exponents = np.zeros(len(bounds), np.int64)
     if spectra.dtype.kind == "f":
-        glimpse = _glimpse(spectra)
-        places = last_place(glimpse, np.median(np.abs(glimpse).astype(np.float64), axis=0))
+        few = _thinned(spectra)
+        places = last_place(few, np.median(np.abs(few).astype(np.float64), axis=0))
         units = np.ldexp(np.minimum(bounds, np.finfo(spectra.dtype).max), -_BELOW_BOUND)
         if (bitwise := bounds < places).any():
-            noise = np.ldexp(_noise(glimpse.astype(np.float64)), -_BELOW_NOISE)
+            noise = np.ldexp(_noise(few.astype(np.float64)), -_BELOW_NOISE)
             units = np.where(bitwise, np.maximum(noise, places), units)
         exponents = np.clip(np.frexp(units)[1] - 1, -MOST_EXPONENT, MOST_EXPONENT).astype(np.int64)
 
@@ -94,7 +84,7 @@ def _choose_grid(specimen: TrainingPatches, bounds: Array) -> tuple[LevelGrid, A
     found = plain.to_levels(spectra, live)
     assert found
     grid = replace(plain, lattice=lattice)
-    strays = grid.strays(spectra, live)
+    strays = find_strays(lattice, spectra, live)
     if lattice and (better := grid.to_levels(spectra, live if strays is None else live & ~strays)):
         # With a bound, the lattice's odd steps may be shorter than the plain grid's.
         lengths = [
@@ -111,11 +101,11 @@ def _choose_guides(codes: Array, steps: Array) -> Array:
     most = min(_MOST_GUIDES, len(steps) // _BANDS_PER_GUIDE, len(codes) // 8)
     if not most or (steps == 1).all():
         return np.zeros((0, len(steps)))
-    glimpse = _glimpse(codes)
-    errors = np.sqrt(_NOISE_WEIGHT * _noise(glimpse) ** 2 + steps**2.0 / 12)
+    few = _thinned(codes)
+    errors = np.sqrt(_NOISE_WEIGHT * _noise(few) ** 2 + steps**2.0 / 12)
     scaled = (codes - codes.mean(axis=0)) / errors.astype(np.float32)
     # Subspace iteration, since a whole covariance would grow with the square of the bands.
-    axes = _glimpse(scaled, most + 8)[: most + 8].T
+    axes = _thinned(scaled, most + 8)[: most + 8].T
     for _ in range(3):
         axes = np.linalg.qr(scaled.T @ (scaled @ axes / np.abs(axes).max(initial=1)))[0]
     scores = (scaled @ axes).astype(np.float64)

@@ -3,13 +3,16 @@
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.stream.v2.exact.levels import Lattice, trailing_zeros
+from cppca.stream.v2.exact.levels import ON_LATTICE, Lattice, trailing_zeros
 
+# Enough to show the smallest gap between values.
 _MOST_SAMPLES = 1 << 16
 # A few values lie on some lattice by chance.
 _FEWEST_VALUES = 8
 # A formula may miss by this many of the largest value's last places.
-_MOST_STRAY = 4
+_MOST_PLACES = 4
+# A listed sample takes up to 30 bits, and a lattice saves at least one on every other.
+_MOST_STRAYS = 1 / 32
 
 
 def find_lattice(samples: Array) -> Lattice | None:
@@ -34,6 +37,18 @@ def find_lattice(samples: Array) -> Lattice | None:
     return fitted
 
 
+def find_strays(lattice: Lattice | None, samples: Array, valid: Array) -> Array | None:
+    """Where valid samples lie off the lattice, if there are some, but few enough to list."""
+    if not lattice:
+        return None
+    nearest = lattice.values(lattice.levels(samples), samples.dtype)
+    if samples.dtype.kind == "f":
+        off = valid & (np.abs(nearest - samples) > lattice.spacing * ON_LATTICE)
+    else:
+        off = valid & (nearest != samples)
+    return off if 0 < np.count_nonzero(off) <= _MOST_STRAYS * off.size else None
+
+
 def last_place(floats: Array, magnitude: Array) -> Array:
     """The value of the last bit that these floats use, in a float of some magnitude."""
     kind = np.finfo(floats.dtype)
@@ -47,14 +62,14 @@ def _fitted(values: Array, place: float) -> Lattice | None:
     exact = values.astype(np.float64)
     gaps = np.diff(exact)
     spacing = gaps.min()
-    if spacing < 2 * _MOST_STRAY * place:
+    if spacing < 2 * _MOST_PLACES * place:
         return None
     # Short gaps are counted first, and give the spacing well enough to count longer ones.
     for longest in (1.5, 32, 2048, np.inf):
         short = gaps[gaps < longest * spacing]
         spacing = short.sum() / np.rint(short / spacing).sum()
     counts = np.rint((exact - exact[0]) / spacing)
-    if np.abs(exact[0] + counts * spacing - exact).max() > min(_MOST_STRAY * place, spacing / 8):
+    if np.abs(exact[0] + counts * spacing - exact).max() > min(_MOST_PLACES * place, spacing / 8):
         return None
 
     # The cube's own formula is likely to hold a short decimal, as a factor or as a divisor.

@@ -1,6 +1,4 @@
-"""Each band's noise: what the other bands cannot explain in an ordinary pixel."""
-
-from collections.abc import Sequence
+"""Each band's noise, by multiple regression: what the other bands leave of an ordinary pixel."""
 
 import numpy as np
 
@@ -13,6 +11,7 @@ _PIXELS_PER_BAND = 4
 # A pixel is ordinary if its residuals' mean square is within this factor of the median pixel's.
 # That leaves out clouds, glints and anomalies, and also areas so smooth that they hide the noise.
 _ORDINARY = 2.0
+# Keeps the regression solvable when bands repeat each other.
 _RIDGE = 1e-10
 # Errors spread evenly up to this share add a fifth to the noise's variance, which leaves a faint
 # target nine tenths of its contrast.
@@ -21,30 +20,22 @@ _SHARE_OF_NOISE = 0.8
 _SIGNIFICANT_BITS = 5
 
 
-def noise_bounds(
-    blocks: Sequence[Array], nodata: float | None, marks: Sequence[Array | None] | None = None
-) -> Array:
+def noise_bounds(training: TrainingPatches) -> Array:
     """(bands,): bounds that keep each band's error under its noise."""
-    fraction, exponent = np.frexp(_SHARE_OF_NOISE * band_noise(blocks, nodata, marks))
+    fraction, exponent = np.frexp(_SHARE_OF_NOISE * band_noise(training))
     bounds: Array = np.ldexp(np.rint(fraction * 2**_SIGNIFICANT_BITS), exponent - _SIGNIFICANT_BITS)
     return bounds
 
 
-def band_noise(
-    blocks: Sequence[Array], nodata: float | None, marks: Sequence[Array | None] | None = None
-) -> Array:
-    """(bands,): the noise's standard deviation in some (rows, cols, bands) blocks.
-
-    It is 0 for a band that has nothing to measure, such as a constant one.
-    """
-    specimen = TrainingPatches.of(blocks, nodata, marks)
-    noise = np.zeros(specimen.live.shape[1])
-    bands, pixels = np.flatnonzero(specimen.live.any(axis=0)), specimen.live.any(axis=1)
-    # Guessed samples would blur the fit, so whole pixels are used if there are enough.
-    whole = specimen.live[:, bands].all(axis=1)
+def band_noise(training: TrainingPatches) -> Array:
+    """(bands,): the noise's standard deviation, or 0 in a band that is constant or invalid."""
+    noise = np.zeros(training.live.shape[1])
+    bands, pixels = np.flatnonzero(training.live.any(axis=0)), training.live.any(axis=1)
+    # Stand-ins would blur the fit, so whole pixels are used if there are enough.
+    whole = training.live[:, bands].all(axis=1)
     pixels = whole if np.count_nonzero(whole) >= np.count_nonzero(pixels) / 4 else pixels
     if bands.size:
-        spectra, live = specimen.spectra[pixels][:, bands], specimen.live[pixels][:, bands]
+        spectra, live = training.spectra[pixels][:, bands], training.live[pixels][:, bands]
         values = spectra.astype(np.float64)
         ordinary = np.ones(len(values), bool)
         for _ in range(3):

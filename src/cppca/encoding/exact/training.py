@@ -1,25 +1,34 @@
 """The pixels that a predictor is fitted to, or that noise is measured on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.validity import is_invalid
-from cppca.screening.aside import screen
-from cppca.stream.v2.exact.holes import Holes, find_twins
-from cppca.stream.v2.exact.pyramid import Pyramid, joined, patches, pyramid
+from cppca.encoding.exact.tile import find_twins
+from cppca.encoding.sample import Patches
+from cppca.stream.v2.exact import pyramid
+from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
-# Twice this would make files 0.1% to 1% smaller, and the fit twice as slow. Up to twice this are
-# used all the same if there are no more, since a fit to a whole cube suits its very pixels.
-_USUAL_PIXELS = 6000
-_MOST_SAMPLES = 1 << 21
-_FEWEST_PIXELS = 1024
+# Twice as many pixels would make files under 0.5% smaller, and the fit twice as slow. Deep cubes
+# get fewer, to bound its time.
+_PIXELS, _MOST_SAMPLES, _FEWEST_PIXELS = 12_000, 1 << 21, 1024
+# Smaller pieces would only slow the fit.
+_LEAST_PIECE = 64
+#: Patches are this wide, so that most of their pixels have neighbours on every side.
+TRAINING_WIDTH = 48
+
+
+def training_pixels(n_bands: int) -> int:
+    """How many pixels to sample for a fit."""
+    return min(_PIXELS, max(_FEWEST_PIXELS, _MOST_SAMPLES // n_bands))
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingPatches:
+    """Patches as the coder would meet them, one after another."""
+
     #: (pixels, bands) in the stored type. Samples that are not live hold a likely value.
     spectra: Array
     #: (pixels, bands): true for the samples that would be predicted.
@@ -27,53 +36,31 @@ class TrainingPatches:
     order: Pyramid
 
     @classmethod
-    def of(
-        cls,
-        blocks: Sequence[Array],
-        nodata: float | None,
-        marks: Sequence[Array | None] | None = None,
-        tile_pixels: int = _USUAL_PIXELS,
-    ) -> "TrainingPatches":
-        """Patches from all over some (rows, cols, bands) blocks, no larger than a tile."""
-        n_bands = blocks[0].shape[2]
-        given = sum(block[..., 0].size for block in blocks)
-        wanted = _USUAL_PIXELS * (2 if given <= 2 * _USUAL_PIXELS else 1)
-        wanted = min(wanted, max(_FEWEST_PIXELS, _MOST_SAMPLES // n_bands))
-        most = min(tile_pixels, wanted // 8)
-        windows = [
-            (number, window)
-            for number, block in enumerate(blocks)
-            for window in patches(block.shape, max(most, 64))
-        ]
-        spectra, live, orders, found = [], [], [], 0
-        # The golden ratio spreads the first few evenly, however many turn out to be needed.
-        for index in np.argsort(np.arange(len(windows)) * 0.6180339887 % 1):
-            number, window = windows[index]
-            patch, marked = blocks[number][window], marks[number] if marks else None
-            if marked is not None:
-                marked = np.broadcast_to(marked, blocks[number].shape)[window]
-            patch = patch.astype(patch.dtype.newbyteorder("="), copy=False)
-            pixels, aside = screen(
-                patch,
-                is_invalid(patch, nodata) | (marked is not None and marked),
-                np.zeros(0, np.int64),
-            )
-            holes = Holes.of(aside, patch.shape, find_twins(pixels, aside, patch.shape[1]))
-            if holes.pixels.all() and index:
-                continue
-            spectra.append(pixels)
-            live.append(holes.live(n_bands))
-            orders.append(pyramid(*patch.shape[:2]))
-            found += int(np.count_nonzero(~holes.pixels))
-            if found >= wanted or sum(map(len, live)) >= 4 * wanted:
-                break
+    def of(cls, runs: Sequence[Patches], tile_pixels: int) -> "TrainingPatches":
+        """Cut into pieces no larger than a tile, since prediction is poorer near its edges."""
+        spectra, live, orders = [], [], []
+        for values, mask in _apart(runs):
+            for window in pyramid.patches(values.shape, max(tile_pixels, _LEAST_PIECE)):
+                n_rows, n_columns, n_bands = values[window].shape
+                spectra.append(values[window].reshape(-1, n_bands))
+                live.append(kept := mask[window].reshape(-1, n_bands).copy())
+                whole = (kept == kept.any(axis=0)).all(axis=1)
+                kept[find_twins(spectra[-1], whole, n_columns) >> 1] = False
+                orders.append(pyramid.pyramid(n_rows, n_columns))
         all_spectra, all_live = np.concatenate(spectra), np.concatenate(live)
         _fill_gaps(all_spectra, all_live)
-        return cls(all_spectra, all_live, joined(orders))
+        return cls(all_spectra, all_live, _joined(orders))
+
+
+def _apart(runs: Sequence[Patches]) -> Iterator[tuple[Array, Array]]:
+    """Each patch's spectra and live samples. Those that are all fill count only if all are."""
+    for run in [run for run in runs if run.sensed.any()] or runs[:1]:
+        seams = np.flatnonzero(np.diff(run.columns) > 1) + 1
+        yield from zip(np.hsplit(run.spectra, seams), np.hsplit(run.live, seams), strict=True)
 
 
 def _fill_gaps(spectra: Array, live: Array) -> None:
-    """Screening has guessed single missing samples. Give the rest one of their band's values."""
+    """Screening has stand-ins for single samples. Give the rest one of their band's values."""
     if live.all():
         return
     stand_ins = spectra[np.argmax(live, axis=0), np.arange(spectra.shape[1])]
@@ -81,3 +68,14 @@ def _fill_gaps(spectra: Array, live: Array) -> None:
     filled = np.where(live, spectra, stand_ins)
     likely = (spectra >= filled.min(axis=0)) & (spectra <= filled.max(axis=0))
     np.copyto(spectra, filled, where=~likely)
+
+
+def _joined(parts: Sequence[Pyramid]) -> Pyramid:
+    """One order for several patches, whose pixels are numbered one patch after another."""
+    offsets = np.cumsum([0, *(len(part.pixels) for part in parts[:-1])]).tolist()
+    passes = [np.repeat(np.arange(TOP_TIER + 1), np.diff(part.starts)) for part in parts]
+    order = np.argsort(np.concatenate(passes), kind="stable")
+    pixels = np.concatenate([part.pixels + at for part, at in zip(parts, offsets, strict=True)])
+    neighbours = np.hstack([part.neighbours + at for part, at in zip(parts, offsets, strict=True)])
+    places = np.ascontiguousarray(np.argsort(order)[neighbours[:, order]], np.uint32)
+    return Pyramid(pixels[order], np.sum([part.starts for part in parts], axis=0), places)

@@ -19,26 +19,26 @@ from cppca.checks import (
 )
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
-from cppca.encoding.exact.encoder import MaxError, check_bounds
 from cppca.encoding.lines.setups import MAX_STEP, Allowed, ExactLines, LineCoder, LossyLines
 from cppca.encoding.lines.steering import Steering
 from cppca.encoding.lines.tiling import CodedTile, least_packet
 from cppca.encoding.lossy.basis import choose_basis
-from cppca.encoding.options import STREAM_DESIGN
-from cppca.encoding.scoring import ErrorSums, SignalSums, summarise
-from cppca.encoding.sensors import PriorLike, is_self, prior_covariance, sensor_for
+from cppca.encoding.sensors import PriorLike, SensorOptions
+from cppca.encoding.targets import Bound, MaxError, choose_target
 from cppca.errors import InputError
 from cppca.modes import Coding, Mode
 from cppca.parallel.blas import single_threaded_blas
-from cppca.quality import EXACT
+from cppca.quality import EXACT, ErrorSums, SignalSums, summarise
 from cppca.sensing.layout import Layout
-from cppca.sensing.sensor import Sensor, check_weights, count_measurements
 from cppca.stream.container.ending import END_SIZE
 from cppca.stream.container.packets import MAX_PAYLOAD
 from cppca.stream.container.writer import StreamWriter, setup_size
 from cppca.stream.v2.setup import LossySetup
 
-_FEWEST_PIXELS, _MOST_LINES = 512, (1 << 16) - 1
+# By default a strip holds at least this many pixels, to pay for its headers.
+_STRIP_PIXELS = 512
+# What a packet's header can count.
+_MOST_LINES = (1 << 16) - 1
 # A setup is sent again after this many times its size, then four times as many, up to the most.
 # So a short pass has a copy in its middle, and a long one spends under 2% on them.
 _FIRST_SPACING, _MOST_SPACING = 8, 64
@@ -122,22 +122,25 @@ class StreamEncoder:
             0, n_columns, n_bands, sample_type, False, metadata.to_json()
         )
         self._validity, self._packet_bytes = Validity(metadata), packet_bytes
-        latency = layout.strip_height(_FEWEST_PIXELS) if latency is None else latency
+        latency = layout.strip_height(_STRIP_PIXELS) if latency is None else latency
         most = min(_MOST_LINES, MAX_ROW_SAMPLES // (n_columns * n_bands))
         self.latency = whole_number("latency", latency, 1, most)
 
         lossy = {"bits_per_sample": bits_per_sample, "subrate": subrate, "step": step}
-        exact = max_error is not None or all(value is None for value in lossy.values())
-        bounds = (
-            check_bounds(0 if max_error is None else max_error, n_bands, **lossy) if exact else None
-        )
+        projected = subrate is not None or step is not None
+        target = choose_target(n_bands, projected, max_error=max_error, **lossy)
+        exact = isinstance(target, Bound)
         if not exact and ((step is None) == (bits_per_sample is None) or (step and not subrate)):
             raise InputError(
                 "Give a subrate with either a step or bits_per_sample; or bits_per_sample alone; "
                 "or max_error; or none of these, to lose nothing."
             )
-        sensing = _sensing(metadata, n_bands, subrate, prior, weights, design, seed, n_partitions)
-        self.sensor = sensing.sensor if isinstance(sensing, Steering) else sensing
+        options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
+        if options.self_prior and not options.compressive(n_bands):
+            raise InputError("prior='self' steers random projections; give a subrate under 1.")
+        options = options.for_stream(n_bands, metadata.nanometres())
+        steering = Steering(n_bands, options) if options.self_prior else None
+        self.sensor = steering.sensor if steering else options.build(n_bands)
         if packet_bytes is not None:
             n_planes = 0 if exact else self.sensor.n_measurements
             least = least_packet(layout, n_planes, 0 if exact else len(self._validity.bad_bands))
@@ -147,15 +150,16 @@ class StreamEncoder:
                 )
         self._coder: LineCoder
         self.allowance = 0
-        if exact:
-            self._coder = ExactLines(layout, self._validity, packet_bytes, bounds)
+        if isinstance(target, Bound):
+            self._coder = ExactLines(layout, self._validity, packet_bytes, target.bounds)
         else:
             step = None if step is None else positive_number("step", step, MAX_STEP)
             self._coder = LossyLines(
-                layout, self._validity, packet_bytes, sensing, step, bits_per_sample
+                layout, self._validity, packet_bytes, steering or self.sensor, target, step
             )
             basis = choose_basis(self.sensor, np.zeros(n_bands), np.eye(n_bands), MAX_STEP, 1)
             bare = LossySetup(layout, "", self.sensor, basis).payload
+            # Two bare setups, a rough mean spectrum in each, and the first strip's headers.
             self.allowance = 2 * setup_size(bare, packet_bytes) + 32 * n_bands + 1024
         self._line_bytes = (bits_per_sample or math.inf) * n_columns * n_bands / 8
 
@@ -163,7 +167,7 @@ class StreamEncoder:
         self._pending = bytearray()
         self._writer: StreamWriter | None = None
         self._setup, self._spacing, self._copied_at = b"", _FIRST_SPACING, 0
-        self._score: tuple[SignalSums, ErrorSums] | None = None
+        self._sums: tuple[SignalSums, ErrorSums] | None = None
         self._open = self._unfinished = True
 
     @property
@@ -174,12 +178,9 @@ class StreamEncoder:
     @property
     def guarantee(self) -> str:
         """What the decoded samples can be trusted to be, in a sentence."""
-        if not isinstance(self._coder, ExactLines):
-            return Coding(Mode.TRANSFORM).guarantee
-        bounds = self._coder.bounds
-        return Coding(
-            Mode.BOUNDED if bounds is None or bounds.any() else Mode.LOSSLESS, bounds
-        ).guarantee
+        if isinstance(self._coder, ExactLines):
+            return Coding(Bound(self._coder.bounds).mode, self._coder.bounds).guarantee
+        return Coding(Mode.TRANSFORM if self.sensor.invertible else Mode.COMPRESSIVE).guarantee
 
     def push(self, lines: Any) -> bytes:
         """Take one (cols, bands) line or a (lines, cols, bands) block. Return finished bytes."""
@@ -202,10 +203,10 @@ class StreamEncoder:
         if not (writer := self._writer):
             raise InputError("No line was coded, so there is no stream; push at least one.")
         self._open = self._unfinished = False
-        measured = summarise(*self._score, self._validity) if self._score else None
+        quality = summarise(*self._sums, self._validity.bad_bands) if self._sums else None
         if isinstance(self._coder, ExactLines):
-            measured = measured or EXACT
-        return self._take() + writer.setup() + writer.end(measured)
+            quality = quality or EXACT
+        return self._take() + writer.setup() + writer.end(quality)
 
     def _take(self) -> bytes:
         data, self._pending = bytes(self._pending), bytearray()
@@ -231,17 +232,17 @@ class StreamEncoder:
         block, stop = np.array(self._held), self.n_lines
         self._held, self._open = [], False  # After an error below, only `finish` is left.
         share, credit = self._line_bytes * len(block), self._credit(stop)
-        # The allowance is a loan that strips pay back, and what they left over is spent slowly.
+        # A leaky bucket: overspending is recovered from later strips, and savings are spent slowly.
         owed = min(max(self.allowance + share - credit, -share / 4), share / 16)
         allowed = Allowed(share - owed, credit, credit - share / 2 - _RESERVE)
         allowed = allowed if math.isfinite(share) else Allowed()
         tiles = self._coder.code(stop - len(block), block, allowed)
         self._send(block, tiles, stop)
-        for survey, misses in ((tile.cost.survey, tile.cost.misses) for tile in tiles):
-            if survey and misses:
-                if self._score:
-                    survey, misses = self._score[0] + survey, self._score[1].plus(misses)
-                self._score = survey, misses
+        for signal, errors in ((tile.cost.signal, tile.cost.errors) for tile in tiles):
+            if signal and errors:
+                if self._sums:
+                    signal, errors = self._sums[0] + signal, self._sums[1] + errors
+                self._sums = signal, errors
         self._open = True
 
     def _credit(self, n_lines: int) -> float:
@@ -274,31 +275,3 @@ class StreamEncoder:
         if due and size <= self._credit(n_lines) - _RESERVE:
             self._pending += writer.setup()
             self._spacing, self._copied_at = min(4 * self._spacing, _MOST_SPACING), writer.n_bytes
-
-
-def _sensing(
-    metadata: Metadata,
-    n_bands: int,
-    subrate: float | None,
-    prior: PriorLike,
-    weights: Any,
-    design: str | None,
-    seed: int,
-    n_partitions: int | None,
-) -> Sensor | Steering:
-    weights = None if weights is None else check_weights(weights, n_bands)
-    subrate, design = 1 if subrate is None else subrate, STREAM_DESIGN if design is None else design
-    options: dict[str, Any] = {
-        "design": design,
-        "seed": seed,
-        "n_partitions": n_partitions,
-        "weights": weights,
-    }
-    compressive = count_measurements(subrate, n_bands) < n_bands
-    if is_self(prior):
-        if not compressive:
-            raise InputError("prior='self' steers random projections; give a subrate under 1.")
-        return Steering(n_bands, subrate, **options)
-    covariance = prior_covariance(prior, n_bands, metadata.nanometres(), weights)
-    sensor = sensor_for(n_bands, subrate, covariance if compressive else None, **options)
-    return sensor if compressive else Sensor.seeded(n_bands, n_bands, 1, seed=seed, weights=weights)

@@ -9,27 +9,34 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.validity import Validity
-from cppca.encoding.acquisition import Acquisition
+from cppca.encoding.exact.design import design_predictor
 from cppca.encoding.exact.encoder import ExactEncoder
+from cppca.encoding.exact.noise import noise_bounds
+from cppca.encoding.exact.training import TRAINING_WIDTH, TrainingPatches, training_pixels
 from cppca.encoding.lines.steering import Steering
 from cppca.encoding.lines.tiling import CodedTile, Tiler, size_of
-from cppca.encoding.lossy.plan import ScenePlan
-from cppca.encoding.lossy.search import StepRange, Trial, find_step
-from cppca.encoding.lossy.tile import StripEncoder
-from cppca.encoding.sample import PixelSample
+from cppca.encoding.lossy.plan import ScenePlan, error_gain
+from cppca.encoding.lossy.rate import StepRange, Trial
+from cppca.encoding.lossy.tile import LossyEncoder
+from cppca.encoding.lossy.trellis import BIT_PRICE
+from cppca.encoding.sample import PAIR_WIDTH, Patches, PixelSample, cut_patches
 from cppca.encoding.spool import TileEncoder
-from cppca.encoding.targets import choose_target
+from cppca.encoding.targets import LossyTarget
 from cppca.errors import TargetError
+from cppca.screening.aside import screen
 from cppca.sensing.layout import STRIP_ROWS, Layout
+from cppca.sensing.measure import measure_strip
 from cppca.sensing.sensor import Sensor
+from cppca.sensing.strips import Strip
 from cppca.stream.container.writer import setup_size
+from cppca.stream.v2.lossy.planes import LATTICE
+from cppca.stream.v2.setup import ExactSetup
 
 # A setup is designed to pay for itself over this many times the lines that it is learned from.
 _HORIZON = 6
 # Another is tried when a strip's cost moves by this much, as a log, and at ever longer intervals.
 _CHANGE, _LONGEST_INTERVAL = 0.1, 512
-# Squared steps of error that one bit is worth.
-_BIT_PRICE = 0.115
+#: Steps stay under this, so that their squares are finite.
 MAX_STEP = 1e30
 
 
@@ -89,6 +96,12 @@ class LineCoder(ABC):
         self.encoder = candidate
         return better
 
+    def _patches(self, n_pixels: int, width: int, bad_bands: Array | None = None) -> list[Patches]:
+        """Of the latest lines."""
+        first_row, lines = self._recent[0][0], np.concatenate([block for _, block in self._recent])
+        invalid = self._validity.invalid_mask(first_row, lines)
+        return [cut_patches(first_row, lines, invalid, n_pixels, width, bad_bands)]
+
     def _cut(self, encoder: TileEncoder, step: float) -> list[CodedTile]:
         return self._tiler.cut(encoder.code, *self._recent[-1], step)
 
@@ -117,23 +130,19 @@ class ExactLines(LineCoder):
         self.bounds = bounds
 
     def _design(self, n_pixels: int, spare: float) -> TileEncoder:
-        lines, validity = np.concatenate([block for _, block in self._recent]), self._validity
-        strip_pixels = self._recent[-1][1][..., 0].size
+        n_bands, strip_pixels = self._layout.n_bands, self._recent[-1][1][..., 0].size
         # Before any packet is made, two bits a sample is the guess.
-        guess = 4 * (self._packet_bytes or math.inf) / self._layout.n_bands
-        tile_pixels = max(
-            1, int(min(strip_pixels, self._tiler.n_pixels if self.encoder else guess))
-        )
-        sample = [(lines, validity.invalid_mask(self._recent[0][0], lines))]
-        encoder = ExactEncoder.design(
-            self._layout, "", validity, self.bounds, sample, n_pixels, tile_pixels
-        )
-        self.bounds = encoder.setup.bounds
-        return encoder
+        guess = 4 * (self._packet_bytes or math.inf) / n_bands
+        tile_pixels = int(min(strip_pixels, self._tiler.n_pixels if self.encoder else guess))
+        patches = self._patches(training_pixels(n_bands), TRAINING_WIDTH)
+        training = TrainingPatches.of(patches, tile_pixels)
+        self.bounds = noise_bounds(training) if self.bounds is None else self.bounds
+        predictor = design_predictor(training, self.bounds, n_pixels)
+        return ExactEncoder(ExactSetup(self._layout, "", predictor), self._validity)
 
 
 class LossyLines(LineCoder):
-    """With a fixed `step`, or with the one that spends `bits_per_sample`."""
+    """With a fixed `step`, or else with the one that spends the target's bytes."""
 
     def __init__(
         self,
@@ -141,15 +150,14 @@ class LossyLines(LineCoder):
         validity: Validity,
         packet_bytes: int | None,
         sensor: Sensor | Steering,
+        target: LossyTarget,
         step: float | None,
-        bits_per_sample: float | None,
     ) -> None:
         super().__init__(layout, validity, packet_bytes)
         self._steering = sensor if isinstance(sensor, Steering) else None
         self.sensor = sensor.sensor if isinstance(sensor, Steering) else sensor
         self.step, self._fixed = step or 0.0, step is not None
-        self._target = choose_target(bits_per_sample, None)
-        self._slope, self._steps = -1.0, StepRange(0, 0)
+        self._target = target
 
     def code(self, first_row: int, block: Array, allowed: Allowed) -> list[CodedTile]:
         steering = self._steering
@@ -162,29 +170,37 @@ class LossyLines(LineCoder):
                 self._recent.clear()
         tiles = super().code(first_row, block, allowed)
         if steering and steering.sensor is self.sensor:
-            assert isinstance(self.encoder, StripEncoder) and self.encoder.acquisition
-            typical = self.encoder.acquisition.typical
-            acquisition = Acquisition(self.sensor, self.sensor.projection, self._validity, typical)
-            steering.observe(acquisition.strip(first_row, block))
+            steering.observe(self._measure(first_row, block))
         return tiles
 
+    def _measure(self, first_row: int, block: Array) -> Strip:
+        assert isinstance(self.encoder, LossyEncoder)
+        sensor, validity, typical = self.sensor, self._validity, self.encoder.typical
+        invalid = validity.invalid_mask(first_row, block)
+        spectra, aside = screen(block, invalid, validity.bad_bands, typical)
+        pattern, projection = sensor.assignment(first_row, *block.shape[:2]), sensor.projection
+        return measure_strip(first_row, spectra, aside, pattern, projection, sensor.matrices)
+
     def _design(self, n_pixels: int, spare: float) -> TileEncoder:
-        sample = PixelSample.of_blocks([self._recent], self._validity)
-        study = ScenePlan.of_sample(sample, self._layout, self.sensor, self._validity)
-        planned = study.steps.clip(self.step)
+        patches = self._patches(n_pixels, PAIR_WIDTH, self._validity.bad_bands)
+        sample = PixelSample.of_patches(patches)
+        plan = ScenePlan.of_sample(sample, self._layout, self.sensor, self._validity)
+        planned = plan.steps.clip(self.step)
         if not self._fixed:
-            planned, self._slope = study.first_step(self._target, n_pixels)
-            self.step, self._steps = self.step if self.encoder else planned, study.steps
+            self._control = plan.rate_control(self._target)
+            # A strip may lie far beyond those that the setup was learned from.
+            self._control.steps = StepRange(plan.steps.finest, max(plan.steps.coarsest, MAX_STEP))
+            planned = self._control.step
+            self.step = self.step if self.encoder else planned
         while True:
-            encoder = study.strip_encoder(planned, n_pixels, self._target.flagged_step)
-            if self._size(encoder) <= spare or planned >= study.steps.coarsest:
+            encoder = plan.encoder(planned, n_pixels, self._target.flagged_step)
+            if self._size(encoder) <= spare or planned >= plan.steps.coarsest:
                 return encoder
             planned *= 1.5
 
     def _price_of(self, tiles: list[CodedTile]) -> float:
-        gain = self.sensor.n_bands / self.sensor.n_measurements * np.mean(self.sensor.importance)
-        errors = sum(tile.cost.error for tile in tiles) / float(gain)
-        return size_of(tiles) + errors / (8 * _BIT_PRICE * self.step**2)
+        errors = sum(tile.cost.error for tile in tiles) / error_gain(self.sensor)
+        return size_of(tiles) + errors / (8 * BIT_PRICE * (LATTICE * self.step) ** 2)
 
     def _fit(self, tiles: list[CodedTile], allowed: Allowed) -> list[CodedTile]:
         """Move the step until the strip takes about its share, and never more than there is."""
@@ -198,9 +214,9 @@ class LossyLines(LineCoder):
             coded[step] = coded.get(step) or self._cut(encoder, step)
             return Trial(size_of(coded[step]), 0.95 * aim, min(1.04 * aim, allowed.most))
 
-        # A strip may lie far beyond those that the setup was learned from.
-        steps = StepRange(self._steps.finest, max(self._steps.coarsest, MAX_STEP))
-        self.step = find_step(attempt, self.step, self._slope, steps)
+        self._control.step = self.step
+        self._control.find_step(attempt)
+        self.step = self._control.step
         if (size := size_of(coded[self.step])) > allowed.most:
             raise TargetError(
                 f"The masks and headers of these lines alone take {size:,} bytes, which is over "

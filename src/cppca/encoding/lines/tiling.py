@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cppca.arrays import Array
-from cppca.encoding.lossy.tile import StripCost
+from cppca.encoding.scoring import TileCost
 from cppca.errors import TargetError
 from cppca.sensing.layout import Layout
 from cppca.stream.container.packets import HEADER_SIZE
@@ -15,14 +15,14 @@ _FULLNESS = 0.95
 # What a tile of one pixel may need besides its samples, and for each band that is flagged bad.
 _TILE_BYTES, _FLAGGED_BYTES = 96, 36
 
-Code = Callable[[range, range, Array, float], tuple[bytes, StripCost]]
+Code = Callable[[range, range, Array, float], tuple[bytes, TileCost]]
 
 
 class CodedTile(NamedTuple):
     rows: range
     columns: range
     payload: bytes
-    cost: StripCost
+    cost: TileCost
 
 
 def least_packet(layout: Layout, n_planes: int, n_flagged: int) -> int:

@@ -1,20 +1,22 @@
 """Choose the basis in which measurements are coded.
 
-A partition's values are strongly correlated. Turned to follow a few spectral axes that all
-partitions share, they become a few strong images and many weak ones.
+A partition's values are strongly correlated. Turned to follow the scene's principal axes (the
+Karhunen-Loève transform), they become a few strong images and many weak ones. Each axis is stored
+only if it saves more bits than it takes, and only as exactly as pays.
 """
 
 import numpy as np
 
-from cppca.arrays import Array
-from cppca.encoding.acquisition import precision_for
+from cppca.arrays import Array, precision_for
+from cppca.encoding.lossy.planes import pack_planes
 from cppca.encoding.lossy.rotation import MOST_TURNED, best_rotation, split_squares
 from cppca.errors import StreamError
 from cppca.sensing.moments import eigenpairs
 from cppca.sensing.sensor import Sensor
 from cppca.stream.v2.lossy.basis import MAX_BASIS_AXES, Basis
 
-#: The mean squared error, in squared steps, that the quantiser leaves in a plane worth coding.
+#: The mean squared error, in squared steps, that the quantiser leaves in a plane worth coding. In
+#: reverse water-filling, a plane with less variance than this gets no bits.
 WATER_LEVEL = 0.087
 # Planes have structure in space, so some of a plane under the water level is still coded. The
 # choice of axes allows for that by assuming a level this much lower.
@@ -34,7 +36,6 @@ def choose_basis(
     step: float,
     n_pixels: int,
     squares: Array | None = None,
-    most_axes: int = MAX_BASIS_AXES,
     pairs: tuple[Array, Array] | None = None,
 ) -> Basis:
     """The basis for `n_pixels` weighted spectra of this mean and covariance, at about `step`.
@@ -52,11 +53,9 @@ def choose_basis(
         covariance -= covariance @ learned @ learned.T
     n_planes = 0 if sensor.deficient else sensor.n_measurements - n_learned
     known = pairs and not n_learned and (pairs[0] / root**2, pairs[1])
-    sizes = n_bands - n_learned, n_planes, n_pixels
-    choice = _Choice(
-        covariance, known or eigenpairs(covariance, MAX_BASIS_AXES), *sizes, sensor.invertible
-    )
-    variances, axes = choice.worthwhile(most_axes)
+    pairs, n_directions = known or eigenpairs(covariance, MAX_BASIS_AXES), n_bands - n_learned
+    costs = _AxisCosts(covariance, pairs, n_directions, n_planes, n_pixels, sensor.invertible)
+    variances, axes = costs.worthwhile()
     if sensor.invertible and squares is not None and squares.size and len(axes) > 1:
         leading = axes[:MOST_TURNED]
         precision = precision_for(float(np.abs(mean).max() + root * np.sqrt(variances[0])), root)
@@ -65,10 +64,13 @@ def choose_basis(
         variances[:MOST_TURNED] = rotation**2 @ variances[:MOST_TURNED]
         order = np.argsort(-variances, kind="stable")
         variances, axes = variances[order], axes[order]
+    # The axes are stored to about 0.3 of this unit, so a longer axis is more exact.
+    base = float(np.median(mean))
     unit = max(step * np.sqrt(4 * _COPIES / max(1, n_pixels)), float(np.ptp(mean)) / _RANGE)
-    axes = axes * (unit * np.minimum(choice.lengths(variances), _RANGE)[:, None])
+    axes = axes * (unit * np.minimum(costs.lengths(variances), _RANGE)[:, None])
     while True:
-        basis = Basis.of_spectra(mean, axes, unit)
+        coded = pack_planes(np.vstack([mean - base, axes]).T[None], unit)
+        basis = Basis.of_planes(base, coded.payload, coded.decoded)
         try:
             if sensor.invertible:
                 return _with_order(basis, covariance)
@@ -79,7 +81,7 @@ def choose_basis(
             return basis
 
 
-class _Choice:
+class _AxisCosts:
     """What each number of axes would cost, for a covariance in water levels.
 
     It has rank `n_directions`, of which `n_planes` are measured. The planes that follow no axis
@@ -108,17 +110,17 @@ class _Choice:
         tails /= np.maximum(left, 1e-9)
         shares = (n_planes - counts) / np.maximum(n_directions - counts, 1)
         planes = shares[:-1] * variances + (1 - shares[:-1]) * tails[1:].mean(axis=1)
-        self._costs = n_pixels * shares * (left * plane_cost(tails)).sum(axis=1)
-        self._costs[1:] += n_pixels * np.cumsum(plane_cost(planes))
+        self._costs = n_pixels * shares * (left * _plane_cost(tails)).sum(axis=1)
+        self._costs[1:] += n_pixels * np.cumsum(_plane_cost(planes))
         self._variances, self._shares = variances, shares
         self._all = np.append(variances, np.full(n_directions - len(variances), tails[-1].mean()))
 
-    def worthwhile(self, most: int) -> tuple[Array, Array]:
+    def worthwhile(self) -> tuple[Array, Array]:
         """The variances and the leading unit axes that save more bits than they take."""
         entries = self.lengths(self._variances) / np.sqrt(self._n_bands)
-        stored = _COPIES * _SMOOTHNESS * self._n_bands * plane_cost(entries**2 / WATER_LEVEL)
+        stored = _COPIES * _SMOOTHNESS * self._n_bands * _plane_cost(entries**2 / WATER_LEVEL)
         best = int(np.argmin(self._costs + np.append(0, np.cumsum(stored))))
-        count = min(best, most, np.count_nonzero(entries > _LEAST_ENTRY))
+        count = min(best, np.count_nonzero(entries > _LEAST_ENTRY))
         return self._variances[:count].copy(), self._axes[:count].copy()
 
     def lengths(self, variances: Array) -> Array:
@@ -131,7 +133,7 @@ class _Choice:
         return lengths
 
 
-def plane_variances(basis: Basis, covariance: Array) -> Array:
+def _plane_variances(basis: Basis, covariance: Array) -> Array:
     """Of an invertible sensor's planes, without the cost of its whole matrix."""
     axes, corrections = basis.orthonormal, basis.corrections
     spread = covariance @ corrections
@@ -148,19 +150,19 @@ def _with_order(basis: Basis, covariance: Array) -> Basis:
     axes, n_bands = basis.orthonormal, len(covariance)
     pivots, directions = [], np.zeros((basis.n_axes, basis.n_axes))
     unexplained = np.vecdot(axes, axes)
-    for direction in directions:  # Each pivot holds the most of what earlier pivots do not.
+    for direction in directions:  # Greedy column pivoting, as in a rank-revealing QR.
         pivots.append(int(np.argmax(unexplained)))
         row = axes[pivots[-1]] - directions @ axes[pivots[-1]] @ directions
         direction[:] = row / np.linalg.norm(row)
         unexplained -= (axes @ direction) ** 2
     chosen = np.array(pivots, np.int64)
     unranked = basis.ordered(chosen, np.zeros(n_bands - len(pivots), np.int64))
-    variances = plane_variances(unranked, covariance)[len(pivots) :]
+    variances = _plane_variances(unranked, covariance)[len(pivots) :]
     ranks = np.rint(2 * np.log2(np.maximum(variances, 0.5))).astype(np.int64)
     return basis.ordered(chosen, ranks)
 
 
-def plane_cost(variances: Array) -> Array:
+def _plane_cost(variances: Array) -> Array:
     """Bits a value, plus its squared error at the price of a bit, for variances in water levels."""
     costs: Array = (np.log(np.maximum(variances, 1)) + np.minimum(variances, 1)) / (2 * np.log(2))
     return costs

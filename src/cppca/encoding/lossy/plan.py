@@ -1,24 +1,20 @@
 """What a lossy encoder learns of its input before it codes a strip."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, precision_for
 from cppca.cube.validity import Validity
 from cppca.decoding.analysis import estimate_scene
-from cppca.encoding.acquisition import Acquisition
-from cppca.encoding.lossy.basis import choose_basis, plane_variances
-from cppca.encoding.lossy.rate_model import RateModel
-from cppca.encoding.lossy.rotation import find_squares
-from cppca.encoding.lossy.search import StepRange, Trial, find_step
-from cppca.encoding.lossy.shortlist import Shortlist
-from cppca.encoding.lossy.tile import StripEncoder
+from cppca.encoding.lossy.basis import WATER_LEVEL, choose_basis
+from cppca.encoding.lossy.rate import RateControl, StepRange, Trial
+from cppca.encoding.lossy.rotation import find_squares, split_squares
+from cppca.encoding.lossy.tile import LossyEncoder
 from cppca.encoding.sample import PixelSample
-from cppca.encoding.targets import Target, Totals
+from cppca.encoding.targets import LossyTarget, Totals
 from cppca.parallel import Workers
 from cppca.recovery.estimate.cross_validation import amplification
 from cppca.recovery.gaussian import Gaussian
@@ -33,8 +29,9 @@ from cppca.stream.v2.setup import LossySetup
 
 # What a sensor misses is first judged on this many samples, and later by decoding the stream.
 _TRIAL_SAMPLES = 1 << 21
-# Up to this many pixels, every plane is computed.
-_MANY_PIXELS = 1 << 16
+# The rate model keeps this many parts of the scene apart, if each has enough squares of pixels to
+# show its variances.
+_N_PARTS, _PART_SQUARES, _FEWEST_SQUARES = 24, 32, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,65 +45,39 @@ class ScenePlan:
     unmeasured: float
     #: The largest magnitude seen.
     peak: float
-    #: What to set aside, and the largest value seen; None if the input is measurements already.
+    #: What to set aside, or None if the input is measurements already; and the largest value seen.
     validity: Validity | None = None
     ceiling: float = math.inf
     #: Spectra of 2 × 2 neighbouring pixels, which show how smooth each component is.
     squares: Array | None = None
-    #: Planes that gain fewer bits a pixel than this are not computed.
-    least_gain: float = 0.0
 
     @classmethod
     def of_sample(
-        cls,
-        sample: PixelSample,
-        layout: Layout,
-        sensor: Sensor,
-        validity: Validity,
-        least_gain: float = 0.0,
+        cls, sample: PixelSample, layout: Layout, sensor: Sensor, validity: Validity
     ) -> "ScenePlan":
+        moments, squares, unmeasured = sample.moments(diagonal=not sensor.invertible), None, 0.0
         if sensor.invertible:
-            moments, unmeasured, weighted = (
-                sample.moments,
-                0.0,
-                sample.moments.scaled(sensor.weights),
-            )
-            model, signal = (
-                Gaussian(weighted.mean, weighted.covariance),
-                np.trace(moments.covariance),
-            )
+            weighted, variances = moments.scaled(sensor.weights), np.diagonal(moments.covariance)
+            model = Gaussian(weighted.mean, weighted.covariance)
             squares = sample.spectra[find_squares(sample.rows, sample.columns)]
         else:
-            moments, squares = sample.moments_of(diagonal=True), None
-            signal, varying = moments.covariance.sum(), moments.scatter > 0
-            statistics = replace(Statistics.of(sample.measure(sensor)), varying=varying)
-            model, trial = fit_gaussian(statistics, map=sample.map), sample.thinned(_TRIAL_SAMPLES)
-            misses = sensor.unweighted(model.filter(sensor.projection).apply(trial.measure(sensor)))
-            misses -= trial.spectra
-            unmeasured = float(np.einsum("ij,ij->j", misses, misses) @ varying) / max(
-                1, len(misses)
-            )
+            variances, few = moments.covariance, np.s_[:: sample.spectra.size // _TRIAL_SAMPLES | 1]
+            statistics = replace(Statistics.of(sample.measure(sensor)), varying=variances > 0)
+            model = fit_gaussian(statistics, map=sample.map)
+            recovered = model.filter(sensor.projection).apply(sample.measure(sensor, few))
+            errors = (sensor.unweighted(recovered) - sample.spectra[few])[:, variances > 0]
+            unmeasured = float(np.vdot(errors, errors)) / max(1, len(errors))
         ceiling = float(sample.spectra.max()) if moments.count else -math.inf
-        seen = sample.peak, validity, ceiling, squares
-        least_gain *= sensor.invertible and layout.n_pixels > _MANY_PIXELS
-        return cls(layout, sensor, model, float(signal), unmeasured, *seen, least_gain)
+        signal, peak = float(variances.sum()), sample.peak
+        return cls(layout, sensor, model, signal, unmeasured, peak, validity, ceiling, squares)
 
     @classmethod
     def of_measurements(cls, measurements: Measurements, workers: Workers) -> "ScenePlan":
-        total, error = estimate_scene(measurements, workers)
-        peak = float((np.abs(total.mean) + 4 * np.sqrt(np.diagonal(total.covariance))).max())
-        model, count = Gaussian(total.mean, total.covariance), total.count
-        layout, sensor = measurements.layout, measurements.sensor
-        signal = float(np.sum(np.diagonal(total.covariance) * sensor.importance))
-        return cls(layout, sensor, model, signal, error / count, peak)
-
-    @cached_property
-    def _pairs(self) -> tuple[Array, Array]:
-        return eigenpairs(self.model.covariance, MAX_BASIS_AXES)
-
-    @cached_property
-    def forecast(self) -> RateModel:
-        return RateModel.of(self.model, self._pairs, self.sensor, self.squares, self.least_gain)
+        (moments, error), sensor = estimate_scene(measurements, workers), measurements.sensor
+        model, variances = Gaussian(moments.mean, moments.covariance), moments.covariance.diagonal()
+        peak = float((np.abs(moments.mean) + 4 * np.sqrt(variances)).max())
+        signal = float(np.sum(variances * sensor.importance))
+        return cls(measurements.layout, sensor, model, signal, error / moments.count, peak)
 
     @property
     def spacing(self) -> float:
@@ -114,55 +85,82 @@ class ScenePlan:
         dtype = self.layout.dtype
         return 1.0 if dtype.kind != "f" else float(np.finfo(dtype).eps) * (self.peak or 1.0) / 4
 
-    @cached_property
+    @property
     def steps(self) -> StepRange:
         """From as fine as the cube's type, to so coarse that nothing is coded."""
         weights = self.sensor.weights
-        finest = self.spacing / 8
-        finest *= 1.0 if weights is None else float(weights.min())
+        finest = self.spacing / 8 * (1.0 if weights is None else float(weights.min()))
         return StepRange(max(finest, self.peak * 2.0**-44), 1e6 * max(self.peak, finest))
 
-    def expected(self, forecast: RateModel, n_pixels: int) -> Callable[[float], Totals]:
-        """What the forecast expects of this many pixels, at any step."""
-        n_bands = self.sensor.n_bands
-        # Errors in the planes grow by about this much on their way to the spectrum.
-        gain = n_bands / self.sensor.n_measurements * float(np.mean(self.sensor.importance))
-
-        def totals(step: float) -> Totals:
-            size, error = forecast.bits(step) / 8, forecast.error(step) * gain
-            each = n_bands, size, 0, self.signal, error, self.unmeasured
-            return Totals(*(n_pixels * value for value in each))
-
-        return totals
-
-    def first_step(self, target: Target, n_pixels: int) -> tuple[float, float]:
-        """The step at which the forecast meets the target, and the cost's slope there."""
-        expected, start = (
-            self.expected(self.forecast, n_pixels),
-            np.sqrt(self.forecast.variances.mean()) / 10,
-        )
+    def rate_control(self, target: LossyTarget) -> RateControl:
+        """It starts at the step, and with the slope, that the rate model gives for the target."""
+        model = RateModel(self._plane_variances(), self)
 
         def attempt(step: float) -> Trial:
-            return target.trial(expected(step), 0)
+            return target.trial(model.totals(step))
 
-        step = find_step(attempt, start, target.slope(expected, self.steps.clip(start)), self.steps)
-        return step, target.slope(self.expected(self.forecast.settled(step), n_pixels), step)
+        def slope(step: float) -> float:
+            finer, coarser = attempt(step * 0.8).cost, attempt(step / 0.8).cost
+            seen = math.log(finer / coarser) / math.log(0.8**2) if finer and coarser else 0.0
+            return float(np.clip(seen, *target.slopes))
 
-    def strip_encoder(
+        start = self.steps.clip(math.sqrt(model.variances.mean()) / 10)
+        control = RateControl(start, slope(start), self.steps)
+        control.find_step(attempt)
+        return replace(control, slope=slope(control.step))
+
+    def encoder(
         self, step: float, n_pixels: int, flagged_step: float, companions: str = ""
-    ) -> StripEncoder:
+    ) -> LossyEncoder:
         """With the basis that pays for itself over this many pixels at about this step."""
-        sensor, model, acquisition = self.sensor, self.model, None
-        shortlist, most_axes = None, self.forecast.count_axes(step)
-        moments = model.mean, model.covariance
-        basis = choose_basis(sensor, *moments, step, n_pixels, self.squares, most_axes, self._pairs)
-        if (count := self.forecast.count(step)) < sensor.n_measurements:
-            shortlist = Shortlist(plane_variances(basis, model.covariance), count)
+        sensor, mean, covariance = self.sensor, self.model.mean, self.model.covariance
+        basis = choose_basis(sensor, mean, covariance, step, n_pixels, self.squares, self._pairs)
         setup = LossySetup(self.layout, companions, sensor, basis)
-        gains = amplification(model, setup.projection, sensor.importance).mean(axis=0)
-        if self.validity:
-            typical = sensor.unweighted(model.mean)
-            acquisition = Acquisition(sensor, setup.projection, self.validity, typical)
-        return StripEncoder(
-            setup, acquisition, self.peak, self.ceiling, gains, flagged_step, shortlist
+        gains = amplification(self.model, setup.projection, sensor.importance).mean(axis=0)
+        typical = sensor.unweighted(mean)
+        return LossyEncoder(
+            setup, self.validity, typical, self.peak, self.ceiling, gains, flagged_step
         )
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        return eigenpairs(self.model.covariance, MAX_BASIS_AXES)
+
+    def _plane_variances(self) -> Array:
+        """(groups, planes): what the coder will meet, at each frequency in each part of a scene."""
+        sensor, model, squares, (leading, axes) = self.sensor, self.model, self.squares, self._pairs
+        n_others = sensor.n_bands - len(leading)
+        mean = max(float(np.trace(model.covariance) - leading.sum()), 0) / max(1, n_others)
+        # Unequal, so that the cost does not leap as the step passes them.
+        variances = np.append(leading, mean * np.linspace(1.3, 0.7, n_others))[None]
+        size = 0 if squares is None else min(squares.shape[1] // _N_PARTS, _PART_SQUARES)
+        if squares is not None and size >= _FEWEST_SQUARES:
+            chosen = np.arange(_N_PARTS * size) * squares.shape[1] // (_N_PARTS * size)
+            peak = float(np.abs(model.mean).max() + np.sqrt(leading[0]))
+            precision = precision_for(peak, np.sqrt(np.median(leading)))
+            bands = split_squares(squares[:, chosen], sensor, model.mean, axes, precision)
+            variances = np.tile(variances, (4 * _N_PARTS, 1))
+            variances[:, : len(axes)] = bands.reshape(len(variances), size, -1).var(axis=1, ddof=1)
+        # Random directions catch their share of each axis.
+        return variances[:, : sensor.n_measurements] * (sensor.n_measurements / sensor.n_bands)
+
+
+@dataclass(frozen=True, eq=False)
+class RateModel:
+    """What Gaussian planes of these variances would cost and lose, by reverse water-filling."""
+
+    variances: Array
+    plan: ScenePlan
+
+    def totals(self, step: float) -> Totals:
+        plan, level = self.plan, WATER_LEVEL * step**2
+        bits = np.log2(np.maximum(self.variances / level, 1)).mean(axis=0).sum() / 2
+        error = np.minimum(self.variances, level).mean(axis=0).sum() * error_gain(plan.sensor)
+        pixel = plan.sensor.n_bands, bits / 8, 0, plan.signal, error, plan.unmeasured
+        # For many pixels, so that a budget of whole bytes is not rounded away.
+        return Totals(*(1e6 * float(value) for value in pixel))
+
+
+def error_gain(sensor: Sensor) -> float:
+    """About how much squared errors in the planes grow on their way to the spectrum."""
+    return sensor.n_bands / sensor.n_measurements * float(np.mean(sensor.importance))

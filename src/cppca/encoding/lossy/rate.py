@@ -1,165 +1,102 @@
-"""Code every strip of a cube so that their total meets a target, as few times as can be.
+"""Rate control: the one place where a quantiser step is chosen.
 
-A small cube is coded whole until it fits. A large one is coded once, in interleaved waves, each
-of which makes up for what the earlier ones missed.
+A cost, in bytes or in squared error, is about a power of the step. So all the work is in logs,
+where it is about a straight line.
 """
 
 import math
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from cppca.encoding.lossy.plan import ScenePlan
-from cppca.encoding.lossy.search import StepRange, Trial, find_step
-from cppca.encoding.spool import CodedStrips
-from cppca.encoding.stream_layout import StreamLayout
-from cppca.encoding.targets import Target, Totals
-
-# A cube of up to this many pixels is cheap to code again, and so is asked to come closer.
-_SMALL_PIXELS = 1 << 15
-# Where the waves after the pilot end, as shares of the cube.
-_WAVES = (0.3, 0.55, 0.75, 0.88, 1.0)
-# The steps of a cube's strips stay within this factor of each other, which costs under 0.1 dB.
-_REACH = 1.4
-# How far a pilot's cost may be from the target's, as a log, for the slope to bridge the rest.
-_PILOT_MISS = 0.3
+# Enough to cross the whole range of steps and then bisect it.
+_MOST_TRIALS = 32
+# Steps this close give the same cost, give or take a jump that no step lands inside.
+_SAME_STEP = 1e-4
+# The largest miss that counts, as a log. A cost of 0 or an empty window has this one.
+_FAR = 7.0
 
 
-def _spread_order(count: int) -> list[int]:
-    """The numbers under `count`, each halving a largest gap, so that any prefix is even."""
-    places = np.array([0.125])
-    while len(places) < 2 * count:
-        places = np.append(places, places + 0.5 / len(places)) % 1
-    return list(dict.fromkeys((places * count).astype(int).tolist()))
+class Trial(NamedTuple):
+    """A cost, and the window that it should lie in."""
+
+    cost: float
+    low: float
+    high: float
+
+    @property
+    def fits(self) -> bool:
+        return self.low <= self.cost <= self.high
+
+    @property
+    def over(self) -> bool:
+        return self.cost > self.high
+
+    @property
+    def miss(self) -> float:
+        """The log of the cost over the middle of the window, kept finite."""
+        middle = (max(self.low, 0) + self.high) / 2
+        if min(self.cost, middle) <= 0:
+            return _FAR if self.over else -_FAR
+        return min(max(math.log(self.cost / middle), -_FAR), _FAR)
+
+    def widened(self, factor: float) -> "Trial":
+        return Trial(self.cost, self.low / factor, self.high * factor)
 
 
+class StepRange(NamedTuple):
+    finest: float
+    coarsest: float
+
+    def clip(self, step: float) -> float:
+        return min(max(step, self.finest), self.coarsest)
+
+
+@dataclass
 class RateControl:
-    def __init__(
-        self,
-        spool: CodedStrips,
-        assembly: StreamLayout,
-        study: ScenePlan,
-        target: Target,
-        step: float,
-        slope: float,
-    ) -> None:
-        """Code a pilot of a few strips, starting with this step."""
-        self.spool, self._assembly, self._study, self._target = spool, assembly, study, target
-        self._slope, self._steps = slope, study.steps
-        #: The error that the step does not cause, once the stream has been decoded.
-        self._floor: float | None = None
-        self._units = [spool.units[index] for index in _spread_order(len(spool.units))]
-        self._small = spool.layout.n_pixels <= _SMALL_PIXELS
-        #: What should suit the whole cube.
-        self.step = self._pilot(step)
+    """Keeps the step from one strip, or wave of strips, to the next.
 
-    def totals(self) -> Totals:
-        """Of the whole stream, as far as the strips that are coded tell."""
-        spool, study, costs = self.spool, self._study, self.spool.costs.values()
-        size, n_pixels, error = (
-            len(spool.spans) * fmean(values)
-            for values in zip(*((c.size, c.n_sensed, c.error) for c in costs), strict=True)
-        )
-        signal, floor = n_pixels * study.signal, n_pixels * study.unmeasured
-        if spool.survey and study.validity:
-            signal = spool.survey.signal(study.validity) * len(spool.spans) / len(costs)
-        rounding = n_pixels * study.sensor.n_bands * study.spacing**2 / 12
-        if study.validity and not study.sensor.invertible:
-            floor = floor + rounding if self._floor is None else self._floor
-        overhead = self._assembly.overhead(spool, size)
-        return Totals(spool.layout.n_samples, size, overhead, signal, error, floor, rounding)
+    A driver states what is left of the target as a trial's window, and what the strips that are
+    still open cost as its cost.
+    """
 
-    def trial(self) -> Trial:
-        return self._target.trial(self.totals(), 0 if self._small else 1)
+    step: float
+    #: About how the log of the cost changes with the log of the step.
+    slope: float
+    steps: StepRange
 
-    def confirm(self, error: float) -> bool:
-        """Take in the error that decoding the stream gave, and say whether to leave it so."""
-        self._floor = error - self.totals().error
-        trial = self._target.trial(self.totals(), 1.5)
-        # At either end of its range, the step can do no more.
-        stuck = self.step in self._steps and (self.step == self._steps.finest) == (
-            trial.miss * self._slope > 0
-        )
-        return trial.fits or stuck
+    def predict(self, trial: Trial) -> float:
+        """The step that should meet the window, given the cost at `step`: Newton's method."""
+        return self.steps.clip(self.step * math.exp(min(max(-trial.miss / self.slope, -1), 1)))
 
-    def check(self) -> None:
-        """Refuse a target that could not be met."""
-        if self.trial().over and (refusal := self._target.refusal(self.totals())):
-            raise refusal
+    def find_step(self, attempt: Callable[[float], Trial]) -> None:
+        """Try steps until one fits, or else settle for the nearest under the window, if any is.
 
-    def _pilot(self, step: float) -> float:
-        count = len(self._units)
-        units = self._units if self._small else self._units[: min(16, max(2, count // 16 * 2))]
-
-        def attempt(step: float) -> Trial:
-            self.spool.code(units, step)
-            trial = self.trial()
-            near = abs(trial.miss) < _PILOT_MISS
-            return Trial(0, 0, 0) if near else trial
-
-        return self._step_for_rest([], find_step(attempt, step, self._slope, self._steps))
-
-    def finish(self) -> None:
-        """Code the strips that are left, and any others that it takes to meet the target."""
-        if len(self.spool.costs) < len(self.spool.spans) or not self.trial().fits:
-            self.step = self._finish(self.step)
-
-    def _finish(self, step: float) -> float:
-        count, costs = len(self._units), self.spool.costs
-        # The pilot's strips stay if their step is near enough.
-        near = (math.log(costs[u[0]].step / step) ** 2 for u in self._units if u[0] in costs)
-        done = sum(distance < math.log(_REACH) ** 2 for distance in near)
-        # Waves of an even size keep two threads busy to the end.
-        for end in (min(count, 2 * math.ceil(share * count / 2 - 0.25)) for share in _WAVES):
-            if end > done and not self._small:
-                following = self._step_for_rest(self._units[:done], step)
-                wave, done = self._units[done:end], end
-                self.spool.code(wave, StepRange(step / _REACH, step * _REACH).clip(following))
-                step = self._step_for_rest([], step)
-        if not self._small and not self.trial().fits:
-            self._mend(step)
-        if self.trial().fits:
-            return step
-        return self._search(self._units, self._step_for_rest([], step), self._steps)
-
-    def _mend(self, step: float) -> None:
-        """Code again as few strips as can make up a near miss: those that lean its way most."""
-        within, costs = StepRange(step / _REACH, step * _REACH), self.spool.costs
-        finest_first = self.trial().miss * self._slope < 0
-        units = sorted(self._units, key=lambda u: costs[u[0]].step, reverse=not finest_first)
-        units.sort(key=lambda unit: costs[unit[0]].unusual)  # Those take longest.
-        for count in range(2, len(units) // 2 + 1, 2):
-            following = self._step_for_rest(units[count:], step)
-            if abs(math.log(following / step)) < 0.8 * math.log(_REACH):
-                self._search(units[:count], following, within)
+        It is the secant method, kept inside a bracket once there is one. `step` ends as the last
+        that was tried.
+        """
+        following, slope = self.steps.clip(self.step), self.slope
+        #: The log of the step and the miss of the latest trial over the window, and under it.
+        sides: dict[bool, tuple[float, float]] = {}
+        for number in range(_MOST_TRIALS):
+            self.step = following
+            if (trial := attempt(self.step)).fits:
                 return
-
-    def _search(self, units: Sequence[range], step: float, steps: StepRange) -> float:
-        others = [i for unit in self._units if unit not in units for i in unit]
-
-        def attempt(step: float) -> Trial:
-            self.spool.code(units, step)
-            fixed = sum(map(self._cost, others))
-            return Trial(*(value - fixed for value in self.trial()))
-
-        within = StepRange(*map(self._steps.clip, steps))
-        return find_step(attempt, step, self._slope, within)
-
-    def _cost(self, index: int) -> float:
-        cost = self.spool.costs[index]
-        return self._target.trial(Totals(0, cost.size, 0, 0, cost.error, 0), 0).cost
-
-    def _step_for_rest(self, settled: Sequence[range], step: float) -> float:
-        """The step with which all but the `settled` strips should bring the total to the target."""
-        costs = self.spool.costs
-        coded, kept = sorted(costs), [index for unit in settled for index in unit]
-        scaled = {i: self._cost(i) * (step / costs[i].step) ** self._slope for i in coded}
-        # A strip that is not coded yet should be like its usual neighbours.
-        usual = [i for i in coded if not costs[i].unusual] or coded
-        likely = np.interp(np.arange(len(self.spool.spans)), usual, [scaled[i] for i in usual])
-        likely[coded] = list(scaled.values())
-        likely = np.delete(likely, kept)
-        _, low, high = (value - sum(map(self._cost, kept)) for value in self.trial())
-        change = -Trial(float(likely.sum()), low, high).miss / self._slope
-        return self._steps.clip(step * math.exp(min(max(change, -1), 1)))
+            place, earlier = math.log(self.step), sides.get(trial.over)
+            sides[trial.over] = place, trial.miss
+            if len(sides) == 2:
+                (over, excess), (under, lack) = sides[True], sides[False]
+                # Bisecting now and then keeps a jump in the cost from stalling the secant.
+                share = 0.5 if number % 3 == 2 or excess <= lack else lack / (lack - excess)
+                following = under + (over - under) * min(max(share, 0.05), 0.95)
+            else:
+                if earlier:
+                    seen = (trial.miss - earlier[1]) / (place - earlier[0])
+                    slope *= min(max(seen / slope, 0.25), 2)
+                following = place - min(max(trial.miss / slope, -2 - number), 2 + number)
+            following = self.steps.clip(math.exp(following))
+            if abs(math.log(following / self.step)) < _SAME_STEP:
+                break
+        if trial.over and False in sides:
+            self.step = math.exp(sides[False][0])
+            attempt(self.step)

@@ -1,8 +1,7 @@
 """The entropy coder: rANS with four states, where each symbol names one of many fixed tables.
 
 Callers work out the tables for a whole run of values and code it in one call, from their own
-kernels. How the values are cut into runs does not change the bytes. `put_run` and `take_run`
-code any integers with a family's tables; `put_symbols` and `take_symbols` take any tables.
+kernels. How the values are cut into runs does not change the bytes.
 """
 
 from typing import NamedTuple
@@ -30,18 +29,7 @@ from cppca.stream.v2.entropy.frequencies import (
     TOTAL,
     RansTables,
 )
-from cppca.stream.v2.entropy.series import pack_integers, take_varint, unpack_integers, varint
-
-__all__ = [
-    "RansDecoder",
-    "RansEncoder",
-    "pack_integers",
-    "put_run",
-    "put_symbols",
-    "take_run",
-    "take_symbols",
-    "unpack_integers",
-]
+from cppca.stream.v2.entropy.series import take_varint, varint
 
 _N_STATES = 4
 # A state lies from here to 2³², and moves 16 bits at a time.
@@ -124,15 +112,6 @@ def put_run(encoder: RansEncoder, values: Array, numbers: Array) -> None:
 
 
 @kernel
-def put_symbols(encoder: RansEncoder, symbols: Array, numbers: Array) -> None:
-    """Add symbols, each with the uint16 number of a table in which it has slots."""
-    places = encoder.places[encoder.counts[0] :]
-    for index in range(len(symbols)):
-        places[index] = numbers[index] << SYMBOL_BITS | symbols[index]
-    encoder.counts[0] += len(symbols)
-
-
-@kernel
 def _code(tables: RansTables, places: Array, words: Array, states: Array) -> int:
     """Fill `words` from the end, and return where they start."""
     spans, reciprocals = tables.spans, tables.reciprocals
@@ -153,14 +132,10 @@ def _code(tables: RansTables, places: Array, words: Array, states: Array) -> int
 
 
 @kernel
-def take_symbols(decoder: RansDecoder, numbers: Array, symbols: Array) -> None:
+def _take_symbols(decoder: RansDecoder, numbers: Array, symbols: Array) -> None:
     """Fill `symbols` with the next ones, each decoded by the table of its uint16 number."""
-    owners, spans, words, state = (
-        decoder.tables.owners,
-        decoder.tables.spans,
-        decoder.words,
-        decoder.state,
-    )
+    owners, spans = decoder.tables.owners, decoder.tables.spans
+    words, state = decoder.words, decoder.state
     a, b, c, d, used = state[0], state[1], state[2], state[3], state[4]
     last_word, last_table = len(words) - 1, len(decoder.tables.reaches) - 1
     for index in range(len(symbols)):
@@ -181,7 +156,7 @@ def take_symbols(decoder: RansDecoder, numbers: Array, symbols: Array) -> None:
 @kernel
 def take_run(decoder: RansDecoder, numbers: Array, values: Array) -> None:
     """Fill `values` with what `put_run` added next."""
-    take_symbols(decoder, numbers, values)
+    _take_symbols(decoder, numbers, values)
     bits, reaches, position = decoder.bits, decoder.tables.reaches, decoder.state[5]
     for start in range(0, len(values), _BATCH):
         batch = range(np.uint64(start), np.uint64(min(start + _BATCH, len(values))))

@@ -11,9 +11,6 @@ from cppca.stream.v2.entropy.series import pack_integers, take_varint, unpack_in
 
 Window = tuple[slice, slice]
 
-# With fewer bands, pixels are alike by chance, and cost less to predict than to point out.
-_FEWEST_BANDS = 8
-
 
 @dataclass(frozen=True, eq=False)
 class Holes:
@@ -62,30 +59,13 @@ class Holes:
         return planes
 
 
-def find_twins(spectra: Array, aside: SetAside, n_columns: int) -> Array:
-    """In order, 2 × pixel for a copy of the pixel before, and 1 more for one of the pixel above."""
-    n_pixels, n_bands = spectra.shape
-    if n_bands < _FEWEST_BANDS:
-        return np.zeros(0, np.int64)
-    bits = spectra.view(f"u{spectra.itemsize}")
-    whole = aside.labels == 0 if aside.labels.size else np.ones(n_pixels, bool)
-    whole[aside.positions // n_bands] = False
-    probes = np.ascontiguousarray(bits[:, n_bands // 8 :: n_bands // 3].T)
-    kinds = np.zeros(n_pixels, np.int64)
-    for kind, back in ((2, n_columns), (1, 1)):
-        alike = (probes[:, back:] == probes[:, :-back]).all(axis=0) & whole[back:] & whole[:-back]
-        earlier = np.flatnonzero(alike)
-        kinds[earlier[(bits[earlier] == bits[earlier + back]).all(axis=1)] + back] = kind
-    pixels = np.flatnonzero(kinds)
-    return 2 * pixels + kinds[pixels] - 1
-
-
 def copy_twins(spectra: Array, twins: Array, n_columns: int) -> None:
+    """`twins` rise: 2 × pixel for a copy of the pixel before, and 1 more for the pixel above."""
     if not twins.size:
         return
     pixels, originals = twins >> 1, np.arange(len(spectra))
     originals[pixels] -= np.where(twins & 1, n_columns, 1)
-    for _ in range(len(twins).bit_length()):
+    for _ in range(len(twins).bit_length()):  # Pointer jumping, to the start of each chain.
         originals[pixels] = originals[originals[pixels]]
     spectra[pixels] = spectra[originals[pixels]]
 

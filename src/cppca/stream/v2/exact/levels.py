@@ -25,10 +25,8 @@ MOST_REACH = 1 << 52
 MOST_LEVEL = 2.0**62
 #: Powers of two stay within ± this, so that they and their inverses are ordinary floats.
 MOST_EXPONENT = 1000
-# A float this share of the spacing from a lattice's value is on it.
-_NEAR = 0.25
-# A listed sample takes up to 30 bits, and a lattice saves at least one on every other.
-_MOST_STRAYS = 1 / 32
+#: A float this share of the spacing from a lattice's value is on it.
+ON_LATTICE = 0.25
 _LATTICE = struct.Struct("<3d?")
 
 
@@ -106,17 +104,6 @@ class LevelGrid:
         # Rounding a float to its unit uses up some of the bound.
         return reaches.astype(np.int64) - (self.dtype.kind == "f" and not self.lattice)
 
-    def strays(self, samples: Array, valid: Array) -> Array | None:
-        """Where valid samples lie off the lattice, if there are some, but few enough to list."""
-        if not self.lattice:
-            return None
-        nearest = self.lattice.values(self.lattice.levels(samples), self.dtype)
-        if self.dtype.kind == "f":
-            off = valid & (np.abs(nearest - samples) > self.lattice.spacing * _NEAR)
-        else:
-            off = valid & (nearest != samples)
-        return off if 0 < np.count_nonzero(off) <= _MOST_STRAYS * off.size else None
-
     def to_levels(self, samples: Array, live: Array) -> tuple[Array, Array, bytes] | None:
         """For (pixels, bands): levels, reaches and the bytes that `to_samples` needs as well.
 
@@ -177,7 +164,7 @@ class LevelGrid:
         levels = lattice.levels(samples)
         nearest = lattice.values(levels, self.dtype)
         stray = np.abs(nearest.astype(np.float64) - samples).max(axis=0, where=live, initial=0)
-        if not (stray <= lattice.spacing * _NEAR).all():
+        if not (stray <= lattice.spacing * ON_LATTICE).all():
             return None
         # Values in binary fractions, such as integers, are worked out without any rounding.
         binary = lattice.divisor == 1 and float(lattice.multiplier * 2**24).is_integer()

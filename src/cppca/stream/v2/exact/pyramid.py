@@ -4,7 +4,6 @@ Each pass halves the gaps, so a pixel has coded neighbours on all sides, and non
 pass. That lets a whole pass be predicted at once.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -33,7 +32,7 @@ class Pyramid(NamedTuple):
 def patches(shape: tuple[int, ...], most: int = _PATCH_PIXELS) -> list[tuple[slice, slice]]:
     """The rows and columns of each patch."""
     n_rows, n_columns, n_bands = shape
-    most = min(most, _PATCH_SAMPLES // n_bands)
+    most = min(most, _PATCH_PIXELS, _PATCH_SAMPLES // n_bands)
     down = _cut(n_rows, max(_PATCH_ROWS, most // n_columns))
     width = most // max(rows.stop - rows.start for rows in down)
     return [(rows, columns) for rows in down for columns in _cut(n_columns, width)]
@@ -68,14 +67,3 @@ def pyramid(height: int, width: int) -> Pyramid:
     starts = np.cumsum([0, *np.bincount(tier, minlength=TOP_TIER + 1)[::-1]])
     neighbours = np.ascontiguousarray(place[found[:, order]], np.uint32)
     return Pyramid(order.astype(np.uint32), starts, neighbours)
-
-
-def joined(parts: Sequence[Pyramid]) -> Pyramid:
-    """One order for several patches, whose pixels are numbered one patch after another."""
-    offsets = np.cumsum([0, *(len(part.pixels) for part in parts[:-1])]).tolist()
-    passes = [np.repeat(np.arange(TOP_TIER + 1), np.diff(part.starts)) for part in parts]
-    order = np.argsort(np.concatenate(passes), kind="stable")
-    pixels = np.concatenate([part.pixels + at for part, at in zip(parts, offsets, strict=True)])
-    neighbours = np.hstack([part.neighbours + at for part, at in zip(parts, offsets, strict=True)])
-    places = np.ascontiguousarray(np.argsort(order)[neighbours[:, order]], np.uint32)
-    return Pyramid(pixels[order], np.sum([part.starts for part in parts], axis=0), places)

@@ -13,7 +13,7 @@ from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.entropy.series import pack_integers, take_varint, unpack_integers, varint
-from cppca.stream.v2.lossy.planes import MOST_STEP, pack_planes, unpack_planes
+from cppca.stream.v2.lossy.planes import MOST_STEP, unpack_planes
 
 #: More axes would seldom pay for themselves, and take long to make orthonormal.
 MAX_BASIS_AXES = 320
@@ -57,11 +57,10 @@ class Basis:
         return varint(len(self.body)) + self.body
 
     @classmethod
-    def of_spectra(cls, offset: Array, axes: Array, step: float) -> "Basis":
-        """Without an order. It is stored to about 0.3 `step`, so a longer axis is more exact."""
-        base = float(np.median(offset))
-        coded = pack_planes(np.vstack([offset - base, axes]).T[None], step)
-        return cls._of_planes(_BASE.pack(base) + coded.payload, base, coded.decoded)
+    def of_planes(cls, base: float, payload: bytes, planes: Array) -> "Basis":
+        """Without an order, from coded planes of one row: the offset less `base`, and the axes."""
+        spectra, body = planes[0].T.astype(np.float64), _BASE.pack(base) + payload
+        return cls(body, base + spectra[:1].sum(axis=0), spectra[1:], np.zeros(0, np.int64))
 
     def ordered(self, pivots: Array, ranks: Array) -> "Basis":
         """With a pivot for each axis, and a rank for each other band; the highest come first."""
@@ -80,7 +79,7 @@ class Basis:
         planes, _ = unpack_planes(
             fields, 1, n_bands, 1 + min(sensor.n_measurements, MAX_BASIS_AXES)
         )
-        basis = cls._of_planes(body, base, planes)
+        basis = cls.of_planes(base, b"", planes)
         if sensor.invertible:
             gaps, changes = np.split(unpack_integers(fields, n_bands), [basis.n_axes])
             ensure(((gaps >= 0) & (gaps < n_bands)).all(), "its pivots are out of range")
@@ -88,11 +87,6 @@ class Basis:
             basis = basis.ordered(np.cumsum(gaps + 1) - 1, np.cumsum(changes))
         ensure(not fields, "its basis is longer than it should be")
         return replace(basis, body=body)
-
-    @classmethod
-    def _of_planes(cls, body: bytes, base: float, planes: Array) -> "Basis":
-        spectra = planes[0].T.astype(np.float64)
-        return cls(body, base + spectra[:1].sum(axis=0), spectra[1:], np.zeros(0, np.int64))
 
     def projection(self, sensor: Sensor) -> Projection:
         """The sensor's measurements in this basis. Raises `StreamError` if there is none."""

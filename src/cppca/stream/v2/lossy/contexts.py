@@ -13,7 +13,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.stream.jit import kernel, larger, smaller
 from cppca.stream.v2.entropy.frequencies import FIRST_SHIFTED, N_TABLES
-from cppca.stream.v2.lossy.lapped import BLOCK, dealt_columns
+from cppca.stream.v2.lossy.lapped import BLOCK, split_columns
 from cppca.stream.v2.lossy.shapes import FIRST_CODE, N_PAIRED
 
 #: Levels reach magnitudes of 2⁵³. A plane's trust in the activity is in eighths.
@@ -75,7 +75,7 @@ class Scratch(NamedTuple):
 @lru_cache(maxsize=16)
 def groups_of(height: int, width: int) -> Groups:
     grouping = np.array(_GROUPINGS[max(least for least in _GROUPINGS if least <= height * width)])
-    rows, columns = _frequencies(np.arange(height)), grouping[:, _frequencies(dealt_columns(width))]
+    rows, columns = _frequencies(np.arange(height)), grouping[:, _frequencies(split_columns(width))]
     present = np.unique(columns[np.unique(rows)])
     numbers = np.minimum(np.searchsorted(present, columns), len(present) - 1)
     return Groups(rows, np.ascontiguousarray(numbers, np.uint8), len(present))
@@ -86,7 +86,7 @@ def patches(height: int, width: int) -> Array:
     """Each coefficient's patch: 8 × 8 pixels, or longer in a thin tile."""
     tall, wide = _PATCH * max(1, _PATCH // width), _PATCH * max(1, _PATCH // height)
     numbers: Array = (
-        np.arange(height)[:, None] // tall * -(-width // wide) + dealt_columns(width) // wide
+        np.arange(height)[:, None] // tall * -(-width // wide) + split_columns(width) // wide
     )
     return numbers.ravel()
 
@@ -150,8 +150,8 @@ def learn(scratch: Scratch, points: Array, trust: np.int64, n_earlier: np.int64)
         weight = rate * smaller(np.float32(1.5) * evidence * evidence, np.float32(1))
         moved = activity[i] + weight * (seen / scales[i] - activity[i])
         activity[i] = smaller(larger(moved, _LEAST), _MOST)
-    pile = (width + 3) // BLOCK
-    above, left, right, below = padded, padded[width - pile :], activity[pile:], activity[width:]
+    phase = (width + 3) // BLOCK
+    above, left, right, below = padded, padded[width - phase :], activity[phase:], activity[width:]
     for i in range(len(scales)):
         around = (above[i] + below[i]) + (left[i] + right[i])
         blend = np.float32(0.625) * activity[i] + np.float32(0.09375) * around

@@ -1,8 +1,9 @@
 """The spatial transform: orthonormal, in overlapping blocks of four, on two levels.
 
-A row is first dealt into four piles, every fourth pixel to each. Every stage then mixes four
-runs of adjacent values, which vector instructions do well. Each coefficient stays at the place
-of a pixel that it describes, so one map of where the scene is busy serves every plane.
+It is a lapped transform: a rotation across each seam between blocks, and then a DCT. Each row
+first gets a polyphase split by four, so that every stage mixes four runs of adjacent values, which
+vector instructions do well. The transform is in place: a coefficient stays at a pixel that it
+describes, so one map of where the scene is busy serves every plane.
 """
 
 from functools import cache, lru_cache
@@ -19,29 +20,29 @@ _LAP_ANGLE = 0.25
 _SEAM = 0
 
 
-def dealt_columns(width: int) -> Array:
-    """The column that each place of a dealt row holds."""
+def split_columns(width: int) -> Array:
+    """The column that each place of a split row holds."""
     return np.argsort(np.arange(width) % BLOCK, kind="stable")
 
 
-def deal(images: Array, numbers: Array, scale: float) -> Array:
-    """Some of the contiguous (planes, rows, cols) times `scale`, as dealt (planes, pixels)."""
+def split(images: Array, numbers: Array, scale: float) -> Array:
+    """Some of the contiguous (planes, rows, cols) times `scale`, as split (planes, pixels)."""
     planes = np.empty((len(numbers), images.shape[1] * images.shape[2]), images.dtype)
     flat = images.reshape(len(images), planes.shape[1])
-    _deal(flat, numbers, planes, images.shape[2], images.dtype.type(scale), False)
+    _polyphase(flat, numbers, planes, images.shape[2], images.dtype.type(scale), False)
     return planes
 
 
-def gather(planes: Array, numbers: Array, width: int, scale: float) -> Array:
-    """The reverse of `deal`, up to the last of the numbers. Other images are zero."""
+def merge(planes: Array, numbers: Array, width: int, scale: float) -> Array:
+    """The reverse of `split`, up to the last of the numbers. Other images are zero."""
     images = np.empty((numbers.max(initial=-1) + 1, planes.shape[1]), planes.dtype)
     images[np.setdiff1d(np.arange(len(images)), numbers, assume_unique=True)] = 0
-    _deal(images, numbers, planes, width, planes.dtype.type(scale), True)
+    _polyphase(images, numbers, planes, width, planes.dtype.type(scale), True)
     return images.reshape(len(images), planes.shape[1] // width, width)
 
 
 def transform(planes: Array, chosen: Array, width: int, *, inverse: bool = False) -> None:
-    """Transform in place the dealt planes that the mask `chosen` marks."""
+    """Transform in place the split planes that the mask `chosen` marks."""
     runs = _runs(planes.shape[1] // width, width)
     _mix(planes, chosen, runs[::-1].copy() if inverse else runs, _matrices(planes.dtype, inverse))
 
@@ -65,7 +66,7 @@ def _matrices(dtype: np.dtype[Any], inverse: bool) -> Array:
 @lru_cache(maxsize=16)
 def _runs(height: int, width: int) -> Array:
     """What to mix, in order. A row holds a matrix's number, a length, and four starts."""
-    across, down = np.argsort(dealt_columns(width)), np.arange(height) * width
+    across, down = np.argsort(split_columns(width)), np.arange(height) * width
     runs = [np.zeros((0, 2 + BLOCK), np.int64)]
     # The second level runs down every column, where a scanner's stripes are, but across only
     # the means of blocks.
@@ -109,7 +110,7 @@ def _mix(planes: Array, chosen: Array, runs: Array, matrices: Array) -> None:
 
 
 @kernel
-def _deal(
+def _polyphase(
     images: Array, numbers: Array, planes: Array, width: int, scale: float, back: bool
 ) -> None:
     second = (width + 3) // BLOCK
@@ -118,13 +119,10 @@ def _deal(
     whole = width // BLOCK
     height = planes.shape[1] // width
     for line in range(len(numbers) * height):
-        plain, dealt, start = (
-            images[numbers[line // height]],
-            planes[line // height],
-            line % height * width,
-        )
-        row, a, b = plain[start:], dealt[start:], dealt[start + second :]
-        c, d = dealt[start + third :], dealt[start + fourth :]
+        plain, phases = images[numbers[line // height]], planes[line // height]
+        start = line % height * width
+        row, a, b = plain[start:], phases[start:], phases[start + second :]
+        c, d = phases[start + third :], phases[start + fourth :]
         if back:
             for i in range(whole):
                 row[4 * i], row[4 * i + 1] = a[i] * scale, b[i] * scale
@@ -133,9 +131,9 @@ def _deal(
             for i in range(whole):
                 a[i], b[i] = row[4 * i] * scale, row[4 * i + 1] * scale
                 c[i], d[i] = row[4 * i + 2] * scale, row[4 * i + 3] * scale
-        # The piles that are one longer take what is left over.
-        for pile in range(width % BLOCK):
-            here, there = BLOCK * whole + pile, whole + pile * (whole + 1)
+        # The phases that are one longer take what is left over.
+        for phase in range(width % BLOCK):
+            here, there = BLOCK * whole + phase, whole + phase * (whole + 1)
             if back:
                 row[here] = a[there] * scale
             else:

@@ -1,139 +1,59 @@
-"""Lossy coding of a stack of images, such as the principal components of some rows of a cube."""
+"""The bytes of a stack of images, such as the principal components of some rows of a cube.
+
+Values are trellis-coded. There are two quantisers on a lattice of integers: the even points, and
+the odd points with zero. A machine of eight states chooses between them, by the parities of the
+indices so far.
+"""
 
 import math
 import struct
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.stream.fields import Fields, ensure
+from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.frequencies import RansTables
-from cppca.stream.v2.entropy.rans import RansDecoder, RansEncoder
-from cppca.stream.v2.entropy.series import pack_integers, take_varint, unpack_integers, varint
+from cppca.stream.v2.entropy.rans import RansDecoder, take_run
+from cppca.stream.v2.entropy.series import pack_integers, take_varint, unpack_integers
 from cppca.stream.v2.lossy import lapped
-from cppca.stream.v2.lossy.choices import first_activity, rough_costs
 from cppca.stream.v2.lossy.contexts import (
     FULL_TRUST,
     N_LEVELS,
     PATCH_REACH,
+    Groups,
     Scratch,
+    classify,
     groups_of,
+    learn,
     patches,
-)
-from cppca.stream.v2.lossy.loops import (
-    KIND,
-    LEVELS,
-    PLAIN,
-    TRANSFORMED,
-    TRUST,
-    ZERO,
-    put_planes,
-    take_planes,
+    spread,
+    table_of,
 )
 from cppca.stream.v2.lossy.shapes import SHAPES, shape_tables
-from cppca.stream.v2.lossy.trellis import LATTICE, cost_table, count_lanes
 
-#: A plane whose variance is under this many squared steps is not coded, unless it has a spike.
-FAINT = 0.03
 #: Steps lie between these, so that every square is finite.
 LEAST_STEP, MOST_STEP = 1e-150, 1e40
-_STEP = struct.Struct("<d")
-# A value this many times a faint plane's spread, which is 4 steps, makes it worth trying.
-_SPIKE = 23
-# The most steps that a value may span, in double and in single precision; and the steps that
-# single precision can square.
-_DOUBLE_RANGE, _SINGLE_RANGE, _SINGLE_STEPS = 2.0**44, 2.0**17, (1e-12, 1e12)
-# The squared error that a plane must remove to be worth its settings, for each level and pixel.
-_LEVEL_PRICE, _PIXEL_PRICE = 4.0, 0.01
-
-
-class CodedPlanes(NamedTuple):
-    payload: bytes
-    #: (rows, cols, A): what the payload decodes to. The planes from A on are zero.
-    decoded: Array
-    #: The summed squared error of each plane that was given.
-    errors: Array
-    #: The step that was used: the one asked for, unless the values cannot resolve it.
-    step: float
-
-
-def pack_planes(
-    values: Array, step: float, *, faint: float = 0.0, numbers: Array | None = None
-) -> CodedPlanes:
-    """Code finite (rows, cols, planes) floats, which leaves an RMS error of 0.3 step or less.
-
-    A plane whose variance is under `faint` is left out, unless it has a spike. With rising
-    `numbers`, these are just some of the planes, and the others are zero.
-    It is quickest if each plane is contiguous in memory, as those of the result are.
-    """
-    height, width, n_planes = values.shape
-    flat = np.ascontiguousarray(values.transpose(2, 0, 1)).reshape(n_planes, height * width)
-    peaks = np.maximum(flat.max(axis=1), -flat.min(axis=1))
-    peak = float(peaks.max(initial=0))
-    step = min(max(step, peak / _DOUBLE_RANGE, LEAST_STEP), MOST_STEP)
-    single = peak < _SINGLE_RANGE * step and _SINGLE_STEPS[0] < step < _SINGLE_STEPS[1]
-    flat = flat.astype(np.float32 if single else np.float64, copy=False)
-    errors, faint = np.vecdot(flat, flat).astype(np.float64), max(faint, FAINT * step**2)
-    wanted = (errors > faint * height * width) | (peaks > _SPIKE * math.sqrt(faint))
-    # The first plane is tried however faint, since a smooth image packs into a few coefficients.
-    wanted[:1] = peaks[:1] > 0
-    tried, unit = np.flatnonzero(wanted), LATTICE * step
-    planes = lapped.deal(flat.reshape(n_planes, height, width), tried, 1 / unit)
-    misses = errors[tried] / unit**2
-    codes, settings, data = _quantise(planes, misses, width)
-    errors[tried] = misses * unit**2
-
-    numbers, coded = tried if numbers is None else numbers[tried], settings[:, KIND] != ZERO
-    if not coded.all():
-        planes, settings, numbers = planes[coded], settings[coded], numbers[coded]
-    kinds = np.zeros(numbers.max(initial=-1) + 1, np.int64)
-    kinds[numbers] = settings[:, KIND]
-    payload = _STEP.pack(step) + varint(2 * len(kinds) + (not single))
-    if len(kinds):
-        parts = np.diff(codes, prepend=0), np.diff(kinds, prepend=0), _as_changes(settings)
-        payload += b"".join(map(pack_integers, parts)) + data
-    return CodedPlanes(payload, _images(planes, settings, numbers, width, unit), errors, step)
-
-
-def _quantise(planes: Array, errors: Array, width: int) -> tuple[Array, Array, bytes]:
-    """Move dealt planes to lattice points, and their energies to errors.
-
-    Gives the codes of the patches, the planes' settings, and the coded data.
-    """
-    n_pixels = planes.shape[1]
-    groups, plain = groups_of(n_pixels // width, width), planes.copy()
-    lapped.transform(planes, np.ones(len(planes), bool), width)
-    better = rough_costs(plain) <= rough_costs(planes)
-    planes[better] = plain[better]
-    settings = np.zeros((len(planes), LEVELS + groups.n_groups), np.int64)
-    settings[:, KIND] = np.where(better, PLAIN, TRANSFORMED)
-    codes, sizes = first_activity(planes, groups)
-    encoder = RansEncoder.start(shape_tables(), planes.size)
-    put_planes(
-        tuple(encoder._replace(tables=tables) for tables in _tables()),
-        planes,
-        settings,
-        Scratch.start(codes, n_pixels // width, width),
-        groups,
-        sizes,
-        cost_table().reshape(len(SHAPES), -1),
-        np.empty(n_pixels, f"i{planes.itemsize}"),
-        count_lanes(n_pixels),
-        errors,
-        _LEVEL_PRICE * settings.shape[1] + _PIXEL_PRICE * n_pixels,
-    )
-    return codes, settings, encoder.finish()
+#: The steps that single precision can square.
+SINGLE_STEPS = 1e-12, 1e12
+#: The lattice's spacing in steps. It leaves the error that rounding to the step would.
+LATTICE = 0.58
+#: Independent machines take the values of a plane in turn, so that they can run side by side.
+MOST_LANES = 128
+#: A plane's kind, trust and shape are the first columns of its row of settings. Levels follow.
+KIND, TRUST, SHAPE, LEVELS = range(4)
+ZERO, PLAIN, TRANSFORMED = range(3)
+STEP_FIELD = struct.Struct("<d")
 
 
 def unpack_planes(
     fields: Fields, n_rows: int, n_columns: int, n_planes: int
 ) -> tuple[Array, float]:
     """The (rows, cols, A) values, A ≤ `n_planes`, and the step. The caller limits the sizes."""
-    (step,) = fields.unpack(_STEP)
+    (step,) = fields.unpack(STEP_FIELD)
     count, double = divmod(take_varint(fields), 2)
-    least, most = (LEAST_STEP, MOST_STEP) if double else _SINGLE_STEPS
+    least, most = (LEAST_STEP, MOST_STEP) if double else SINGLE_STEPS
     ensure(least <= step <= most, "its step is out of range")
     ensure(count <= n_planes, "it has more planes than measurements")
     precision, n_pixels = np.dtype("f8" if double else "f4"), n_rows * n_columns
@@ -144,12 +64,10 @@ def unpack_planes(
     kinds, groups = np.cumsum(unpack_integers(fields, count)), groups_of(n_rows, n_columns)
     numbers = np.flatnonzero(kinds)
     settings = _unpack_settings(fields, kinds[numbers], groups.n_groups)
-    planes, decoder = (
-        np.empty((len(numbers), n_pixels), precision),
-        RansDecoder.start(shape_tables(), fields),
-    )
-    take_planes(
-        tuple(decoder._replace(tables=tables) for tables in _tables()),
+    planes = np.empty((len(numbers), n_pixels), precision)
+    decoder = RansDecoder.start(shape_tables(), fields)
+    _take_planes(
+        tuple(decoder._replace(tables=tables) for tables in tables_by_shape()),
         planes,
         settings,
         Scratch.start(codes, n_rows, n_columns),
@@ -157,33 +75,34 @@ def unpack_planes(
         np.empty(count_lanes(n_pixels), f"i{precision.itemsize}"),
     )
     decoder.finish()
-    return _images(planes, settings, numbers, n_columns, LATTICE * step), step
+    return to_images(planes, settings, numbers, n_columns, LATTICE * step), step
 
 
-def _images(planes: Array, settings: Array, numbers: Array, width: int, unit: float) -> Array:
+def to_images(planes: Array, settings: Array, numbers: Array, width: int, unit: float) -> Array:
+    """(rows, cols, A), from the lattice points of the planes with these numbers."""
     lapped.transform(planes, settings[:, KIND] == TRANSFORMED, width, inverse=True)
-    return lapped.gather(planes, numbers, width, unit).transpose(1, 2, 0)
+    return lapped.merge(planes, numbers, width, unit).transpose(1, 2, 0)
 
 
 @cache
-def _tables() -> list[RansTables]:
+def tables_by_shape() -> list[RansTables]:
     """Each shape's own part of the tables."""
     parts = [np.split(array, len(SHAPES)) for array in shape_tables()]
     return [RansTables(*arrays) for arrays in zip(*parts, strict=True)]
 
 
-def _as_changes(settings: Array) -> Array:
-    """Each setting as its change from the plane before, and each level from the one before it."""
+def pack_settings(codes: Array, kinds: Array, settings: Array) -> bytes:
+    """Delta-coded: each setting against the plane before, and each level against the last."""
     heads = np.diff(settings[:, TRUST : LEVELS + 1], axis=0, prepend=0)
     levels = np.diff(settings[settings[:, KIND] == TRANSFORMED, LEVELS:])
-    return np.concatenate([heads.T.ravel(), levels.T.ravel()])
+    changes = np.concatenate([heads.T.ravel(), levels.T.ravel()])
+    parts = np.diff(codes, prepend=0), np.diff(kinds, prepend=0), changes
+    return b"".join(map(pack_integers, parts))
 
 
 def _unpack_settings(fields: Fields, kinds: Array, n_groups: int) -> Array:
-    settings, transformed = (
-        np.zeros((len(kinds), LEVELS + n_groups), np.int64),
-        kinds == TRANSFORMED,
-    )
+    settings = np.zeros((len(kinds), LEVELS + n_groups), np.int64)
+    transformed = kinds == TRANSFORMED
     n_heads, shape = LEVELS * len(kinds), (n_groups - 1, int(transformed.sum()))
     heads, levels = np.split(unpack_integers(fields, n_heads + math.prod(shape)), [n_heads])
     settings[:, KIND] = kinds
@@ -193,3 +112,46 @@ def _unpack_settings(fields: Fields, kinds: Array, n_groups: int) -> Array:
     limits = [TRANSFORMED, FULL_TRUST, len(SHAPES) - 1, *[N_LEVELS - 1] * n_groups]
     ensure(((settings >= 0) & (settings <= limits)).all(), "its planes' settings are out of range")
     return settings
+
+
+def count_lanes(n_pixels: int) -> int:
+    """As many as leave each machine 64 values, since one that ends early wastes its foresight."""
+    return min(MOST_LANES, 1 << (n_pixels >> 7).bit_length())
+
+
+@kernel
+def following(state: np.int32, index: np.int32) -> np.int32:
+    """The next state. The lowest bit of a state says whether it uses the odd quantiser."""
+    return np.int32((state >> 1) ^ (-(state & 1) & 5) ^ ((index & 1) << 1))
+
+
+@kernel
+def _take_planes(
+    decoders: tuple[RansDecoder, ...],
+    planes: Array,
+    settings: Array,
+    scratch: Scratch,
+    groups: Groups,
+    indices: Array,
+) -> None:
+    """Fill `planes` with lattice points. `indices` is scratch with an entry for each lane."""
+    n_lanes, number = len(indices), planes.dtype.type
+    states, numbers = np.empty(n_lanes, np.int32), np.empty(n_lanes, np.uint16)
+    for index in range(len(planes)):
+        values, chosen = planes[index], settings[index]
+        spread(chosen[LEVELS:], groups, scratch.scales)
+        classify(scratch, chosen[TRUST])
+        decoder = decoders[chosen[SHAPE]]
+        for i in range(n_lanes):
+            states[i] = 0
+        for start in range(0, len(values), n_lanes):
+            row, classes = values[start : start + n_lanes], scratch.classes[start:]
+            for i in range(len(row)):
+                numbers[i] = table_of(classes[i], np.int32(states[i] & 1))
+            take_run(decoder, numbers, indices[: len(row)])
+            for i in range(len(row)):
+                signed = number(indices[i])
+                point = max(number(2) * abs(signed) - number(np.int32(states[i] & 1)), number(0))
+                row[i] = np.copysign(point, signed)
+                states[i] = following(states[i], np.int32(indices[i]))
+        learn(scratch, values, chosen[TRUST], np.int64(index))

@@ -50,15 +50,15 @@ class _Factors(NamedTuple):
 
 
 def to_planes(
-    spectra: Array, sensor: Sensor, projection: Projection, numbers: Array, precision: type[Any]
+    spectra: Array, sensor: Sensor, projection: Projection, precision: type[Any]
 ) -> Array:
-    """The planes with these rising numbers of (pixels, bands) spectra, as (planes, pixels)."""
-    dense, n_whole, bands, shares = _Factors.of(projection, numbers)
+    """(planes, pixels), from (pixels, bands)."""
+    dense, n_whole, bands, shares = _Factors.of(projection, np.arange(sensor.n_bands))
     dense, shares = (
         np.ascontiguousarray(m, precision) for m in (sensor.weighted(dense.T).T, shares)
     )
     weights = sensor.weighted(np.ones((sensor.n_bands, 1)))[bands].astype(precision)
-    planes = np.empty((len(numbers), len(spectra)), precision)
+    planes = np.empty(spectra.shape[::-1], precision)
     # The spectra of fill pixels may be anything, and harm only their own values.
     with np.errstate(all="ignore"):
         for start in range(0, len(spectra), _CHUNK):
@@ -69,7 +69,7 @@ def to_planes(
                 part[n_whole:] = (
                     chunk.take(bands, axis=1).T * weights - shares @ part[n_whole : len(dense)]
                 )
-        planes -= projection.measured_offset[0, numbers, None].astype(precision)
+        planes -= projection.measured_offset[0, :, None].astype(precision)
     return planes
 
 

@@ -1,12 +1,10 @@
 """The payload of a lossy tile: its measurements, what it set aside, and their errors."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
 from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Projection, Strip
@@ -14,7 +12,7 @@ from cppca.stream.fields import MAX_MAGNITUDE, Fields, ensure, raw
 from cppca.stream.v2.aside import pack_aside, unpack_aside
 from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
 from cppca.stream.v2.error_map import unpack_errors
-from cppca.stream.v2.lossy.planes import pack_planes, unpack_planes
+from cppca.stream.v2.lossy.planes import unpack_planes
 
 _LIMITED, _LISTED = 1, 2
 # The most steps that a value may span in single precision.
@@ -23,25 +21,21 @@ _SINGLE_RANGE = 2.0**16
 _LEAST_CODE, _MOST_CODE = -80, 100
 
 
-def pack_tile(
-    strip: Strip, usual: Array, layout: Layout, step: float, errors: bytes, planes: bytes
-) -> bytes:
-    """`usual` is the sensor's pattern here. `planes` are followed by the flagged bands' values."""
+def pack_tile(strip: Strip, usual: Array, layout: Layout, step: float, coded: bytes) -> bytes:
+    """`usual` is the sensor's pattern here. `coded` is the error map, planes and flagged bands."""
     aside = strip.aside
     shifts = np.where(strip.assignment == UNSENSED, 0, strip.assignment - usual.astype(np.int64))
     assert strip.distortion is not None
     codes = 2 * np.log2(strip.distortion / step**2 + 2.0 ** (_LEAST_CODE / 2))
+    limits = np.array(aside.limits or (), layout.dtype)
     return b"".join(
         [
-            bytes([_LIMITED * (aside.limits is not None) + _LISTED * bool(shifts.any())]),
+            bytes([_LIMITED * bool(limits.size) + _LISTED * bool(shifts.any())]),
             pack_aside(aside, usual.size, layout.n_bands, layout.dtype),
-            b""
-            if aside.limits is None
-            else raw(np.array(aside.limits, layout.dtype), layout.dtype),
+            raw(limits, layout.dtype),
             pack_changes(shifts.ravel()) if shifts.any() else b"",
             pack_changes(np.rint(np.minimum(codes, _MOST_CODE)).astype(np.int64)),
-            errors,
-            planes,
+            coded,
         ]
     )
 
@@ -69,7 +63,7 @@ def unpack_tile(
     errors = unpack_errors(fields, n_rows, n_columns)
     values, step = unpack_planes(fields, n_rows, n_columns, n_measurements)
     if aside.flagged_bands.size:
-        aside = replace(aside, flagged=_unpack_flagged(fields, usual.shape, aside.flagged_bands))
+        aside = replace(aside, flagged=unpack_flagged(fields, usual.shape, aside.flagged_bands))
     ensure(not fields, "it is longer than its contents")
     distortion = step**2 * 2 ** (codes / 2)
     values = widened(values, step, projection)
@@ -82,27 +76,7 @@ def widened(values: Array, step: float, projection: Projection) -> Array:
     return values if single else values.astype(np.float64)
 
 
-def pack_flagged(
-    aside: SetAside, shape: tuple[int, ...], dtype: np.dtype[Any], step: float
-) -> tuple[bytes, SetAside]:
-    """Bands flagged bad, with `step` times their own standard deviation as their step.
-
-    Also returns what is set aside, with the values that those bands decode to.
-    """
-    if not aside.flagged_bands.size:
-        return b"", aside
-    values = aside.flagged
-    centres, finest = values.mean(axis=0), 1 / 8 if dtype.kind != "f" else 0
-    units = np.maximum(values.std(axis=0) * max(step, 1e-9), finest + 1e-13 * np.abs(centres))
-    units += 1e-300
-    planes = pack_planes(((values - centres) / units).reshape(*shape, -1), 1.0)
-    payload = raw(np.array([centres, units, values.min(axis=0), values.max(axis=0)]), "f8")
-    payload += planes.payload
-    decoded = _unpack_flagged(Fields(payload), shape, aside.flagged_bands)
-    return payload, replace(aside, flagged=decoded)
-
-
-def _unpack_flagged(fields: Fields, shape: tuple[int, ...], bands: Array) -> Array:
+def unpack_flagged(fields: Fields, shape: tuple[int, ...], bands: Array) -> Array:
     scales = fields.array(4 * len(bands), "f8").reshape(4, -1)
     ensure((np.abs(scales) < MAX_MAGNITUDE).all(), "its flagged bands are out of range")
     centres, units, lows, highs = scales

@@ -1,8 +1,7 @@
-"""Trellis-coded quantisation, which loses a third as much as plain rounding does.
+"""The Viterbi search of trellis-coded quantisation, which loses a third as much as rounding.
 
-There are two quantisers on a lattice of integers: the even points, and the odd points with
-zero. The parities of the indices so far choose between them, through a machine of eight states,
-so an encoder that looks ahead can use the whole lattice at the price of half of it.
+The format's state machine, `following`, lets each value use only half of the lattice. By looking
+ahead, the search steers the machine so that the half on offer suits the values.
 """
 
 from functools import cache
@@ -12,29 +11,15 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.frequencies import MIDDLE, PRECISION
+from cppca.stream.v2.lossy.planes import MOST_LANES
 from cppca.stream.v2.lossy.shapes import N_PAIRED, SHAPES, slots
 
-#: The lattice's spacing in steps. It leaves the error that rounding to the step would.
-LATTICE = 0.58
 #: The squared error, in units of the lattice, that one bit is worth.
 BIT_PRICE = 0.36
-#: Independent machines take the values of a plane in turn, so that they can run side by side.
-MOST_LANES = 128
 _N_STATES = 8
 # Costs are tabulated for magnitudes up to 16, in 16ths, and repeat every 4 from there.
 _CELLS, _CELLS_IN_UNIT, _PERIOD = 256, 16, 64
 _COST_UNIT = 1 / 32
-
-
-def count_lanes(n_pixels: int) -> int:
-    """As many as leave each machine 64 values, since one that ends early wastes its foresight."""
-    return min(MOST_LANES, 1 << (n_pixels >> 7).bit_length())
-
-
-@kernel
-def following(state: np.int32, index: np.int32) -> np.int32:
-    """The next state. The lowest bit of a state says whether it uses the odd quantiser."""
-    return np.int32((state >> 1) ^ (-(state & 1) & 5) ^ ((index & 1) << 1))
 
 
 @cache

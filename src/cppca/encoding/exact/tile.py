@@ -1,0 +1,148 @@
+"""Samples to the payload of an exact tile, in which each is within its band's bound."""
+
+import zlib
+
+import numpy as np
+
+from cppca.arrays import Array, as_bits
+from cppca.encoding.exact.lattice import find_strays
+from cppca.encoding.exact.patch import pack_patch
+from cppca.screening.aside import screen
+from cppca.stream.fields import Fields, raw
+from cppca.stream.v2.aside import pack_aside
+from cppca.stream.v2.entropy.series import pack_integers
+from cppca.stream.v2.exact import tile as spec
+from cppca.stream.v2.exact.holes import Holes, copy_twins, pack_twins
+from cppca.stream.v2.exact.parameters import Predictor
+from cppca.stream.v2.exact.pyramid import patches
+
+# This many samples at a tile's maximum are taken for saturated. They are restored if that adds no
+# more than this share of the tile, and this many bytes.
+_FEWEST_SATURATED, _SATURATION_SHARE, _SATURATION_BYTES = 4, 0.05, 16
+# Deflate is slow, so it is first tried on this many samples, where it does a fifth less well.
+_PROBE_SAMPLES, _PROBE_MARGIN = 2048, 0.8
+# With fewer bands, pixels are alike by chance, and cost less to predict than to point out.
+_FEWEST_TWIN_BANDS = 8
+
+
+def pack_samples(
+    block: Array, predictor: Predictor, nodata: float | None, invalid: Array | None
+) -> tuple[bytes, Array]:
+    """The payload for (rows, cols, bands) with this invalid mask, and what it decodes to."""
+    block = np.ascontiguousarray(block, predictor.grid.dtype)
+    with np.errstate(all="ignore"):
+        kind, data, decoded = _predicted(block, predictor, nodata, invalid)
+        failed = decoded is not block and not _keeps_bounds(block, decoded, predictor.bounds)
+    probe = block.reshape(-1)[: min(_PROBE_SAMPLES, block.size // 32 + 1)]
+    forecast = min(len(_verbatim(probe)) / probe.size, block.itemsize) * block.size
+    if failed or _PROBE_MARGIN * forecast < len(data):
+        verbatim = _verbatim(block)
+        if failed or len(verbatim) < len(data):
+            kind, data, decoded = spec.VERBATIM, verbatim, block
+    return spec.HEAD.pack(spec.checksum_of(decoded), kind) + data, decoded
+
+
+def find_twins(spectra: Array, whole: Array, n_columns: int) -> Array:
+    """The `whole` pixels of (pixels, bands) that repeat a neighbour, as `copy_twins` takes them."""
+    n_pixels, n_bands = spectra.shape
+    if n_bands < _FEWEST_TWIN_BANDS:
+        return np.zeros(0, np.int64)
+    bits, kinds = as_bits(spectra), np.zeros(n_pixels, np.int64)
+    probes = np.ascontiguousarray(bits[:, n_bands // 8 :: n_bands // 3].T)
+    for kind, back in ((2, n_columns), (1, 1)):
+        alike = (probes[:, back:] == probes[:, :-back]).all(axis=0) & whole[back:] & whole[:-back]
+        earlier = np.flatnonzero(alike)
+        kinds[earlier[(bits[earlier] == bits[earlier + back]).all(axis=1)] + back] = kind
+    pixels = np.flatnonzero(kinds)
+    return 2 * pixels + kinds[pixels] - 1
+
+
+def _predicted(
+    block: Array, predictor: Predictor, nodata: float | None, invalid: Array | None
+) -> tuple[int, bytes, Array]:
+    """The flags and the bytes of a predicted tile, and what they decode to."""
+    n_rows, n_columns, n_bands = block.shape
+    valid = np.True_ if invalid is None else ~invalid
+    if (strays := find_strays(predictor.grid.lattice, block, np.asarray(valid))) is not None:
+        invalid = strays | ~valid
+    spectra, aside = screen(block, invalid)
+    whole = aside.labels == 0 if aside.labels.size else np.ones(len(spectra), bool)
+    whole[aside.positions // n_bands] = False
+    twins = find_twins(spectra, whole, n_columns)
+    holes = Holes.of(aside, block.shape, twins)
+    kind, parts = 0, [pack_aside(aside, n_rows * n_columns, n_bands, block.dtype)]
+    if twins.size:
+        kind |= spec.TWINS
+        parts.append(pack_twins(twins))
+    limits = _range(spectra, holes) if predictor.bounds.any() else None
+    if limits is not None:
+        parts.append(raw(limits, block.dtype))
+
+    # Lossless integers cannot go wrong, so they are not rebuilt to be checked.
+    rebuilt = np.zeros_like(block) if limits is not None or block.dtype.kind == "f" else None
+    for window in patches(block.shape):
+        out = None if rebuilt is None else rebuilt[window]
+        samples = spectra.reshape(block.shape)[window]
+        parts.append(pack_patch(samples, holes.within(window), predictor, limits, out))
+    if rebuilt is None:
+        return kind, b"".join(parts), block
+
+    decoded, flat = rebuilt.reshape(-1), spectra.reshape(-1)
+    copy_twins(rebuilt.reshape(spectra.shape), twins, n_columns)
+    if nodata is not None and (clashes := np.flatnonzero(decoded == nodata)).size:
+        kind |= spec.NUDGES
+        parts.append(np.packbits(up := flat[clashes] > nodata, bitorder="little").tobytes())
+        spec.nudge(decoded, clashes, up)
+    allowance = _SATURATION_SHARE * sum(map(len, parts)) + _SATURATION_BYTES
+    if limits is not None and (marks := _saturation(flat, decoded, limits[1], allowance)):
+        kind |= spec.SATURATED
+        parts.append(marks)
+        spec.saturate(decoded, Fields(marks), limits[1])
+    spec.restore(rebuilt, aside)
+    return kind, b"".join(parts), rebuilt
+
+
+def _range(spectra: Array, holes: Holes) -> Array:
+    """The least and the greatest of the samples that are predicted."""
+    if holes:
+        live = holes.live(spectra.shape[1])
+        first = spectra.flat[np.argmax(live)] if live.any() else spectra.dtype.type(0)
+        spectra = np.where(live, spectra, first)
+    return np.array([spectra.min(), spectra.max()])
+
+
+def _saturation(samples: Array, decoded: Array, top: np.generic, allowance: float) -> bytes:
+    """The least value that a saturated sample decoded to, and which from there up are such."""
+    saturated = np.flatnonzero(samples == top)
+    if len(saturated) < _FEWEST_SATURATED or (least := decoded[saturated].min()) == top:
+        return b""
+    flags = samples[np.flatnonzero((decoded >= least) & (decoded < top))] == top
+    marks = raw(least, samples.dtype) + pack_integers(-np.diff(flags, prepend=False).view(np.int8))
+    return marks if len(marks) <= allowance else b""
+
+
+def _keeps_bounds(block: Array, decoded: Array, bounds: Array) -> bool:
+    """Floats and 64-bit integers can be too far from what the predictor expects to be coded."""
+    if block.dtype.kind != "f" and block.itemsize < 8:
+        return True
+    for row, found in zip(block, decoded, strict=True):
+        if block.dtype.kind == "f":
+            near = (np.abs(found.astype(np.float64) - row) <= bounds) & (bounds > 0)
+        else:
+            gaps = as_bits(np.maximum(row, found) - np.minimum(row, found))
+            near = gaps <= np.minimum(bounds, 2.0**63).astype(gaps.dtype)
+        if not (near | (as_bits(row) == as_bits(found))).all():
+            return False
+    return True
+
+
+def _verbatim(samples: Array) -> bytes:
+    """Byte-shuffled and deflated: every sample's lowest byte, and then every next one."""
+    stored = np.frombuffer(raw(samples, samples.dtype), np.uint8)
+    planes, options = stored.reshape(-1, samples.itemsize).T.copy(), []
+    # Looking for repeats makes noisy bytes larger, so try without as well.
+    for strategy in (zlib.Z_RLE, zlib.Z_DEFAULT_STRATEGY):
+        packer = zlib.compressobj(strategy=strategy)
+        options.append(packer.compress(planes.data) + packer.flush())
+    packed = min(options, key=len)
+    return raw(np.array(len(packed)), np.uint32) + packed
