@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import cppca
 from cppca.sensing.designs import DESIGNS
+from cppca.sensing.partitions import default_partitions
 
 WRITTEN = runpy.run_path(str(Path(__file__).parents[1] / "stream/second_reader/designs.py"))
 
@@ -87,3 +88,33 @@ def test_impossible_designs_are_refused(small, options, message):
 def test_very_many_bands_get_few_partitions_but_uniform_keeps_its_count():
     counts = [cppca.Sensor.seeded(1980, 396, design=name).n_partitions for name in DESIGNS]
     assert counts == [20, 12, 12]
+
+
+@pytest.mark.parametrize(
+    ("n_measurements", "n_bands", "counts"),
+    [
+        (1, 3, [64, 64, 64, 128]),
+        (4, 224, [256, 256, 256, 256]),
+        (22, 224, [132, 132, 132, 256]),
+        (34, 224, [86, 86, 86, 171]),
+        (45, 224, [65, 65, 65, 129]),
+        (123, 224, [64, 64, 64, 128]),
+        (124, 224, [57, 57, 57, 114]),
+        (179, 224, [26, 26, 26, 51]),
+        (223, 224, [8, 8, 8, 16]),
+        (224, 224, [1, 1, 1, 1]),
+        (16, 208, [169, 169, 169, 256]),
+        (32, 208, [84, 84, 84, 169]),
+        (200, 1000, [20, 12, 12, 20]),
+        (396, 1980, [20, 12, 12, 20]),
+        (41, 4096, [199, 199, 199, 199]),
+        (2048, 4096, [4, 4, 4, 4]),
+    ],
+)
+def test_the_default_partitions_never_change(n_measurements, n_bands, counts):
+    """Measurements that were saved beside only a seed are decoded with these."""
+    kinds = [("uniform", False), ("smooth", False), ("sums", False), ("smooth", True)]
+    assert counts == [
+        default_partitions(n_measurements, n_bands, learned=learned, design=design)
+        for design, learned in kinds
+    ]

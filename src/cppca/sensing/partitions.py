@@ -14,12 +14,16 @@ from cppca.sensing.matrices import MAX_MATRIX_ENTRIES
 MAX_PARTITIONS = 1 << 14
 UNSENSED = -1
 
-# Values in one batch: few enough to stay in cache, and many enough to make few calls.
-_BATCH_VALUES = 1 << 19
+# A batch is small enough to stay in cache, and large enough to make few calls.
+_BATCH_VALUES, _FEWEST_PIXELS = 1 << 19, 64
 
 
 def default_partitions(n_measurements: int, n_bands: int, *, learned: bool, design: str) -> int:
-    """The count past which the decoders gain almost nothing; see docs/method.md."""
+    """The count past which the decoders gain almost nothing; see docs/method.md.
+
+    It is part of a stored format and must never change: measurements that were saved beside only
+    a seed are decoded with this count.
+    """
     if n_measurements == n_bands:
         return 1
     subrate = n_measurements / n_bands
@@ -27,8 +31,7 @@ def default_partitions(n_measurements: int, n_bands: int, *, learned: bool, desi
     if learned:  # Each partition then has few random directions of its own.
         wanted = min(256, 2 * wanted)
     # A fit costs partitions × measurements × bands², so very many bands get fewer.
-    # Seeing each direction 2.5 times and not 4 costs about 0.3 dB there, but measurements that
-    # were saved beside only a seed rely on the uniform design's count.
+    # They still see each direction 4 times, or 2.5 times at a cost of about 0.3 dB.
     looks = 4 if learned or design == "uniform" else 2.5
     affordable = max(looks / subrate, 2**31 / (n_measurements * n_bands**2))
     return min(round(min(wanted, affordable)), MAX_MATRIX_ENTRIES // (n_bands * n_measurements))
@@ -54,8 +57,7 @@ def pattern(first_row: int, n_rows: int, n_columns: int, n_partitions: int, shif
     kind = partition_type(n_partitions)
     rows = np.arange(first_row, first_row + n_rows) * shift % n_partitions
     columns = np.arange(n_columns) % n_partitions
-    partitions: Array = np.add.outer(rows.astype(kind), columns.astype(kind)) % kind(n_partitions)
-    return partitions
+    return np.asarray(np.add.outer(rows.astype(kind), columns.astype(kind)) % kind(n_partitions))
 
 
 class Batch(NamedTuple):
@@ -75,12 +77,10 @@ def batches(assignment: Array, n_values: int) -> Iterator[Batch]:
     order = np.argsort(assignment, kind="stable")
     sizes = np.bincount(assignment + 1, minlength=1)
     present = np.flatnonzero(sizes[1:])
-    if not present.size:
-        return
     starts, counts = np.cumsum(sizes)[present], sizes[1:][present]
-    capacity = max(64, _BATCH_VALUES // max(1, n_values))
-    together = max(1, capacity // int(counts.max()))
-    gapless = present[-1] == len(present) - 1
+    capacity = max(_FEWEST_PIXELS, _BATCH_VALUES // max(1, n_values))
+    together = max(1, capacity // int(counts.max(initial=1)))
+    gapless = len(present) == len(sizes) - 1
     for first in range(0, len(present), together):
         group = slice(first, min(first + together, len(present)))
         count, longest = counts[group], int(counts[group].max())
@@ -106,23 +106,17 @@ def multiply(
     if out is None:
         out = np.empty((len(vectors), matrices.shape[2]), matrices.dtype)
     limits, unsensed = type_limits(out.dtype, matrices.dtype), assignment.ravel() == UNSENSED
+    parts: Iterator[tuple[Any, Any]]
     if len(matrices) == 1 and not unsensed.any():  # One partition needs no gathering.
-        size = max(64, _BATCH_VALUES // max(matrices.shape[1:]))
-        for pixels in (slice(start, start + size) for start in range(0, len(vectors), size)):
-            place = out[pixels] if out.dtype == matrices.dtype else None
-            product = np.matmul(
-                vectors[pixels].astype(matrices.dtype, copy=False), matrices[0], out=place
-            )
-            if offsets is not None:
-                product += offsets[0]
-            if place is None:
-                out[pixels] = round_within(product, out.dtype, limits)
-        return out
-    for partitions, members, _ in batches(assignment, max(matrices.shape[1:])):
-        product = vectors.take(members, axis=0).astype(matrices.dtype, copy=False)
-        product = product @ matrices[partitions]
+        size = max(_FEWEST_PIXELS, _BATCH_VALUES // max(matrices.shape[1:]))
+        parts = ((0, slice(start, start + size)) for start in range(0, len(vectors), size))
+    else:
+        parts = ((b.partitions, b.pixels) for b in batches(assignment, max(matrices.shape[1:])))
+    for partitions, pixels in parts:
+        chosen = vectors[pixels] if isinstance(pixels, slice) else vectors.take(pixels, axis=0)
+        product = chosen.astype(matrices.dtype, copy=False) @ matrices[partitions]
         if offsets is not None:
             product += offsets[partitions, None]
-        out[members] = round_within(product, out.dtype, limits).astype(out.dtype, copy=False)
+        out[pixels] = round_within(product, out.dtype, limits).astype(out.dtype, copy=False)
     out[unsensed] = 0
     return out
