@@ -1,25 +1,38 @@
 """The paper's experiment: how many components should the classic decoder recover?"""
 
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from statistics import fmean
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.checks import whole_number
+from cppca.checks import real_array, whole_number
 from cppca.cube.cube import Cube
+from cppca.decoding.decode import reconstruct
+from cppca.encoding.project import project
 from cppca.errors import InputError
-from cppca.evaluation.trials import N_PARTITIONS, Decode, Trials
+from cppca.evaluation.metrics import Comparison, Reference
+from cppca.formats.arrays import as_cube
 from cppca.inputs.open import open_cube
-from cppca.parallel import Progress, start_workers
+from cppca.parallel import Progress, Workers, start_workers
 from cppca.recovery import classic
+from cppca.recovery.statistics import Statistics
 from cppca.sensing.designs import check_design
+from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import count_measurements
 
-SUBRATES = (0.2, 0.3, 0.4, 0.5)
+#: As in the paper.
+SUBRATES, _N_PARTITIONS = (0.2, 0.3, 0.4, 0.5), 20
+# A cube is held in memory and decoded hundreds of times.
 _MAX_SAMPLES = 1 << 27
+
+#: A researcher's decoder: measurements to a cube of their `shape`.
+Decode: TypeAlias = Callable[[Measurements], Any]
 
 
 class Choice(NamedTuple):
@@ -152,23 +165,37 @@ def sweep(
     check_design(design)
     results = []
     for name, cube in opened.items():
-        counts = [count_measurements(subrate, cube.shape[2]) for subrate in subrates]
-        cases, ours = [(subrate, seed) for subrate in subrates for seed in seeds], []
+        n_bands, scores = cube.shape[2], []
+        counts = [count_measurements(subrate, n_bands) for subrate in subrates]
+        cases = [(subrate, seed) for subrate in subrates for seed in seeds]
         with start_workers(jobs, None, progress) as workers:
-            trials = Trials(cube, design, workers)
-            for figures in workers.map(trials.ours, cases):
-                ours.append(figures)
-                workers.report(f"Sweeping {name}", len(ours), len(cases))
-        # Theirs run on the caller's thread and BLAS settings, since they may not be thread-safe.
-        theirs = [
-            {
-                title: float(np.mean([trials.theirs(title, decode, (subrate, s)) for s in seeds]))
+            trials = _Trials(cube, design, workers)
+            for score in workers.map(trials.ours, cases):
+                scores.append(score)
+                workers.report(f"Sweeping {name}", len(scores), len(cases))
+        means = [_Scores.mean(scores[i : i + n_seeds]) for i in range(0, len(cases), n_seeds)]
+        best = [np.argmax(mean.curve[: classic.SEARCH_LIMIT]) + 1 for mean in means]
+        predictors = np.array(counts) / math.log(n_bands)
+        alpha, points = float(predictors @ best / (predictors @ predictors)), []
+        for subrate, count, mean, optimal in zip(subrates, counts, means, best, strict=True):
+            # Theirs run on the caller's thread and BLAS settings: they may not be thread-safe.
+            theirs = {
+                title: fmean(trials.theirs(title, decode, subrate, seed) for seed in seeds)
                 for title, decode in named.items()
             }
-            for subrate in subrates
-        ]
-        means = [np.mean(ours[i : i + n_seeds], axis=0) for i in range(0, len(cases), n_seeds)]
-        results.append(_summarise(name, cube.shape[2], design, subrates, counts, means, theirs))
+            point = SweepPoint(
+                subrate=float(subrate),
+                n_measurements=count,
+                curve=mean.curve,
+                optimal=mean.choice(int(optimal)),
+                fitted=mean.choice(classic.heuristic_components(count, n_bands, alpha)),
+                heuristic=mean.choice(classic.heuristic_components(count, n_bands)),
+                validated=Choice(mean.n_validated, mean.validated_snr),
+                wiener_snr=mean.wiener_snr,
+                decoder_snrs=theirs,
+            )
+            points.append(point)
+        results.append(Sweep(name, n_bands, alpha, points, design))
     return results
 
 
@@ -201,30 +228,89 @@ def _name_decoders(decoders: Any) -> dict[str, Decode]:
     return {str(name): decode for name, decode in decoders.items()}
 
 
-def _summarise(
-    name: str,
-    n_bands: int,
-    design: str,
-    subrates: Sequence[float],
-    counts: list[int],
-    means: list[Array],
-    theirs: list[dict[str, float]],
-) -> Sweep:
-    best = [int(np.argmax(mean[:-3][: classic.SEARCH_LIMIT])) + 1 for mean in means]
-    predictors = np.array(counts) / math.log(n_bands)
-    alpha = float(predictors @ best / (predictors @ predictors))
-    points = []
-    for subrate, count, optimal, mean, others in zip(
-        subrates, counts, best, means, theirs, strict=True
-    ):
-        *curve, validated, validated_snr, wiener = mean.tolist()
-        wanted = optimal, *(classic.heuristic_components(count, n_bands, a) for a in (alpha, 1))
-        first, second, third = (
-            Choice(n, curve[n - 1]) for n in np.minimum(wanted, len(curve)).tolist()
-        )
-        choices = first, second, third, Choice(validated, validated_snr)
-        points.append(SweepPoint(float(subrate), count, curve, *choices, wiener, others))
-    return Sweep(name, n_bands, alpha, points, design)
+class _Scores(NamedTuple):
+    """Our decoders at one subrate. `curve` has the classic one's SNR for each L."""
+
+    curve: list[float]
+    n_validated: float
+    validated_snr: float
+    wiener_snr: float
+
+    @classmethod
+    def mean(cls, seeds: list["_Scores"]) -> "_Scores":
+        return cls(*(np.mean(values, axis=0).tolist() for values in zip(*seeds, strict=True)))
+
+    def choice(self, n_components: int) -> Choice:
+        return Choice(min(n_components, len(self.curve)), self.curve[:n_components][-1])
+
+
+class _Trials:
+    """Holds the cube in memory. Every figure is the paper's per-pixel SNR."""
+
+    def __init__(self, cube: Cube, design: str, workers: Workers) -> None:
+        self._original = cube
+        self._cube = self._like(np.ascontiguousarray(cube.read_rows(0, len(cube))))
+        self._reference = Reference(self._cube, workers)
+        self._project = partial(project, design=design, n_partitions=_N_PARTITIONS, jobs=1)
+
+    def ours(self, case: tuple[float, int]) -> _Scores:
+        subrate, seed = case
+        measurements = self._project(self._cube, subrate=subrate, seed=seed)
+        strips = [measurements.strip(index) for index in range(len(measurements.spans))]
+        statistics = reduce(operator.add, map(Statistics.of, strips))
+        if not statistics.n_pixels:
+            raise InputError("The cube has no pixels that differ; give a real scene.")
+        data = statistics.occupied()
+
+        def score(model: classic.Subspace) -> float:
+            linear = model.filter(strips[0].projection)
+            spectra = np.concatenate([linear.apply(strip) for strip in strips])
+            return self._compare(self._restored(spectra, measurements)).pixel_snr
+
+        heuristic = classic.heuristic_components(measurements.n_measurements, measurements.n_bands)
+        most = min(max(classic.SEARCH_LIMIT, heuristic), measurements.n_measurements)
+        mean = data.least_squares_mean()
+        axes = classic.recover_axes(data, mean, most)
+        counts = range(1, axes.shape[1] + 1)
+        curve = [score(classic.with_axes(data, mean, axes[:, :count])) for count in counts]
+        validated = classic.fit(statistics, "validate")
+        wiener = self._compare(reconstruct(measurements, jobs=1)).pixel_snr
+        return _Scores(curve, validated.axes.shape[1], score(validated), wiener)
+
+    def theirs(self, name: str, decode: Decode, subrate: float, seed: int) -> float:
+        """The SNR of a researcher's decoder, which gets its own copy of the same measurements."""
+        measurements = self._project(self._cube, subrate=subrate, seed=seed)
+        values = real_array(f"What the decoder {name} returns", decode(measurements))
+        if values.shape != measurements.shape:
+            raise InputError(
+                f"The decoder {name} returned shape {values.shape}; return a cube of the "
+                f"measurements' shape, {measurements.shape}."
+            )
+        result = self._compare(self._restored(values.astype(np.float64), measurements))
+        if result.n_lost:
+            raise InputError(
+                f"The decoder {name} returned {result.n_lost:,} NaN or infinite samples, which "
+                "no SNR counts; return a number for each."
+            )
+        return result.pixel_snr
+
+    def _restored(self, values: Array, measurements: Measurements) -> Array:
+        """With all that the sensor set aside back in place."""
+        cube = np.ascontiguousarray(values).reshape(self._cube.shape)
+        for index, rows in enumerate(measurements.spans):
+            pixels = cube[rows.start : rows.stop].reshape(-1, measurements.n_bands)
+            measurements.strip(index).aside.restore(pixels, self._cube.metadata.nodata)
+        return cube
+
+    def _compare(self, values: Array) -> Comparison:
+        with start_workers(1) as workers:
+            return self._reference.compare(self._like(values), workers)
+
+    def _like(self, values: Array) -> Cube:
+        """Values as a cube that marks invalid samples as the original does."""
+        cube = as_cube(values.reshape(len(values), -1) if self._original.flat else values)
+        cube.metadata, cube.companions = self._original.metadata, self._original.companions
+        return cube
 
 
 def sweep_rows(result: Sweep) -> list[list[str]]:
@@ -284,4 +370,4 @@ def sweep_figures(results: Sequence[Sweep]) -> dict[str, Any]:
         return {k: v._asdict() if isinstance(v, Choice) else v for k, v in vars(point).items()}
 
     cubes = [vars(result) | {"points": list(map(plain, result.points))} for result in results]
-    return {"measure": "pixel_snr", "partitions": N_PARTITIONS, "cubes": cubes}
+    return {"measure": "pixel_snr", "partitions": _N_PARTITIONS, "cubes": cubes}

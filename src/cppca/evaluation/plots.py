@@ -68,13 +68,13 @@ def _show(panel: Axes, title: str, image: Array, stride: int, **style: Any) -> A
 
 def _show_colours(panel: Axes, title: str, values: Array, preview: Preview) -> None:
     """Three bands, stretched as suits the original."""
-    low, high = np.array([_range(band, 1, 99) for band in preview.original.transpose(2, 0, 1)]).T
+    low, high = np.array([_limits(band, 1, 99) for band in preview.original.transpose(2, 0, 1)]).T
     colours = np.nan_to_num(np.clip((values - low) / (high - low), 0, 1))
     _show(panel, title, np.dstack([colours, np.isfinite(values).any(axis=2)]), preview.stride)
 
 
 def _show_errors(maps: Mapping[str, tuple[Axes, Preview]]) -> None:
-    top = max(_range(preview.errors, 0, 99.8)[1] for _, preview in maps.values())
+    top = max(_limits(preview.errors, 0, 99.8)[1] for _, preview in maps.values())
     for title, (panel, preview) in maps.items():
         image = _show(panel, title, preview.errors, preview.stride, cmap="magma", vmin=0, vmax=top)
     panel.figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)), extend="max")
@@ -84,10 +84,8 @@ def band_errors(comparison: Comparison, cube: Cube) -> Figure:
     figure = Figure((11, 3.1), layout="constrained")
     ratios, errors = figure.subplots(1, 2)
     worst = [band.band for band in comparison.worst_bands]
-    for panel, values, label in (
-        (ratios, comparison.band_snr, "SNR (dB)"),
-        (errors, comparison.band_rmse, "RMS error"),
-    ):
+    curves = {"SNR (dB)": comparison.band_snr, "RMS error": comparison.band_rmse}
+    for panel, (label, values) in zip((ratios, errors), curves.items(), strict=True):
         positions = _spectral_axis(panel, cube, label)
         panel.plot(*_line(positions, values), ".-", color=_INK, lw=1, ms=3)
         panel.plot(positions[worst], values[worst], "o", color=_ACCENT, ms=5, label="lowest SNR")
@@ -100,21 +98,18 @@ def band_errors(comparison: Comparison, cube: Cube) -> Figure:
 
 def spectra(preview: Preview, original: Cube, decoded: Cube) -> Figure:
     """The pixel with the median error, and the worst one."""
-    errors = preview.errors
-    gaps = np.nan_to_num(np.abs(errors - _range(errors, 50, 50)[0]), nan=np.inf)
-    row, column = (
-        int(index) * preview.stride for index in np.unravel_index(gaps.argmin(), gaps.shape)
-    )
+    gaps = np.nan_to_num(np.abs(preview.errors - _limits(preview.errors, 50, 50)[0]), nan=np.inf)
+    median = [preview.stride * index for index in divmod(int(gaps.argmin()), gaps.shape[1])]
     figure = Figure((11, 4.2), layout="constrained")
     panels = figure.subplots(2, 2, sharex=True, height_ratios=(3, 1.2)).T
-    pixels = (("Median", (row, column)), ("Worst", preview.worst_pixel))
-    for (top, bottom), (name, pixel) in zip(panels, pixels, strict=True):
-        first, second = (_spectrum(cube, *pixel) for cube in (original, decoded))
+    pixels = {"Median": median, "Worst": list(preview.worst_pixel)}
+    for (top, bottom), (name, (row, column)) in zip(panels, pixels.items(), strict=True):
+        first, second = (_spectrum(cube, row, column) for cube in (original, decoded))
         positions = _spectral_axis(top, original, "Stored value")
         marker = "." if len(first) < 16 else ""
         top.plot(*_line(positions, first), color=_INK, lw=1.6, marker=marker, label="original")
         top.plot(*_line(positions, second), color=_ACCENT, lw=0.9, marker=marker, label="decoded")
-        top.set_title(f"{name} pixel: row {pixel[0]}, column {pixel[1]}", fontsize=11)
+        top.set_title(f"{name} pixel: row {row}, column {column}", fontsize=11)
         top.set_xlabel("")
         _spectral_axis(bottom, original, "Error")
         bottom.plot(*_line(positions, second - first), color=_GREY, lw=1, marker=marker)
@@ -125,9 +120,8 @@ def spectra(preview: Preview, original: Cube, decoded: Cube) -> Figure:
 def sweep_curves(results: Sequence[Sweep]) -> Figure:
     """For each cube: the classic decoder's SNR against L, and every decoder's against subrate."""
     figure = Figure((11, 3.2 * len(results)), layout="constrained")
-    for result, (left, right) in zip(
-        results, figure.subplots(len(results), 2, squeeze=False), strict=True
-    ):
+    rows = figure.subplots(len(results), 2, squeeze=False)
+    for result, (left, right) in zip(results, rows, strict=True):
         points = sorted(result.points, key=lambda point: point.subrate)
         for point in points:
             counts = range(1, len(point.curve) + 1)
@@ -141,12 +135,10 @@ def sweep_curves(results: Sequence[Sweep]) -> Figure:
         }
         for name, snrs in lines.items():
             right.plot([point.subrate for point in points], snrs, "o-", ms=4, label=name)
-        for panel, title, across in (
-            (left, "the classic decoder", "Components, L"),
-            (right, "every decoder", "Subrate"),
-        ):
+        _label_axes(left, "Components, L", "Per-pixel SNR (dB)")
+        _label_axes(right, "Subrate", "Per-pixel SNR (dB)")
+        for panel, title in ((left, "the classic decoder"), (right, "every decoder")):
             panel.set_title(f"{result.name}: {title}", fontsize=11, parse_math=False)
-            _tidy(panel, across, "Per-pixel SNR (dB)")
             # Given outright, since matplotlib would hide a name that starts with an underscore.
             labels = [str(line.get_label()).replace("$", r"\$") for line in panel.lines]
             panel.legend(panel.lines, labels, frameon=False, fontsize=8, ncols=2)
@@ -162,7 +154,7 @@ def _spectrum(cube: Cube, row: int, column: int) -> Array:
 
 def _spectral_axis(panel: Axes, cube: Cube, label: str) -> Array:
     nanometres = cube.metadata.nanometres()
-    _tidy(panel, "Wavelength (nm)" if nanometres else "Band", label)
+    _label_axes(panel, "Wavelength (nm)" if nanometres else "Band", label)
     return np.array(nanometres or range(cube.shape[2]))
 
 
@@ -174,13 +166,13 @@ def _line(positions: Array, values: Array) -> tuple[Array, Array]:
     return np.insert(positions.astype(float), breaks, np.nan), np.insert(values, breaks, np.nan)
 
 
-def _tidy(panel: Axes, across: str, up: str) -> None:
+def _label_axes(panel: Axes, across: str, up: str) -> None:
     panel.set(xlabel=across, ylabel=up)
     panel.spines[["top", "right"]].set_visible(False)
     panel.grid(alpha=0.25)
 
 
-def _range(values: Array, *percents: float) -> tuple[float, float]:
+def _limits(values: Array, *percents: float) -> tuple[float, float]:
     """Two percentiles of the finite values, made to differ."""
     finite = values[np.isfinite(values)]
     low, high = np.percentile(finite, percents) if finite.size else (0, 1)

@@ -9,9 +9,8 @@ from cppca.cube.metadata import Metadata
 from cppca.formats.arrays import as_cube
 from cppca.sensing.designs import MAX_SEED
 
-_SCALE = 10_000
-_NOISE = 8.0
-_PIXELS_PER_FIELD = 500
+# Like an airborne scene of farmland: counts for a reflectance of 1, their noise, a field's size.
+_SCALE, _NOISE, _PIXELS_PER_FIELD = 10_000, 8.0, 500
 # It is made whole in doubles, at about 24 bytes a sample.
 _MAX_SAMPLES = 1 << 28
 
@@ -43,9 +42,7 @@ def synthetic_scene(
     >>> cppca.synthetic_scene(20, 30, 10)
     <Cube 20 rows × 30 cols × 10 bands, int16, 400 to 2500 Nanometers>
     """
-    shape = [
-        whole_number(*size, 1, 2048) for size in (("n_rows", n_rows), ("n_columns", n_columns))
-    ]
+    shape = [whole_number("n_rows", n_rows, 1, 2048), whole_number("n_columns", n_columns, 1, 2048)]
     most_bands = min(MAX_BANDS, _MAX_SAMPLES // (shape[0] * shape[1]))
     n_bands = whole_number(f"With {n_rows} × {n_columns} pixels, n_bands", n_bands, 1, most_bands)
     wavelengths = np.linspace(400, 2500, n_bands).round(1)
@@ -65,12 +62,10 @@ def _materials(nanometres: Array) -> Array:
     """Grass, forest, stubble, clay, chalk, water, asphalt and tile: (materials, bands)."""
 
     def rise(centre: float, width: float) -> Array:
-        shares: Array = (1 + np.tanh((nanometres - centre) / width)) / 2
-        return shares
+        return np.asarray((1 + np.tanh((nanometres - centre) / width)) / 2)
 
     def dip(centre: float, width: float, depth: float) -> Array:
-        factors: Array = 1 - depth * np.exp(-(((nanometres - centre) / width) ** 2))
-        return factors
+        return np.asarray(1 - depth * np.exp(-(((nanometres - centre) / width) ** 2)))
 
     leaf_water = dip(970, 35, 0.1) * dip(1200, 55, 0.16) * dip(1450, 85, 0.7) * dip(1940, 110, 0.85)
     leaf = (0.03 + 0.07 * (1 - dip(550, 40, 1)) + 0.46 * rise(718, 24)) * leaf_water
@@ -101,16 +96,12 @@ def _abundances(random: np.random.Generator, shape: list[int]) -> Array:
     mixes *= np.exp(0.35 * np.dstack([_texture(random, shape, 2) for _ in range(5)]))
     shares = np.zeros((*shape, 8))
     shares[..., :5] = mixes / mixes.sum(axis=2, keepdims=True)
-    river = np.abs(
-        rows - shape[0] * (0.6 + 0.14 * np.sin(columns / 23) + 0.05 * np.sin(columns / 9))
-    )
+    course = 0.6 + 0.14 * np.sin(columns / 23) + 0.05 * np.sin(columns / 9)
+    river = np.abs(rows - shape[0] * course)
     road = np.abs(columns - 0.25 * shape[1] - 0.3 * rows)
     roofs = (road > 3) & (road < 12) & (river > 8) & (_texture(random, shape, 1.5) > 0.9)
-    for material, cover in (
-        (5, np.clip(4 - river, 0, 1)),
-        (6, np.clip(2 - road, 0, 1)),
-        (7, 0.9 * roofs),
-    ):
+    covers = np.clip(4 - river, 0, 1), np.clip(2 - road, 0, 1), 0.9 * roofs
+    for material, cover in enumerate(covers, start=5):  # Water, asphalt and tile.
         shares *= 1 - cover[..., None]
         shares[..., material] += cover
     return shares
@@ -121,5 +112,4 @@ def _texture(random: np.random.Generator, shape: list[int], grain: float) -> Arr
     frequencies = np.hypot(np.fft.fftfreq(shape[0])[:, None], np.fft.fftfreq(shape[1]))
     response = 1 / (1 + (6 * grain * frequencies) ** 2)
     smooth = np.fft.ifft2(np.fft.fft2(random.normal(size=shape)) * response).real
-    texture: Array = smooth / np.sqrt(np.mean(response**2))
-    return texture
+    return np.asarray(smooth / np.sqrt(np.mean(response**2)))
