@@ -8,6 +8,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ from cppca.errors import CPPCAError, FileError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+# A lock is held for a few renames, so one that lasts this long was left by a killed writer.
 _LOCK_SECONDS = 5.0
 
 
@@ -57,15 +59,16 @@ def check_output(
     """
     with writing(path):
         target = _real(path)
+        found = _status(target)
         for source in map(_real, protect):
             nested = source in target.parents or (folder and target in source.parents)
-            if nested or _same_file(target, source):
+            if nested or (found and (other := _status(source)) and os.path.samestat(found, other)):
                 raise FileError(f"Writing {path} would harm the input {source}; use another name.")
         if not target.parent.is_dir():
             raise FileError(f"The folder {target.parent} does not exist; create it first.")
         if not os.access(target.parent, os.W_OK):
             raise FileError(f"The folder {target.parent} is read-only; write somewhere else.")
-        if not (found := _status(target)):
+        if not found:
             return
         if not (stat.S_ISDIR if folder else stat.S_ISREG)(found.st_mode):
             kind = "a folder" if folder else "an ordinary file"
@@ -96,16 +99,12 @@ def atomic_outputs(
 ) -> Iterator[list[Path]]:
     """Like `atomic_output`, for files that belong together.
 
-    The last path is the one that vouches for the rest, such as a header: its old version is
+    The last path is the one that readers open first, such as a header: its old version is
     the first to go and its new version the last to arrive.
     """
-    inputs = tuple(protect)
-
-    def check() -> None:
-        for path in paths:
-            check_output(path, overwrite=overwrite, protect=inputs, folder=folder)
-
-    check()
+    check = partial(check_output, overwrite=overwrite, protect=tuple(protect), folder=folder)
+    for path in paths:
+        check(path)
     targets = [_real(path) for path in paths]
     scratch = targets[-1].with_name(f".cppca-{secrets.token_hex(6)}.partial")
     temporaries = [scratch / f"{index}{Path(path).suffix}" for index, path in enumerate(paths)]
@@ -114,7 +113,8 @@ def atomic_outputs(
             scratch.mkdir()
             yield temporaries
             with _locked(targets[-1]):
-                check()  # Another writer may have finished first.
+                for path in paths:
+                    check(path)  # Another writer may have finished first.
                 _publish(list(zip(temporaries, targets, strict=True)), scratch)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -128,9 +128,8 @@ def growing_output(
 
     The file appears, or replaces an old one, with its first bytes.
     """
-    inputs = tuple(protect)
+    inputs, file = tuple(protect), None
     check_output(path, overwrite=overwrite, protect=inputs)
-    file = None
 
     def append(data: bytes) -> None:
         nonlocal file
@@ -152,15 +151,11 @@ def _publish(moves: list[tuple[Path, Path]], scratch: Path) -> None:
     if len(moves) > 1 or moves[0][0].is_dir():  # One rename cannot replace these.
         retired = [(old, scratch / f"old-{new.name}") for new, old in moves[::-1] if old.exists()]
         moves = retired + moves
-    done: list[tuple[Path, Path]] = []
-    try:
+    with ExitStack() as undo:
         for source, target in moves:
             source.replace(target)
-            done.append((source, target))
-    except BaseException:
-        for source, target in reversed(done):
-            target.replace(source)
-        raise
+            undo.callback(target.replace, source)
+        undo.pop_all()
 
 
 @contextmanager
@@ -190,11 +185,6 @@ def _status(path: Path) -> os.stat_result | None:
         return path.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def _same_file(first: Path, second: Path) -> bool:
-    one, other = _status(first), _status(second)
-    return bool(one and other and os.path.samestat(one, other))
 
 
 def _real(path: PathLike) -> Path:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -35,17 +35,11 @@ def start_workers(
     # Freeing one large block raises glibc's mmap threshold, so a strip's temporary arrays are
     # reused and not faulted in again. From file to file, that saves up to a fifth of the time.
     np.empty(_STRIP_TEMPORARIES, np.uint8)
-    with single_threaded_blas():
-        try:
-            if scheduler is None:
-                yield Workers(pool, jobs, progress)
-            else:
-                from cppca.parallel.cluster import ClusterWorkers, connect
+    with single_threaded_blas(), ExitStack() as stack:
+        stack.callback(pool.shutdown, cancel_futures=True)
+        if scheduler is None:
+            yield Workers(pool, jobs, progress)
+        else:
+            from cppca.parallel.cluster import ClusterWorkers
 
-                with (
-                    connect(scheduler) as client,
-                    closing(ClusterWorkers(pool, jobs, progress, client)) as workers,
-                ):
-                    yield workers
-        finally:
-            pool.shutdown(cancel_futures=True)
+            yield stack.enter_context(ClusterWorkers(pool, jobs, progress).connected(scheduler))

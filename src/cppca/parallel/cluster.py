@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from cppca.errors import CPPCAError, InputError, require
 from cppca.parallel.blas import single_threaded_blas
-from cppca.parallel.threads import Item, Progress, Result, Workers, in_order
+from cppca.parallel.threads import Item, Result, Workers, in_order
 
 dask, distributed = (
     require(name, extra="dask", purpose="Running on a cluster") for name in ("dask", "distributed")
@@ -19,21 +19,17 @@ _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 30
 
 
-@contextmanager
-def connect(scheduler: Any) -> Iterator[Any]:
-    """A client for an address or a cluster. A client that is given stays open."""
+def _connect(scheduler: Any) -> Any:
+    """A client for an address or a cluster, to enter. A client that is given stays open."""
     if isinstance(scheduler, distributed.Client):
-        yield scheduler
-        return
+        return nullcontext(scheduler)
     try:
-        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot reach a Dask scheduler at {scheduler}: {error}. "
             "Start one with `dask scheduler`, and give the address that it prints."
         ) from None
-    with client:
-        yield client
 
 
 class ClusterWorkers(Workers):
@@ -41,13 +37,21 @@ class ClusterWorkers(Workers):
 
     remote = True
 
-    def __init__(
-        self, pool: ThreadPoolExecutor, jobs: int, progress: Progress | None, client: Any
-    ) -> None:
-        super().__init__(pool, jobs, progress)
-        self._client = client
+    @contextmanager
+    def connected(self, scheduler: Any) -> Iterator["ClusterWorkers"]:
+        """At the end this waits for running tasks, or they would write into an abandoned output.
+
+        Cancelling them would only hide them: Dask cannot stop a task that is running.
+        """
         self._sent: dict[int, tuple[Any, Any]] = {}
-        self._unfinished: list[Any] = []
+        self._running: list[Any] = []
+        with _connect(scheduler) as self._client:
+            try:
+                yield self
+            finally:
+                deadline = time.monotonic() + _CLOSE_SECONDS
+                while not all(t.done() for t in self._running) and time.monotonic() < deadline:
+                    time.sleep(0.01)
 
     def spread(
         self, function: Callable[[Any, Item], Result], shared: Any, items: Iterable[Item]
@@ -71,18 +75,9 @@ class ClusterWorkers(Workers):
                 "still running, and that its workers have this cppca and 500 MB a thread."
             ) from error
 
-    def close(self) -> None:
-        """Wait for the tasks that were started, or they would write into an abandoned output.
-
-        Cancelling them would only hide them: Dask cannot stop a task that is running.
-        """
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        while not all(task.done() for task in self._unfinished) and time.monotonic() < deadline:
-            time.sleep(0.01)
-
     def _start(self, delayed: Any) -> Any:
         task = self._client.compute(delayed)
-        self._unfinished = [task, *(other for other in self._unfinished if not other.done())]
+        self._running = [task, *(other for other in self._running if not other.done())]
         return task
 
 

@@ -15,7 +15,7 @@ from cppca.arrays import Array
 from cppca.errors import InputError
 
 MAX_SEED = (1 << 64) - 1
-# More bins than this see less than signed sums do.
+# Fixed by the format. More bins than this see less than signed sums do.
 _MOST_BINS = 16
 
 
@@ -35,20 +35,18 @@ def uniform(seed: int, partitions: Array, n_directions: int, n_bands: int) -> Ar
         word *= np.uint64(factor)
     word ^= word >> 31
     fields = word.astype("<u8", copy=False).view("<i2")[..., :n_bands]
-    integers: Array = 2.0 * fields + 1.0
-    return integers
+    return np.asarray(2.0 * fields + 1.0)
 
 
 def smooth(seed: int, partitions: Array, n_directions: int, n_bands: int) -> Array:
-    """A random walk along the bands that forgets over a third of them, plus white noise."""
+    """An AR(1) process along the bands, correlated over a third of them, plus white noise."""
     draws = uniform(seed, partitions, 2 * n_directions, n_bands)
     length = n_bands // 3 + 1
     walk = np.moveaxis(draws[:, ::2], 2, 0).astype(np.int64, order="C")
     walk[0] *= math.isqrt(length // 2 + 1)
     for before, step in itertools.pairwise(walk):
         step += before - before // length
-    directions: Array = np.moveaxis(walk, 0, 2) + math.isqrt(length // 20 + 1) * draws[:, 1::2]
-    return directions
+    return np.asarray(np.moveaxis(walk, 0, 2) + math.isqrt(length // 20 + 1) * draws[:, 1::2])
 
 
 def sums(seed: int, partitions: Array, n_directions: int, n_bands: int) -> Array:

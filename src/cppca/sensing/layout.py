@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+#: The block of rows that the spatial transform and the error map work in.
 STRIP_ROWS = 16
-_MOST_SAMPLES = 1 << 22
-_FEWEST_PIXELS = 1 << 11
-_EFFICIENT_PIXELS = 1 << 13
+# Of a strip. The first bounds memory. Small cubes get strips of the second size, and large ones
+# of up to the third, past which a strip's fixed costs no longer matter.
+_MOST_SAMPLES, _FEWEST_PIXELS, _EFFICIENT_PIXELS = 1 << 22, 1 << 11, 1 << 13
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,9 @@ class Layout:
         fewest = min(max(_FEWEST_PIXELS, self.n_pixels // 32), _EFFICIENT_PIXELS)
         # At least three strips, so that either half of a damaged file holds a whole one.
         height = min(
-            self.strip_height(fewest + 8 * self.n_columns),
+            self.strip_height(fewest + STRIP_ROWS // 2 * self.n_columns),
             max(self.n_rows // 3, fewest // 2 // self.n_columns, 1),
         )
-        # Whole blocks of rows suit the transform and the error map.
         height = height // STRIP_ROWS * STRIP_ROWS or self.strip_height(1)
         # A few rows that are left over would not pay for a strip of their own.
         starts = range(0, max(1, self.n_rows - height // 4), height)

@@ -9,15 +9,16 @@ from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.sensing.designs import DESIGNS
 
+#: Of all the matrices of a seeded sensor: 256 MB.
 MAX_MATRIX_ENTRIES = 1 << 25
-_INDEPENDENT = 1e-9
-# A camera's column counts if this much of its matrix's longest is new in it.
-_NEW = 1e-8
+# Below these shares, what is new in a column is rounding: of its own size for a design's, and of
+# its matrix's longest column for a camera's.
+_INDEPENDENT, _NEW = 1e-9, 1e-8
 # Entries worked on at once, so that temporary arrays stay small beside the result.
 _GROUP_ENTRIES = 1 << 18
 
 
-def groups(n_partitions: int, n_entries: int) -> Iterator[slice]:
+def _groups(n_partitions: int, n_entries: int) -> Iterator[slice]:
     """Runs of partitions, each of `n_entries`, that are few enough to work on at once."""
     size = max(1, _GROUP_ENTRIES // n_entries)
     return (slice(first, first + size) for first in range(0, n_partitions, size))
@@ -38,7 +39,7 @@ def span(matrices: Array) -> Array:
     """Gram-Schmidt on any columns: one that adds nothing to those before it becomes zero."""
     n_partitions, n_bands, n_measurements = matrices.shape
     result = np.empty(matrices.shape)
-    for group in groups(n_partitions, n_bands * n_measurements):
+    for group in _groups(n_partitions, n_bands * n_measurements):
         columns = matrices[group].astype(np.float64)
         least = np.maximum(_NEW * np.linalg.norm(columns, axis=1).max(axis=1), 1e-30)[:, None]
         orthonormal, triangle = np.linalg.qr(columns)
@@ -65,7 +66,7 @@ def unmixing(orthonormal: Array, matrices: Array) -> Array:
     """What takes the values of `matrices` to those of their `span`; repeats are averaged."""
     n_partitions, n_bands, n_measurements = matrices.shape
     result = np.empty((n_partitions, n_measurements, n_measurements))
-    for group in groups(n_partitions, n_bands * n_measurements):
+    for group in _groups(n_partitions, n_bands * n_measurements):
         mixing = orthonormal[group].mT @ matrices[group]
         present: Array = np.count_nonzero(mixing, axis=2) > 0
         full, part = present.all(axis=1), result[group]
@@ -82,15 +83,15 @@ def sensing_matrices(
     Every matrix starts with the `learned` axes, shape (axes, bands), and goes on with its own
     random directions orthogonal to them. Blind sensing has no learned axes.
     """
-    if not len(learned):
-        return _blind_matrices(design, seed, n_partitions, n_measurements, learned.shape[1])
-    return _build(design, seed, n_partitions, n_measurements, learned)
+    if len(learned):
+        return _build(design, seed, n_partitions, n_measurements, learned)
+    return _blind(design, seed, n_partitions, n_measurements, learned.shape[1])
 
 
 def _build(design: str, seed: int, n_partitions: int, n_measurements: int, learned: Array) -> Array:
     n_learned, n_bands = learned.shape
     matrices = np.empty((n_partitions, n_bands, n_measurements))
-    for group in groups(n_partitions, n_bands * n_measurements):
+    for group in _groups(n_partitions, n_bands * n_measurements):
         partitions = np.arange(n_partitions)[group]
         random = DESIGNS[design].directions(seed, partitions, n_measurements - n_learned, n_bands)
         shared = np.broadcast_to(learned, (len(partitions), n_learned, n_bands))
@@ -99,10 +100,8 @@ def _build(design: str, seed: int, n_partitions: int, n_measurements: int, learn
 
 
 @lru_cache(maxsize=1)
-def _blind_matrices(
-    design: str, seed: int, n_partitions: int, n_measurements: int, n_bands: int
-) -> Array:
-    """Kept, since one sensor usually takes many scenes."""
+def _blind(design: str, seed: int, n_partitions: int, n_measurements: int, n_bands: int) -> Array:
+    """Cached, since one sensor usually takes many scenes."""
     matrices = _build(design, seed, n_partitions, n_measurements, np.zeros((0, n_bands)))
     matrices.flags.writeable = False
     return matrices

@@ -50,8 +50,6 @@ class Measurements:
     (30, 40, 20)
     """
 
-    sensor: Sensor
-    layout: Layout
     #: What these were read from, which no output may replace.
     files: tuple[Path, ...] = ()
     #: Every strip comes from the one sensor.
@@ -74,10 +72,8 @@ class Measurements:
         shift = math.prod(shape[1:-1]) % n_partitions if in_order else row_shift(n_partitions)
         sensor = Sensor(n_bands, n_measurements, n_partitions, shift, custom=custom)
         check_rank(sensor)
-        sensor = replace(
-            sensor, custom=custom.astype(np.uint8 if custom.dtype == bool else custom.dtype)
-        )
-        self._adopt(values, sensor, assignment, noise_variance)
+        copy = custom.astype(np.uint8 if custom.dtype == bool else custom.dtype)
+        self._accept(values, replace(sensor, custom=copy), assignment, noise_variance)
 
     @classmethod
     def from_sensor(
@@ -113,35 +109,11 @@ class Measurements:
         (30, 40, 20)
         """
         measurements = cls.__new__(cls)
-        measurements._adopt(values, sensor, assignment, noise_variance)
+        measurements._accept(values, sensor, assignment, noise_variance)
         return measurements
 
-    @classmethod
-    def _assemble(
-        cls,
-        values: Array,
-        assignment: Array,
-        sensor: Sensor,
-        layout: Layout,
-        asides: list[SetAside],
-    ) -> "Measurements":
-        measurements = cls.__new__(cls)
-        measurements._set(values, assignment, sensor, layout, asides)
-        return measurements
-
-    def _set(
-        self,
-        values: Array,
-        assignment: Array,
-        sensor: Sensor,
-        layout: Layout,
-        asides: list[SetAside],
-    ) -> None:
-        self._values, self._assignment, self._asides = values, assignment, asides
-        self.sensor, self.layout = sensor, layout
-        self.spans: Sequence[range] = layout.strips()
-
-    def _adopt(self, given: Any, sensor: Sensor, assignment: Any, noise_variance: float) -> None:
+    def _accept(self, given: Any, sensor: Sensor, assignment: Any, noise_variance: float) -> None:
+        """Check a camera's values, and keep a copy."""
         values = real_array("values", given)
         if values.ndim not in (2, 3) or values.shape[-1] != sensor.n_measurements:
             raise InputError(
@@ -153,23 +125,34 @@ class Measurements:
         grid = (len(values), 1 if values.ndim == 2 else values.shape[1])
         dtype = np.dtype(np.float32 if values.dtype == np.float32 else np.float64)
         check_cube((*grid, sensor.n_bands), dtype)
-        layout = Layout(*grid, sensor.n_bands, dtype, flat=values.ndim == 2)
+        self.layout: Layout = Layout(*grid, sensor.n_bands, dtype, flat=values.ndim == 2)
+        self.spans: Sequence[range] = self.layout.strips()
         if assignment is None:
             partitions = sensor.assignment(0, *grid)
         else:
             partitions = _check_assignment(assignment, values.shape[:-1], sensor.n_partitions)
-        values = values.astype(dtype).reshape(*grid, -1)
-        lost = is_invalid(values).any(axis=2)
+        self._values: Array = values.astype(dtype).reshape(*grid, -1)
+        lost = is_invalid(self._values).any(axis=2)
         lost |= np.ma.getmaskarray(given).any(axis=-1).reshape(grid)
-        partitions = np.where(lost, UNSENSED, partitions.reshape(grid))
+        self._assignment: Array = np.where(lost, UNSENSED, partitions.reshape(grid))
+        self._asides: list[SetAside] = []
         nothing = np.full((1, sensor.n_bands), np.nan, dtype)
-        asides = []
-        for rows in layout.strips():
-            labels = (partitions[rows.start : rows.stop] == UNSENSED).ravel().view(np.uint8)
-            asides.append(SetAside(nothing, labels) if labels.any() else SetAside())
+        for rows in self.spans:
+            labels = (self._assignment[rows.start : rows.stop] == UNSENSED).ravel().view(np.uint8)
+            self._asides.append(SetAside(nothing, labels) if labels.any() else SetAside())
         if noise_variance != sensor.noise_variance:  # A copy would build its matrices again.
             sensor = replace(sensor, noise_variance=float(noise_variance))
-        self._set(values, partitions, sensor, layout, asides)
+        self.sensor: Sensor = sensor
+
+    @classmethod
+    def _assemble(
+        cls, values: Array, pattern: Array, sensor: Sensor, layout: Layout, asides: list[SetAside]
+    ) -> "Measurements":
+        """From parts that are known to fit together, with one of `asides` for each strip."""
+        self = cls.__new__(cls)
+        self._values, self._assignment, self._asides = values, pattern, asides
+        self.sensor, self.layout, self.spans = sensor, layout, layout.strips()
+        return self
 
     @property
     def values(self) -> Array:
@@ -220,9 +203,8 @@ class Measurements:
         if not self.sensor.orthonormal:
             vectors = values.reshape(assignment.size, -1)
             values = multiply(vectors, assignment, self.sensor.unmixing).reshape(values.shape)
-        return Strip(
-            rows.start, values, assignment, self.sensor.projection, None, self._asides[index]
-        )
+        projection, aside = self.sensor.projection, self._asides[index]
+        return Strip(rows.start, values, assignment, projection, aside=aside)
 
 
 def check_rank(sensor: Sensor) -> None:

@@ -6,8 +6,8 @@ import numpy as np
 
 from cppca.arrays import Array
 
-# Past this many bands, leading axes are found by iterating on them and some spare ones. Axes
-# that stand clear of the noise are then exact after a few passes; the others are all alike.
+# Past this many bands, subspace iteration finds the leading axes, with some spare ones. Axes that
+# stand clear of the noise are exact after a few passes; the others are all alike.
 _FEW_BANDS, _SPARE_AXES, _PASSES = 640, 64, 4
 
 
@@ -77,5 +77,4 @@ def eigenpairs(covariance: Array, count: int | None = None) -> tuple[Array, Arra
 def smooth_kernel(n_bands: int, length: float) -> Array:
     """Correlations that fall by e over `length` bands."""
     bands = np.arange(n_bands)
-    kernel: Array = np.exp(-np.abs(bands[:, None] - bands) / length)
-    return kernel
+    return np.asarray(np.exp(-np.abs(bands[:, None] - bands) / length))

@@ -8,15 +8,15 @@ from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.sensing.moments import eigenpairs, smooth_kernel
 
+#: As the format allows.
 MAX_PRIOR_AXES = 160
 #: Axes are stored as multiples of 1 / AXIS_SCALE.
 AXIS_SCALE = 32767
-# Share of the measurements that follow a prior. More gains little when the prior is right,
-# and leaves too few random directions when it is wrong; see docs/method.md.
-_LEARNED_SHARE = 0.72
-_SELF_SHARE = 0.9
-# How much smooth spectra count beside the prior's weakest axis that is used.
-_HEDGE = 0.04
+# Shares of the measurements that follow a prior, and a cube's own. More gains little when it is
+# right, and leaves too few random directions when it is wrong; see docs/method.md.
+_LEARNED_SHARE, _SELF_SHARE = 0.72, 0.9
+# Tuned: how much smooth spectra count beside the prior's weakest axis that is used.
+_SMOOTH_WEIGHT = 0.04
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,9 +59,7 @@ class Prior:
         variances, axes = eigenpairs(covariance, MAX_PRIOR_AXES)
         left, n_left = max(0.0, np.trace(covariance) - variances.sum()), len(covariance) - len(axes)
         rounded = np.rint(axes * AXIS_SCALE) / AXIS_SCALE
-        return cls(
-            rounded, variances, float(left / n_left) if n_left else 0.0, n_pixels, wavelengths
-        )
+        return cls(rounded, variances, float(left / n_left if n_left else 0), n_pixels, wavelengths)
 
     @property
     def n_bands(self) -> int:
@@ -105,18 +103,17 @@ def learned_axes(covariance: Array, n_measurements: int, *, self_prior: bool) ->
     cube's own (`self_prior`), and its weak axes lean towards smooth spectra, which suit any scene.
     """
     n_bands = len(covariance)
-    count = min(
-        int(n_measurements * (_SELF_SHARE if self_prior else _LEARNED_SHARE) + 0.4), MAX_PRIOR_AXES
-    )
+    share = _SELF_SHARE if self_prior else _LEARNED_SHARE
+    count = min(int(n_measurements * share + 0.4), MAX_PRIOR_AXES)
     if not 0 < count < n_measurements or not np.trace(covariance) > 0:
         return np.zeros((0, n_bands))
     if not self_prior:
         kernel = smooth_kernel(n_bands, n_bands / 2)
         weakest = max(eigenpairs(covariance, count)[0][-1], 1e-9 * np.trace(covariance))
-        covariance = covariance + _HEDGE * weakest / eigenpairs(kernel, count)[0][-1] * kernel
+        weight = _SMOOTH_WEIGHT * weakest / eigenpairs(kernel, count)[0][-1]
+        covariance = covariance + weight * kernel
     variances, axes = eigenpairs(covariance, count)
     # Rounding leaks an axis's variance into the rest; keep that well under what is unmeasured.
     unmeasured = max(np.trace(covariance) - variances.sum(), 1e-12 * variances[0])
     scales = np.sqrt(np.maximum(10 * count * variances / unmeasured, 64) * n_bands)
-    rounded: Array = np.rint(axes * scales[:, None])
-    return rounded
+    return np.asarray(np.rint(axes * scales[:, None]))

@@ -1,4 +1,4 @@
-"""What a sensor multiplies by: its matrices, and the pattern that deals them to pixels."""
+"""What a sensor multiplies by: its matrices, and the pattern that assigns them to pixels."""
 
 import math
 from dataclasses import dataclass, field, fields
@@ -17,6 +17,7 @@ from cppca.sensing.strips import Projection
 
 #: Eight shots of 512 × 512 × 31, with one matrix for each pixel.
 MAX_CUSTOM_ENTRIES = 1 << 26
+# Its square still fits single precision.
 _MAX_WEIGHT_RATIO = 1e12
 
 
@@ -103,7 +104,7 @@ class Sensor:
         """
         matrices, n_learned = self._orthonormal, len(self.learned)
         if self.custom is not None:
-            # Columns that every matrix shares are no fair probes of the error.
+            # Columns that every matrix shares count as learned: they cannot estimate the error.
             shared = (self.custom.min(axis=0) == self.custom.max(axis=0)).all(axis=0)
             n_learned = int(np.argmin(shared))
         noise = None
@@ -117,16 +118,16 @@ class Sensor:
         if not self.orthonormal:
             return span(self._given)
         learned = self.learned.reshape(-1, self.n_bands)
-        counts = self.n_partitions, self.n_measurements
-        return sensing_matrices(self.design, self.seed, *counts, learned)
+        design, seed = self.design, self.seed
+        return sensing_matrices(design, seed, self.n_partitions, self.n_measurements, learned)
 
     @property
     def _given(self) -> Array:
         """The matrices of a sensor that is not `orthonormal`."""
         if self.custom is not None:
             return self.custom
-        sizes = np.arange(self.n_partitions), self.n_measurements, self.n_bands
-        return DESIGNS[self.design].directions(self.seed, *sizes).mT
+        draw, partitions = DESIGNS[self.design].directions, np.arange(self.n_partitions)
+        return draw(self.seed, partitions, self.n_measurements, self.n_bands).mT
 
     @property
     def orthonormal(self) -> bool:
@@ -193,5 +194,4 @@ def check_weights(weights: Any, n_bands: int) -> Array:
             f"The weights run from {values.min():g} to {values.max():g}; give positive numbers "
             f"within a factor of {_MAX_WEIGHT_RATIO:g} of each other."
         )
-    rounded: Array = (values / values.max()).astype(np.float32).astype(np.float64)
-    return rounded
+    return np.asarray((values / values.max()).astype(np.float32), np.float64)

@@ -35,9 +35,8 @@ class Projection:
         matrices, noise = np.concatenate([member.matrices for member in members]), None
         if any(member.noise is not None for member in members):
             size = matrices.shape[2]
-            silent = (np.zeros((len(member.matrices), size, size)) for member in members)
-            pairs = zip(members, silent, strict=True)
-            noise = np.concatenate([zero if m.noise is None else m.noise for m, zero in pairs])
+            parts = [(m.noise, (len(m.matrices), size, size)) for m in members]
+            noise = np.concatenate([np.zeros(shape) if n is None else n for n, shape in parts])
         origins = np.concatenate([member._origins for member in members])
         return cls(matrices, members[0].offset, 0, noise, origins)
 
@@ -62,8 +61,7 @@ class Projection:
     @property
     def random(self) -> Array:
         """(partitions, measurements): the columns that are neither zero nor learned."""
-        random: Array = self.used & (np.arange(self.matrices.shape[2]) >= self._origins[:, 1:])
-        return random
+        return np.asarray(self.used & (np.arange(self.matrices.shape[2]) >= self._origins[:, 1:]))
 
     @property
     def invertible(self) -> bool:
@@ -73,8 +71,7 @@ class Projection:
     @cached_property
     def measured_offset(self) -> Array:
         """What the offset took from each partition's values: (partitions, measurements)."""
-        measured: Array = self.offset @ self.matrices
-        return measured
+        return np.asarray(self.offset @ self.matrices)
 
     def matches(self, other: "Projection") -> bool:
         """Whether both are one basis, such as copies that went to other processes."""
@@ -85,12 +82,11 @@ class Projection:
         """Whether each partition measures the same subspace in both, along whatever axes."""
         if self is other or self.matrices.shape != other.matrices.shape:
             return self is other
-        return bool(np.abs(self._shadows - other._shadows).max() < 1e-9)
+        return bool(np.abs(self._fingerprints - other._fingerprints).max() < 1e-9)
 
     def turn_to(self, other: "Projection") -> Array:
         """Rotations that take values to `other`, which must measure the same subspaces."""
-        rotations: Array = self.matrices.mT @ other.matrices
-        return rotations
+        return np.asarray(self.matrices.mT @ other.matrices)
 
     def with_basis(self, matrices: Array, offset: Array) -> "Projection":
         """The same measurements, taken about `offset` along other axes of the same subspaces."""
@@ -109,11 +105,10 @@ class Projection:
         return np.stack([numbers, np.full_like(numbers, self.n_learned)], axis=1)
 
     @cached_property
-    def _shadows(self) -> Array:
+    def _fingerprints(self) -> Array:
         """The share of one arbitrary vector that lies in each partition's subspace."""
         vector = np.sin(np.arange(1.0, self.matrices.shape[1] + 1) ** 2)
-        shadows: Array = np.square(vector @ self.matrices).sum(axis=1) / (vector @ vector)
-        return shadows
+        return np.asarray(np.square(vector @ self.matrices).sum(axis=1) / (vector @ vector))
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,9 +142,8 @@ class Strip:
         present, numbers = np.unique(self.assignment[sensed], return_inverse=True)
         assignment = np.full(sensed.shape, UNSENSED, partition_type(len(present)))
         assignment[sensed] = numbers
-        first = present[0] if present.size else 0
-        gapless = not present.size or present[-1] - first + 1 == len(present)
-        chosen = slice(first, first + max(1, len(present))) if gapless else present
+        first, last = present[[0, -1]] if present.size else (0, 0)
+        chosen = slice(first, last + 1) if last - first < max(1, len(present)) else present
         return replace(self, assignment=assignment, projection=self.projection.select(chosen))
 
     def expressed_in(self, projection: Projection, dtype: np.dtype[np.generic]) -> "Strip":
@@ -161,9 +155,7 @@ class Strip:
         offsets = (own.offset - projection.offset) @ projection.matrices
         leading = rotations[:, : self.values.shape[2]]
         values = multiply(self.vectors, self.assignment, leading.astype(dtype), offsets)
-        distortion = self.distortion
-        if distortion is not None:
-            distortion = (distortion @ rotations**2).mean(axis=0)
+        distortion = None if self.distortion is None else (self.distortion @ rotations**2).mean(0)
         values = values.reshape(*self.assignment.shape, -1)
         return replace(self, values=values, projection=projection, distortion=distortion)
 
@@ -190,12 +182,10 @@ def join(strips: Sequence[Strip], start: int, stop: int) -> Strip:
 
     strips = [joined(strip) for strip in strips]
     n_planes = max(strip.values.shape[2] for strip in strips)
-    values = np.concatenate(
-        [np.pad(s.values, ((0, 0), (0, 0), (0, n_planes - s.values.shape[2]))) for s in strips]
-    )
+    padded = [np.pad(s.values, ((0, 0), (0, 0), (0, n_planes - s.values.shape[2]))) for s in strips]
     assignment = np.concatenate([strip.assignment for strip in strips])
     errors = [s.distortion * s.n_sensed for s in strips if s.distortion is not None]
     n_sensed = max(1, sum(strip.n_sensed for strip in strips))
     distortion = np.sum(errors, axis=0) / n_sensed if errors else None
     rows = slice(start - strips[0].first_row, stop - strips[0].first_row)
-    return Strip(start, values[rows], assignment[rows], union, distortion)
+    return Strip(start, np.concatenate(padded)[rows], assignment[rows], union, distortion)
