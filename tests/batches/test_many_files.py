@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import cppca
 from cppca.batches import running
-from cppca.batches.conversions import Conversion
+from cppca.batches.conversions import Conversion, suffix_of
 from cppca.cli import main
 
 NAMES = ["a.hdr", "b é.tif", "c.v2.npy"]
@@ -76,6 +76,11 @@ def test_large_files_give_the_bytes_of_single_commands_under_one_bar(monkeypatch
         assert outcome.output.read_bytes() == cppca.encode(outcome.source, max_error=2)
     assert reports == sorted(reports)
     assert {(task, total) for task, _, total in reports} == {("Encoding", reports[-1][1])}
+
+
+def test_a_format_goes_by_its_ending_or_its_name():
+    names = ["ENVI", "geotiff", "netcdf", ".zarr", "npy"]
+    assert list(map(suffix_of, names)) == [".hdr", ".tif", ".nc", ".zarr", ".npy"]
 
 
 def test_a_bad_file_is_named_and_the_rest_go_on():

@@ -125,6 +125,19 @@ def test_a_window_of_a_file_object_reads_little_more_than_its_packets():
     assert cppca.info(file, verify=True)["coding"] == "lossless"
 
 
+def test_the_headers_of_a_damaged_stream_are_scanned_once_before_every_byte(small, monkeypatch):
+    scans = []
+
+    def scan(file, *, verify):
+        scans.append(verify)
+        return find_packets(file, verify=verify)
+
+    monkeypatch.setattr("cppca.stream.container.reader.find_packets", scan)
+    with pytest.raises(cppca.StreamError, match="damaged"):
+        cppca.DecodedCube(streamed(small)[:-1])
+    assert scans == [False, True]
+
+
 def test_a_file_that_cannot_be_read_as_a_stream_is_refused(tmp_path):
     closed = io.BytesIO()
     closed.close()

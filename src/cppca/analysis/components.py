@@ -11,7 +11,7 @@ from cppca.decoding.sources import Decodable, float_type, open_source, strips_of
 from cppca.parallel import start_workers
 from cppca.recovery.classic import heuristic_components
 
-# As the docstring promises.
+# Enough for nearly all the variance of most scenes, and cheap to hold.
 _USUAL_COUNT = 10
 
 

@@ -1,18 +1,33 @@
 """A map of where a target or an anomaly is, without decoding the cube."""
 
-from dataclasses import dataclass, replace
+import logging
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cppca.analysis.detection_map import DetectionMap
-from cppca.arrays import Array
+from cppca.arrays import Array, convert
+from cppca.caching import Cache
+from cppca.checks import real_array
+from cppca.cube.validity import is_invalid
+from cppca.decoding.decode import DecodedCube, create_output
 from cppca.decoding.delivery import Window
+from cppca.decoding.fitting import DecoderOptions, FilterJob, FittedDecoder, Segment
 from cppca.decoding.models import ModelLike
+from cppca.decoding.renderers import KEPT, FittedRenderer
+from cppca.errors import InputError
 from cppca.files import PathLike
-from cppca.formats.registry import create
-from cppca.inputs.open import open_input
+from cppca.inputs.open import Input, open_input
 from cppca.parallel import Progress, start_workers
+from cppca.recovery.detection import Detector, Unmeasured
+from cppca.recovery.gaussian import Gaussian
+from cppca.screening.aside import SetAside
+from cppca.sensing.partitions import UNSENSED
+from cppca.sensing.strips import Projection, Strip
+from cppca.stream.container.reader import StreamReader
+
+# With fewer pixels than this for each band, a matched filter loses over half of its power.
+_PIXELS_PER_BAND = 2
 
 
 @dataclass(frozen=True)
@@ -106,7 +121,7 @@ def detect(
     (10, 20)
     """
     opened = open_input(source, salvage=salvage, verify=True, stream=stream)
-    scores = DetectionMap(opened, target, subtract_mean, pixel_noise, model)
+    scores = _DetectionMap(opened, target, subtract_mean, pixel_noise, model)
     with start_workers(jobs, None, progress) as workers:
         image = scores.image(workers)[..., 0]
     scores.summarise()
@@ -150,18 +165,140 @@ def detect_file(
     (1200, ('RX',))
     """
     opened = open_input(source, salvage=salvage, verify=True, stream=stream)
-    scores = DetectionMap(opened, target, subtract_mean, pixel_noise, model)
+    scores = _DetectionMap(opened, target, subtract_mean, pixel_noise, model)
     cube, name = scores.cube, "RX" if target is None else "Matched filter"
-    output = create(
-        path,
-        shape=scores.shape,
-        dtype=scores.dtype,
-        metadata=replace(cube.metadata.spatial_only(), band_names=(name,), nodata=np.nan),
-        flat=cube.flat,
-        row_chunk=scores.row_chunk,
-        overwrite=overwrite,
-        protect=cube.files,
-    )
+    output = create_output(path, cube, overwrite, [name], companions={}, row_chunk=scores.row_chunk)
     with output as writer, start_workers(jobs, None, progress) as workers:
         scores.to_sink(Window.of(scores.shape), workers, writer)
         return Detected(cube.shape[:2], *scores.summarise())
+
+
+class _DetectionMap(FittedRenderer):
+    """Each pixel's score against the background of its own segment."""
+
+    needs_fit = True
+
+    def __init__(
+        self,
+        opened: Input,
+        target: Any,
+        subtract_mean: bool,
+        pixel_noise: bool | None,
+        model: ModelLike | None,
+    ) -> None:
+        source, cube = opened.as_strips(), opened.as_cube()
+        if isinstance(cube, DecodedCube):
+            cube.warn_of_damage()
+        if model is None and source.layout.n_pixels < _PIXELS_PER_BAND * cube.shape[2]:
+            logging.getLogger("cppca").warning(
+                "The source has too few pixels to be its own background, so the scores say little; "
+                "give a model from `fit`."
+            )
+        super().__init__(FittedDecoder(source, DecoderOptions(model=model)), 1, np.float32)
+        if target is None and subtract_mean:
+            raise InputError("There is no target to subtract the mean from; give one.")
+        if pixel_noise is None:  # Only a lossy stream is its own source of strips.
+            pixel_noise = isinstance(source, StreamReader) or not self._sensor.invertible
+        self.cube, self._subtract_mean, self._pixel_noise = cube, subtract_mean, pixel_noise
+        self._target = None if target is None else _check_target(target, cube.shape[2])
+        weights = self._sensor.weights
+        self._weights = np.ones(cube.shape[2]) if weights is None else weights
+        self._detectors: Cache[Detector | None] = Cache(KEPT)
+        #: By strip: how many pixels have a score, the highest, and its row and column.
+        self._summaries: dict[int, tuple[int, float, tuple[int, int]]] = {}
+
+    def summarise(self) -> tuple[int, float, tuple[int, int]]:
+        """The count of scores, the highest and its pixel. A map with none is an error."""
+        if not self._summaries:
+            raise InputError(
+                "No pixel can be scored: the source has no valid pixels that differ"
+                + ("" if self._target is None else " in any band where the target is not 0")
+                + ". Check its no-data value and its list of bad bands."
+            )
+        strips = [self._summaries[index] for index in sorted(self._summaries)]
+        _, highest, pixel = max(strips, key=lambda summary: summary[1])
+        return sum(summary[0] for summary in strips), highest, pixel
+
+    def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
+        segment, key = job.segment, (job.segment, strip.projection)
+        if (detector := self._detectors.get(key, lambda: self._make_detector(*key))) is None:
+            out[:] = np.nan
+            return
+        unmeasured = self._unmeasured(strip, segment.varying)
+        scores = detector.score(strip, unmeasured, pixel_noise=self._pixel_noise)
+        if unmeasured is not None:
+            scores[unmeasured.pixels[(unmeasured.missing == segment.varying).all(axis=1)]] = np.nan
+        out[:, 0] = convert(scores, self.dtype)
+        if count := int(np.count_nonzero(~np.isnan(out))):
+            row, column = divmod(int(np.nanargmax(out)), self.cube.shape[1])
+            self._summaries[index] = count, float(np.nanmax(out)), (strip.first_row + row, column)
+
+    def _make_detector(self, segment: Segment, projection: Projection) -> Detector | None:
+        """None if there is nothing to score by."""
+        background = segment.model
+        assert isinstance(background, Gaussian)
+        if self._target is None:
+            return Detector(background, projection, None) if segment.varying.any() else None
+        if (unknown := np.flatnonzero(np.isnan(self._target) & segment.varying)).size:
+            raise InputError(
+                f"The target is NaN or infinite in band {unknown[0]}; give a number for each band "
+                "that holds data, and 0 where the target adds nothing."
+            )
+        target = self._target * self._weights - (background.mean if self._subtract_mean else 0)
+        target = np.where(segment.varying, target, 0)
+        largest = np.abs(target).max()
+        return Detector(background, projection, target / largest) if largest else None
+
+    def _unmeasured(self, strip: Strip, varying: Array) -> Unmeasured | None:
+        """What was set aside in the bands that count: a strong target may be among it."""
+        aside, cube = strip.aside, self.cube
+        n_rows, n_columns = strip.assignment.shape
+        constant = aside.constant_bands[varying[aside.constant_bands]]
+        if not (aside.positions.size or len(aside.fills) or constant.size):
+            return None
+        held = np.zeros((n_rows * n_columns, len(varying)), bool)
+        held[np.ix_(strip.assignment.ravel() != UNSENSED, constant)] = True
+        held[np.flatnonzero(aside.labels)] = held.ravel()[aside.positions] = True
+        samples = np.zeros(held.shape, cube.dtype)
+        aside.restore(samples, None)
+        held &= varying
+        block = samples.reshape(n_rows, n_columns, -1)
+        invalid = cube.validity.invalid_mask(strip.first_row, block)
+        missing = held & (invalid is not None and invalid.reshape(held.shape))
+        known = held & ~missing
+
+        wanted = held.any(axis=1) & (strip.assignment.ravel() != UNSENSED)
+        whole = _kept_whole(aside, n_columns, len(varying))
+        values = np.where(known[whole], samples[whole], np.nan)
+        # A spectrum with one value in every band marks missing data, and gets no score.
+        wanted[whole] = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
+        pixels = np.flatnonzero(wanted)
+        true = np.where(known[pixels], samples[pixels], np.nan) * self._weights
+        return Unmeasured(pixels, true, missing[pixels]) if pixels.size else None
+
+
+def _kept_whole(aside: SetAside, n_columns: int, n_bands: int) -> Array:
+    """The pixels that were set aside whole, less borders.
+
+    One spectrum repeated inside the image may be a pasted target; at its side, it is a border.
+    """
+    repeated = aside.labels.copy()
+    if repeated.size:
+        repeated[aside.positions // n_bands] = 0
+    sides = repeated.reshape(-1, n_columns)[:, [0, -1]]
+    return np.flatnonzero((aside.labels > 0) & ~np.isin(repeated, sides[sides > 0]))
+
+
+def _check_target(target: Any, n_bands: int) -> Array:
+    """The target as floats, with NaN where it has no value."""
+    values = real_array("target", target)
+    if values.size != n_bands or n_bands not in (*values.shape, 1):
+        raise InputError(
+            f"The target has {values.size} values and the source {n_bands} bands; give one "
+            "spectrum with a value for each band, resampled to the source's wavelengths."
+        )
+    values = values.astype(np.float64).ravel()
+    values[is_invalid(values) | np.ma.getmaskarray(target).ravel()] = np.nan
+    if not np.nan_to_num(values).any():
+        raise InputError("The target is 0 or NaN in every band; give what it adds to a spectrum.")
+    return values

@@ -1,9 +1,9 @@
 """How good a reconstruction is, without the original."""
 
 from cppca.arrays import Array
+from cppca.decoding.analysis import SnrEstimate, estimated_snr, recorded_snr
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.renderers import Errors
-from cppca.decoding.snr import SnrEstimate, recorded_snr
 from cppca.decoding.sources import Decodable, open_source, strips_of
 from cppca.parallel import start_workers
 
@@ -78,7 +78,7 @@ def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -
         for segment in decoder.segments(workers):
             assert segment.estimate
             segment.estimate.check()
-        estimate = decoder.estimated_snr(range(source.layout.n_rows), workers)
+        estimate = estimated_snr(decoder, range(source.layout.n_rows), workers)
     assert estimate
     return estimate
 

@@ -1,28 +1,77 @@
-"""Encode or decode many files. What an earlier run finished is not done again."""
+"""Encode or decode many files. A journal of what each output came from tells what is done."""
 
+import hashlib
+import json
 import math
 import os
 import tempfile
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cppca.batches.journal import Entry, add_entry, digest_files, digest_options, read_entries
+import numpy as np
+
 from cppca.batches.running import Outcome, Resources, run_all
 from cppca.cube.cube import Cube
-from cppca.decoding.outputs import decode_file
+from cppca.decoding.decode import decode_file
 from cppca.decoding.sources import open_source
 from cppca.encoding.encode import encode_file
 from cppca.errors import CPPCAError, FileError, InputError
-from cppca.files import writing
+from cppca.files import reading, writing
 from cppca.formats.registry import ENVI_DATA_SUFFIXES, WRITERS
 from cppca.inputs.info import info
 from cppca.inputs.open import open_input, read
 
+_JOURNAL = ".cppca-journal"
 _REPLACE = "replace it with --overwrite, or use another folder"
+
+
+class Entry(NamedTuple):
+    """Digests of an input, of the options, and of the output that they gave."""
+
+    source: str
+    options: str
+    output: str
+
+
+def _read_entries(path: Path) -> dict[str, Entry]:
+    """The latest entry for each output's name. A line that a kill cut short is passed over."""
+    entries = {}
+    with reading(path):
+        lines = path.read_bytes().splitlines() if path.exists() else []
+    for line in lines:
+        with suppress(ValueError, TypeError):
+            name, *digests = json.loads(line)
+            entries[name] = Entry(*digests)
+    return entries
+
+
+def _digest_files(paths: Iterable[Path]) -> str:
+    """Of the contents of files and folders, wherever they lie and whatever their dates."""
+    total = hashlib.sha256()
+    for path in paths:
+        with reading(path):
+            for part in sorted(path.rglob("*")) if path.is_dir() else [path]:
+                if not part.is_dir():
+                    total.update(os.fsencode(part.relative_to(path).as_posix()))
+                    with part.open("rb") as file:
+                        total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
+
+
+def _digest_options(options: Mapping[str, Any]) -> str:
+    """Of the options that were given. One that is a Path stands for its file's contents."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Path):
+            return _digest_files([value])
+        return value.tolist() if isinstance(value, np.ndarray) else repr(value)
+
+    given = {name: value for name, value in options.items() if value is not None}
+    return hashlib.sha256(json.dumps(given, sort_keys=True, default=plain).encode()).hexdigest()
 
 
 @dataclass(eq=False)
@@ -44,16 +93,17 @@ class Conversion:
     def run(self, sources: Sequence[Path], resources: Resources) -> Iterator[Outcome]:
         """The outcome of each input. Paths must be absolute, since a cluster's folder differs."""
         self._refuse_clashes(sources)
-        self._options_digest = digest_options({**self.options, **self.layout})
+        self._options_digest = _digest_options({**self.options, **self.layout})
         with writing(self.folder):
             if self.folder.exists() and not self.folder.is_dir():
                 raise FileError(f"{self.folder} is a file; give --into the name of a folder.")
             self.folder.mkdir(parents=True, exist_ok=True)
-        self._entries = read_entries(self.folder)
+        self._entries = _read_entries(journal := self.folder / _JOURNAL)
         task = "Encoding" if self._encodes else "Decoding"
         for outcome in run_all(task, self, sources, resources):
-            if outcome.entry:
-                add_entry(self.output_of(outcome.source), outcome.entry)
+            if outcome.entry and outcome.output:
+                with writing(journal), journal.open("a", encoding="ascii") as file:
+                    file.write(json.dumps([outcome.output.name, *outcome.entry]) + "\n")
             yield outcome
 
     def output_of(self, source: Path) -> Path:
@@ -72,7 +122,7 @@ class Conversion:
         if math.prod(shape) > most_samples:
             return None
         output = self.output_of(source)
-        origin = digest_files(getattr(opened, "files", ()) or [source]), self._options_digest
+        origin = _digest_files(getattr(opened, "files", ()) or [source]), self._options_digest
         known, overwrite = self._entries.get(output.name), self.overwrite
         if known and not overwrite and output.exists():
             if self._digest(output) == known.output:
@@ -100,10 +150,9 @@ class Conversion:
         return digest
 
     def _digest(self, output: Path) -> str:
-        try:
-            return digest_files([output] if self._encodes else read(output).files)
-        except CPPCAError:
-            return ""
+        with suppress(CPPCAError):
+            return _digest_files([output] if self._encodes else read(output).files)
+        return ""
 
     def _refuse_clashes(self, sources: Sequence[Path]) -> None:
         # Archives move to file systems that ignore case, and how accents are composed.
@@ -142,7 +191,7 @@ def suffix_of(format_name: str) -> str:
     """The ending of a format's files, from that ending or from the format's own name."""
     word = format_name.lower().lstrip(".")
     for suffix, name in WRITERS.items():
-        if word in (suffix[1:], name):
+        if word in (suffix[1:], *name.split(".")):
             return suffix
     endings = ", ".join(suffix[1:] for suffix in WRITERS)
     raise InputError(f"There is no format {format_name!r} to write; give one of {endings}.")

@@ -12,18 +12,15 @@ from typing import Any
 
 import click
 
-from cppca.cli import analysis, decode, encode, info, live, printing, quality, sensor, signals
+from cppca.cli import analysis, decode, encode, info, printing, quality, sensor, signals
 from cppca.errors import CPPCAError, describe
 
 # Loading NumPy and Numba makes about this many objects, none of them garbage.
 _OBJECTS_AT_START = 200_000
-
-
-def _start_quickly() -> None:
-    """For when the process is ours. It saves about a fifth of a short command's time."""
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Any other threads of its would only spin.
-    gc.set_threshold(_OBJECTS_AT_START)
-    atexit.register(gc.freeze)
+# In the order of --help.
+_EVERYDAY = quality.demo, encode.encode, decode.decode, info.info, quality.compare
+_ANALYSIS = analysis.detect, analysis.fit, analysis.learn
+_RESEARCH = sensor.stream, sensor.export, quality.sweep
 
 
 class _Commands(click.Group):
@@ -31,8 +28,11 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **named: Any) -> Any:
-        if args is None and "numpy" not in sys.modules:
-            _start_quickly()
+        if args is None and "numpy" not in sys.modules:  # The process is ours.
+            os.environ["OPENBLAS_NUM_THREADS"] = "1"  # cppca has its own; these would only spin.
+            # Garbage collection at start and at exit would take a quarter of a short command.
+            gc.set_threshold(_OBJECTS_AT_START)
+            atexit.register(gc.freeze)
             signals.end_quietly()
         with printing.any_encoding():
             return super().main(args, *rest, **named)
@@ -50,19 +50,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    commands=[
-        quality.demo,
-        encode.encode,
-        decode.decode,
-        info.info,
-        quality.compare,
-        analysis.detect,
-        analysis.fit,
-        sensor.learn,
-        live.stream,
-        sensor.export,
-        quality.sweep,
-    ],
+    commands=[*_EVERYDAY, *_ANALYSIS, *_RESEARCH],
 )
 @click.version_option(package_name="cppca")
 def main() -> None:

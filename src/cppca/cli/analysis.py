@@ -1,5 +1,6 @@
-"""detect and fit: commands that answer a question without decoding the cube."""
+"""detect, fit and learn: commands that answer a question without decoding the cube."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import click
 import cppca
 from cppca.cli import options, printing
 from cppca.cli.options import FILE, option
-from cppca.files import atomic_output
+from cppca.files import atomic_output, check_output
 
 # `fit` says how many components hold this share of the variance.
 _MOST_VARIANCE = 0.999
@@ -17,14 +18,8 @@ _MOST_VARIANCE = 0.999
 @click.command()
 @click.argument("source", type=FILE)
 @click.argument("output", type=FILE)
-@option(
-    "--target", "What the target adds to a spectrum: one number a band, as text, CSV or .npy.", FILE
-)
-@option(
-    "--subtract-mean",
-    "The target is a material's own spectrum, so subtract the scene's mean from it.",
-    bool,
-)
+@option("--target", "What it adds to a spectrum: one number a band, as text, CSV or .npy.", FILE)
+@option("--subtract-mean", "Subtract the scene's mean from a material's own spectrum.", bool)
 @option(
     "--pixel-noise/--no-pixel-noise",
     "Divide a target's score by each pixel's own noise.  [default: for lossy sources]",
@@ -90,5 +85,34 @@ def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any)
     lines = {
         "Wrote": f"{model} ({fitted.n_bands} bands, from {fitted.n_pixels:,} pixels)",
         "Components": f"{count} hold {_MOST_VARIANCE:.1%} of the variance",
+    }
+    printing.show(figures, lines, as_json)
+
+
+@click.command()
+@click.argument("sources", metavar="INPUT...", type=FILE, nargs=-1, required=True)
+@option("-o, --output", "The prior to write, such as site.prior.", FILE, required=True)
+@options.cube_to_file
+def learn(sources: tuple[Path, ...], output: Path, as_json: bool, **given: Any) -> None:
+    """Learn a prior from earlier streams or cubes.
+
+    A sensor that is given the prior measures its leading axes, so similar scenes come back
+    better at the same subrate. Streams are enough, and decoding never needs the prior.
+
+    \b
+    Example:
+      cppca learn monday.cppca tuesday.cppca --output site.prior
+      cppca encode friday.hdr friday.cppca --subrate 0.2 --prior site.prior
+    """
+    layout, overwrite = options.take_reading(given), given.pop("overwrite")
+    inputs = [cppca.read(path, **layout) for path in sources]
+    check_output(output, overwrite=overwrite, protect=chain(*(cube.files for cube in inputs)))
+    with printing.progress_bars() as progress:
+        prior = cppca.learn_prior(inputs, progress=progress, **given)
+    cppca.save_prior(prior, output, overwrite=overwrite)
+    figures = {"bands": prior.n_bands, "pixels": prior.n_pixels, "bytes": output.stat().st_size}
+    lines = {
+        "Wrote": f"{output} ({figures['bytes']:,} bytes)",
+        "Learned from": f"{prior.n_pixels:,} pixels of {prior.n_bands} bands",
     }
     printing.show(figures, lines, as_json)

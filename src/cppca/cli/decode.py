@@ -1,7 +1,7 @@
 """decode: streams to cubes."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -9,9 +9,6 @@ import cppca
 from cppca.cli import many, options, printing
 from cppca.cli.options import FILE, option, parsed
 from cppca.files import check_output
-
-if TYPE_CHECKING:
-    from cppca.decoding.outputs import Decoded
 
 
 def _span(text: str) -> slice:
@@ -46,21 +43,15 @@ def _components(text: str) -> Any:
 @option("--bands A:B|I,J,K", "Only these bands.", parsed(_bands, "10:20 or 29,19,9"))
 @option("--components N", "Write the first N principal-component images in place of the cube.", int)
 @option("--error-map", "Also write each pixel's estimated RMS error to this file.", FILE)
-@option(
-    "--salvage", "Recover what is intact of a damaged stream; lost pixels become no-data.", bool
-)
+@option("--salvage", "Recover a damaged stream's intact parts; lost pixels become no-data.", bool)
 @options.stream
 @many.into
-@option(
-    "--format ENDING",
-    "With --into, the outputs' format: hdr (ENVI), tif, nc, zarr or npy.  [default: hdr]",
-    name="ending",
-)
+@option("--format ENDING", "With --into: hdr (ENVI), tif, nc, zarr or npy.  [default: hdr]")
 @option("--device", "For adaptive: cpu or cuda.", default="cpu")
 @options.jobs
 @options.scheduler
 @options.writing
-def decode(paths: tuple[Path, ...], into: Path | None, ending: str | None, **given: Any) -> None:
+def decode(paths: tuple[Path, ...], into: Path | None, format: str | None, **given: Any) -> None:
     """Recover a cube from a stream, and say how good it is.
 
     The name of OUTPUT chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy. STREAM may also
@@ -80,8 +71,8 @@ def decode(paths: tuple[Path, ...], into: Path | None, ending: str | None, **giv
         if given["error_map"]:
             raise click.UsageError("--error-map names one file, so it cannot go with --into.")
         wording = many.Wording("Decoded", _figures, _remarks)
-        return many.convert(paths, into, suffix_of(ending or "hdr"), given, wording)
-    if ending:
+        return many.convert(paths, into, suffix_of(format or "hdr"), given, wording)
+    if format:
         raise click.UsageError("--format goes with --into; OUTPUT's name chooses its format.")
     (source, output), as_json = many.one_pair(paths), given.pop("as_json")
     for path in filter(None, (output, given["error_map"])):
@@ -93,11 +84,11 @@ def decode(paths: tuple[Path, ...], into: Path | None, ending: str | None, **giv
     printing.show(_figures(result) | {"method": given["method"]}, lines, as_json)
 
 
-def _remarks(result: "Decoded") -> list[str]:
-    return [f"{name}: {text}" for name, text in _losses(result).items()]
+def _remarks(result: "cppca.Decoded") -> list[str]:
+    return [f"{name}: {text}" for name, text in _losses(result).items() if text]
 
 
-def _quality(result: "Decoded", method: str) -> dict[str, str]:
+def _quality(result: "cppca.Decoded", method: str) -> dict[str, str]:
     estimate = result.estimate
     if estimate is None or result.lossless:
         return {}
@@ -110,26 +101,18 @@ def _quality(result: "Decoded", method: str) -> dict[str, str]:
     return {name: text if method == "wiener" else f"{text}, for wiener"}
 
 
-def _losses(result: "Decoded") -> dict[str, str]:
-    lines = {}
-    if result.damage:
-        lines["Salvaged"] = f"The stream is damaged: {result.damage}."
-    if result.lost_pixels:
-        pixels = printing.count(result.lost_pixels, "pixel")
-        lines["Lost"] = f"{pixels}, written as the no-data value {result.nodata}"
-    if result.left_out:
-        lines["Left out"] = "; ".join(result.left_out)
-    return lines
+def _losses(result: "cppca.Decoded") -> dict[str, Any]:
+    lost = f"{printing.count(result.lost_pixels, 'pixel')}, written as the no-data value"
+    return {
+        "Salvaged": result.damage and f"The stream is damaged: {result.damage}.",
+        "Lost": result.lost_pixels and f"{lost} {result.nodata}",
+        "Left out": "; ".join(result.left_out),
+    }
 
 
-def _figures(result: "Decoded") -> dict[str, Any]:
-    figures: dict[str, Any] = {"shape": result.shape, "coding": result.coding}
+def _figures(result: "cppca.Decoded") -> dict[str, Any]:
+    names = ("shape", "coding", "measured", "lost_pixels", "damage", "left_out")
+    figures = {name: getattr(result, name) for name in names}
     if estimate := result.estimate:
         figures |= {"estimated_snr": estimate.snr, "interval": [estimate.low, estimate.high]}
-    return figures | {
-        "measured": result.measured,
-        "lost_rows": [[rows.start, rows.stop] for rows in result.lost_rows],
-        "lost_pixels": result.lost_pixels,
-        "damage": result.damage,
-        "left_out": result.left_out,
-    }
+    return figures | {"lost_rows": [[rows.start, rows.stop] for rows in result.lost_rows]}

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,9 +10,6 @@ import cppca
 from cppca.cli import many, options, printing
 from cppca.cli.options import FILE, option
 from cppca.files import check_output
-
-if TYPE_CHECKING:
-    from cppca.encoding.options import Encoded
 
 _SMALLER = {
     "lossless": "For a smaller file, allow some error: --max-error noise, --max-error E, "
@@ -27,18 +24,11 @@ _NO_BOUND = "A lossy file can hide weak features. To bound every sample, use --m
 @options.max_error
 @option("--snr DB", "The quality to reach, such as 40.", float)
 @option("--bits-per-sample B", "The whole file is at most this large.", float)
-@option(
-    "--subrate R", "Keep this share of measurements, up to 1, as a compressive sensor would.", float
-)
+@option("--subrate R", "The share of measurements that a compressive sensor keeps, up to 1.", float)
 @options.design("smooth, at a subrate")
-@option(
-    "--prior FILE", "At a subrate: a prior from `cppca learn`, or 'self' to learn from the cube."
-)
+@option("--prior FILE", "At a subrate: a prior from `cppca learn`, or 'self' for the cube's own.")
 @options.seeding
-@option(
-    "--weights equal|FILE",
-    "In a lossy stream, protect weak bands: 'equal', or one weight a band in FILE.",
-)
+@option("--weights equal|FILE", "If lossy, protect weak bands: 'equal', or a weight for each band.")
 @many.into
 @options.reading
 @options.jobs
@@ -78,15 +68,15 @@ def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
     printing.show(_figures(result), {"Wrote": output, **_lines(result, given["prior"])}, as_json)
 
 
-def _remarks(result: "Encoded") -> list[str]:
+def _remarks(result: "cppca.Encoded") -> list[str]:
     return [f"Left out: {item}" for item in result.left_out]
 
 
-def _figures(result: "Encoded") -> dict[str, Any]:
+def _figures(result: "cppca.Encoded") -> dict[str, Any]:
     return asdict(result) | {"lossy": not result.exact}
 
 
-def _lines(result: "Encoded", prior: Any) -> dict[str, str]:
+def _lines(result: "cppca.Encoded", prior: Any) -> dict[str, str]:
     lines = {
         "Size": printing.size(result.n_bytes, result.bits_per_sample, result.ratio),
         "Guarantee": result.guarantee,
@@ -97,25 +87,21 @@ def _lines(result: "Encoded", prior: Any) -> dict[str, str]:
         learned = ", the first along axes learned from the cube" if prior == "self" else ""
         lines["Measurements"] = f"{result.n_measurements} a pixel, of {result.n_bands} bands"
         lines["Measurements"] += learned
-    if result.max_error is None:  # Measurements come without their cube.
-        lines["Estimated SNR"] = printing.decibels(result.expected_snr)
-    else:
-        lines["Measured SNR"] = printing.decibels(result.expected_snr, result.exact)
+    # Measurements come without their cube, so their error is not known.
+    name = "Estimated SNR" if result.max_error is None else "Measured SNR"
+    lines[name] = printing.decibels(result.expected_snr, result.exact)
     if result.max_error:
-        if printing.decibels(result.ordinary_snr) != lines["Measured SNR"]:
-            ordinary = printing.decibels(result.ordinary_snr)
-            lines["Measured SNR"] += f"; {ordinary} without fill, outliers and flagged bands"
+        if (ordinary := printing.decibels(result.ordinary_snr)) != lines[name]:
+            lines[name] += f"; {ordinary} without fill, outliers and flagged bands"
         lines["Largest error"] = f"{result.max_error:.4g}"
         if result.worst_band is not None:
             lines["Worst band"] = f"{result.worst_band} ({result.worst_band_snr:.1f} dB)"
-    if result.left_out:
-        lines["Left out"] = "; ".join(result.left_out)
-    if result.mode in _SMALLER or result.max_error:
-        lines["Note"] = _SMALLER.get(result.mode, _NO_BOUND)
+    lines["Left out"] = "; ".join(result.left_out)
+    lines["Note"] = _SMALLER.get(result.mode, _NO_BOUND if result.max_error else "")
     return lines
 
 
-def _totals(results: list["Encoded"]) -> dict[str, str]:
+def _totals(results: list["cppca.Encoded"]) -> dict[str, str]:
     n_bytes = sum(result.n_bytes for result in results)
     n_samples = sum(8 * result.n_bytes / result.bits_per_sample for result in results)
     stored = sum(result.n_bytes * result.ratio for result in results)

@@ -13,9 +13,7 @@ from cppca.cli.options import FILE, option
 
 @click.command()
 @click.argument("sources", metavar="FILE...", type=FILE, nargs=-1, required=True)
-@option(
-    "--verify", "Check every byte of a stream; damage is an error that says what is lost.", bool
-)
+@option("--verify", "Check every byte of a stream. Damage is an error that names the loss.", bool)
 @options.stream
 @options.reading
 @options.jobs
@@ -36,10 +34,9 @@ def info(sources: tuple[Path, ...], scheduler: str | None, as_json: bool, **give
     if len(sources) == 1:
         facts = describe(sources[0], Resources(jobs)).result
         return printing.show(facts, _lines(facts), as_json)
+    wording = many.Wording("Described", dict, lambda facts: [_in_brief(facts)])
     if given["verify"]:
         wording = many.Wording("Verified", dict, lambda _: [])
-    else:
-        wording = many.Wording("Described", dict, lambda facts: [_in_brief(facts)])
     many.report(partial(run_all, "Checking", describe), sources, wording, jobs, scheduler, as_json)
 
 

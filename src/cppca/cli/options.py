@@ -50,11 +50,7 @@ jobs = option("--jobs N", "Threads to use.  [default: one a core, up to 8]", int
 scheduler = option("--scheduler ADDRESS", "Run on this Dask scheduler's workers.")
 bands = option("--bands", "Bands in a pixel.", int, required=True)
 stream = option("--stream N", "Which stream of a file that holds several, from 0.", int)
-nodata = option(
-    "--nodata VALUE",
-    "The no-data value, if the input does not declare it.",
-    parsed(_number, "-9999"),
-)
+nodata = option("--nodata VALUE", "The no-data value, if not declared.", parsed(_number, "-9999"))
 max_error = option(
     "--max-error E|noise|FILE",
     "No sample is off by more than E, in stored units; by more than its band's noise; or by "
@@ -62,21 +58,12 @@ max_error = option(
 )
 seeding = together(
     option("--seed", "Seed of the random matrices.", int, default=0),
-    option(
-        "--partitions J",
-        "Number of different matrices.  [default: by subrate]",
-        int,
-        "n_partitions",
-    ),
+    option("--partitions J", "Number of matrices.  [default: by subrate]", int, "n_partitions"),
 )
 reading = together(
     option("--variable NAME", "Which array to read from a file that holds several."),
     option("--axes ORDER", "The order of its axes, such as bands,rows,cols."),
-    option(
-        "--shape R,C,B",
-        "Rows, columns and bands of a file with no header.",
-        parsed(_shape, "512,614,224"),
-    ),
+    option("--shape R,C,B", "Rows, columns and bands of raw data.", parsed(_shape, "512,614,224")),
     option("--dtype TYPE", "Its sample type, such as uint16 or '>i2'."),
     option("--interleave", "Its interleave.", click.Choice(["bsq", "bil", "bip"], False)),
     nodata,

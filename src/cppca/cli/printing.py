@@ -7,7 +7,7 @@ import logging
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import click
@@ -69,11 +69,11 @@ def to_json(figures: Any) -> str:
 
 
 def show(figures: Any, lines: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        click.echo(to_json(figures))
-        return
+    """The figures as JSON, or a table of the lines that have something to say."""
+    lines = {name: text for name, text in lines.items() if text}
     width = max(map(len, lines)) + 2
-    click.echo("\n".join(f"{name:{width}}{text}" for name, text in lines.items()))
+    table = "\n".join(f"{name:{width}}{text}" for name, text in lines.items())
+    click.echo(to_json(figures) if as_json else table)
 
 
 def decibels(value: float, exact: bool = False) -> str:
@@ -99,20 +99,16 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None] | None]:
         return
     from tqdm import tqdm
 
-    bars: dict[str, Any] = {}
     layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    bar: Any = None
 
     def draw(task: str, done: int, total: int) -> None:
-        if task not in bars:
-            close()
-            bars[task] = tqdm(desc=task, total=total, delay=0.5, leave=False, bar_format=layout)
-        bars[task].update(done - bars[task].n)
+        nonlocal bar
+        if bar is None or bar.desc != task:
+            shown.close()
+            bar = tqdm(desc=task, total=total, delay=0.5, leave=False, bar_format=layout)
+            shown.enter_context(bar)
+        bar.update(done - bar.n)
 
-    def close() -> None:
-        while bars:
-            bars.popitem()[1].close()
-
-    try:
+    with ExitStack() as shown:
         yield draw
-    finally:
-        close()

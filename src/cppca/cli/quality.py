@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,39 +11,29 @@ from cppca.cli import options, printing
 from cppca.cli.options import FILE, option, parsed
 from cppca.files import atomic_outputs, writing
 
-if TYPE_CHECKING:
-    from cppca.evaluation.metrics import Comparison
-
 _DEMO_TITLES = {"classic": "The paper's decoder", "wiener": "Our decoder"}
 
 
-def _quality_lines(result: "Comparison") -> dict[str, str]:
-    lines = {
+def _quality_lines(result: "cppca.Comparison") -> dict[str, Any]:
+    lost, invented = result.n_lost, result.n_invented
+    return {
         "SNR": printing.decibels(result.snr, result.exact),
         "Per-pixel SNR": printing.decibels(result.pixel_snr, result.exact),
         "PSNR": printing.decibels(result.psnr, result.exact),
         "RMSE": f"{result.rmse:.4g}",
         "Maximum error": f"{result.max_error:.4g}",
         "Spectral angle": f"{result.spectral_angle:.3g} degrees",
-    }
-    if result.worst_bands:
-        lines["Worst bands"] = ", ".join(
+        "Worst bands": ", ".join(
             f"{band} ({f'{nanometres:.0f} nm, ' if nanometres else ''}{snr:.1f} dB)"
             for band, snr, nanometres in result.worst_bands
-        )
-    if result.n_lost:
-        lines["Lost"] = f"{result.n_lost:,} valid samples are no-data in the second cube"
-    if result.n_invented:
-        lines["Invented"] = f"{result.n_invented:,} no-data samples are values in the second cube"
-    return lines
+        ),
+        "Lost": lost and f"{lost:,} valid samples are no-data in the second cube",
+        "Invented": invented and f"{invented:,} no-data samples are values in the second cube",
+    }
 
 
 @click.command()
-@option(
-    "-o, --output FOLDER",
-    "Where to write.  [default: cppca-demo, or cppca-demo-2 if that is taken]",
-    FILE,
-)
+@option("-o, --output FOLDER", "Where to write.  [default: cppca-demo, numbered if taken]", FILE)
 @option("--subrate R", "The share of measurements to keep.", float, default=0.2)
 @options.writing
 def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) -> None:
@@ -93,9 +83,7 @@ def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) ->
 @click.argument("decoded", type=FILE)
 @option("--report", "Also write an HTML page of images, band errors and spectra.", FILE)
 @options.cube_to_file
-def compare(
-    original: Path, decoded: Path, report: Path | None, as_json: bool, **given: Any
-) -> None:
+def compare(original: Path, decoded: Path, as_json: bool, **given: Any) -> None:
     """Measure what a decoded cube lost, and name the worst bands.
 
     DECODED may be a .cppca stream. Only valid samples count. SNR is the variance about the mean
@@ -108,14 +96,13 @@ def compare(
     """
     from cppca.inputs.open import open_input
 
-    first = open_input(original, **options.take_reading(given))
+    first, report = open_input(original, **options.take_reading(given)), given.pop("report")
     with printing.progress_bars() as progress:
         if report:
             result = cppca.write_report(first, decoded, report, progress=progress, **given)
         else:
             result = cppca.compare(first, decoded, progress=progress, jobs=given["jobs"])
-    lines = _quality_lines(result) | ({"Report": str(report)} if report else {})
-    printing.show(result.figures(), lines, as_json)
+    printing.show(result.figures(), _quality_lines(result) | {"Report": report}, as_json)
 
 
 @click.command()
@@ -130,9 +117,7 @@ def compare(
 @option("--seeds", "How many seeds to average over.", int, "n_seeds", default=3)
 @options.design("uniform", default="uniform")
 @options.cube_to_file
-def sweep(
-    sources: tuple[Path, ...], output: Path, overwrite: bool, as_json: bool, **given: Any
-) -> None:
+def sweep(sources: tuple[Path, ...], output: Path, as_json: bool, **given: Any) -> None:
     """Redo the experiment of Li and Fowler, and print its tables.
 
     For each cube and subrate it finds the classic decoder's best number of components L by
@@ -154,10 +139,8 @@ def sweep(
     stem = output.with_suffix("") if output.suffix in (".json", ".png") else output
     paths = [Path(f"{stem}{suffix}") for suffix in (".png", ".json")]
     inputs = [file for cube in cubes.values() for file in cube.files]
-    with (
-        atomic_outputs(paths, overwrite=overwrite, protect=inputs) as (plot, data),
-        printing.progress_bars() as progress,
-    ):
+    outputs = atomic_outputs(paths, overwrite=given.pop("overwrite"), protect=inputs)
+    with outputs as (plot, data), printing.progress_bars() as progress:
         results = cppca.sweep(cubes, progress=progress, **given)
         text = printing.to_json(sweep_figures(results))
         data.write_text(text + "\n")

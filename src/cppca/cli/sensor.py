@@ -1,46 +1,132 @@
-"""learn and export: commands for the people who run a sensor."""
+"""stream and export: commands for the people who run a sensor."""
 
-from itertools import chain
+import signal
+import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import cppca
-from cppca.cli import options, printing
+from cppca.cli import options, printing, signals
 from cppca.cli.options import FILE, option
-from cppca.files import check_output
+from cppca.files import growing_output, reading
+
+if TYPE_CHECKING:
+    from cppca.encoding.lines.recording import Recording
 
 
 @click.command()
-@click.argument("sources", metavar="INPUT...", type=FILE, nargs=-1, required=True)
-@option("-o, --output", "The prior to write, such as site.prior.", FILE, required=True)
-@options.cube_to_file
-def learn(
-    sources: tuple[Path, ...], output: Path, overwrite: bool, as_json: bool, **given: Any
-) -> None:
-    """Learn a prior from earlier streams or cubes.
+@click.argument("source", metavar="INPUT", type=FILE)
+@click.argument("output", type=FILE)
+@option("--columns", "Pixels in a line.", int, required=True)
+@options.bands
+@option("--dtype TYPE", "The sample type, such as uint16 or '>i2'.", required=True)
+@option(
+    "--interleave",
+    "bil if a line comes band after band; bip if pixel after pixel.",
+    click.Choice(["bil", "bip"], case_sensitive=False),
+    required=True,
+)
+@options.max_error
+@option("--bits-per-sample B", "A budget, exceeded only by a fixed allowance for headers.", float)
+@option("--subrate R", "The share of measurements to keep.  [default with a budget: 1]", float)
+@option("--step", "At a subrate, the quantiser's step in place of a budget.", float)
+@options.design("smooth, at a subrate")
+@option("--prior FILE", "At a subrate: a `cppca learn` prior, or 'self' to follow earlier lines.")
+@options.seeding
+@option("--weights FILE", "In a lossy stream, protect weak bands with a file of one weight a band.")
+@option("--latency LINES", "The most lines held before they come out.  [default: about 16]", int)
+@option(
+    "--packet-bytes N",
+    "The largest packet. Smaller ones lose less to a bad link, and cost a little more.",
+    int,
+)
+@options.nodata
+@options.writing
+def stream(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Encode raw lines as they arrive, in one pass.
 
-    A sensor that is given the prior measures its leading axes, so similar scenes come back
-    better at the same subrate. Streams are enough, and decoding never needs the prior.
+    With no target nothing is lost. INPUT and OUTPUT may be - for a pipe. The output grows as
+    lines are coded. Ctrl-C, `kill` or an error closes the stream and keeps it; after `kill -9`,
+    `decode --salvage` recovers what was written.
 
     \b
     Example:
-      cppca learn monday.cppca tuesday.cppca --output site.prior
-      cppca encode friday.hdr friday.cppca --subrate 0.2 --prior site.prior
+      camera | cppca stream - - --columns 614 --bands 224 --dtype int16 \\
+          --interleave bil --max-error 8 --packet-bytes 4096 | downlink
     """
-    layout = options.take_reading(given)
-    inputs = [cppca.read(path, **layout) for path in sources]
-    check_output(output, overwrite=overwrite, protect=chain(*(cube.files for cube in inputs)))
-    with printing.progress_bars() as progress:
-        prior = cppca.learn_prior(inputs, progress=progress, **given)
-    cppca.save_prior(prior, output, overwrite=overwrite)
-    figures = {"bands": prior.n_bands, "pixels": prior.n_pixels, "bytes": output.stat().st_size}
-    lines = {
-        "Wrote": f"{output} ({figures['bytes']:,} bytes)",
-        "Learned from": f"{prior.n_pixels:,} pixels of {prior.n_bands} bands",
-    }
-    printing.show(figures, lines, as_json)
+    columns, bands, dtype = given.pop("columns"), given.pop("bands"), given.pop("dtype")
+    interleave, nodata = given.pop("interleave"), given.pop("nodata")
+    piped, received = str(output) == "-", list[int]()
+    if piped and sys.stdout.isatty():
+        raise click.UsageError("The stream is binary; send it to a file or a pipe.")
+    if piped and as_json:
+        raise click.UsageError("The stream takes the standard output; leave out --json.")
+
+    def stop(number: int) -> None:
+        if received and piped:  # Asked again: whatever reads the pipe may have stalled.
+            signals.leave(number)
+        received.append(number)
+
+    with ExitStack() as stack:
+        with reading(source):
+            lines: Any = stack.enter_context(click.open_file(source, "rb"))
+        stack.enter_context(signals.on_stop(stop))
+        from cppca.encoding.lines.recording import RawLines, record
+
+        protect = [source, *options.read_files(given)]
+        metadata = cppca.Metadata(nodata=nodata, interleave=interleave)
+        encoder = cppca.StreamEncoder(columns, bands, dtype, metadata=metadata, **given)
+        file = growing_output(output, overwrite=overwrite, protect=protect)
+        write = _to_stdout if piped else stack.enter_context(file)
+        raw = RawLines(columns, bands, dtype, interleave)
+        recording = record(lines, raw, encoder, write, lambda: bool(received))
+        if isinstance(recording.error, BrokenPipeError):
+            raise recording.error
+        held = _held(recording, "The stream" if piped else str(output))
+        if recording.error or received:
+            with suppress(OSError):  # After SIGHUP there may be no terminal to tell.
+                cause = f"Stopped by {signal.Signals(received[0]).name}. " if received else ""
+                click.echo(cause + held, err=True)
+        if recording.error:
+            raise recording.error
+        if received:
+            signals.leave(received[0])
+    if recording.left_over:
+        raise click.ClickException(
+            f"The input ended {recording.left_over:,} bytes into a line of {raw.line_bytes:,}; "
+            f"check --columns, --bands and --dtype. {held}"
+        )
+    if not recording.n_lines:
+        raise click.ClickException(f"The input is empty; check what sends it. {held}")
+    if not piped:
+        bits = 8 * recording.n_bytes / (recording.n_lines * columns * bands)
+        ratio = recording.n_lines * raw.line_bytes / recording.n_bytes
+        size = {"n_bytes": recording.n_bytes, "bits_per_sample": bits, "ratio": ratio}
+        text = {
+            "Wrote": f"{output} ({printing.count(recording.n_lines, 'line')})",
+            "Size": printing.size(recording.n_bytes, bits, ratio),
+            "Guarantee": encoder.guarantee,
+        }
+        facts = {"n_lines": recording.n_lines, **size, "guarantee": encoder.guarantee}
+        printing.show(facts, text, as_json)
+
+
+def _to_stdout(data: bytes) -> None:
+    while data:  # An unbuffered write that a signal interrupts takes only a part.
+        data = data[sys.stdout.buffer.write(data) :]
+    sys.stdout.buffer.flush()
+
+
+def _held(recording: "Recording", name: str) -> str:
+    if not recording.n_lines:
+        return "No line was recorded."
+    held = f"{name} holds {printing.count(recording.n_lines, 'line')}"
+    if recording.closed:
+        return f"{held}, and is closed."
+    return f"{held}, but has no end; recover them with `cppca decode --salvage`."
 
 
 @click.command()
@@ -53,9 +139,7 @@ def learn(
 @options.seeding
 @option("--weights FILE", "Protect weak bands with a file of one weight a band.")
 @options.writing
-def export(
-    output: Path, bands: int, bits: int, overwrite: bool, as_json: bool, **given: Any
-) -> None:
+def export(output: Path, bands: int, bits: int, as_json: bool, **given: Any) -> None:
     """Write a sensor's matrices and partition pattern to a .npz.
 
     The matrices come in floating and in fixed point, and for sums as index tables too. Add an
@@ -65,17 +149,13 @@ def export(
     Example:
       cppca export sensor.npz --bands 224 --subrate 0.2
     """
-    protect = options.read_files(given)
+    protect, overwrite = options.read_files(given), given.pop("overwrite")
     sensor = cppca.make_sensor(bands, **given)
     cppca.export_sensor(sensor, output, bits=bits, overwrite=overwrite, protect=protect)
+    count, depth, shift = sensor.n_partitions, sensor.n_measurements, sensor.shift
     lines = {
         "Wrote": output,
-        "Matrices": f"{sensor.n_partitions} of {bands} × {sensor.n_measurements}",
-        "Partition": f"(column + {sensor.shift} × row) mod {sensor.n_partitions}",
+        "Matrices": f"{count} of {bands} × {depth}",
+        "Partition": f"(column + {shift} × row) mod {count}",
     }
-    figures = {
-        "partitions": sensor.n_partitions,
-        "measurements": sensor.n_measurements,
-        "row_shift": sensor.shift,
-    }
-    printing.show(figures, lines, as_json)
+    printing.show({"partitions": count, "measurements": depth, "row_shift": shift}, lines, as_json)

@@ -7,9 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_STOPS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-]
+_STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 # A closing terminal or a repeated Ctrl-C sends several signals. Those that follow within this time
 # are ignored, so that partial outputs still get removed.
 _ECHO_SECONDS = 2.0

@@ -1,4 +1,7 @@
-"""The statistics of a whole scene, summed over the models of its segments."""
+"""What the segments of a source add up to: its SNR, its moments and its principal axes."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,8 +9,65 @@ from cppca.arrays import Array
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
+from cppca.recovery.estimate.rounding import rounded_errors
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.moments import NOTHING, Moments, eigenpairs
+from cppca.stream.container.reader import StreamReader
+
+#: The estimate for an exact result: the precision of a double, in dB.
+EXACT_SNR = 313.0
+# Another machine's decoder may round a few samples the other way, which moves an SNR this far.
+_RECORDED = 0.01
+
+
+class SnrEstimate(NamedTuple):
+    """An SNR in dB, with an interval that should hold the truth.
+
+    Attributes
+    ----------
+    snr, low, high : float
+        The best guess, and the ends of the interval. 313 dB stands for an exact result.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
+    >>> snr, low, high = cppca.estimate_snr_interval(measurements)
+    >>> low < snr < high
+    True
+    """
+
+    snr: float
+    low: float
+    high: float
+
+
+def recorded_snr(source: Measurements | StreamReader) -> SnrEstimate | None:
+    """The SNR that the encoder found, if the source records it."""
+    if not (isinstance(source, StreamReader) and source.quality):
+        return None
+    snr = source.quality.snr
+    return SnrEstimate(*(min(snr + side * _RECORDED, EXACT_SNR) for side in (0, -1, 1)))
+
+
+def estimated_snr(decoder: FittedDecoder, rows: range, workers: Workers) -> SnrEstimate | None:
+    """Of the sections that hold these rows; None if the decoder or the matrices allow none."""
+    source, parts = decoder.source, list(decoder.error_totals(rows, workers))
+    if not (parts and all(part.trusted for part in parts)):
+        return None
+    within, n_samples, error, most, least = np.sum([part.sums for part in parts], axis=0).tolist()
+    varying, dtype = np.any([part.varying for part in parts], axis=0), source.layout.dtype
+    moments = sum((part.means for part in parts), NOTHING)
+    signal = within + float(moments.scatter[varying].sum())
+    # A stream of integers is rounded after its filter, which changes the error.
+    rounds = dtype.kind != "f" and not isinstance(source, Measurements)
+    if rounds and n_samples and not any(part.rounded for part in parts):
+        limits, means = np.iinfo(dtype), moments.mean[varying]
+        room = moments.count * float(((means - limits.min) * (limits.max - means)).sum())
+        extremity = signal / room if room > 0 else 1.0
+        error, least, most = rounded_errors(error, least, most, n_samples, extremity)
+    ratios = (signal / each if signal and each else math.inf for each in (error, most, least))
+    return SnrEstimate(*(min(10 * math.log10(ratio), EXACT_SNR) for ratio in ratios))
 
 
 def band_moments(decoder: FittedDecoder, workers: Workers) -> tuple[Moments, Array, Array]:
@@ -31,9 +91,7 @@ def band_moments(decoder: FittedDecoder, workers: Workers) -> tuple[Moments, Arr
     return sensed, np.where(varying, total.mean, means), np.where(varying, 0, variances)
 
 
-def principal_axes(
-    decoder: FittedDecoder, count: int, workers: Workers
-) -> tuple[Array, Array, Array]:
+def principal_axes(decoder: FittedDecoder, count: int, workers: Workers) -> tuple[Array, ...]:
     """The leading axes, their variances, and the mean."""
     sensed, mean, _ = band_moments(decoder, workers)
     variances, axes = eigenpairs(sensed.covariance, count)

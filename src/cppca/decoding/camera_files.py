@@ -18,26 +18,18 @@ from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import Sensor, check_weights
 
+# A limit on memory, since a small archive can hold a huge array.
 _MAX_ARRAY_BYTES = 1 << 34
 # Matrices rounded to this many bits err 80 dB below the signal, so the seed stands for them.
 _ENOUGH_BITS = 16
-# Pixels that tell which of two sets of matrices took the values.
-_WITNESSES = 1 << 14
-_KEYS = (
-    "values",
-    "matrices",
-    "assignment",
-    "noise_variance",
-    "seed",
-    "n_bands",
-    "n_partitions",
-    "learned_axes",
-    "design",
-    "weights",
-    "bits",
-    "fixed_matrices",
-    "fixed_scale",
-)
+# Matrices that were kept in single precision differ from the seed's by less than this.
+_SINGLE_ROUNDING = 1e-6
+# Enough pixels to tell which of two sets of matrices took the values.
+_TEST_PIXELS = 1 << 14
+# The arrays that are read: of the measurements, of a seeded sensor, and of its fixed point.
+_KEYS = {"values", "matrices", "assignment", "noise_variance"}
+_KEYS |= {"seed", "n_bands", "n_partitions", "learned_axes", "design", "weights"}
+_KEYS |= {"bits", "fixed_matrices", "fixed_scale"}
 
 
 @single_threaded_blas()
@@ -97,22 +89,17 @@ def export_sensor(
     }
     if sensor.weights is not None:
         arrays["weights"] = sensor.weights
-    if _is_whole(sensor):
+    if _is_integer(sensor):
         places = np.argsort(fixed == 0, axis=2, kind="stable")[..., :3]
-        signs, spare = np.take_along_axis(fixed, places, axis=2), 3 - places.shape[2]
-        padding = (0, 0), (0, 0), (0, spare)
-        arrays["sum_indices"] = np.pad(
-            np.where(signs, places, -1), padding, constant_values=-1
-        ).astype(np.int16)
-        arrays["sum_signs"] = np.pad(signs, padding).astype(np.int8)
-    with (
-        atomic_output(path, overwrite=overwrite, protect=protect) as temporary,
-        temporary.open("wb") as file,
-    ):
+        padding = (0, 0), (0, 0), (0, 3 - places.shape[2])
+        signs = np.pad(np.take_along_axis(fixed, places, axis=2), padding)
+        arrays["sum_indices"] = np.where(signs, np.pad(places, padding), -1).astype(np.int16)
+        arrays["sum_signs"] = signs.astype(np.int8)
+    with atomic_output(path, overwrite=overwrite, protect=protect) as part, part.open("wb") as file:
         np.savez(file, **arrays)
 
 
-def _is_whole(sensor: Sensor) -> bool:
+def _is_integer(sensor: Sensor) -> bool:
     return sensor.custom is None and not sensor.orthonormal
 
 
@@ -120,7 +107,7 @@ def _fixed_point(sensor: Sensor, bits: int) -> tuple[Array, float]:
     """The matrices times a power of two and rounded, and that power."""
     matrices = sensor.matrices
     room = (2 ** (bits - 1) - 1) / np.abs(matrices).max()
-    scale = 1.0 if _is_whole(sensor) else 2.0 ** math.floor(math.log2(room))
+    scale = 1.0 if _is_integer(sensor) else 2.0 ** math.floor(math.log2(room))
     return np.rint(matrices * scale).astype(np.min_scalar_type(-(2 ** (bits - 1)))), scale
 
 
@@ -200,7 +187,7 @@ def _coarse_matrices(arrays: dict[str, Array], sensor: Sensor) -> Array | None:
 
 def _expected_error(measurements: Measurements) -> float:
     """The wrong matrices look like noise in the scene, which no filter can recover."""
-    stride = max(1, measurements.assignment.size // _WITNESSES)
+    stride = max(1, measurements.assignment.size // _TEST_PIXELS)
     strips = map(measurements.strip, range(0, len(measurements.spans), stride))
     data = pool(map(Statistics.of, strips))
     variances = fit_gaussian(data).residual_variances(data.projection)
@@ -213,15 +200,11 @@ def _seeded_sensor(arrays: dict[str, Array]) -> Sensor | None:
     if given is not None and "n_bands" not in arrays:
         return None
     n_bands = whole_number("n_bands", _scalar(arrays, "n_bands"), 1, MAX_BANDS)
-    n_measurements = whole_number(
-        "The last axis of values", (0, *arrays["values"].shape)[-1], 1, n_bands
-    )
+    depth = arrays["values"].shape[-1] if arrays["values"].ndim else 0
+    n_measurements = whole_number("The last axis of values", depth, 1, n_bands)
     learned = arrays.get("learned_axes", np.zeros((0, n_bands), int))
-    if (
-        learned.dtype.kind not in "iu"
-        or learned.shape[1:] != (n_bands,)
-        or len(learned) > n_measurements
-    ):
+    shaped = learned.shape[1:] == (n_bands,) and len(learned) <= n_measurements
+    if not shaped or learned.dtype.kind not in "iu":
         raise InputError("learned_axes is not what `cppca export` wrote; copy it unchanged.")
     count, seed = _scalar(arrays, "n_partitions"), _scalar(arrays, "seed")
     weights = check_weights(arrays["weights"], n_bands) if "weights" in arrays else None
@@ -231,11 +214,8 @@ def _seeded_sensor(arrays: dict[str, Array]) -> Sensor | None:
     if given is None:
         return sensor
     same = given.shape == sensor.matrices.shape
-    return (
-        sensor
-        if same and np.allclose(real_array("matrices", given), sensor.matrices, 0, 1e-6)
-        else None
-    )
+    same = same and np.allclose(real_array("matrices", given), sensor.matrices, 0, _SINGLE_ROUNDING)
+    return sensor if same else None
 
 
 def _scalar(arrays: dict[str, Array], key: str) -> Any:

@@ -1,27 +1,37 @@
 """Measurements or a stream to a cube: in memory, in a file, or lazily."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.caching import Cache
+from cppca.checks import whole_number
+from cppca.cube.companions import window_companions
 from cppca.cube.cube import Cube
+from cppca.decoding.analysis import SnrEstimate, estimated_snr, principal_axes, recorded_snr
 from cppca.decoding.delivery import Renderer, Sink, Window
 from cppca.decoding.fitting import DecoderOptions, FittedDecoder
 from cppca.decoding.models import ModelLike
-from cppca.decoding.renderers import RefinedSpectra, Spectra
+from cppca.decoding.renderers import Errors, RefinedSpectra, Scores, Spectra
 from cppca.decoding.rows import DirectRows
 from cppca.decoding.sources import Decodable, float_type, metadata_of, open_source, strips_of
-from cppca.errors import require
+from cppca.errors import InputError, require
+from cppca.files import PathLike
+from cppca.formats.registry import create
+from cppca.formats.writer import Writer
 from cppca.parallel import Progress, Workers, single_threaded_blas, start_workers
 from cppca.recovery.classic import Components
 from cppca.stream.container.reader import StreamReader
 
 # Limits on memory: the strips that are kept for small reads, and the size of a Dask chunk.
-_KEPT_CHUNKS, _DASK_BYTES = 1, 1 << 27
+_KEPT_CHUNKS, _DASK_BYTES = 2, 1 << 27
 
 
 class DecodedCube(Cube):
@@ -50,6 +60,7 @@ class DecodedCube(Cube):
     ((40, 30, 20), (2, 30), 'lossless')
     """
 
+    @single_threaded_blas()
     def __init__(
         self,
         source: Decodable,
@@ -64,10 +75,7 @@ class DecodedCube(Cube):
         verify: bool = False,
         floats: bool = False,
     ) -> None:
-        with single_threaded_blas():
-            self.source = opened = open_source(
-                source, salvage=salvage, verify=verify, stream=stream
-            )
+        self.source = opened = open_source(source, salvage=salvage, verify=verify, stream=stream)
         layout, reader = opened.layout, opened if isinstance(opened, StreamReader) else None
         super().__init__(
             layout.shape,
@@ -79,11 +87,10 @@ class DecodedCube(Cube):
             companions=reader.companions if reader else None,
         )
         options = DecoderOptions(method, n_components, model, device)
-        self.options = options.checked_for(strips_of(opened).sensor)
-        if reader and reader.mode.exact:  # No method may change samples that have a guarantee.
-            self.options = DecoderOptions()
-        with single_threaded_blas():
-            self._renderer, self._jobs = self.renderer(), jobs
+        options = options.checked_for(strips_of(opened).sensor)
+        # No method may change samples that have a guarantee.
+        self.options = DecoderOptions() if reader and reader.mode.exact else options
+        self._renderer, self._jobs = self.renderer(), jobs
         self._chunks: Cache[Array] = Cache(_KEPT_CHUNKS)
         self.lost_rows: list[range] = reader.lost_rows if reader else []
         self.lost_pixels = reader.lost_pixels if reader else 0
@@ -257,3 +264,168 @@ def decode(
     values = cube.read_window(Window.of(cube.shape, rows, columns, bands), scheduler, progress)
     cube.warn_of_damage()
     return values[:, 0] if cube.flat else values
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """What `decode_file` wrote.
+
+    Attributes
+    ----------
+    shape
+        (rows, cols, bands).
+    estimate, measured
+        The SNR of the `wiener` decoder, and whether the encoder recorded it over the whole cube.
+        If not, it is estimated over the sections that were decoded. None for "classic".
+    coding, lossless
+        How the cube was coded, as the file's metadata says; and whether this stream lost nothing.
+    lost_rows, lost_pixels, damage, nodata
+        With `salvage`, as on `DecodedCube`; and the value that lost pixels hold.
+    left_out
+        What the stream holds that the file's format cannot.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> data = cppca.encode(cppca.synthetic_scene(24, 24, 20), max_error=4)
+    >>> result = cppca.decode_file(data, "out.hdr")
+    >>> result.coding, result.measured
+    ('every sample within 4', True)
+    """
+
+    shape: tuple[int, int, int]
+    estimate: SnrEstimate | None
+    measured: bool
+    coding: str | None
+    lost_rows: list[range]
+    lost_pixels: int
+    damage: str | None
+    nodata: float | None
+    left_out: tuple[str, ...]
+    lossless: bool = False
+
+
+def decode_file(
+    data: Decodable,
+    path: PathLike,
+    *,
+    method: str = "wiener",
+    n_components: Components | None = None,
+    model: ModelLike | None = None,
+    rows: Any = None,
+    columns: Any = None,
+    bands: Any = None,
+    components: int | None = None,
+    error_map: PathLike | None = None,
+    salvage: bool = False,
+    stream: int | None = None,
+    overwrite: bool = False,
+    device: str = "cpu",
+    jobs: int | None = None,
+    scheduler: Any = None,
+    progress: Progress | None = None,
+) -> Decoded:
+    """Like `decode`, but to a file and in constant memory.
+
+    Parameters
+    ----------
+    data, method, n_components, model, rows, columns, bands, salvage, stream, device
+        As for `decode`.
+    path
+        Its name chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy.
+    components
+        Write this many principal-component images in place of the cube.
+    error_map
+        A second file to write, of each pixel's root-mean-square error.
+    overwrite
+        Whether files of those names may be replaced. An input never is.
+    jobs, scheduler, progress
+        As for `encode`.
+
+    Returns
+    -------
+    Decoded
+
+    Examples
+    --------
+    >>> import cppca
+    >>> data = cppca.encode(cppca.synthetic_scene(40, 30, 20), snr=35)
+    >>> cppca.decode_file(data, "components.npy", components=3).shape
+    (40, 30, 3)
+    """
+    if components is not None and bands is not None:
+        raise InputError("components and bands were given together; choose one of them.")
+    if components is not None and n_components is None and method == "classic":
+        n_components = components
+    cube = DecodedCube(
+        data,
+        method=method,
+        n_components=n_components,
+        model=model,
+        salvage=salvage,
+        stream=stream,
+        device=device,
+        verify=rows is None,
+    )
+    source, window, names = cube.source, Window.of(cube.shape, rows, columns, bands), []
+    if components is not None:
+        count = whole_number("components", components, 1, cube.shape[2])
+        names = [f"PC {number + 1}" for number in range(count)]
+    single_model = cube.options.decoder.single_model
+    if error_map is not None:
+        if single_model:
+            raise InputError("This decoder has no error map; use the wiener method.")
+        # Two ENVI files with one stem would share a header.
+        if Path(error_map).resolve().with_suffix("") == Path(path).resolve().with_suffix(""):
+            better = f"{Path(path).stem}_errors"
+            raise InputError(f"The error map is named like the output; try {better}.")
+    recorded = None if single_model or model is not None else recorded_snr(source)
+    estimates = error_map is not None or not recorded
+
+    down, across = (slice(span.start, span.stop) for span in (window.rows, window.columns))
+    metadata = cube.metadata.window(down, across, window.bands, n_bands=cube.shape[2])
+    companions = window_companions(cube.companions, window.rows, window.columns, window.bands)
+    cropped = {"shape": window.shape, "metadata": metadata, "companions": companions}
+    with ExitStack() as outputs, start_workers(jobs, scheduler, progress) as workers:
+        decoder = FittedDecoder(strips_of(source), cube.options, estimate=estimates)
+        writer = outputs.enter_context(create_output(path, cube, overwrite, names, **cropped))
+        if error_map is not None:
+            errors = create_output(error_map, cube, overwrite, ["Estimated RMSE"], **cropped)
+            error_writer = outputs.enter_context(errors)
+        renderer = cube.renderer(decoder)
+        if names:
+            axes, _, mean = principal_axes(decoder, len(names), workers)
+            renderer = Scores(decoder, axes, mean, np.float32)
+        renderer.to_sink(Window.of(renderer.shape, rows, columns, bands), workers, writer)
+        if error_map is not None:
+            Errors(decoder).to_sink(replace(window, bands=(0,)), workers, error_writer)
+        estimate = recorded or estimated_snr(decoder, window.rows, workers)
+    return Decoded(
+        (*window.shape[:2], len(names or window.bands)),
+        estimate,
+        recorded is not None,
+        cube.metadata.coding,
+        cube.lost_rows,
+        cube.lost_pixels,
+        cube.damage,
+        renderer.nodata,
+        writer.left_out,
+        isinstance(source, StreamReader) and source.coding.lossless,
+    )
+
+
+def create_output(
+    path: PathLike, cube: Cube, overwrite: bool, names: Sequence[str] = (), **changes: Any
+) -> AbstractContextManager[Writer]:
+    """A file like `cube`, but for `changes` to the arguments of `create`.
+
+    Given `names`, it holds float bands of those names, at the same place on the map.
+    """
+    kept = ("shape", "dtype", "metadata", "companions", "flat", "row_chunk")
+    output = {name: getattr(cube, name) for name in kept} | changes
+    if names:
+        metadata, companions = output["metadata"].spatial_only(), output["companions"].items()
+        output["shape"], output["dtype"] = (*output["shape"][:2], len(names)), np.float32
+        output["metadata"] = replace(metadata, band_names=tuple(names), nodata=np.nan)
+        output["companions"] = {name: c for name, c in companions if "bands" not in c.dims}
+    return create(path, overwrite=overwrite, protect=cube.files, **output)

@@ -19,8 +19,8 @@ _MAX_ARRAY_BYTES = 1 << 35
 
 #: Gives the (rows, cols, outputs) array in which some rows should be made.
 Buffers: TypeAlias = Callable[[range], Array]
-#: Rows of a window, with the number that the first of them has in it.
-Block: TypeAlias = tuple[int, Array]
+#: Whole strips, each with its rows.
+Rendered: TypeAlias = Iterator[tuple[range, Array]]
 
 
 class Sink(Protocol):
@@ -90,7 +90,7 @@ class Renderer(ABC):
     def fill(self, job: Any, index: int, out: Array) -> None:
         """Make one of a job's strips in (rows, cols, outputs) `out`."""
 
-    def render(self, job: Any, rows: range, buffers: Buffers) -> Iterator[tuple[range, Array]]:
+    def render(self, job: Any, rows: range, buffers: Buffers) -> Rendered:
         """Each strip of the job that meets `rows`, whole."""
         for index in job.strips:
             if overlap(span := self.spans[index], rows):
@@ -133,7 +133,7 @@ class _Delivery:
     array: Array | None = None
     sink: Sink | None = None
 
-    def run(self, workers: Workers) -> Iterator[Block]:
+    def run(self, workers: Workers) -> Iterator[tuple[int, Array]]:
         """Yield, in order, lost rows and whatever the workers could not put in place."""
         rows, reached = self.window.rows, self.window.rows.start
         jobs = self.renderer.jobs(rows, workers)
@@ -144,11 +144,12 @@ class _Delivery:
             workers.report("Decoding", reached - rows.start, len(rows))
         yield from self._lost(reached, rows.stop)
 
-    def _work(self, job: Job) -> tuple[range, list[Block]]:
+    def _work(self, job: Job) -> tuple[range, list[tuple[int, Array]]]:
         """The window's rows that a job covers, and the blocks that are not in place."""
         rows, columns, left_over = self.window.rows, self.window.columns, []
         for span, block in self.renderer.render(job, rows, self._buffer):
-            if not (own := overlap(span, rows)) or (self.array is block.base is not None):
+            in_place = self.array is not None and block.base is self.array
+            if in_place or not (own := overlap(span, rows)):
                 continue
             start = own.start - rows.start
             block = block[own.start - span.start : own.stop - span.start]
@@ -173,7 +174,7 @@ class _Delivery:
             return self.array[span.start - rows.start : span.stop - rows.start]
         return np.empty((len(span), *self.renderer.shape[1:]), self.renderer.dtype)
 
-    def _lost(self, start: int, stop: int) -> Iterator[Block]:
+    def _lost(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
         renderer, window = self.renderer, self.window
         for first in range(start, stop, renderer.row_chunk):
             shape = min(renderer.row_chunk, stop - first), *window.shape[1:]

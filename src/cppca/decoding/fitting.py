@@ -12,7 +12,6 @@ from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.decoding import sections
 from cppca.decoding.models import ModelLike, as_sensed, open_model
-from cppca.decoding.snr import ErrorTotals, SnrEstimate, total_snr
 from cppca.decoding.sources import Source
 from cppca.errors import InputError
 from cppca.parallel import Workers
@@ -23,6 +22,7 @@ from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Model
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.segments import Part
+from cppca.sensing.moments import Moments
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
@@ -79,6 +79,25 @@ class Segment:
     estimate: ErrorEstimate | None = None
 
 
+class ErrorTotals(NamedTuple):
+    """What a source's SNR needs of one segment. Unlike its models, this is small enough to keep."""
+
+    #: The signal about the segment's mean, its samples, and the error with its two bounds.
+    sums: tuple[float, ...]
+    #: Of the segment's mean and of its fill, whose spread is signal too.
+    means: Moments
+    varying: Array
+    trusted: bool
+    rounded: bool
+
+    @classmethod
+    def of(cls, estimate: ErrorEstimate, data: Statistics, mean: Array) -> "ErrorTotals":
+        n_samples = data.n_pixels * data.varying.sum()
+        sums = estimate.signal, n_samples, estimate.error, estimate.high, estimate.low
+        means = data.fill + Moments(data.n_pixels, mean, np.zeros(len(mean)))
+        return cls(sums, means, data.varying, not estimate.obstacle, estimate.rounded)
+
+
 @dataclass(frozen=True, eq=False)
 class FilterJob(sections.Job):
     segment: Segment
@@ -96,14 +115,12 @@ class FittedDecoder:
     def __init__(
         self, source: Source, options: DecoderOptions | None = None, *, estimate: bool = False
     ) -> None:
-        sensor, everything = source.sensor, range(len(source.spans))
+        sensor = source.sensor
         self.options = options = (options or DecoderOptions()).checked_for(sensor)
         self.source, self._method, self._estimates = source, options.decoder, estimate
         self._given = None if options.model is None else as_sensed(options.model, source)
         single = self._method.single_model
-        self._sections = (
-            sections.sensor_runs(source, everything) if single else sections.sections_of(source)
-        )
+        self._sections = sections.sections_of(source, single_model=single)
         self._compacts = sections.is_sparse(source) and not single
         matrix_bytes = 8 * sensor.n_partitions * sensor.n_bands * sensor.n_measurements
         room = max(_ROOM_BYTES - _FIT_SIZE * matrix_bytes, _LEAST_ROOM_BYTES)
@@ -139,14 +156,12 @@ class FittedDecoder:
                     below = self._model_beside(run[-1] + 1, segment, workers)
                     yield FilterJob(run, segment, above, below)
 
-    def estimated_snr(self, rows: range, workers: Workers) -> SnrEstimate | None:
-        """Of the sections that hold these rows; None if the decoder or the matrices allow none."""
-        totals = []
+    def error_totals(self, rows: range, workers: Workers) -> Iterator[ErrorTotals]:
+        """Of the sections that hold these rows. None that was fitted before is fitted again."""
         for section in self._sections_in(rows):
             if section not in self._totals:
                 self._segments_of(section, workers)
-            totals += self._totals[section]
-        return total_snr(totals, self.source)
+            yield from self._totals[section]
 
     @cached_property
     def _ready(self) -> Gaussian | None:
@@ -190,9 +205,8 @@ class FittedDecoder:
                 )
                 totals.append(ErrorTotals.of(estimate, data, sensor.unweighted(model.mean)))
             span = range(blocks[done].start, blocks[done + part.n_blocks - 1].stop)
-            segments.append(
-                Segment(span, model, data.n_pixels, data.varying, data.beside, estimate)
-            )
+            segment = Segment(span, model, data.n_pixels, data.varying, data.beside, estimate)
+            segments.append(segment)
             done += part.n_blocks
         self._totals[section] = totals
         return segments

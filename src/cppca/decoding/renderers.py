@@ -9,7 +9,7 @@ import numpy as np
 
 from cppca.arrays import Array, convert
 from cppca.caching import Cache
-from cppca.decoding.delivery import Buffers, Renderer
+from cppca.decoding.delivery import Buffers, Rendered, Renderer
 from cppca.decoding.fitting import FilterJob, FittedDecoder, Segment
 from cppca.parallel import Workers
 from cppca.recovery import Refinement, Refiner, Scene
@@ -57,8 +57,7 @@ class _Filtered(FittedRenderer):
         n_outputs = readout.matrix.shape[-1] if readout else decoder.source.layout.n_bands
         super().__init__(decoder, n_outputs, dtype)
         self._readout = readout
-        self._filters: Cache[Filter] = Cache(KEPT)
-        self._whitenings: Cache[Whitening] = Cache(KEPT)
+        self._filters, self._whitenings = Cache[Filter](KEPT), Cache[Whitening](KEPT)
 
     def _filter(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         own, (others, shares) = job.segment.model, self._shares(job, index, strip)
@@ -120,17 +119,12 @@ class Spectra(_Filtered):
 class RefinedSpectra(Spectra):
     """Spectra from a decoder that looks at a whole run of rows, and past its ends."""
 
-    def __init__(
-        self, decoder: FittedDecoder, dtype: Any, nodata: float | None, refiner: Refiner
-    ) -> None:
+    def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: Any, refiner: Refiner) -> None:
         super().__init__(decoder, dtype, nodata)
         refiner.check_device(decoder.options.device)
-        self._refiner = refiner
-        self._learned: Cache[Refinement | None] = Cache(KEPT)
+        self._refiner, self._learned = refiner, Cache[Refinement | None](KEPT)
 
-    def render(
-        self, job: FilterJob, rows: range, buffers: Buffers
-    ) -> Iterator[tuple[range, Array]]:
+    def render(self, job: FilterJob, rows: range, buffers: Buffers) -> Rendered:
         refinement = self._learned.get(job.segment.strips, partial(self._learn, job.segment))
         if refinement is None:
             yield from super().render(job, rows, buffers)

@@ -21,9 +21,8 @@ class DirectRows(Renderer):
         return map(Job, job_runs(self._reader, range(len(self.spans)), rows, JOB_PIXELS))
 
     def fill(self, job: Job, index: int, out: Array) -> None:
-        reader = self._reader
-        if reader.mode.exact:
-            reader.samples(index, out)
+        if self._reader.mode.exact:
+            self._reader.samples(index, out)
         else:
             pixels = out.reshape(-1, self.shape[2])
-            reader.setup.to_spectra(reader.strip(index), self.nodata, pixels)
+            self._reader.setup.to_spectra(self._reader.strip(index), self.nodata, pixels)

@@ -40,9 +40,11 @@ def sensor_runs(source: Source, strips: range) -> list[range]:
     return [range(*ends) for ends in pairwise([strips.start, *changes, strips.stop])]
 
 
-def sections_of(source: Source) -> list[range]:
+def sections_of(source: Source, *, single_model: bool = False) -> list[range]:
     """The strips of each section, which is as long as a fit can afford."""
     sensor, runs = source.sensor, sensor_runs(source, range(len(source.spans)))
+    if single_model:
+        return runs
     n_matrices = max(1, _SECTION_ENTRIES // (sensor.n_bands * sensor.n_measurements))
     most_pixels = min(_SECTION_PIXELS, n_matrices) if is_sparse(source) else _SECTION_PIXELS
     most_sensors = max(2, n_matrices // sensor.n_partitions)

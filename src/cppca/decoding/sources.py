@@ -31,12 +31,10 @@ Decodable: TypeAlias = Measurements | StreamReader | StreamLike
 class Source(Protocol):
     """Strips of measurements: in memory, in a lossy stream, or taken from samples."""
 
+    #: The first strip's. Others have the same sizes and weights.
+    sensor: Sensor
     layout: Layout
     spans: Sequence[range]
-
-    @property
-    def sensor(self) -> Sensor:
-        """The first strip's. Others have the same sizes and weights."""
 
     @property
     def sensor_numbers(self) -> Sequence[int] | None:
@@ -48,18 +46,18 @@ class Source(Protocol):
 class SampleSource:
     """A cube or an exact stream as measurements of every band, less what a sensor sets aside."""
 
-    sensor_numbers = None
+    sensor_numbers: Sequence[int] | None = None
 
     def __init__(self, samples: Cube | StreamReader) -> None:
         self._samples, self._validity = samples, samples.validity
         if isinstance(samples, Cube):
-            layout = Layout(*samples.shape, samples.dtype, samples.flat, samples.metadata.to_json())
-            self.spans: Sequence[range] = layout.strips()
+            metadata = samples.metadata.to_json()
+            self.layout = Layout(*samples.shape, samples.dtype, samples.flat, metadata)
+            self.spans: Sequence[range] = self.layout.strips()
         else:
-            layout, self.spans = samples.layout, samples.spans
-        self.layout = layout
+            self.layout, self.spans = samples.layout, samples.spans
         #: A fit takes only its sizes from here, and its matrices from the strips.
-        self.sensor = Sensor.seeded(layout.n_bands, layout.n_bands)
+        self.sensor = Sensor.seeded(self.layout.n_bands, self.layout.n_bands)
 
     @cached_property
     def _identity(self) -> Projection:
@@ -71,8 +69,7 @@ class SampleSource:
         if isinstance(self._samples, Cube):
             block, errors = self._samples.read_rows(rows.start, rows.stop), np.zeros(grid)
         else:
-            block = np.empty((*grid, n_bands), self.layout.dtype)
-            errors = np.nan_to_num(self._samples.samples(index, block))
+            block, errors = self._samples.samples(index)
         spectra, aside = screen(block, validity.invalid_mask(rows.start, block), validity.bad_bands)
         assignment = np.zeros(grid, np.int16)
         strip = measure_strip(rows.start, spectra, aside, assignment, self._identity, None)
@@ -91,21 +88,21 @@ def open_source(
     source: Decodable, *, salvage: bool = False, verify: bool = True, stream: int | None = None
 ) -> Measurements | StreamReader:
     """An input that is to be decoded. A file is taken for a stream whatever its name."""
+    if isinstance(source, Measurements | StreamReader):
+        return source
     data: Any = source
     if isinstance(source, str | os.PathLike):
         data = Path(source).expanduser().absolute()
         if data.suffix.lower() == ".npz":
-            data = load_measurements(data)
-    if isinstance(data, Measurements | StreamReader):
-        return data
-    if isinstance(data, bytes | bytearray | memoryview):
-        data = bytes(data)
-    elif not (isinstance(data, Path) or hasattr(data, "read")):
+            return load_measurements(data)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        data = bytes(source)
+    elif not hasattr(source, "read"):
         raise InputError(
             f"A {type(source).__name__} cannot be decoded; give the result of project or encode, "
             "or a stream's path or open file."
         )
-    elif not isinstance(data, Path) and (isinstance(data, io.TextIOBase) or not _seekable(data)):
+    elif not _is_seekable_binary(source):
         raise InputError(
             "A stream's file must be open, binary and seekable; open it with mode 'rb', or give "
             "its bytes."
@@ -113,12 +110,12 @@ def open_source(
     return StreamReader(data, salvage=salvage, verify=verify, stream=stream)
 
 
-def _seekable(file: Any) -> bool:
+def _is_seekable_binary(file: Any) -> bool:
     try:
         file.seek(0, io.SEEK_CUR)
     except (AttributeError, OSError, ValueError):
         return False
-    return True
+    return not isinstance(file, io.TextIOBase)
 
 
 def float_type(source: Measurements | StreamReader) -> np.dtype[Any]:

@@ -19,6 +19,8 @@ from cppca.stream.container.reader import StreamReader
 
 # A band this far under the whole cube's SNR, and under this SNR, is called weak.
 _WEAK_MARGIN, _WEAK_SNR = 10, 20
+# A longer name of a band would not fit its column.
+_NAME_LENGTH = 60
 
 
 def write_report(
@@ -73,20 +75,18 @@ def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
         ("Largest error", f"{comparison.max_error:.4g}", "of any one sample"),
         ("Spectral angle", f"{comparison.spectral_angle:.3g}°", "mean over pixels"),
     )
-    names = original.metadata.band_names
+    names, stride = original.metadata.band_names, preview.stride
     rows = (
         (
             worst.band,
             f"{worst.wavelength_nm:.1f} nm" if worst.wavelength_nm else "–",
             decibels(worst.snr),
             f"{comparison.band_rmse[worst.band]:.4g}",
-            names[worst.band][:60] if names else "–",
+            names[worst.band][:_NAME_LENGTH] if names else "–",
         )
         for worst in comparison.worst_bands
     )
-    shown = (
-        f"{nanometres[band]:.0f} nm" if nanometres else f"band {band}" for band in preview.bands
-    )
+    shown = (f"{nanometres[b]:.0f} nm" if nanometres else f"band {b}" for b in preview.bands)
     texts = {
         "original": original.files[0].name if original.files else "the original",
         "decoded": decoded.files[0].name if decoded.files else "the decoded cube",
@@ -94,9 +94,7 @@ def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
         + f", {original.dtype}",
         "findings": " ".join(_findings(comparison, original, decoded)),
         "colours": ", ".join(shown),
-        "thinning": f" One row and column in {preview.stride} is shown."
-        if preview.stride > 1
-        else "",
+        "thinning": f" One row and column in {stride} is shown." if stride > 1 else "",
     }
     figures = {
         "images": plots.images(preview),

@@ -5,8 +5,6 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.decoding.sources import metadata_of, open_source, strips_of
@@ -14,6 +12,7 @@ from cppca.errors import InputError
 from cppca.files import reading
 from cppca.inputs.open import is_cppca, open_input
 from cppca.parallel import start_workers
+from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.stream.container.companions import companion_spans
 from cppca.stream.container.contents import SeveralStreams
@@ -72,7 +71,7 @@ def info(
     if isinstance(opened, Cube):
         if verify:
             raise InputError("Only streams and priors have checksums; leave out --verify.")
-        return {"kind": "cube", **_cube(opened.shape, opened.dtype, opened.metadata, opened.flat)}
+        return {"kind": "cube", **_cube(opened, opened.metadata)}
     if verify and isinstance(opened, StreamReader):
         _verify(opened, jobs)
     return _describe(opened, verify)
@@ -82,7 +81,7 @@ def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, 
     layout, sensor = opened.layout, strips_of(opened).sensor
     facts = {
         "kind": "measurements",
-        **_cube(layout.shape, layout.dtype, metadata_of(opened), layout.flat),
+        **_cube(layout, metadata_of(opened)),
         "measurements": sensor.n_measurements,
         "subrate": sensor.n_measurements / sensor.n_bands,
         "partitions": sensor.n_partitions,
@@ -116,13 +115,7 @@ def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, 
 
 
 def _verify(reader: StreamReader, jobs: int | None) -> None:
-    def check(index: int) -> None:
-        if not reader.mode.exact:
-            reader.strip(index)
-        else:
-            shape = len(reader.spans[index]), *reader.layout.shape[1:]
-            reader.samples(index, np.empty(shape, reader.layout.dtype))
-
+    check: Any = reader.samples if reader.mode.exact else reader.strip
     with start_workers(jobs) as workers:
         deque(workers.map(check, range(len(reader.spans))), 0)
     for companion in reader.companions.values():
@@ -141,14 +134,13 @@ def _prior_version(source: Any) -> int | None:
     return None
 
 
-def _cube(shape: tuple[int, ...], dtype: Any, metadata: Metadata, flat: bool) -> dict[str, Any]:
-    flags = metadata.good_bands
+def _cube(cube: Cube | Layout, metadata: Metadata) -> dict[str, Any]:
     return {
-        "shape": [shape[0], shape[2]] if flat else list(shape),
-        "dtype": str(dtype),
+        "shape": list(cube.shape[:: 2 if cube.flat else 1]),
+        "dtype": str(cube.dtype),
         **_wavelengths(metadata.nanometres()),
         "nodata": metadata.nodata,
-        "bad_bands": flags.count(False) if flags else 0,
+        "bad_bands": (metadata.good_bands or ()).count(False),
         "georeferenced": metadata.transform is not None,
     }
 

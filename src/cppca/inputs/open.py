@@ -11,8 +11,8 @@ import numpy.typing as npt
 from cppca.cube.cube import Cube
 from cppca.cube.library import presented
 from cppca.cube.metadata import Metadata
-from cppca.decoding.camera_files import holds_measurements, load_measurements
-from cppca.decoding.decode import DecodedCube
+from cppca.decoding.camera_files import holds_measurements
+from cppca.decoding.decode import DecodedCube, create_output
 from cppca.decoding.sources import Source, open_source, strips_of
 from cppca.errors import InputError
 from cppca.files import PathLike, reading
@@ -52,12 +52,9 @@ def open_input(
         return source
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser().absolute()
-        if is_cppca(path):
-            source = path
-        elif holds_measurements(path):
-            source = load_measurements(path)
-        else:
+        if not (is_cppca(path) or holds_measurements(path)):
             return Input(registry.read(source, **options))
+        source = path
     if given := [name for name, value in options.items() if value is not None]:
         raise InputError(f"The option {given[0]} applies only to a cube's file; leave it out.")
     decodable = Measurements | StreamReader | Path | bytes | bytearray | memoryview
@@ -68,8 +65,8 @@ def open_input(
 
 def is_cppca(path: Path) -> bool:
     """Whether cppca wrote this file, going by its name or its first bytes."""
-    if path.suffix.lower() == ".cppca" or not path.is_file():
-        return path.suffix.lower() == ".cppca"
+    if (named := path.suffix.lower() == ".cppca") or not path.is_file():
+        return named
     with reading(path), path.open("rb") as file:
         return file.read(len(MAGIC)) == MAGIC
 
@@ -149,17 +146,8 @@ def write(
     """
     cube = open_input(source).as_cube()
     height = min(cube.read_height, len(cube))
-    with registry.create(
-        path,
-        shape=cube.shape,
-        dtype=cube.dtype,
-        metadata=metadata or cube.metadata,
-        companions=cube.companions,
-        flat=cube.flat,
-        row_chunk=height,
-        overwrite=overwrite,
-        protect=cube.files,
-    ) as writer:
+    changes = {"metadata": metadata or cube.metadata, "row_chunk": height}
+    with create_output(path, cube, overwrite, (), **changes) as writer:
         for start in range(0, len(cube), height):
             writer.write_rows(start, cube.read_rows(start, min(start + height, len(cube))))
     if left_out := (*cube.left_out, *writer.left_out):

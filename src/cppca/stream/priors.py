@@ -57,9 +57,8 @@ def save_prior(prior: Prior, path: PathLike, *, overwrite: bool = False) -> None
 
 def pack_prior(prior: Prior) -> bytes:
     wavelengths = np.array(prior.wavelengths or ())
-    head = _HEAD.pack(
-        prior.n_bands, len(prior.axes), wavelengths.size > 0, prior.n_pixels, prior.remainder
-    )
+    n_axes, has_wavelengths = len(prior.axes), wavelengths.size > 0
+    head = _HEAD.pack(prior.n_bands, n_axes, has_wavelengths, prior.n_pixels, prior.remainder)
     axes = raw(np.rint(prior.axes * AXIS_SCALE), "i2")
     payload = head + raw(wavelengths, "f8") + raw(prior.variances, "f8") + axes
     return Packet(PRIOR).sealed(payload).header + payload

@@ -1,18 +1,24 @@
-"""Which tiles one stream of a file holds, and what is lost. No tile is decoded here."""
+"""Which packets make up one stream of a file, and what is lost. No tile is decoded here.
+
+A file may hold several passes of a sensor, in any state.
+"""
 
 import io
+import zlib
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 from cppca.checks import MAX_ROW_SAMPLES, check_cube, whole_number
 from cppca.errors import InputError, StreamError
 from cppca.sensing.layout import Layout
 from cppca.stream.container import ending
-from cppca.stream.container.packets import COMPANION, END, PRIOR, TILE, Packet
-from cppca.stream.container.passes import find_setups, split_passes
+from cppca.stream.container.packets import COMPANION, END, PRIOR, SETUP, TILE, Packet
 from cppca.stream.v1 import framing
 
+#: The pieces of each setup that is complete, by its checksum.
+Setups = dict[int, list[Packet]]
 # A small file must not ask for a huge cube, so salvage marks at most this many samples as lost,
 # or this many for each one that it recovers.
 _MOST_LOST, _MOST_LOST_RATIO = 1 << 26, 64
@@ -29,15 +35,103 @@ class SeveralStreams(StreamError):
         self.count = count
 
 
+@dataclass
+class _Pass:
+    """The packets of one stream, in the order of the file."""
+
+    packets: list[Packet] = field(default_factory=list)
+    _checksums: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
+    _setups: set[int] = field(default_factory=set)
+    _reached: int = 0
+    #: How many of the latest packets repeat the first ones.
+    _n_repeats: int = 0
+
+    def contradicts(self, packet: Packet) -> bool:
+        """Whether this packet must be of another pass."""
+        content = packet.setup, packet.checksum
+        differs = self._checksums.get(_place(packet), content) != content
+        return differs or framing.restarts(packet, self._setups, self._reached)
+
+    def add(self, packet: Packet) -> None:
+        places = (self._n_repeats, 0) if self.packets else ()
+        repeats = (place + 1 for place in places if self.packets[place].header == packet.header)
+        self._n_repeats = next(repeats, 0)
+        self._checksums[_place(packet)] = packet.setup, packet.checksum
+        self.packets.append(packet)
+        if packet.kind == TILE:
+            self._setups.add(packet.setup)
+        if packet.kind in (TILE, END):
+            self._reached = max(self._reached, packet.rows.stop)
+
+    def successor(self, packet: Packet) -> "_Pass":
+        """The pass that this packet is of.
+
+        Two passes may begin with equal packets, as in the dark. It takes the second run of those.
+        """
+        following = _Pass()
+        n_taken = max(self._n_repeats, framing.introduces(self.packets[-1], packet))
+        start = len(self.packets) - n_taken
+        for earlier in self.packets[start:]:
+            following.add(earlier)
+        del self.packets[start:]
+        return following
+
+
+def _place(packet: Packet) -> Hashable:
+    """What two packets of one stream share only if they are copies."""
+    if packet.kind == END:
+        return END
+    owner = 0 if packet.kind in (TILE, SETUP) else packet.setup
+    return packet.kind, owner, packet.first_row, packet.first_column
+
+
+def _find_setups(packets: Iterable[Packet]) -> Setups:
+    """The setups of which every piece is there, in one copy or another."""
+    pieces: dict[int, dict[int, Packet]] = defaultdict(dict)
+    for packet in packets:
+        if packet.kind == SETUP:
+            pieces[packet.setup].setdefault(packet.first_column, packet)
+    setups = {}
+    for identity, found in pieces.items():
+        ordered, reached = [], 0
+        while reached in found:
+            ordered.append(found.pop(reached))
+            reached += ordered[-1].length
+        if ordered and reached == ordered[0].n_columns:
+            setups[identity] = ordered
+    return setups
+
+
+def read_setup(file: IO[bytes], identity: int, setups: Setups) -> bytes | None:
+    """The payload, or None if it is damaged."""
+    payload = b"".join(piece.read(file) or b"" for piece in setups[identity])
+    return payload if zlib.crc32(payload) == identity else None
+
+
+def _split_passes(packets: list[Packet], setups: Setups) -> list[list[Packet]]:
+    """The streams that have a tile which can be decoded, in the order that they begin."""
+    passes: list[_Pass] = []
+    latest: dict[tuple[int, int], _Pass] = {}
+    for packet in (packet for packet in packets if packet.kind != PRIOR):
+        current = latest.get(key := (packet.version, packet.stream))
+        if current is None or current.contradicts(packet):
+            current = latest[key] = current.successor(packet) if current else _Pass()
+            passes.append(current)
+        current.add(packet)
+    return [found.packets for found in passes if _decodable(found.packets, setups)]
+
+
+def _decodable(packets: list[Packet], setups: Setups) -> list[Packet]:
+    return [packet for packet in packets if packet.kind == TILE and packet.setup in setups]
+
+
 class Contents:
     """Of the stream with this number, or of the only one. `arrange` completes it."""
 
-    def __init__(
-        self, file: IO[bytes], packets: list[Packet], name: str, stream: int | None
-    ) -> None:
-        packets = list(framing.complete_headers(file, packets))
-        self._name, self.setups = name, find_setups(packets)
-        passes = split_passes(packets, self.setups)
+    def __init__(self, file: IO[bytes], found: list[Packet], name: str, stream: int | None) -> None:
+        packets = list(framing.complete_headers(file, found))
+        self._name, self.setups = name, _find_setups(packets)
+        passes = _split_passes(packets, self.setups)
         if not passes:
             raise StreamError(_why_empty(name, packets))
         if stream is None and len(passes) > 1:
@@ -55,7 +149,7 @@ class Contents:
         unbroken = self.n_bytes == own[-1].stop - own[0].start
         if not (self.ending and alone and unbroken and _CLOSES[self.version](own, self.ending)):
             self.ending = None
-        self._tiles = [p for p in own if p.kind == TILE and p.setup in self.setups]
+        self._tiles = _decodable(own, self.setups)
         self.first_setup = min(self._tiles, key=lambda tile: tile.first_row).setup
         #: The parts of each companion array, by its number and their first index.
         self.companions: dict[int, dict[int, Packet]] = defaultdict(dict)

@@ -34,9 +34,8 @@ def read_quality(payload: bytes | None, n_bands: int) -> RecordedQuality | None:
     if payload is None or len(payload) != _END.size:
         return None
     snr, ordinary, largest, band, worst = _END.unpack(payload)[3:]
-    if math.isnan(snr):
-        return None
-    return RecordedQuality(snr, ordinary, largest, band if band < n_bands else None, worst)
+    quality = RecordedQuality(snr, ordinary, largest, band if band < n_bands else None, worst)
+    return None if math.isnan(snr) else quality
 
 
 def read_index(file: IO[bytes]) -> list[Packet]:

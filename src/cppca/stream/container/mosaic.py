@@ -17,10 +17,10 @@ def join_tiles(
     """Tiles of the same rows, at these columns. The pixels of any others are no-data."""
     if len(places[0]) == layout.n_columns:
         return tiles[0]
-    grid = len(tiles[0].values), layout.n_columns
+    first, grid = tiles[0], (len(tiles[0].values), layout.n_columns)
     n_planes = max(tile.values.shape[2] for tile in tiles)
     values = np.zeros((*grid, n_planes), np.result_type(*(tile.values for tile in tiles)))
-    assignment, errors = np.full(grid, UNSENSED, tiles[0].assignment.dtype), np.zeros(grid)
+    assignment, errors = np.full(grid, UNSENSED, first.assignment.dtype), np.zeros(grid)
     numbers = np.arange(grid[0] * grid[1]).reshape(grid)
     for tile, place in zip(tiles, places, strict=True):
         columns = slice(place.start, place.stop)
@@ -30,9 +30,7 @@ def join_tiles(
     distortion = np.average([np.asarray(tile.distortion) for tile in tiles], 0, weights)
     pixels = [numbers[:, place.start : place.stop].ravel() for place in places]
     aside = _join_asides([tile.aside for tile in tiles], pixels, numbers.size, layout, nodata)
-    return Strip(
-        tiles[0].first_row, values, assignment, tiles[0].projection, distortion, aside, errors
-    )
+    return Strip(first.first_row, values, assignment, first.projection, distortion, aside, errors)
 
 
 def _join_asides(

@@ -23,11 +23,10 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.container.companions import open_companions
-from cppca.stream.container.contents import Contents, describe_rows
+from cppca.stream.container.contents import Contents, describe_rows, read_setup
 from cppca.stream.container.ending import read_index, read_quality
 from cppca.stream.container.mosaic import join_tiles
 from cppca.stream.container.packets import TILE, Packet, find_packets
-from cppca.stream.container.passes import read_setup
 
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
 # A limit on memory. Threads work on neighbouring strips, which use few setups between them.
@@ -97,11 +96,6 @@ class StreamReader:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _file_lock=threading.Lock())
 
-    @property
-    def sensor(self) -> Sensor:
-        """The first strip's, in a lossy mode."""
-        return self.setup.sensor
-
     @cached_property
     def sensor_numbers(self) -> Sequence[int] | None:
         """For each strip, a number that is equal for equal sensors; None if there is just one."""
@@ -124,9 +118,11 @@ class StreamReader:
         """The quantiser's step in a strip, in a lossy mode."""
         return self._unpack(self._contents.strips[index][0])[1]
 
-    def samples(self, index: int, out: Array) -> Array:
-        """Put a strip of an exact stream in `out`. Returns each pixel's squared error, or NaN."""
-        errors = np.full(out.shape[:2], np.nan)
+    def samples(self, index: int, out: Array | None = None) -> tuple[Array, Array]:
+        """In an exact mode, a strip's samples, and each pixel's squared error; 0 if it is lost."""
+        if out is None:
+            out = np.empty((len(self.spans[index]), *self.layout.shape[1:]), self.layout.dtype)
+        errors = np.zeros(out.shape[:2])
         if self.lost_pixels:
             out[:] = self.metadata.nodata
         for tile in self._contents.strips[index]:
@@ -138,7 +134,7 @@ class StreamReader:
                 errors[:, columns] = setup.unpack_samples(self._payload(tile), part, self._nodata)
             if not np.may_share_memory(part, out):
                 out[:, columns] = part
-        return errors
+        return out, errors
 
     def _survey(self, look: Callable[[IO[bytes]], list[Packet]], stream: int | None) -> None:
         """Learn all about the stream but its samples, from the packets that `look` finds."""
@@ -147,6 +143,8 @@ class StreamReader:
         #: The first strip's.
         self.setup = setup = self._parse_setup(contents.first_setup)
         self.mode, self.layout = setup.mode, contents.arrange(setup.layout)
+        if not self.mode.exact:
+            self.sensor = setup.sensor
         self.spans: Sequence[range] = contents.spans
         self.version, self.n_bytes = contents.version, contents.n_bytes
         self.lost_rows, self.lost_pixels = contents.lost_rows, contents.lost_pixels
@@ -231,15 +229,13 @@ class StreamReader:
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
         source = self._source
-        if isinstance(source, Path):
-            with reading(source), source.open("rb") as file:
-                yield file
-        elif isinstance(source, bytes):
-            with reading("the stream"):
-                yield io.BytesIO(source)
-        else:
-            with reading("the stream"), self._file_lock:
-                yield source
+        with reading(source if isinstance(source, Path) else "the stream"):
+            if isinstance(source, bytes | Path):
+                with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+                    yield file
+            else:
+                with self._file_lock:
+                    yield source
 
 
 class _Damage(StreamError):

@@ -1,23 +1,77 @@
 """Version 1's coded data, read with range asymmetric numeral systems (rANS).
 
 The integers are held in floats, which the transform wants. Nothing that steers decoding depends
-on floating-point rounding.
+on floating-point rounding. Every number here is fixed by the format.
 """
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.errors import StreamError
 from cppca.stream.jit import kernel
-from cppca.stream.v1.distributions import N_CLASSES, PRECISION, length_starts, split_class, table
 
+PRECISION = 24
+#: Of tables 1 to 16. A value's weight falls as (width + 64 value²)⁻⁶. Values are clipped to
+#: ±limit, and a group of them shares one symbol, which is quicker.
+WIDTHS = (72, 96, 128, 176, 256, 384, 640, 1100, *(1 << bits for bits in range(11, 19)))
+LIMITS = (2, 2, 2, 2, 3, 3, 4, 4, 7, 10, 14, 20, 28, 40, 56, 80)
+GROUPS = (4, 4, 4, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2, 1, 1, 1)
+#: Class 0 is all zeros, and classes past the tables reuse the last two with low bits sent raw.
+N_CLASSES = 96
+#: Lengths that an excess over a table's limit may have, in bits.
+N_LENGTHS = 50
+_WIDE_ZERO_TABLES = 11
 BLOCK = 64
 _CHUNK_BITS = 16
 _CLASS_BITS = 7
 _GROUP = 4
 _NO_TABLE = np.zeros(0, np.int64)
+
+
+class _Table(NamedTuple):
+    limit: int
+    #: (symbols, group): the values of each symbol.
+    values: Array
+    #: The sums of the frequencies before each symbol, and of all.
+    starts: Array
+
+
+@cache
+def probabilities(number: int) -> Array:
+    """Of the values −limit…limit, out of 2³⁰; each end stands for all beyond it."""
+    width, limit = WIDTHS[number - 1], LIMITS[number - 1]
+    weights = [(width**6 << 40) // (width + (8 * q + 1) ** 2) ** 6 for q in range(4 * limit)]
+    # The quantiser's dead zone makes zero a wider bin.
+    zero = 5 << 38 if number <= _WIDE_ZERO_TABLES else 1 << 40
+    side = [*weights[1:limit], sum(weights[limit:])]
+    total = zero + 2 * sum(side)
+    return np.array([(weight << 30) // total for weight in [*side[::-1], zero, *side]])
+
+
+@cache
+def table(number: int) -> _Table:
+    limit, group = LIMITS[number - 1], GROUPS[number - 1]
+    joint = single = probabilities(number)
+    for _ in range(group - 1):
+        joint = np.outer(joint, single).ravel() >> 30
+    values = np.indices((len(single),) * group).reshape(group, -1).T - limit
+    return _Table(limit, np.ascontiguousarray(values, np.float32), _starts(joint, len(joint) // 2))
+
+
+@cache
+def length_starts() -> Array:
+    """Each further bit of an excess is half as likely."""
+    return _starts(np.array([(1 << 29) >> length for length in range(N_LENGTHS)]), likeliest=0)
+
+
+def _starts(chances: Array, likeliest: int) -> Array:
+    """Chances out of 2³⁰ as cumulative frequencies, none of which is 0."""
+    frequencies = 1 + (chances * ((1 << PRECISION) - len(chances)) >> 30)
+    frequencies[likeliest] += (1 << PRECISION) - frequencies.sum()
+    return np.cumsum([0, *frequencies], dtype=np.int64)
 
 
 @kernel
@@ -79,8 +133,8 @@ class SymbolReader:
             raise StreamError("its coded data does not match its header")
 
     def _run(self, count: int, size_class: int, dtype: type[np.floating[Any]]) -> Array:
-        number, shift = split_class(size_class)
-        shape = table(number)
+        shift = max(0, (size_class - len(WIDTHS) + 1) // 2)  # The low bits that are sent raw.
+        shape = table(size_class - 2 * shift)
         symbols = self._symbols(shape.starts, np.empty(count // shape.values.shape[1], np.int64))
         values: Array = shape.values.take(symbols, axis=0).ravel().astype(dtype, copy=False)
         beyond = np.flatnonzero(np.abs(values) == shape.limit)

@@ -1,4 +1,4 @@
-"""The spatial transform: an orthonormal DCT on tiles, and the order of its coefficients."""
+"""The spatial transform: an orthonormal DCT on squares, and the order of its coefficients."""
 
 from functools import cache, lru_cache
 
@@ -7,16 +7,13 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.stream.v1.entropy import BLOCK
 
-TILE = 32
+#: The side of a square of the DCT.
+_DCT_SIZE = 32
 #: Coefficients are ordered by frequency within stretches of this many columns.
-STRETCH = 128
+_STRETCH = 128
 
 
-def count_blocks(n_rows: int, n_columns: int) -> int:
-    return -(-n_rows * n_columns // BLOCK)
-
-
-def inverse(blocks: Array, n_rows: int, n_columns: int, scale: Array | float) -> Array:
+def inverse_dct(blocks: Array, n_rows: int, n_columns: int, scale: Array | float) -> Array:
     """(planes, blocks, 64) coefficients to (rows, cols, planes), each plane times its scale."""
     n_planes, n_blocks, _ = blocks.shape
     flat = blocks.reshape(n_planes, n_blocks * BLOCK)
@@ -27,11 +24,11 @@ def inverse(blocks: Array, n_rows: int, n_columns: int, scale: Array | float) ->
 
 
 def _along_middle(values: Array) -> Array:
-    """Invert the middle axis in whole tiles, and then what is left over."""
+    """Invert the middle axis in whole squares, and then what is left over."""
     outer, length, inner = values.shape
     result = np.empty(values.shape, values.dtype)
-    whole = length - length % TILE
-    for span, size in ((slice(0, whole), TILE), (slice(whole, length), length - whole)):
+    whole = length - length % _DCT_SIZE
+    for span, size in ((slice(0, whole), _DCT_SIZE), (slice(whole, length), length - whole)):
         if span.stop > span.start:
             matrix = _cosines(size).astype(values.dtype)
             tiles = (outer, (span.stop - span.start) // size, size, inner)
@@ -53,10 +50,10 @@ def _places(n_rows: int, n_columns: int) -> Array:
 
     def frequencies(length: int) -> Array:
         positions = np.arange(length)
-        sizes = np.minimum(TILE, length - positions // TILE * TILE)
-        scaled: Array = positions % TILE * 64 // sizes
+        sizes = np.minimum(_DCT_SIZE, length - positions // _DCT_SIZE * _DCT_SIZE)
+        scaled: Array = positions % _DCT_SIZE * 64 // sizes
         return scaled
 
     down, across = frequencies(n_rows)[:, None], frequencies(n_columns)
-    keys = (np.arange(n_columns) // STRETCH << 16) + (down + 8) * (across + 8)
+    keys = (np.arange(n_columns) // _STRETCH << 16) + (down + 8) * (across + 8)
     return np.argsort(np.argsort(keys.ravel(), kind="stable"))
