@@ -14,7 +14,6 @@ import cppca
 from cppca.cube.validity import is_invalid
 from cppca.encoding.exact.design import design_predictor
 from cppca.encoding.exact.tile import pack_samples
-from cppca.encoding.exact.training import TrainingPatches
 from cppca.encoding.sample import cut_patches
 from cppca.errors import StreamError
 from cppca.stream.fields import Fields
@@ -65,8 +64,11 @@ def generated(kind, shape, dtype, seed):
 
 def designed(block, bounds, nodata=None):
     bounds = np.full(block.shape[2], bounds, float)
-    patches = [cut_patches(0, block, is_invalid(block, nodata), 10_000, 48)]
-    return design_predictor(TrainingPatches.of(patches, block[..., 0].size), bounds, 100_000)
+
+    def sample(n_pixels, width):
+        return [cut_patches(0, block, is_invalid(block, nodata), n_pixels, width)]
+
+    return design_predictor(sample, len(bounds), bounds, 100_000, block[..., 0].size)
 
 
 def round_trip(block, predictor, nodata=None, marked=False):

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,9 +17,7 @@ import numpy as np
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import DecodedCube
 from cppca.encoding.exact.design import design_predictor
-from cppca.encoding.exact.encoder import ExactEncoder
-from cppca.encoding.exact.noise import noise_bounds
-from cppca.encoding.exact.training import TRAINING_WIDTH, TrainingPatches, training_pixels
+from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lossy.plan import ScenePlan
 from cppca.encoding.lossy.waves import WaveCoder
 from cppca.encoding.sample import PixelSample, sample_patches
@@ -292,10 +290,10 @@ def _code_exactly(cube: Cube, target: Bound, workers: Workers, scratch: IO[bytes
     """Design a predictor from a sample, and code every strip once."""
     spool = Spool(cube, workers, scratch)
     layout, tile_pixels = spool.layout, len(spool.spans[0]) * cube.shape[1]
-    patches = sample_patches(cube, training_pixels(layout.n_bands), TRAINING_WIDTH, map=workers.map)
-    training = TrainingPatches.of(patches, tile_pixels)
-    bounds = noise_bounds(training) if target.bounds is None else target.bounds
-    predictor = design_predictor(training, bounds, layout.n_pixels)
+    sample = partial(sample_patches, cube, map=workers.map)
+    predictor = design_predictor(
+        sample, layout.n_bands, target.bounds, layout.n_pixels, tile_pixels
+    )
     spool.encoder = ExactEncoder(ExactSetup(layout, spool.companions, predictor), cube.validity)
     spool.code(spool.runs)
     return spool

@@ -1,10 +1,10 @@
 """The one sampler: patches from all over a cube, which give neighbours and spectra alike."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,8 +27,8 @@ _SPECTRA, _MOST_SAMPLES = 1 << 15, 1 << 25
 _RUN_PIXELS, _MOST_RUNS = 256, 16
 # A run is tall enough to give its pixels from this many columns, but no taller than a strip.
 _RUN_COLUMNS = 48
-#: Spectra need only their nearest neighbours, and the narrower a patch, the more of them there are.
-PAIR_WIDTH = 2
+# Spectra need only their nearest neighbours, and the narrower a patch, the more of them there are.
+_PAIR_WIDTH = 2
 # Spectra that are summed at once, or that judge a band's grain.
 _CHUNK_PIXELS = 1024
 
@@ -44,6 +44,10 @@ class Patches(NamedTuple):
     sensed: Array
     #: (rows, columns, bands): the samples that were not set aside.
     live: Array
+
+
+#: Gives about so many pixels, in patches of at least this width.
+Sampler: TypeAlias = Callable[[int, int], list[Patches]]
 
 
 def layout_of(cube: Cube) -> Layout:
@@ -117,12 +121,14 @@ class PixelSample:
 
     @classmethod
     def of_cube(cls, cube: Cube, map: Map = map, n_pixels: int = _SPECTRA) -> "PixelSample":
-        n_pixels = min(n_pixels, _MOST_SAMPLES // cube.shape[2])
-        runs = sample_patches(cube, n_pixels, PAIR_WIDTH, cube.validity.bad_bands, map)
-        return cls.of_patches(runs, map)
+        sampler = partial(sample_patches, cube, bad_bands=cube.validity.bad_bands, map=map)
+        return cls.of(sampler, cube.shape[2], map, n_pixels)
 
     @classmethod
-    def of_patches(cls, runs: Sequence[Patches], map: Map = map) -> "PixelSample":
+    def of(
+        cls, sampler: Sampler, n_bands: int, map: Map = map, n_pixels: int = _SPECTRA
+    ) -> "PixelSample":
+        runs = sampler(min(n_pixels, _MOST_SAMPLES // n_bands), _PAIR_WIDTH)
         rows = np.concatenate([run.first_row + run.sensed.nonzero()[0] for run in runs])
         columns = np.concatenate([run.columns[run.sensed.nonzero()[1]] for run in runs])
         sample = cls(np.concatenate([run.spectra[run.sensed] for run in runs]), rows, columns, map)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
-from cppca.encoding.exact.encoder import ExactEncoder
+from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lossy.tile import LossyEncoder
 from cppca.encoding.sample import layout_of
 from cppca.encoding.scoring import TileCost

@@ -3,6 +3,7 @@
 import math
 import struct
 import zlib
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from cppca.checks import check_cube
 from cppca.cube.metadata import Metadata
 from cppca.encoding.exact.design import design_predictor
 from cppca.encoding.exact.tile import pack_samples
-from cppca.encoding.exact.training import TRAINING_WIDTH, TrainingPatches, training_pixels
 from cppca.encoding.sample import sample_patches
 from cppca.errors import StreamError
 from cppca.formats.arrays import as_cube
@@ -154,10 +154,9 @@ def _pack_tiles(block: Array, nodata: Any) -> bytes:
     height, n_pixels = -(-n_rows // n_tiles), n_rows * n_columns
     cube = as_cube(block)
     cube.metadata = Metadata(nodata=nodata)
-    patches = sample_patches(cube, training_pixels(n_bands), TRAINING_WIDTH)
-    training = TrainingPatches.of(patches, height * n_columns)
+    sample, bounds = partial(sample_patches, cube), np.zeros(n_bands)
     # A stream pays for two copies of its predictor, and a chunk for one.
-    predictor = design_predictor(training, np.zeros(n_bands), 2 * n_pixels)
+    predictor = design_predictor(sample, n_bands, bounds, 2 * n_pixels, height * n_columns)
     parts = [_COUNT.pack(height), predictor.payload]
     for start in range(0, n_rows, height):
         tile = block[start : start + height]

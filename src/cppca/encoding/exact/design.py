@@ -5,15 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.encoding.exact.fitter import Fit, fit_planes
+from cppca.encoding.exact.fitter import PlaneFit, fit_planes
 from cppca.encoding.exact.lattice import find_lattice, find_strays, last_place
-from cppca.encoding.exact.noise import residuals
+from cppca.encoding.exact.noise import noise_bounds, residuals
 from cppca.encoding.exact.patch import make_guides
 from cppca.encoding.exact.training import TrainingPatches
-from cppca.stream.v2.exact.codes import Split
-from cppca.stream.v2.exact.levels import MOST_EXPONENT, MOST_LEVEL, LevelGrid
-from cppca.stream.v2.exact.parameters import GUIDE_STEP, SCALE_CODES, Predictor, Scaled
-from cppca.stream.v2.exact.prediction import LIMIT, Workspace
+from cppca.encoding.sample import Sampler
+from cppca.stream.v2.exact.levels import MOST_EXPONENT, MOST_LEVEL, CodeSplit, LevelGrid
+from cppca.stream.v2.exact.parameters import GUIDE_STEP, SCALE_CODES, Predictor, ScaledIntegers
+from cppca.stream.v2.exact.prediction import MAX_CODE, PatchWorkspace
+
+# Twice as many pixels would make files under 0.5% smaller, and the fit twice as slow. Deep cubes
+# get fewer, to bound its time.
+_TRAINING_PIXELS, _MOST_SAMPLES, _FEWEST_PIXELS = 12_000, 1 << 21, 1024
+# In a wide patch most pixels have neighbours on every side, as in a tile. Noise differs from place
+# to place, and is judged better from many narrow ones.
+_TRAINING_WIDTH, _NOISE_WIDTH = 48, 8
 
 # A float's unit is this many powers of two below its bound, so that rounding to it wastes next to
 # none of the bound; or, when it is kept bit for bit, below its noise.
@@ -32,24 +39,30 @@ _MOST_GUIDES = 24
 _BANDS_PER_GUIDE = 6
 
 
-def design_predictor(training: TrainingPatches, bounds: Array, n_pixels: int) -> Predictor:
-    """A predictor for `n_pixels` pixels like these, with a bound in stored units for each band.
+def design_predictor(
+    sample: Sampler, n_bands: int, bounds: Array | None, n_pixels: int, tile_pixels: int
+) -> Predictor:
+    """For `n_pixels` like the sampled ones. The more there are to pay for it, the finer it is.
 
-    The more pixels there are to pay for the predictor, the more detailed it is.
+    `bounds` has one for each band, in stored units. Without them, each band's is its noise.
     """
+    count = min(_TRAINING_PIXELS, max(_FEWEST_PIXELS, _MOST_SAMPLES // n_bands))
+    if bounds is None:
+        bounds = noise_bounds(TrainingPatches.of(sample(count, _NOISE_WIDTH), tile_pixels))
+    training = TrainingPatches.of(sample(count, _TRAINING_WIDTH), tile_pixels)
     with np.errstate(all="ignore"):
         grid, levels, reaches = _choose_grid(training, np.array(bounds, np.float64) + 0.0)
         middles = np.sort(_thinned(levels, 64), axis=0)
         middles = np.clip(middles[len(middles) // 2].astype(np.float64), -MOST_LEVEL, MOST_LEVEL)
-        origins = np.where(np.abs(middles) > LIMIT // 2, middles, 0).astype(np.int64)
-        split = Split.fitting(levels, origins, reaches)
+        origins = np.where(np.abs(middles) > MAX_CODE // 2, middles, 0).astype(np.int64)
+        split = CodeSplit.fitting(levels, origins, reaches)
         codes = ((levels - origins) >> split.shifts).astype(np.float32)
 
         sensed, order = np.asarray(training.live.any(axis=1)), training.order
         analysis = _choose_guides(codes[sensed], split.steps)
         n_guides, n_bands = analysis.shape
         holes = np.vstack([~sensed[order.pixels]] * n_guides + [~training.live[order.pixels].T])
-        work = Workspace.start(n_guides + n_bands, np.ascontiguousarray(holes))
+        work = PatchWorkspace.start(n_guides + n_bands, np.ascontiguousarray(holes))
         work.codes[n_guides:] = codes[order.pixels].T
         make_guides(analysis, codes.mean(axis=0), work.codes[n_guides:], work.codes[:n_guides])
         steps = [GUIDE_STEP] * n_guides + split.steps.tolist()
@@ -115,7 +128,7 @@ def _choose_guides(codes: Array, steps: Array) -> Array:
     return analysis
 
 
-def _in_levels(fit: Fit, grid: LevelGrid, split: Split, analysis: Array) -> Predictor:
+def _in_levels(fit: PlaneFit, grid: LevelGrid, split: CodeSplit, analysis: Array) -> Predictor:
     """The predictor for a fit that is in codes of this split."""
     n_guides = len(analysis)
     shifts, origins = (np.pad(values, (n_guides, 0)) for values in (split.shifts, split.origins))
@@ -128,12 +141,12 @@ def _in_levels(fit: Fit, grid: LevelGrid, split: Split, analysis: Array) -> Pred
     sources, integers, powers = map(np.concatenate, zip(*fit.taps, strict=True))
     return Predictor(
         grid=grid,
-        centres=Scaled(np.rint(np.ldexp(centres, -exponents)).astype(np.int64), exponents),
+        centres=ScaledIntegers(np.rint(np.ldexp(centres, -exponents)).astype(np.int64), exponents),
         scales=scales,
         growths=fit.growths,
         spatial=fit.spatial,
         tap_counts=counts,
         sources=sources,
-        weights=Scaled(integers, powers + np.repeat(shifts, counts) - shifts[sources]),
+        weights=ScaledIntegers(integers, powers + np.repeat(shifts, counts) - shifts[sources]),
         analysis=analysis,
     )

@@ -1,4 +1,4 @@
-"""Fitting each plane to what the decoder will know by then, by running the coder as it goes."""
+"""A closed-loop fit: each plane is fitted to the decoded planes before it, by running the coder."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.encoding.exact.neighbours import fit_neighbours
-from cppca.encoding.exact.taps import choose_taps
+from cppca.encoding.exact.weights import choose_taps, fit_neighbours
 from cppca.stream.v2.entropy.frequencies import BELL, family
 from cppca.stream.v2.entropy.rans import RansEncoder
 from cppca.stream.v2.exact.parameters import (
@@ -23,7 +22,7 @@ from cppca.stream.v2.exact.prediction import (
     SPATIAL,
     TAP_GROUP,
     PatchModel,
-    Workspace,
+    PatchWorkspace,
     blend,
     run_planes,
 )
@@ -36,10 +35,10 @@ _WINDOW = 256
 # The bits that a tap takes, and a change in any other number, in the two copies of the setup.
 _TAP_BITS = 28
 _CHANGE_BITS = 12
-# The best of many useless taps seems to save about this many bits in any specimen.
+# The best of many useless taps seems to save about this many bits in any sample.
 _CHANCE_BITS = 6
 # Rounding a number may add this many times one pixel's variance, summed over all the pixels,
-# though no specimen tells a weight well enough for more than a few times its own pixels.
+# though no sample tells a weight well enough for more than a few times its own pixels.
 _ROUNDING, _MOST_REPEATS = 2, 8
 # Errors with less variance than this, in squared steps, cost little more than none.
 _FLOOR = 0.025
@@ -51,8 +50,8 @@ class Taps(NamedTuple):
     exponents: Array
 
 
-class Fit(NamedTuple):
-    """In each plane's codes."""
+class PlaneFit(NamedTuple):
+    """A predictor's numbers, in each plane's codes rather than in levels."""
 
     centres: Array
     centre_exponents: Array
@@ -69,7 +68,7 @@ class _Window:
         n_slots = min(n_planes, n_guides + _WINDOW)
         self.planes, self.means = np.zeros(n_slots, np.int64), np.zeros(n_slots)
         self.products = np.zeros((n_slots, n_slots))
-        self._beliefs = np.empty((n_slots, len(sensed)), np.float32)
+        self._estimates = np.empty((n_slots, len(sensed)), np.float32)
         self._n_guides, self._n_filled = n_guides, 0
         self._shares = sensed / np.float32(max(sensed.sum(), 1))
 
@@ -77,21 +76,21 @@ class _Window:
         """Their mean, their variance, and their covariance with each plane in the window."""
         mean = values @ self._shares
         weighted = (centred := values - mean) * self._shares
-        return float(mean), float(centred @ weighted), self._beliefs[: self._n_filled] @ weighted
+        return float(mean), float(centred @ weighted), self._estimates[: self._n_filled] @ weighted
 
-    def add(self, plane: int, beliefs: Array) -> None:
+    def add(self, plane: int, estimates: Array) -> None:
         slot = min(plane, self._n_guides + (plane - self._n_guides) % _WINDOW)
         self._n_filled = filled = max(self._n_filled, slot + 1)
-        self.planes[slot], self.means[slot] = plane, (mean := beliefs @ self._shares)
-        centred = np.subtract(beliefs, mean, out=self._beliefs[slot])
-        row = self._beliefs[:filled] @ (centred * self._shares)
+        self.planes[slot], self.means[slot] = plane, (mean := estimates @ self._shares)
+        centred = np.subtract(estimates, mean, out=self._estimates[slot])
+        row = self._estimates[:filled] @ (centred * self._shares)
         self.products[slot, :filled] = self.products[:filled, slot] = row
 
 
 def fit_planes(
-    work: Workspace, order: Pyramid, steps: list[int], n_guides: int, repeats: float
-) -> Fit:
-    """`work` holds a specimen's codes, and the cube is `repeats` times as large as that."""
+    work: PatchWorkspace, order: Pyramid, steps: list[int], n_guides: int, repeats: float
+) -> PlaneFit:
+    """`work` holds the training patches' codes, and the cube is `repeats` times as large."""
     n_planes, n_pixels = work.codes.shape
     sensed = np.asarray(~work.holes.all(axis=0), np.float32)
     count, window = max(float(sensed.sum()), 1.0), _Window(n_planes, n_guides, sensed)
@@ -121,7 +120,7 @@ def fit_planes(
         unit = 2.0 ** powers[-1]
         centres.append(round((mean - float(window.means[slots] @ weights)) / unit) * unit)
 
-        blend(model, plane, work.beliefs, details)
+        blend(model, plane, work.estimates, details)
         np.subtract(work.codes[plane] - np.float32(centres[-1]), details, out=details)
         fit_neighbours(order, details, work.holes[plane], floor, _CHANGE_BITS / repeats, spatial)
         # The scale hardly changes what is decoded, so the last plane's will do for now.
@@ -129,7 +128,7 @@ def fit_planes(
         model.planes[plane, SPATIAL:] = spatial
         encoder.counts[:] = 0
         run_planes(model, range(plane, plane + 1), order, work, encoder)
-        window.add(plane, work.beliefs[plane])
+        window.add(plane, work.estimates[plane])
         np.add.reduceat(np.abs(work.errors), firsts, dtype=np.int64, out=sums[plane])
         scale = max(int(sums[plane, -1]) / (n_pixels - int(firsts[-1])), SCALES[0])
 
@@ -138,7 +137,7 @@ def fit_planes(
     ).T
     scales = _fit_scales(sums[:, 1:] * repeats, counts[:, 1:] * repeats, TOP_TIER - passes[1:])
     codes = np.rint(model.planes[:, SPATIAL:].T * SPATIAL_UNIT).astype(np.int64)
-    return Fit(np.array(centres), np.array(powers), *scales, codes, taps)
+    return PlaneFit(np.array(centres), np.array(powers), *scales, codes, taps)
 
 
 def _fit_scales(sums: Array, counts: Array, tiers: Array) -> tuple[Array, Array]:
@@ -163,7 +162,7 @@ def _fit_scales(sums: Array, counts: Array, tiers: Array) -> tuple[Array, Array]
 
 
 def _steady(costs: Array) -> Array:
-    """For each row, the column that the row before took, unless the cheapest pays for a change."""
+    """Hysteresis: each row keeps the column that the row before took, unless a change pays."""
     chosen, least = costs.argmin(axis=1), costs.min(axis=1)
     for row in range(1, len(costs)):
         if costs[row, chosen[row - 1]] <= least[row] + _CHANGE_BITS:

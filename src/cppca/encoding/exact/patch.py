@@ -7,12 +7,18 @@ from cppca.stream.fields import Fields
 from cppca.stream.v2.entropy.frequencies import BELL, family
 from cppca.stream.v2.entropy.rans import RansEncoder
 from cppca.stream.v2.entropy.series import pack_changes
-from cppca.stream.v2.exact.codes import Split
 from cppca.stream.v2.exact.holes import Holes
+from cppca.stream.v2.exact.levels import CodeSplit
 from cppca.stream.v2.exact.parameters import Predictor
-from cppca.stream.v2.exact.patch import ADJUSTED, OFF_LATTICE, are_codes, scatter, to_samples
-from cppca.stream.v2.exact.prediction import CENTRE, LIMIT, PatchModel, Workspace, run_planes
+from cppca.stream.v2.exact.prediction import (
+    CENTRE,
+    MAX_CODE,
+    PatchModel,
+    PatchWorkspace,
+    run_planes,
+)
 from cppca.stream.v2.exact.pyramid import pyramid
+from cppca.stream.v2.exact.tile import ADJUSTED, OFF_LATTICE, are_codes, scatter, to_samples
 
 
 def pack_patch(
@@ -37,7 +43,7 @@ def pack_patch(
     levels, reaches, rest = found
     origins = predictor.origins(grid)
     levels[:, holes.bands] = origins[holes.bands]
-    split = Split.fitting(levels, origins, reaches)
+    split = CodeSplit.fitting(levels, origins, reaches)
     head = bytes([OFF_LATTICE * (grid is not predictor.grid)])
     if split.shifts.any() or (reaches != grid.reaches()).any():
         head = bytes([head[0] | ADJUSTED])
@@ -66,10 +72,10 @@ def _sensed_spectra(samples: Array, holes: Holes) -> Array:
 
 def _code(
     codes: Array, holes: Holes, predictor: Predictor, model: PatchModel, gains: Array
-) -> tuple[bytes, Workspace]:
+) -> tuple[bytes, PatchWorkspace]:
     n_rows, n_columns, n_bands = codes.shape
     n_guides, order = predictor.n_guides, pyramid(n_rows, n_columns)
-    work = Workspace.start(n_guides + n_bands, holes.planes(order.pixels, n_guides, n_bands))
+    work = PatchWorkspace.start(n_guides + n_bands, holes.planes(order.pixels, n_guides, n_bands))
     guides, bands = work.codes[:n_guides], work.codes[n_guides:]
     bands[:] = codes[np.divmod(order.pixels, n_columns)].T
     guides[:] = 0
@@ -86,4 +92,4 @@ def make_guides(analysis: Array, centres: Array, bands: Array, guides: Array) ->
     """Fill (guides, pixels) from (bands, pixels). Any codes are safe, so BLAS may round freely."""
     weights = analysis.astype(np.float32)
     scores = weights @ bands - (weights @ centres.astype(np.float32))[:, None]
-    np.clip(np.rint(np.nan_to_num(scores)), -LIMIT, LIMIT, out=guides)
+    np.clip(np.rint(np.nan_to_num(scores)), -MAX_CODE, MAX_CODE, out=guides)

@@ -1,20 +1,27 @@
 """Samples to the payload of an exact tile, in which each is within its band's bound."""
 
 import zlib
+from dataclasses import dataclass
 
 import numpy as np
 
 from cppca.arrays import Array, as_bits
+from cppca.cube.validity import Validity
 from cppca.encoding.exact.lattice import find_strays
 from cppca.encoding.exact.patch import pack_patch
-from cppca.screening.aside import screen
+from cppca.encoding.scoring import TileCost, sum_errors, sum_signal
+from cppca.modes import Mode
+from cppca.screening.aside import SetAside, screen
+from cppca.sensing.strips import Strip
 from cppca.stream.fields import Fields, raw
 from cppca.stream.v2.aside import pack_aside
 from cppca.stream.v2.entropy.series import pack_integers
+from cppca.stream.v2.error_map import pack_errors
 from cppca.stream.v2.exact import tile as spec
 from cppca.stream.v2.exact.holes import Holes, copy_twins, pack_twins
 from cppca.stream.v2.exact.parameters import Predictor
 from cppca.stream.v2.exact.pyramid import patches
+from cppca.stream.v2.setup import ExactSetup
 
 # This many samples at a tile's maximum are taken for saturated. They are restored if that adds no
 # more than this share of the tile, and this many bytes.
@@ -146,3 +153,27 @@ def _verbatim(samples: Array) -> bytes:
         options.append(packer.compress(planes.data) + packer.flush())
     packed = min(options, key=len)
     return raw(np.array(len(packed)), np.uint32) + packed
+
+
+@dataclass(frozen=True, eq=False)
+class ExactEncoder:
+    """All that a worker needs."""
+
+    setup: ExactSetup
+    validity: Validity
+
+    def code(
+        self, rows: range, columns: range, data: Array | Strip, step: float
+    ) -> tuple[bytes, TileCost]:
+        """`data` is the tile's samples. The bounds take the place of a step."""
+        assert not isinstance(data, Strip)
+        validity, n_pixels = self.validity, len(rows) * len(columns)
+        invalid = validity.invalid_mask(rows.start, data)
+        payload, decoded = pack_samples(data, self.setup.predictor, validity.nodata, invalid)
+        if self.setup.mode is Mode.LOSSLESS:
+            return payload, TileCost(step, len(payload), n_pixels, 0.0)
+        data = np.ascontiguousarray(data)
+        errors, error_map = sum_errors(data, decoded, validity.bad_bands)
+        payload = pack_errors(error_map, np.ones(data.shape[:2], bool)) + payload
+        signal = sum_signal(data, invalid, SetAside())
+        return payload, TileCost(step, len(payload), n_pixels, error_map.sum(), signal, errors)

@@ -11,18 +11,8 @@ from cppca.encoding.sample import Patches
 from cppca.stream.v2.exact import pyramid
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
-# Twice as many pixels would make files under 0.5% smaller, and the fit twice as slow. Deep cubes
-# get fewer, to bound its time.
-_PIXELS, _MOST_SAMPLES, _FEWEST_PIXELS = 12_000, 1 << 21, 1024
 # Smaller pieces would only slow the fit.
 _LEAST_PIECE = 64
-#: Patches are this wide, so that most of their pixels have neighbours on every side.
-TRAINING_WIDTH = 48
-
-
-def training_pixels(n_bands: int) -> int:
-    """How many pixels to sample for a fit."""
-    return min(_PIXELS, max(_FEWEST_PIXELS, _MOST_SAMPLES // n_bands))
 
 
 @dataclass(frozen=True, eq=False)

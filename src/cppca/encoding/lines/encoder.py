@@ -19,7 +19,7 @@ from cppca.checks import (
 )
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
-from cppca.encoding.lines.setups import MAX_STEP, Allowed, ExactLines, LineCoder, LossyLines
+from cppca.encoding.lines.setups import MAX_STEP, ExactLines, LineCoder, LossyLines, StripBudget
 from cppca.encoding.lines.steering import Steering
 from cppca.encoding.lines.tiling import CodedTile, least_packet
 from cppca.encoding.lossy.basis import choose_basis
@@ -234,9 +234,9 @@ class StreamEncoder:
         share, credit = self._line_bytes * len(block), self._credit(stop)
         # A leaky bucket: overspending is recovered from later strips, and savings are spent slowly.
         owed = min(max(self.allowance + share - credit, -share / 4), share / 16)
-        allowed = Allowed(share - owed, credit, credit - share / 2 - _RESERVE)
-        allowed = allowed if math.isfinite(share) else Allowed()
-        tiles = self._coder.code(stop - len(block), block, allowed)
+        budget = StripBudget(share - owed, credit, credit - share / 2 - _RESERVE)
+        budget = budget if math.isfinite(share) else StripBudget()
+        tiles = self._coder.code(stop - len(block), block, budget)
         self._send(block, tiles, stop)
         for signal, errors in ((tile.cost.signal, tile.cost.errors) for tile in tiles):
             if signal and errors:

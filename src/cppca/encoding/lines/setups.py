@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +11,14 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.cube.validity import Validity
 from cppca.encoding.exact.design import design_predictor
-from cppca.encoding.exact.encoder import ExactEncoder
-from cppca.encoding.exact.noise import noise_bounds
-from cppca.encoding.exact.training import TRAINING_WIDTH, TrainingPatches, training_pixels
+from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lines.steering import Steering
 from cppca.encoding.lines.tiling import CodedTile, Tiler, size_of
 from cppca.encoding.lossy.plan import ScenePlan, error_gain
 from cppca.encoding.lossy.rate import StepRange, Trial
 from cppca.encoding.lossy.tile import LossyEncoder
 from cppca.encoding.lossy.trellis import BIT_PRICE
-from cppca.encoding.sample import PAIR_WIDTH, Patches, PixelSample, cut_patches
+from cppca.encoding.sample import Patches, PixelSample, cut_patches
 from cppca.encoding.spool import TileEncoder
 from cppca.encoding.targets import LossyTarget
 from cppca.errors import TargetError
@@ -40,7 +39,7 @@ _CHANGE, _LONGEST_INTERVAL = 0.1, 512
 MAX_STEP = 1e30
 
 
-class Allowed(NamedTuple):
+class StripBudget(NamedTuple):
     """In bytes: what a strip should take, and the most that it and any new setup may."""
 
     aim: float = math.inf
@@ -50,6 +49,8 @@ class Allowed(NamedTuple):
 
 
 class LineCoder(ABC):
+    """Decides when to renew the setup. A subclass designs it, and says what a strip costs."""
+
     encoder: TileEncoder | None = None
     step = 0.0
 
@@ -60,7 +61,7 @@ class LineCoder(ABC):
         self._recent: deque[tuple[int, Array]] = deque()
         self._price = self._tried_at = 0.0
 
-    def code(self, first_row: int, block: Array, allowed: Allowed) -> list[CodedTile]:
+    def code(self, first_row: int, block: Array, budget: StripBudget) -> list[CodedTile]:
         """The tiles of the next strip. `encoder` may be a new one afterwards."""
         self._recent.append((first_row, block))
         while first_row + len(block) - self._recent[0][0] - len(self._recent[0][1]) >= STRIP_ROWS:
@@ -69,14 +70,15 @@ class LineCoder(ABC):
         if earlier:
             tiles = self._cut(earlier, self.step)
         if not earlier or self._is_due(tiles):
-            tiles = self._renew(tiles, allowed.spare)
+            tiles = self._renew(tiles, budget.spare)
         assert self.encoder
         setups = 0 if self.encoder is earlier else self._size(self.encoder)
-        tiles = self._fit(tiles, allowed._replace(most=allowed.most - setups))
+        tiles = self._fit(tiles, budget._replace(most=budget.most - setups))
         self._price = self._price_of(tiles) / len(block)
         return tiles
 
     def _is_due(self, tiles: list[CodedTile]) -> bool:
+        """Whether to try a new setup. The cost of a short strip varies more by chance."""
         first_row, block = self._recent[-1]
         change = abs(math.log(self._price_of(tiles) / len(block) / self._price))
         waited = first_row - self._tried_at >= min(max(self._tried_at, 1), _LONGEST_INTERVAL)
@@ -97,7 +99,7 @@ class LineCoder(ABC):
         return better
 
     def _patches(self, n_pixels: int, width: int, bad_bands: Array | None = None) -> list[Patches]:
-        """Of the latest lines."""
+        """A `Sampler` of the latest lines."""
         first_row, lines = self._recent[0][0], np.concatenate([block for _, block in self._recent])
         invalid = self._validity.invalid_mask(first_row, lines)
         return [cut_patches(first_row, lines, invalid, n_pixels, width, bad_bands)]
@@ -113,7 +115,7 @@ class LineCoder(ABC):
         """Their bytes, and what their error is worth in bytes."""
         return size_of(tiles)
 
-    def _fit(self, tiles: list[CodedTile], allowed: Allowed) -> list[CodedTile]:
+    def _fit(self, tiles: list[CodedTile], budget: StripBudget) -> list[CodedTile]:
         return tiles
 
     @abstractmethod
@@ -134,10 +136,8 @@ class ExactLines(LineCoder):
         # Before any packet is made, two bits a sample is the guess.
         guess = 4 * (self._packet_bytes or math.inf) / n_bands
         tile_pixels = int(min(strip_pixels, self._tiler.n_pixels if self.encoder else guess))
-        patches = self._patches(training_pixels(n_bands), TRAINING_WIDTH)
-        training = TrainingPatches.of(patches, tile_pixels)
-        self.bounds = noise_bounds(training) if self.bounds is None else self.bounds
-        predictor = design_predictor(training, self.bounds, n_pixels)
+        predictor = design_predictor(self._patches, n_bands, self.bounds, n_pixels, tile_pixels)
+        self.bounds = predictor.bounds
         return ExactEncoder(ExactSetup(self._layout, "", predictor), self._validity)
 
 
@@ -159,16 +159,16 @@ class LossyLines(LineCoder):
         self.step, self._fixed = step or 0.0, step is not None
         self._target = target
 
-    def code(self, first_row: int, block: Array, allowed: Allowed) -> list[CodedTile]:
+    def code(self, first_row: int, block: Array, budget: StripBudget) -> list[CodedTile]:
         steering = self._steering
         if steering and steering.sensor is not self.sensor:
             assert self.encoder
             # New axes take about two bytes an entry; under a budget they wait until that is spare.
-            if self._size(self.encoder) + 4 * steering.sensor.learned.size < allowed.spare:
+            if self._size(self.encoder) + 4 * steering.sensor.learned.size < budget.spare:
                 # Earlier lines were measured along other directions, and are not looked at again.
                 self.sensor, self.encoder = steering.sensor, None
                 self._recent.clear()
-        tiles = super().code(first_row, block, allowed)
+        tiles = super().code(first_row, block, budget)
         if steering and steering.sensor is self.sensor:
             steering.observe(self._measure(first_row, block))
         return tiles
@@ -182,8 +182,8 @@ class LossyLines(LineCoder):
         return measure_strip(first_row, spectra, aside, pattern, projection, sensor.matrices)
 
     def _design(self, n_pixels: int, spare: float) -> TileEncoder:
-        patches = self._patches(n_pixels, PAIR_WIDTH, self._validity.bad_bands)
-        sample = PixelSample.of_patches(patches)
+        sampler = partial(self._patches, bad_bands=self._validity.bad_bands)
+        sample = PixelSample.of(sampler, self._layout.n_bands)
         plan = ScenePlan.of_sample(sample, self._layout, self.sensor, self._validity)
         planned = plan.steps.clip(self.step)
         if not self._fixed:
@@ -196,28 +196,28 @@ class LossyLines(LineCoder):
             encoder = plan.encoder(planned, n_pixels, self._target.flagged_step)
             if self._size(encoder) <= spare or planned >= plan.steps.coarsest:
                 return encoder
-            planned *= 1.5
+            planned *= 1.5  # A coarser step calls for a smaller basis.
 
     def _price_of(self, tiles: list[CodedTile]) -> float:
         errors = sum(tile.cost.error for tile in tiles) / error_gain(self.sensor)
         return size_of(tiles) + errors / (8 * BIT_PRICE * (LATTICE * self.step) ** 2)
 
-    def _fit(self, tiles: list[CodedTile], allowed: Allowed) -> list[CodedTile]:
+    def _fit(self, tiles: list[CodedTile], budget: StripBudget) -> list[CodedTile]:
         """Move the step until the strip takes about its share, and never more than there is."""
         if self._fixed:
             return tiles
         encoder, coded = self.encoder, {self.step: tiles}
         assert encoder
-        aim = min(allowed.aim, allowed.most)
+        aim = min(budget.aim, budget.most)
 
         def attempt(step: float) -> Trial:
             coded[step] = coded.get(step) or self._cut(encoder, step)
-            return Trial(size_of(coded[step]), 0.95 * aim, min(1.04 * aim, allowed.most))
+            return Trial(size_of(coded[step]), 0.95 * aim, min(1.04 * aim, budget.most))
 
         self._control.step = self.step
         self._control.find_step(attempt)
         self.step = self._control.step
-        if (size := size_of(coded[self.step])) > allowed.most:
+        if (size := size_of(coded[self.step])) > budget.most:
             raise TargetError(
                 f"The masks and headers of these lines alone take {size:,} bytes, which is over "
                 f"the budget; it needs {8 * size / self._recent[-1][1].size:.3g} bits per sample "

@@ -1,4 +1,8 @@
-"""The encoder's choices for a plane: transformed or plain, its levels, its trust and its shape."""
+"""The encoder's choices for a plane: transformed or plain, and the settings of its contexts.
+
+A *level* is a group of frequencies' mean magnitude, the *trust* is how closely the plane follows
+the activity of earlier ones, and the *shape* is its distribution.
+"""
 
 import numpy as np
 
@@ -9,11 +13,11 @@ from cppca.stream.v2.lossy.contexts import (
     N_FREQUENCIES,
     N_LEVELS,
     PATCH_REACH,
-    Groups,
-    Scratch,
+    FrequencyGroups,
+    PlaneContext,
+    activity_patches,
     boost,
     class_of,
-    patches,
 )
 
 # A sum of floats cannot use vector instructions, but this many sums side by side can.
@@ -22,6 +26,7 @@ _RUN = 64
 _ENOUGH, _INERTIA = 4000, 8
 # A mean square over a squared mean: π / 2 if normal. Past each of these, the next shape suits.
 _SPIKY, _SPIKIER = 1.68, 1.9
+# Takes the activity's logarithm to a natural one.
 _NATS = np.log(2) / 2**20
 # The planes that set the first activity, and the code at or under which a patch holds nothing.
 _GUIDING_PLANES, _EMPTY = 4, -10
@@ -40,10 +45,10 @@ def rough_costs(planes: Array) -> Array:
     return costs
 
 
-def first_activity(planes: Array, groups: Groups) -> tuple[Array, Array]:
+def first_activity(planes: Array, groups: FrequencyGroups) -> tuple[Array, Array]:
     """The code of each patch, and how many coefficients each group has outside empty patches."""
     members = groups.columns[groups.rows].ravel()
-    places = patches(len(groups.rows), groups.columns.shape[1])
+    places = activity_patches(len(groups.rows), groups.columns.shape[1])
     magnitudes = np.abs(planes[:_GUIDING_PLANES])
     mixed = (1 / (magnitudes.mean(axis=1) + 1)) @ magnitudes
     means = np.bincount(members, mixed) / np.bincount(members)
@@ -57,7 +62,7 @@ def first_activity(planes: Array, groups: Groups) -> tuple[Array, Array]:
 def fit_levels(
     values: Array,
     logs: Array,
-    groups: Groups,
+    groups: FrequencyGroups,
     sizes: Array,
     trust: np.int64,
     levels: Array,
@@ -84,9 +89,9 @@ def fit_levels(
 
 
 @kernel
-def fit_blend(values: Array, scratch: Scratch, trust: np.int64) -> tuple[np.int64, np.int64]:
+def fit_blend(values: Array, context: PlaneContext, trust: np.int64) -> tuple[np.int64, np.int64]:
     """A better trust than this one, by one step of Newton's method, and the plane's shape."""
-    logs, scales = scratch.logs, scratch.scales
+    logs, scales = context.logs, context.scales
     sums = np.zeros(6 * _RUN, np.float32)
     for start in range(0, len(values), _RUN * (1 + len(values) // _ENOUGH)):
         run, run_logs, run_scales = values[start : start + _RUN], logs[start:], scales[start:]
@@ -103,13 +108,9 @@ def fit_blend(values: Array, scratch: Scratch, trust: np.int64) -> tuple[np.int6
             sums[i + 5 * _RUN] += weight * lever * ratio
     count = ratios = squares = levers = curvature = slope = 1e-3
     for i in range(_RUN):
-        count, ratios, squares = (
-            count + sums[i],
-            ratios + sums[i + _RUN],
-            squares + sums[i + 2 * _RUN],
-        )
-        levers, curvature = levers + sums[i + 3 * _RUN], curvature + sums[i + 4 * _RUN]
-        slope += sums[i + 5 * _RUN]
+        count, ratios = count + sums[i], ratios + sums[i + _RUN]
+        squares, levers = squares + sums[i + 2 * _RUN], levers + sums[i + 3 * _RUN]
+        curvature, slope = curvature + sums[i + 4 * _RUN], slope + sums[i + 5 * _RUN]
     change = (slope - levers * ratios / count) / (curvature - levers * levers / count + _INERTIA)
     better = np.int64(min(max(float(trust) + FULL_TRUST * change + 0.5, 0.0), float(FULL_TRUST)))
     spikiness = squares * count / (ratios * ratios)

@@ -12,7 +12,7 @@ from cppca.stream.v2.entropy.rans import RansEncoder, put_run
 from cppca.stream.v2.entropy.series import varint
 from cppca.stream.v2.lossy import contexts, lapped
 from cppca.stream.v2.lossy import planes as spec
-from cppca.stream.v2.lossy.contexts import FULL_TRUST, Groups, Scratch
+from cppca.stream.v2.lossy.contexts import FULL_TRUST, FrequencyGroups, PlaneContext
 from cppca.stream.v2.lossy.planes import KIND, LEVELS, PLAIN, SHAPE, TRANSFORMED, TRUST, ZERO
 from cppca.stream.v2.lossy.shapes import SHAPES, shape_tables
 
@@ -88,7 +88,7 @@ def _quantise(planes: Array, errors: Array, width: int) -> tuple[Array, Array, b
         tuple(encoder._replace(tables=tables) for tables in spec.tables_by_shape()),
         planes,
         settings,
-        Scratch.start(codes, n_pixels // width, width),
+        PlaneContext.start(codes, n_pixels // width, width),
         groups,
         sizes,
         trellis.cost_table().reshape(len(SHAPES), -1),
@@ -105,8 +105,8 @@ def _put_planes(
     encoders: tuple[RansEncoder, ...],
     planes: Array,
     settings: Array,
-    scratch: Scratch,
-    groups: Groups,
+    context: PlaneContext,
+    groups: FrequencyGroups,
     sizes: Array,
     costs: Array,
     indices: Array,
@@ -125,24 +125,24 @@ def _put_planes(
         values, chosen = planes[index], settings[index]
         plain, levels = chosen[KIND] == PLAIN, chosen[LEVELS:]
         for _ in range(2):
-            choices.fit_levels(values, scratch.logs, groups, sizes, trust, levels, plain)
-            contexts.spread(levels, groups, scratch.scales)
-            before, (trust, shape) = trust, choices.fit_blend(values, scratch, trust)
+            choices.fit_levels(values, context.logs, groups, sizes, trust, levels, plain)
+            contexts.spread_levels(levels, groups, context.scales)
+            before, (trust, shape) = trust, choices.fit_blend(values, context, trust)
             if abs(trust - before) <= _TRUST_SLACK:
                 break
-        contexts.classify(scratch, trust)
-        trellis.search(values, scratch.classes, costs[shape], n_lanes, residues)
+        contexts.classify(context, trust)
+        trellis.search(values, context.classes, costs[shape], n_lanes, residues)
         error = trellis.round_to(values, residues, indices)
         if errors[index] - error < least_gain:
             chosen[KIND] = ZERO
             continue
         errors[index], chosen[TRUST], chosen[SHAPE] = error, trust, shape
         for i in range(n_pixels):
-            numbers[i] = contexts.table_of(scratch.classes[i], np.int32(residues[i] & 1))
+            numbers[i] = contexts.table_of(context.classes[i], np.int32(residues[i] & 1))
         encoder = encoders[shape]
         places = encoder.places[encoder.counts[0] :]
         put_run(encoder, indices, numbers)
         for i in range(n_pixels):
             places[i] += shape * N_TABLES << SYMBOL_BITS
-        contexts.learn(scratch, values, trust, n_coded)
+        contexts.update_activity(context, values, trust, n_coded)
         n_coded += 1

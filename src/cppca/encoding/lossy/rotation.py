@@ -2,7 +2,8 @@
 
 Two components of like variance are mixed at random by the eigenvectors, even if one is smooth
 and the other is noise. The coder gives each frequency and each busy place a level of its own, so
-the planes cost least if they are uncorrelated within every such group, and not just overall.
+the planes cost least if they are uncorrelated within every such group, and not just overall. That
+is approximate joint diagonalisation of the groups' covariances.
 """
 
 from typing import Any
@@ -43,7 +44,7 @@ def find_squares(rows: Array, columns: Array) -> Array:
 def split_squares(
     squares: Array, sensor: Sensor, mean: Array, axes: Array, precision: type[np.floating[Any]]
 ) -> Array:
-    """(4, squares, axes): along each axis, the mean and the three differences of each square."""
+    """(4, squares, axes): along each axis, the Haar transform of each 2 × 2 square."""
     spectra, matrix = squares.reshape(-1, sensor.n_bands), sensor.weighted(axes.T)[None]
     offsets = -(axes @ mean)[None].astype(precision)
     values = multiply(spectra, np.zeros(len(spectra), np.int16), matrix.astype(precision), offsets)
@@ -68,6 +69,6 @@ def best_rotation(bands: Array) -> Array:
         slopes, ratios = np.einsum("gi,gij->ij", weights, covariances), weights.T @ variances
         angles = damping * (slopes.T - slopes) / (ratios + ratios.T - 2 + _LEAST_CURVATURE)
         halves = np.clip(angles, -_LARGEST_ANGLE, _LARGEST_ANGLE) / 2
-        turn = np.linalg.solve(identity - halves, identity + halves)
+        turn = np.linalg.solve(identity - halves, identity + halves)  # Cayley's transform.
         covariances, rotation = turn @ covariances @ turn.T, turn @ rotation
     return rotation

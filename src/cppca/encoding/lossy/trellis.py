@@ -1,6 +1,6 @@
 """The Viterbi search of trellis-coded quantisation, which loses a third as much as rounding.
 
-The format's state machine, `following`, lets each value use only half of the lattice. By looking
+The format's state machine, `next_state`, lets each value use only half of the lattice. By looking
 ahead, the search steers the machine so that the half on offer suits the values.
 """
 

@@ -94,7 +94,7 @@ def _count_runs(members: Array, size: int) -> int:
 
 
 def _pack_set(members: Array) -> bytes:
-    """Increasing numbers, as the gaps before their runs and the runs' lengths."""
+    """Increasing numbers, run-length coded: the gap before each run, and its length."""
     firsts = np.flatnonzero(np.diff(members, prepend=-2) != 1)
     lengths = np.diff(firsts, append=len(members))
     gaps = np.diff(members, prepend=-1)[firsts] - 1

@@ -1,4 +1,4 @@
-"""Plain bits, lowest first, held in 32-bit words; and a code for numbers of up to 64 bits."""
+"""Plain bits, lowest first, held in 32-bit words; and Elias's gamma code for up to 64 bits."""
 
 from typing import cast
 
@@ -11,7 +11,7 @@ from cppca.stream.jit import kernel
 #: The most bytes that a number takes.
 NUMBER_BYTES = 16
 #: Numba would compile a kernel once more for an argument that starts as a plain 0.
-START = cast(int, np.int64(0))
+INT64_ZERO = cast(int, np.int64(0))
 
 
 def bit_words(data: bytes) -> Array:
@@ -85,7 +85,7 @@ def take_number(words: Array, position: int) -> tuple[int, int]:
 
 @kernel
 def _put_digits(words: Array, values: Array, widths: Array) -> None:
-    position = START
+    position = INT64_ZERO
     for index in range(len(values)):
         width = int(widths[index])
         position = put_bits(words, position, values[index], min(width, 32))
@@ -95,7 +95,7 @@ def _put_digits(words: Array, values: Array, widths: Array) -> None:
 
 @kernel
 def _take_digits(words: Array, values: Array, widths: Array) -> None:
-    position = START
+    position = INT64_ZERO
     for index in range(len(values)):
         bits = peek_bits(words, position) | peek_bits(words, position + 32) << 32
         values[index] = bits & ((1 << (widths[index] & 63)) - 1)

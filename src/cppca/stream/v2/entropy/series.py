@@ -1,4 +1,4 @@
-"""Short series of integers, for headers and side data, in a code that follows their size."""
+"""Short series of integers, for headers and side data: an adaptive exponential Golomb code."""
 
 import numpy as np
 
@@ -7,8 +7,8 @@ from cppca.errors import StreamError
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.bits import (
+    INT64_ZERO,
     NUMBER_BYTES,
-    START,
     bit_bytes,
     bit_words,
     peek_bits,
@@ -19,7 +19,7 @@ from cppca.stream.v2.entropy.bits import (
 
 
 def varint(number: int) -> bytes:
-    """Seven bits a byte, lowest first; the top bit says that more follow."""
+    """LEB128: seven bits a byte, lowest first; the top bit says that more follow."""
     data = bytearray()
     while number >= 128:
         data.append(number & 127 | 128)
@@ -58,7 +58,7 @@ def unpack_integers(fields: Fields, count: int) -> Array:
 
 
 def pack_changes(values: Array) -> bytes:
-    """Each value less the one 1 or 2 before it, or as it is: whichever is shortest."""
+    """Delta coding: each value less the one 1 or 2 before it, or as it is, if that is shorter."""
     values, options = np.ravel(values).astype(np.int64), []
     for lag in range(3):
         changes = values.copy()
@@ -88,7 +88,7 @@ def _follow(level: int, folded: int, first: bool) -> int:
 
 @kernel
 def _put_series(words: Array, values: Array) -> int:
-    position = level = index = START
+    position = level = index = INT64_ZERO
     while index < len(values):
         folded = values[index] << 1 ^ values[index] >> 63
         plain = max(level - 8, 0) >> 4
@@ -107,7 +107,7 @@ def _put_series(words: Array, values: Array) -> int:
 @kernel
 def _take_series(words: Array, n_bits: int, values: Array) -> int:
     """Returns the bits used, or −8 if the values do not fit them."""
-    position = level = index = START
+    position = level = index = INT64_ZERO
     while index < len(values) and position <= n_bits:
         plain = max(level - 8, 0) >> 4
         low = peek_bits(words, position) & ((1 << plain) - 1)

@@ -1,6 +1,7 @@
-"""Samples of any type as integer levels, and back.
+"""Samples of any type as integer levels, those as the small codes that are predicted, and back.
 
-A level's reach is how far it may be decoded from its true value without breaking the bound.
+A level's *reach* is how far it may be decoded from its true value without breaking the bound.
+Low bits of a level that do not fit in a code are sent as they are.
 """
 
 import struct
@@ -18,9 +19,11 @@ from cppca.stream.v2.entropy.series import (
     unpack_changes,
     unpack_integers,
 )
+from cppca.stream.v2.exact.prediction import MAX_CODE
 
 #: The reach of a band of floats whose bits below its unit are sent as they are.
 BITWISE = -1
+#: A double holds every reach exactly, and an int64 the sum of two levels.
 MOST_REACH = 1 << 52
 MOST_LEVEL = 2.0**62
 #: Powers of two stay within ± this, so that they and their inverses are ordinary floats.
@@ -28,6 +31,8 @@ MOST_EXPONENT = 1000
 #: A float this share of the spacing from a lattice's value is on it.
 ON_LATTICE = 0.25
 _LATTICE = struct.Struct("<3d?")
+#: It brings any level within the range of codes.
+MOST_SHIFT = 43
 
 
 class Lattice(NamedTuple):
@@ -213,3 +218,53 @@ def _bits(floats: Array) -> Array:
 def _integers(floats: Array) -> Array:
     integers: Array = np.clip(floats, -MOST_LEVEL, MOST_LEVEL).astype(np.int64)
     return integers
+
+
+@dataclass(frozen=True, eq=False)
+class CodeSplit:
+    """For each band, code = (level − origin) >> shift."""
+
+    origins: Array
+    shifts: Array
+    reaches: Array
+
+    @classmethod
+    def fitting(cls, levels: Array, origins: Array, reaches: Array) -> "CodeSplit":
+        """With the least shifts that these (pixels, bands) need."""
+        centred = levels - origins
+        largest = np.maximum(centred.max(axis=0), ~centred.min(axis=0))
+        return cls(origins, bit_lengths(largest // MAX_CODE), reaches)
+
+    @property
+    def dropped(self) -> Array:
+        """How many of the bits shifted out need not be sent, as the bound allows."""
+        dropped: Array = np.minimum(self.shifts, bit_lengths(np.maximum(self.reaches, 0)))
+        return dropped
+
+    @property
+    def steps(self) -> Array:
+        """The odd steps with which codes are quantised, by what is left of the reaches."""
+        left = np.maximum(self.reaches - (1 << self.shifts >> 1), 0) >> self.shifts
+        steps: Array = 2 * np.minimum(left, MAX_CODE) + 1
+        return steps
+
+    def to_codes(self, levels: Array, live: Array) -> tuple[Array, bytes]:
+        centred = levels - self.origins
+        if not self.shifts.any():
+            return centred.astype(np.int32), b""
+        low = pack_digits(centred >> self.dropped, (self.shifts - self.dropped) * live)
+        return (centred >> self.shifts).astype(np.int32), low
+
+    def to_levels(self, codes: Array, live: Array, fields: Fields) -> Array:
+        """From int64 codes."""
+        levels = codes
+        if self.shifts.any():
+            low = unpack_digits(fields, (self.shifts - self.dropped) * live)
+            levels = (levels << self.shifts) + (low << self.dropped) + (1 << self.dropped >> 1)
+        return np.asarray(levels + self.origins)
+
+
+def bit_lengths(values: Array) -> Array:
+    """Of integers from 0 to 2⁵³."""
+    lengths: Array = np.frexp(values)[1].astype(np.int64)
+    return lengths

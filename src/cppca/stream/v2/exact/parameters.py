@@ -14,12 +14,11 @@ from cppca.stream.v2.entropy.series import (
     unpack_changes,
     unpack_integers,
 )
-from cppca.stream.v2.exact.codes import Split
-from cppca.stream.v2.exact.levels import MOST_LEVEL, LevelGrid, unpack_exponents
+from cppca.stream.v2.exact.levels import MOST_LEVEL, CodeSplit, LevelGrid, unpack_exponents
 from cppca.stream.v2.exact.prediction import (
     CENTRE,
     GROWTH,
-    LIMIT,
+    MAX_CODE,
     N_SPATIAL,
     SCALE,
     SPATIAL,
@@ -43,7 +42,7 @@ SCALES = (2.0**-12, 2.0**22)
 _MOST_WEIGHT, _FINITE = 2.0**40, 2.0**400
 
 
-class Scaled(NamedTuple):
+class ScaledIntegers(NamedTuple):
     """The numbers integers × 2 ** exponents."""
 
     integers: Array
@@ -60,7 +59,7 @@ class Predictor:
 
     grid: LevelGrid
     #: (planes,): the value that is predicted when every tap reads 0.
-    centres: Scaled
+    centres: ScaledIntegers
     #: (planes,): codes of the mean error in steps, and of its growth with each coarser tier.
     scales: Array
     growths: Array
@@ -69,7 +68,7 @@ class Predictor:
     #: (planes,), and then for each tap of each plane in turn, the plane it reads and its weight.
     tap_counts: Array
     sources: Array
-    weights: Scaled
+    weights: ScaledIntegers
     #: (guides, bands): makes guides from levels less their centres. Only an encoder needs it, so
     #: it is not stored; without it the guides are of no help, but the bound still holds.
     analysis: Array | None = None
@@ -137,13 +136,13 @@ class Predictor:
         powers = total - (total - steps)[np.arange(len(rank)) - rank]
         return cls(
             grid=grid,
-            centres=Scaled(np.array(centres[1:]), exponents),
+            centres=ScaledIntegers(np.array(centres[1:]), exponents),
             scales=scales,
             growths=growths,
             spatial=_within(spatial, -SPATIAL_UNIT, SPATIAL_UNIT),
             tap_counts=counts,
             sources=sources,
-            weights=Scaled(unpack_integers(fields, len(rank))[by_plane], powers),
+            weights=ScaledIntegers(unpack_integers(fields, len(rank))[by_plane], powers),
         )
 
     @cached_property
@@ -152,18 +151,18 @@ class Predictor:
         return (self.grid, replace(self.grid, lattice=None)) if self.grid.lattice else (self.grid,)
 
     @cached_property
-    def usual(self) -> tuple[Split, PatchModel]:
+    def usual(self) -> tuple[CodeSplit, PatchModel]:
         """For a patch on the first grid that needs no shift and has the whole reach."""
         origins = self.origins(self.grid)
-        split = Split(origins, np.zeros_like(origins), self.grid.reaches())
+        split = CodeSplit(origins, np.zeros_like(origins), self.grid.reaches())
         return split, self.model(self.grid, split)
 
     def origins(self, grid: LevelGrid) -> Array:
         centres = self._centres(grid)
-        origins: Array = np.where(np.abs(centres) > LIMIT // 2, centres, 0).astype(np.int64)
+        origins: Array = np.where(np.abs(centres) > MAX_CODE // 2, centres, 0).astype(np.int64)
         return origins
 
-    def model(self, grid: LevelGrid, split: Split) -> PatchModel:
+    def model(self, grid: LevelGrid, split: CodeSplit) -> PatchModel:
         """The same predictions, in codes of this split of this grid's levels."""
         n_guides, (plane, rank) = self.n_guides, _places(self.tap_counts)
         gains = np.concatenate([np.ones(n_guides), self.gains(grid, split)])
@@ -171,7 +170,7 @@ class Predictor:
         planes[:, STEP] = np.concatenate([np.full(n_guides, GUIDE_STEP), split.steps])
         centres = np.ldexp(self._centres(grid) - split.origins, -split.shifts)
         centres = np.concatenate([self.centres.values()[:n_guides], centres])
-        planes[:, CENTRE] = np.clip(centres, -LIMIT, LIMIT)
+        planes[:, CENTRE] = np.clip(centres, -MAX_CODE, MAX_CODE)
         steps = 2.0 * np.maximum(self.grid.reaches(), 0) + 1
         planes[:, SCALE] = scale_of(self.scales)
         planes[n_guides:, SCALE] *= steps * gains[n_guides:] / split.steps
@@ -188,7 +187,7 @@ class Predictor:
         weights[starts[plane] + rank] = np.clip(scaled, -_MOST_WEIGHT, _MOST_WEIGHT)
         return PatchModel(planes.astype(np.float32), starts, sources, weights)
 
-    def gains(self, grid: LevelGrid, split: Split) -> Array:
+    def gains(self, grid: LevelGrid, split: CodeSplit) -> Array:
         """For each band, how many codes make one level of the predictor's own grid."""
         return np.ldexp(self._ratios(grid), -split.shifts)
 

@@ -18,15 +18,15 @@ from cppca.stream.v2.entropy.rans import RansDecoder, RansEncoder, put_run, take
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
 #: Codes stay within ± this, where float32 quantises them without a slip.
-LIMIT = 1 << 21
+MAX_CODE = 1 << 21
 TAP_GROUP = 4
 #: The columns of `PatchModel.planes`. The spatial weights are for the upright and the flat pair of
 #: neighbours at tier 0, for diagonal ones, and for the two pairs at the other tiers.
 STEP, CENTRE, SCALE, GROWTH, SPATIAL = range(5)
 N_SPATIAL = 5
 
-# An error's size is foreseen from the sizes at that pixel in the last few planes and in very
-# many, and at its neighbours in this plane. Halving or doubling any of these numbers changes the
+# Context modelling. An error's size is predicted from a fast and a slow running sum of the sizes at
+# that pixel, and from its neighbours'. Halving or doubling any of these numbers changes the
 # size of real scenes by well under 1%.
 _FAST, _SLOW, _SLOW_WEIGHT = float32(3 / 4), float32(63 / 64), float32(1 / 4)
 # The weight of the predictor's own scale, in errors: at a pixel, and over a plane.
@@ -37,11 +37,11 @@ _QUIET = float32(1 / 4)
 _WILD_PIXEL, _WILD_PLANE = float32(12), float32(256)
 # Sums are kept as integers in these parts, so that their order does not matter.
 _PARTS = 4096
-# Arithmetic on the tiniest floats is very slow, so running sums must not fade away.
+# Subnormal floats are very slow, so running sums must not fade away.
 _LEAST_SIZE = float32(2**-20)
 # When errors are mostly 0, a true value lies much nearer its prediction than its code does.
 _SHRINK_FADE = float32(6)
-_ZERO, _HALF, _ONE, _LIMIT = float32(0), float32(0.5), float32(1), float32(LIMIT)
+_ZERO, _HALF, _ONE, _LIMIT = float32(0), float32(0.5), float32(1), float32(MAX_CODE)
 
 
 class PatchModel(NamedTuple):
@@ -56,13 +56,13 @@ class PatchModel(NamedTuple):
     weights: Array
 
 
-class Workspace(NamedTuple):
+class PatchWorkspace(NamedTuple):
     """Pixels are in coding order."""
 
     #: (planes, pixels): what is to be coded, replaced by what it decodes to.
     codes: Array
-    #: (planes, pixels): the best guess at each coded sample's true value, less its plane's centre.
-    beliefs: Array
+    #: (planes, pixels): each coded sample's expected true value, less its plane's centre.
+    estimates: Array
     #: (planes or 1, pixels): true where a sample is not coded.
     holes: Array
     rows: Array
@@ -72,19 +72,19 @@ class Workspace(NamedTuple):
     numbers: Array
 
     @classmethod
-    def start(cls, n_planes: int, holes: Array) -> "Workspace":
+    def start(cls, n_planes: int, holes: Array) -> "PatchWorkspace":
         n_pixels = holes.shape[1]
-        codes, beliefs = np.empty((2, n_planes, n_pixels), float32)
+        codes, estimates = np.empty((2, n_planes, n_pixels), float32)
         rows, usual = np.zeros((7, n_pixels), float32), np.zeros((2, TOP_TIER + 1), float32)
         errors, numbers = np.empty(n_pixels, np.int32), np.empty(n_pixels, np.uint16)
-        return cls(codes, beliefs, holes, rows, usual, errors, numbers)
+        return cls(codes, estimates, holes, rows, usual, errors, numbers)
 
 
 def run_planes(
     model: PatchModel,
     planes: range,
     order: Pyramid,
-    work: Workspace,
+    work: PatchWorkspace,
     coder: RansEncoder | RansDecoder,
 ) -> None:
     """Code or decode some planes. One kernel does both, so that they cannot disagree."""
@@ -100,7 +100,7 @@ def _idle() -> tuple[RansEncoder, RansDecoder]:
 
 
 @kernel
-def blend(model: PatchModel, plane: int, beliefs: Array, base: Array) -> None:
+def blend(model: PatchModel, plane: int, estimates: Array, base: Array) -> None:
     """The part of a plane's prediction that comes from earlier planes."""
     sources, weights = model.sources, model.weights
     for pixel in range(len(base)):
@@ -109,8 +109,8 @@ def blend(model: PatchModel, plane: int, beliefs: Array, base: Array) -> None:
         a, b, c, d = sources[tap], sources[tap + 1], sources[tap + 2], sources[tap + 3]
         p, q, r, s = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
         for pixel in range(len(base)):
-            total = base[pixel] + p * beliefs[a, pixel] + q * beliefs[b, pixel]
-            base[pixel] = total + r * beliefs[c, pixel] + s * beliefs[d, pixel]
+            total = base[pixel] + p * estimates[a, pixel] + q * estimates[b, pixel]
+            base[pixel] = total + r * estimates[c, pixel] + s * estimates[d, pixel]
 
 
 @kernel
@@ -126,7 +126,7 @@ def _run(
     first: int,
     stop: int,
     order: Pyramid,
-    work: Workspace,
+    work: PatchWorkspace,
     encoder: RansEncoder,
     decoder: RansDecoder,
     decoding: bool,
@@ -135,12 +135,12 @@ def _run(
     base, detail, guess, expected = rows[0], rows[1], rows[2], rows[3]
     size, fast, slow, neighbours = rows[4], rows[5], rows[6], order.neighbours
     for plane in range(first, stop):
-        codes, beliefs, settings = work.codes[plane], work.beliefs[plane], model.planes[plane]
+        codes, estimates, settings = work.codes[plane], work.estimates[plane], model.planes[plane]
         holes = work.holes[plane % len(work.holes)]
         step, centre = settings[STEP], settings[CENTRE]
         offset, shrink = np.int32(N_TABLES if step == 1 else 0), _HALF - _HALF / step
         seen = foreseen = np.int64(_PLANE_PRIOR * _PARTS)
-        blend(model, plane, work.beliefs, base)
+        blend(model, plane, work.estimates, base)
         for tier in range(TOP_TIER, -1, -1):
             start, end = order.starts[TOP_TIER - tier], order.starts[TOP_TIER - tier + 1]
             run = range(np.uint64(start), np.uint64(end))
@@ -185,8 +185,12 @@ def _run(
                 rounded, error = np.rint(guess[pixel]), float32(errors[pixel])
                 code = rounded + (-error if guess[pixel] < rounded else error) * step
                 share = shrink / (_ONE + _SHRINK_FADE * (expected[pixel] * ratio))
-                belief = code - (code - guess[pixel]) * share - centre
-                codes[pixel], beliefs[pixel], detail[pixel] = code, belief, belief - base[pixel]
+                estimate = code - (code - guess[pixel]) * share - centre
+                codes[pixel], estimates[pixel], detail[pixel] = (
+                    code,
+                    estimate,
+                    estimate - base[pixel],
+                )
 
             # Learn from the errors' sizes.
             now = due = np.int64(0)

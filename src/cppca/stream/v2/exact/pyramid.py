@@ -1,7 +1,7 @@
 """The order in which a tile's pixels are coded: patch by patch, from a coarse grid to a fine one.
 
-Each pass halves the gaps, so a pixel has coded neighbours on all sides, and none in its own
-pass. That lets a whole pass be predicted at once.
+It is a quincunx pyramid. Each pass halves the gaps, so a pixel has coded neighbours on all
+sides, and none in its own pass. That lets a whole pass be predicted at once.
 """
 
 from functools import lru_cache

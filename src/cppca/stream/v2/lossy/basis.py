@@ -23,7 +23,7 @@ _LEAST_PIVOT = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Completed(Projection):
+class CompletedProjection(Projection):
     """An invertible sensor's, with the basis whose factors make a quicker product."""
 
     basis: "Basis" = field(kw_only=True)
@@ -94,7 +94,7 @@ class Basis:
             shape = sensor.n_partitions, sensor.n_bands, sensor.n_bands
             matrix = self.leading(sensor.n_bands)
             matrices = matrix[None] if shape[0] == 1 else np.broadcast_to(matrix, shape)
-            return Completed(matrices, self.offset, basis=self)
+            return CompletedProjection(matrices, self.offset, basis=self)
         plain = sensor.projection
         room = 0 if sensor.deficient else sensor.n_measurements - plain.n_learned
         ensure(self.n_axes <= room, "it has more axes than measurements")

@@ -1,4 +1,4 @@
-"""How large each coefficient should be, from its frequency and from the planes before it.
+"""Context modelling: each coefficient's expected size, from its frequency and earlier planes.
 
 The expected magnitude is a stored level for its group of frequencies, times a power of
 the *activity* there: a running mean of the earlier planes' magnitudes over their own levels.
@@ -43,7 +43,7 @@ _PATCH = 8
 _ONE = 127 << 23
 
 
-class Groups(NamedTuple):
+class FrequencyGroups(NamedTuple):
     """Which coefficients of a tile share a level."""
 
     #: (rows,): each row's frequency.
@@ -53,8 +53,8 @@ class Groups(NamedTuple):
     n_groups: int
 
 
-class Scratch(NamedTuple):
-    """For each coefficient of the plane in hand."""
+class PlaneContext(NamedTuple):
+    """What is expected of each coefficient of the plane being coded."""
 
     #: With a margin of one row at each end.
     activity: Array
@@ -65,24 +65,24 @@ class Scratch(NamedTuple):
     classes: Array
 
     @classmethod
-    def start(cls, codes: Array, height: int, width: int) -> "Scratch":
-        """From the activity of each of the tile's `patches`."""
-        logs = (codes.astype(np.int32) << 19).take(patches(height, width))
+    def start(cls, codes: Array, height: int, width: int) -> "PlaneContext":
+        """From the activity of each of the tile's `activity_patches`."""
+        logs = (codes.astype(np.int32) << 19).take(activity_patches(height, width))
         activity = np.concatenate([logs[:width], logs, logs[-width:]]) * 8 + _ONE
         return cls(activity.view(np.float32), logs, np.empty(len(logs), np.float32), logs.copy())
 
 
 @lru_cache(maxsize=16)
-def groups_of(height: int, width: int) -> Groups:
+def groups_of(height: int, width: int) -> FrequencyGroups:
     grouping = np.array(_GROUPINGS[max(least for least in _GROUPINGS if least <= height * width)])
     rows, columns = _frequencies(np.arange(height)), grouping[:, _frequencies(split_columns(width))]
     present = np.unique(columns[np.unique(rows)])
     numbers = np.minimum(np.searchsorted(present, columns), len(present) - 1)
-    return Groups(rows, np.ascontiguousarray(numbers, np.uint8), len(present))
+    return FrequencyGroups(rows, np.ascontiguousarray(numbers, np.uint8), len(present))
 
 
 @lru_cache(maxsize=16)
-def patches(height: int, width: int) -> Array:
+def activity_patches(height: int, width: int) -> Array:
     """Each coefficient's patch: 8 × 8 pixels, or longer in a thin tile."""
     tall, wide = _PATCH * max(1, _PATCH // width), _PATCH * max(1, _PATCH // height)
     numbers: Array = (
@@ -104,17 +104,19 @@ def boost(log: np.int32, trust: np.int64) -> np.float32:
 
 @kernel
 def class_of(magnitude: np.float32, last: int) -> np.int32:
+    """The magnitude in quarter octaves, read off its bits."""
     code = np.int32((np.float32(magnitude).view(np.int32) >> 21) - FIRST_CODE)
     return min(max(code, np.int32(0)), np.int32(last))
 
 
 @kernel
 def table_of(number: np.int32, odd: np.int32) -> np.int32:
+    """The probability table of a class, for the even or the odd quantiser."""
     return np.int32(number + min(np.int32(number + odd), np.int32(N_PAIRED)))
 
 
 @kernel
-def spread(levels: Array, groups: Groups, scales: Array) -> None:
+def spread_levels(levels: Array, groups: FrequencyGroups, scales: Array) -> None:
     """Fill `scales` with the magnitude of each coefficient's level."""
     width = groups.columns.shape[1]
     for row in range(len(groups.rows)):
@@ -130,16 +132,18 @@ def spread(levels: Array, groups: Groups, scales: Array) -> None:
 
 
 @kernel
-def classify(scratch: Scratch, trust: np.int64) -> None:
-    _, logs, scales, classes = scratch
+def classify(context: PlaneContext, trust: np.int64) -> None:
+    _, logs, scales, classes = context
     for i in range(len(scales)):
         classes[i] = class_of(scales[i] * boost(logs[i], trust), _LAST_CLASS)
 
 
 @kernel
-def learn(scratch: Scratch, points: Array, trust: np.int64, n_earlier: np.int64) -> None:
+def update_activity(
+    context: PlaneContext, points: Array, trust: np.int64, n_earlier: np.int64
+) -> None:
     """Take a coded plane's lattice points into the activity."""
-    padded, logs, scales, _ = scratch
+    padded, logs, scales, _ = context
     width = (len(padded) - len(scales)) // 2
     activity, rate = padded[width:], np.float32(max(8, 64 // int(n_earlier + 3)) / 64)
     for i in range(len(scales)):

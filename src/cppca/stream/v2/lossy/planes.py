@@ -22,14 +22,14 @@ from cppca.stream.v2.lossy.contexts import (
     FULL_TRUST,
     N_LEVELS,
     PATCH_REACH,
-    Groups,
-    Scratch,
+    FrequencyGroups,
+    PlaneContext,
+    activity_patches,
     classify,
     groups_of,
-    learn,
-    patches,
-    spread,
+    spread_levels,
     table_of,
+    update_activity,
 )
 from cppca.stream.v2.lossy.shapes import SHAPES, shape_tables
 
@@ -59,7 +59,7 @@ def unpack_planes(
     precision, n_pixels = np.dtype("f8" if double else "f4"), n_rows * n_columns
     if not count:
         return np.zeros((n_rows, n_columns, 0), precision), step
-    codes = np.cumsum(unpack_integers(fields, int(patches(n_rows, n_columns).max()) + 1))
+    codes = np.cumsum(unpack_integers(fields, int(activity_patches(n_rows, n_columns).max()) + 1))
     ensure(-PATCH_REACH <= codes.min() <= codes.max() <= PATCH_REACH, "its activity is too large")
     kinds, groups = np.cumsum(unpack_integers(fields, count)), groups_of(n_rows, n_columns)
     numbers = np.flatnonzero(kinds)
@@ -70,7 +70,7 @@ def unpack_planes(
         tuple(decoder._replace(tables=tables) for tables in tables_by_shape()),
         planes,
         settings,
-        Scratch.start(codes, n_rows, n_columns),
+        PlaneContext.start(codes, n_rows, n_columns),
         groups,
         np.empty(count_lanes(n_pixels), f"i{precision.itemsize}"),
     )
@@ -120,7 +120,7 @@ def count_lanes(n_pixels: int) -> int:
 
 
 @kernel
-def following(state: np.int32, index: np.int32) -> np.int32:
+def next_state(state: np.int32, index: np.int32) -> np.int32:
     """The next state. The lowest bit of a state says whether it uses the odd quantiser."""
     return np.int32((state >> 1) ^ (-(state & 1) & 5) ^ ((index & 1) << 1))
 
@@ -130,8 +130,8 @@ def _take_planes(
     decoders: tuple[RansDecoder, ...],
     planes: Array,
     settings: Array,
-    scratch: Scratch,
-    groups: Groups,
+    context: PlaneContext,
+    groups: FrequencyGroups,
     indices: Array,
 ) -> None:
     """Fill `planes` with lattice points. `indices` is scratch with an entry for each lane."""
@@ -139,13 +139,13 @@ def _take_planes(
     states, numbers = np.empty(n_lanes, np.int32), np.empty(n_lanes, np.uint16)
     for index in range(len(planes)):
         values, chosen = planes[index], settings[index]
-        spread(chosen[LEVELS:], groups, scratch.scales)
-        classify(scratch, chosen[TRUST])
+        spread_levels(chosen[LEVELS:], groups, context.scales)
+        classify(context, chosen[TRUST])
         decoder = decoders[chosen[SHAPE]]
         for i in range(n_lanes):
             states[i] = 0
         for start in range(0, len(values), n_lanes):
-            row, classes = values[start : start + n_lanes], scratch.classes[start:]
+            row, classes = values[start : start + n_lanes], context.classes[start:]
             for i in range(len(row)):
                 numbers[i] = table_of(classes[i], np.int32(states[i] & 1))
             take_run(decoder, numbers, indices[: len(row)])
@@ -153,5 +153,5 @@ def _take_planes(
                 signed = number(indices[i])
                 point = max(number(2) * abs(signed) - number(np.int32(states[i] & 1)), number(0))
                 row[i] = np.copysign(point, signed)
-                states[i] = following(states[i], np.int32(indices[i]))
-        learn(scratch, values, chosen[TRUST], np.int64(index))
+                states[i] = next_state(states[i], np.int32(indices[i]))
+        update_activity(context, values, chosen[TRUST], np.int64(index))

@@ -13,9 +13,10 @@ from cppca.arrays import Array, type_limits
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.jit import kernel, larger, smaller
-from cppca.stream.v2.lossy.basis import Completed
+from cppca.stream.v2.lossy.basis import CompletedProjection
 
 _CHUNK = 512
+# Single precision holds every integer under this.
 _EXACT = 1 << 24
 # Planes of zeros are left out of the product if under this share of the planes remain.
 _WORTH_GATHERING = 0.9
@@ -24,7 +25,7 @@ _WORTH_FACTORING = 128
 
 
 class _Factors(NamedTuple):
-    """Some columns of the matrix. Those of very many bands are cheaper as their few factors."""
+    """Some columns of the matrix, as a low-rank update of the identity if that is cheaper."""
 
     #: (outputs, bands): the first `n_whole` columns, and then what corrects the others.
     dense: Array
@@ -35,17 +36,14 @@ class _Factors(NamedTuple):
 
     @classmethod
     def of(cls, projection: Projection, numbers: Array) -> "_Factors":
-        assert isinstance(projection, Completed)
+        assert isinstance(projection, CompletedProjection)
         basis = projection.basis
         axes, others = np.split(numbers, [np.searchsorted(numbers, basis.n_axes)])
         if len(others) < 2 * basis.n_axes + _WORTH_FACTORING:
-            return cls(
-                projection.matrices[0].T[numbers], len(numbers), others[:0], np.zeros((0, 0))
-            )
-        dense, bands = (
-            np.vstack([basis.orthonormal.T[axes], basis.corrections.T]),
-            basis.order[others],
-        )
+            columns = projection.matrices[0].T[numbers]
+            return cls(columns, len(numbers), others[:0], np.zeros((0, 0)))
+        dense = np.vstack([basis.orthonormal.T[axes], basis.corrections.T])
+        bands = basis.order[others]
         return cls(dense, len(axes), bands, basis.orthonormal[bands])
 
 
@@ -54,9 +52,8 @@ def to_planes(
 ) -> Array:
     """(planes, pixels), from (pixels, bands)."""
     dense, n_whole, bands, shares = _Factors.of(projection, np.arange(sensor.n_bands))
-    dense, shares = (
-        np.ascontiguousarray(m, precision) for m in (sensor.weighted(dense.T).T, shares)
-    )
+    dense = np.ascontiguousarray(sensor.weighted(dense.T).T, precision)
+    shares = np.ascontiguousarray(shares, precision)
     weights = sensor.weighted(np.ones((sensor.n_bands, 1)))[bands].astype(precision)
     planes = np.empty(spectra.shape[::-1], precision)
     # The spectra of fill pixels may be anything, and harm only their own values.
