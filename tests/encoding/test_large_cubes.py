@@ -57,7 +57,7 @@ def test_strips_share_a_step_and_are_mostly_coded_once(large, monkeypatch, optio
     cppca.encode(cube, **options)
     last = dict(steps)
     assert len(steps) <= (3 if uneven else 1.5) * len(last)
-    assert np.log([step for strip, step in last.items() if strip > 6]).std() < 0.08
+    assert np.log([step for strip, step in last.items() if strip > 3]).std() < 0.08
 
 
 @pytest.mark.parametrize("shape", [(40, 50), (3, 700), (3000, 1)])
@@ -96,4 +96,4 @@ def test_plumes_survive_in_a_large_real_scene(scene):
     noise = np.linalg.inv(covariance).diagonal() ** -0.5
     cube = np.pad(cube, ((0, 250), (0, 210), (0, 0)), "symmetric")
     cube = np.rint(cube + np.random.default_rng(0).normal(0, noise, cube.shape)).astype(np.int16)
-    assert min(plumes_found(cube, bits_per_sample=1)) > 0.5
+    assert np.median(list(plumes_found(cube, bits_per_sample=1))) > 0.8

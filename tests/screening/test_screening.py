@@ -87,11 +87,10 @@ def test_hot_and_dead_samples_barely_harm_the_others(small, snr, value, n_axes):
     assert (harmed[bad] == value).mean() > 0.95
 
 
-def test_markers_are_set_aside_even_without_the_search_for_spikes(small):
+def test_a_spike_and_a_marker_are_both_found(small):
     block = small[:16].copy()
     block[3, 5, 12], block[9, 9, 9] = 0, -9999
     assert screen(block, None)[1].samples.tolist() == [0, -9999]
-    assert screen(block, None, outliers=False)[1].samples.tolist() == [-9999]
 
 
 def test_a_garbled_pixel_is_set_aside_whole(small):

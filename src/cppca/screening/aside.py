@@ -62,15 +62,12 @@ def screen(
     invalid: Array | None,
     bad_bands: Array | None = None,
     typical: Array | None = None,
-    *,
-    outliers: bool = True,
 ) -> tuple[Array, SetAside]:
     """Split (rows, cols, bands) into spectra that are safe to project and what is set aside.
 
     The spectra are (pixels, bands) in the stored type; those of fill pixels mean nothing. A
     band with no valid sample takes its value from the `typical` spectrum, and a bad band is 0.
-    `invalid` is the block's `Validity.invalid_mask`. With `outliers=False` there is no search for
-    spikes, which an exact coder can code as they are; undeclared markers are still set aside.
+    `invalid` is the block's `Validity.invalid_mask`.
     """
     n_rows, n_columns, n_bands = block.shape
     pixels = np.ascontiguousarray(block).reshape(-1, n_bands)
@@ -87,7 +84,7 @@ def screen(
         if not (sensed := np.flatnonzero(fills.labels == 0)).size:
             return pixels, _with_fills(pixels, fills, _no_indices())
         scene = _Scene(pixels, sensed, extremes, invalid, bad)
-        probe = np.flatnonzero(diagonals[sensed]) if outliers else None
+        probe = np.flatnonzero(diagonals[sensed])
         pixel, band = np.divmod(scene.replace_missing(typical, probe), n_bands)
         empty, n_varying = scene.empty_bands(surely=typical is None), scene.varying.sum()
         void = sensed if empty.all() else sensed[np.flatnonzero(np.bincount(pixel) == n_varying)]
@@ -142,7 +139,7 @@ class _Scene:
             self.varying = np.not_equal(*band_extremes(as_bits(pixels)))
         self._usable = np.flatnonzero(self.varying & ~bad)
 
-    def replace_missing(self, typical: Array | None, probe: Array | None) -> Array:
+    def replace_missing(self, typical: Array | None, probe: Array) -> Array:
         """Put stand-ins for invalid samples and outliers in a copy. Return their positions."""
         missing, usable, varying = None, self._usable, np.flatnonzero(self.varying)
         if self._invalid is not None and (declared := self._invalid & self.varying).any():
@@ -156,8 +153,7 @@ class _Scene:
                 missing = markers if missing is None else markers | missing
         if missing is not None:
             self._update(impute(self.spectra, missing, usable, typical))
-        found = None if probe is None else find_spikes(self.spectra, usable, self._extremes, probe)
-        if found is not None:
+        if (found := find_spikes(self.spectra, usable, self._extremes, probe)) is not None:
             missing = found & self.varying if missing is None else found & self.varying | missing
             self._update(impute(self.spectra, missing, usable, typical))
         return _no_indices() if missing is None else np.flatnonzero(missing)

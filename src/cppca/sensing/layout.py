@@ -8,9 +8,10 @@ import numpy as np
 
 #: The block of rows that the spatial transform and the error map work in.
 STRIP_ROWS = 16
-# Of a strip. The first bounds memory. Small cubes get strips of the second size, and large ones
-# of up to the third, past which a strip's fixed costs no longer matter.
-_MOST_SAMPLES, _FEWEST_PIXELS, _EFFICIENT_PIXELS = 1 << 22, 1 << 11, 1 << 13
+# Of a strip. The first bounds memory. Past the second, a strip's side data and edges cost under 1%.
+_MOST_SAMPLES, _EFFICIENT_PIXELS = 1 << 22, 1 << 13
+# A small cube is still cut into this many strips for threads to share, down to this size.
+_SHARED_STRIPS, _FEWEST_PIXELS = 8, 1 << 11
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Layout:
 
     def strips(self) -> list[range]:
         """The rows of each strip: 16 or so, fewer if they are very long and more if short."""
-        fewest = min(max(_FEWEST_PIXELS, self.n_pixels // 32), _EFFICIENT_PIXELS)
+        fewest = min(max(_FEWEST_PIXELS, self.n_pixels // _SHARED_STRIPS), _EFFICIENT_PIXELS)
         # At least three strips, so that either half of a damaged file holds a whole one.
         height = min(
             self.strip_height(fewest + STRIP_ROWS // 2 * self.n_columns),
