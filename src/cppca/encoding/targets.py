@@ -124,12 +124,12 @@ class Quality(LossyTarget):
 
 
 class Transparent(LossyTarget):
-    """Quantising adds 3.5%, or 0.15 dB, to the error that the measurements leave anyway."""
+    """Quantising adds 3.2%, or 0.14 dB, to the error that the measurements leave anyway."""
 
     def trial(self, totals: Totals, *, loose: bool = False) -> Trial:
         unmeasured = max(totals.floor - totals.rounding, totals.floor / 2, 0)
-        allowed = max(0.035 * unmeasured - totals.rounding, 0.003 * unmeasured)
-        return Trial(totals.error, allowed, allowed).widened(1.3 if loose else 1.1)
+        allowed = max(0.032 * unmeasured - totals.rounding, 0.003 * unmeasured)
+        return Trial(totals.error, allowed, allowed).widened(1.4 if loose else 1.1)
 
     def refusal(self, totals: Totals) -> None:
         """The finest step is as good as the cube's own precision."""
