@@ -1,5 +1,6 @@
-"""The array type that signatures use, conversions between types, and evenly spread samples."""
+"""The array type that signatures use, conversions between types, and ways to cut and sample."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +40,16 @@ def round_within(values: Array, dtype: np.dtype[np.generic], limits: Array | Non
     if dtype.kind != "f":
         np.rint(values, out=values)
     return values
+
+
+def spans(length: int, size: int) -> list[range]:
+    """Consecutive runs of this size, or of one, that cover a length."""
+    return [range(length)[part] for part in slices(length, size)]
+
+
+def slices(length: int, size: int) -> Iterator[slice]:
+    size = max(1, size)
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
 def spread_out(count: int, room: int) -> Array:

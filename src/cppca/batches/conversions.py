@@ -191,7 +191,7 @@ def suffix_of(format_name: str) -> str:
     """The ending of a format's files, from that ending or from the format's own name."""
     word = format_name.lower().lstrip(".")
     for suffix, name in WRITERS.items():
-        if word in (suffix[1:], *name.split(".")):
+        if word in (suffix[1:], name):
             return suffix
     endings = ", ".join(suffix[1:] for suffix in WRITERS)
     raise InputError(f"There is no format {format_name!r} to write; give one of {endings}.")

@@ -18,10 +18,9 @@ from cppca.errors import InputError
 from cppca.files import PathLike
 from cppca.screening.aside import screen
 from cppca.sensing.layout import Layout
-from cppca.sensing.measure import measure_strip
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import Projection, Strip, measure_strip
 from cppca.stream.container.reader import StreamReader
 
 StreamLike: TypeAlias = bytes | bytearray | memoryview | PathLike | IO[bytes]

@@ -29,7 +29,7 @@ from cppca.errors import InputError
 from cppca.files import PathLike, atomic_output
 from cppca.formats.arrays import DaskCube
 from cppca.formats.registry import READERS
-from cppca.inputs.open import open_uncoded
+from cppca.inputs.open import open_input
 from cppca.modes import Coding, Mode
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.quality import EXACT, RecordedQuality, decibels, sum_good, summarise
@@ -157,7 +157,7 @@ def encode(
     True
     """
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
-    source, stream = open_uncoded(cube), io.BytesIO()
+    source, stream = open_input(cube).as_uncoded(), io.BytesIO()
     target = _target(source, options, max_error, bits_per_sample, snr)
     with start_workers(jobs, _scheduler(source, scheduler), progress) as workers:
         _encode(source, target, options, workers, stream, io.BytesIO())
@@ -210,7 +210,7 @@ def encode_file(
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
     if (suffix := Path(path).suffix.lower()) in READERS:
         raise InputError(f"A stream is not a {suffix} file; end the output's name with .cppca.")
-    source = open_uncoded(cube)
+    source = open_input(cube).as_uncoded()
     target, inputs = _target(source, options, max_error, bits_per_sample, snr), list(source.files)
     if isinstance(prior, str | os.PathLike) and not options.self_prior:
         inputs.append(Path(prior))

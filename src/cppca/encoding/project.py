@@ -8,12 +8,12 @@ from cppca.arrays import Array, precision_for
 from cppca.encoding.sample import PixelSample, layout_of
 from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.errors import InputError
-from cppca.inputs.open import open_cube
+from cppca.inputs.open import open_input
 from cppca.parallel import start_workers
 from cppca.screening.aside import SetAside, screen
-from cppca.sensing.measure import measure_strip
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import Sensor
+from cppca.sensing.strips import measure_strip
 
 # Enough to judge a cube's level and spread.
 _FEW_PIXELS = 512
@@ -76,7 +76,7 @@ def project(
     >>> cppca.reconstruct(measurements).shape
     (30, 40, 50)
     """
-    source = open_cube(cube)
+    source = open_input(cube).as_cube()
     layout, validity = layout_of(source), source.validity
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
     with start_workers(jobs) as workers:

@@ -14,10 +14,9 @@ from cppca.errors import InputError
 from cppca.recovery.model import Map
 from cppca.screening.aside import SetAside, screen
 from cppca.sensing.layout import Layout
-from cppca.sensing.measure import measure_strip
 from cppca.sensing.moments import Moments
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import Strip
+from cppca.sensing.strips import Strip, measure_strip
 
 # A covariance from this many pixels costs under 1% more bits than the true one. Thousands of bands
 # get fewer, to bound the memory.

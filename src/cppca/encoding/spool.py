@@ -6,7 +6,7 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, spans
 from cppca.cube.cube import Cube
 from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lossy.tile import LossyEncoder
@@ -47,12 +47,12 @@ class Spool:
         self._places: dict[int, tuple[int, int]] = {}
         #: Of the strips that are coded, if the original is at hand.
         self.signal: SignalSums | None = None
-        numbers, together, companions = range(len(self.spans)), 1, {}
+        together, companions = 1, {}
         if isinstance(source, Cube):
             height = min(source.row_chunk, source.rows_in(_RUN_BYTES))
-            together, companions = max(1, height // len(self.spans[0])), source.companions
+            together, companions = height // len(self.spans[0]), source.companions
         #: The numbers of strips that are best read together.
-        self.runs = [numbers[start : start + together] for start in numbers[::together]]
+        self.runs = spans(len(self.spans), together)
 
         self.companions, arrays = describe_companions(companions), list(companions.values())
         parts = [(n, span) for n, array in enumerate(arrays) for span in companion_spans(array)]
@@ -138,16 +138,16 @@ def _code(
     encoder: TileEncoder, task: tuple[Sequence[range], Cube | Array | Sequence[Strip], float]
 ) -> list[tuple[bytes, TileCost]]:
     """Code consecutive strips, given their cube, their rows or their measurements."""
-    spans, data, step = task
-    top = spans[0].start
+    strips, data, step = task
+    top = strips[0].start
     if isinstance(data, Cube):
-        data = data.read_rows(top, spans[-1].stop)
+        data = data.read_rows(top, strips[-1].stop)
     parts: Sequence[Array | Strip] = (
-        [data[span.start - top : span.stop - top] for span in spans]
+        [data[span.start - top : span.stop - top] for span in strips]
         if isinstance(data, np.ndarray)
         else data
     )
     columns = range(encoder.setup.layout.n_columns)
     return [
-        encoder.code(span, columns, part, step) for span, part in zip(spans, parts, strict=True)
+        encoder.code(span, columns, part, step) for span, part in zip(strips, parts, strict=True)
     ]

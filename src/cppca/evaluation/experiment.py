@@ -18,7 +18,7 @@ from cppca.encoding.project import project
 from cppca.errors import InputError
 from cppca.evaluation.metrics import Comparison, Reference
 from cppca.formats.arrays import as_cube
-from cppca.inputs.open import open_cube
+from cppca.inputs.open import open_input
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.recovery import classic
 from cppca.recovery.statistics import Statistics
@@ -203,7 +203,7 @@ def _open_cubes(cubes: Any) -> dict[str, Cube]:
     if not isinstance(cubes, Mapping):
         listed = cubes if isinstance(cubes, list | tuple) else [cubes]
         cubes = {f"cube {number}": cube for number, cube in enumerate(listed, start=1)}
-    opened = {str(name): open_cube(cube) for name, cube in cubes.items()}
+    opened = {str(name): open_input(cube).as_cube() for name, cube in cubes.items()}
     for name, cube in opened.items():
         if cube.shape[2] < 2 or math.prod(cube.shape) > _MAX_SAMPLES:
             raise InputError(

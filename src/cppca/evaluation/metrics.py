@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, slices, spans
 from cppca.cube.cube import Cube
 from cppca.errors import InputError
 from cppca.evaluation.sums import ComparisonSums, compare_pixels
-from cppca.inputs.open import open_cube
+from cppca.inputs.open import open_input
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.quality import band_decibels, decibels, worst_bands
 
@@ -137,7 +137,7 @@ def compare(
     >>> cppca.compare(cube, cube).exact
     True
     """
-    first, second = open_cube(original), open_cube(decoded)
+    first, second = open_input(original).as_cube(), open_input(decoded).as_cube()
     with start_workers(jobs, None, progress) as workers:
         return Reference(first, workers).compare(second, workers)
 
@@ -147,7 +147,9 @@ class Reference:
 
     def __init__(self, cube: Cube, workers: Workers) -> None:
         self._cube = cube
-        counts, sums = np.sum(list(workers.map(self._sum, _spans(cube))), axis=0)
+        counts, sums = np.sum(
+            list(workers.map(self._sum, spans(len(cube), cube.read_height))), axis=0
+        )
         if not counts.any():
             raise InputError("The original has no valid sample, so there is nothing to compare.")
         self._mean = sums / np.maximum(counts, 1)
@@ -161,10 +163,10 @@ class Reference:
                 f"The original has shape {cube.shape} and the decoded cube {decoded.shape}; "
                 "compare cubes of one shape."
             )
-        spans = _spans(decoded if decoded.row_chunk > 1 else cube)
+        rows = spans(len(cube), (decoded if decoded.row_chunk > 1 else cube).read_height)
         strips = []
-        compared = workers.map(partial(self._strip, decoded), spans)
-        for span, strip in zip(spans, compared, strict=True):
+        compared = workers.map(partial(self._strip, decoded), rows)
+        for span, strip in zip(rows, compared, strict=True):
             strips.append(strip)
             workers.report("Comparing", span.stop, len(cube))
         sums, worst, pictures = zip(*strips, strict=True)
@@ -223,13 +225,10 @@ class Reference:
             invalid = np.reshape(
                 [none if mask is None else mask for mask in masks], (2, -1, n_bands)
             )
-        size = max(1, _CHUNK_SAMPLES // n_bands)
-        chunks = [
-            compare_pixels(
-                first[c], second[c], None if invalid is None else invalid[:, c], self._mean
-            )
-            for c in (slice(start, start + size) for start in range(0, len(first), size))
-        ]
+        chunks = []
+        for part in slices(len(first), _CHUNK_SAMPLES // n_bands):
+            masks_here = None if invalid is None else invalid[:, part]
+            chunks.append(compare_pixels(first[part], second[part], masks_here, self._mean))
         sums = reduce(operator.add, (sums for sums, _ in chunks))
         errors = np.concatenate([errors for _, errors in chunks])
         pixel = int(np.argmax(np.nan_to_num(errors)))
@@ -240,11 +239,6 @@ class Reference:
         hidden = False if invalid is None else invalid[0][colours] | invalid[1][colours]
         images = [np.where(hidden, np.nan, values[colours]) for values in (first, second)]
         return sums, worst, np.dstack([*images, errors[shown]])
-
-
-def _spans(cube: Cube) -> list[range]:
-    height = cube.read_height
-    return [range(start, min(start + height, len(cube))) for start in range(0, len(cube), height)]
 
 
 def _false_colour(cube: Cube, usable: Array) -> list[int]:

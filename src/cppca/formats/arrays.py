@@ -10,8 +10,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.axes import Order, kept_axes
-from cppca.cube.cube import Cube
-from cppca.cube.library import SpectralLibrary
+from cppca.cube.cube import Cube, SpectralLibrary
 from cppca.cube.metadata import Metadata
 from cppca.cube.stored import LazyArray, StoredCube
 from cppca.errors import InputError

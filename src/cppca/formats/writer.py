@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, slices
 from cppca.checks import check_cube
 from cppca.cube.companions import Companion
 from cppca.cube.metadata import Metadata
@@ -92,7 +92,6 @@ def arranged(block: Array, interleave: str, dtype: np.dtype[Any]) -> Array:
         return np.ascontiguousarray(planes, dtype)
     # A blocked transpose: a few rows at a time, which is faster than all at once.
     result = np.empty(planes.shape, dtype)
-    step = max(1, _TRANSPOSE_SAMPLES // block[0].size)
-    for row in range(0, len(block), step):
-        result[:, row : row + step] = planes[:, row : row + step]
+    for rows in slices(len(block), _TRANSPOSE_SAMPLES // block[0].size):
+        result[:, rows] = planes[:, rows]
     return result

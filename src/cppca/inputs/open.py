@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy.typing as npt
 
-from cppca.cube.cube import Cube
-from cppca.cube.library import presented
+from cppca.arrays import spans
+from cppca.cube.cube import Cube, presented
 from cppca.cube.metadata import Metadata
 from cppca.decoding.camera_files import holds_measurements
 from cppca.decoding.decode import DecodedCube, create_output
@@ -32,6 +32,10 @@ class Input:
     def as_cube(self) -> Cube:
         """A stream or measurements are decoded as they are read."""
         return self.content if isinstance(self.content, Cube) else DecodedCube(self.content)
+
+    def as_uncoded(self) -> Cube | Measurements:
+        """What an encoder takes: measurements stay as they are."""
+        return self.content if isinstance(self.content, Measurements) else self.as_cube()
 
     def as_strips(self) -> Source:
         """Strips of measurements, to fit a model to. A stream is not decoded to a cube first."""
@@ -113,14 +117,6 @@ def read(
     return presented(opened.as_cube())
 
 
-def open_cube(source: Any) -> Cube:
-    return open_input(source).as_cube()
-
-
-def open_uncoded(source: Any) -> Cube | Measurements:
-    return it if isinstance(it := open_input(source).content, Measurements) else open_cube(it)
-
-
 def write(
     path: PathLike, source: Any, *, metadata: Metadata | None = None, overwrite: bool = False
 ) -> None:
@@ -148,7 +144,7 @@ def write(
     height = min(cube.read_height, len(cube))
     changes = {"metadata": metadata or cube.metadata, "row_chunk": height}
     with create_output(path, cube, overwrite, (), **changes) as writer:
-        for start in range(0, len(cube), height):
-            writer.write_rows(start, cube.read_rows(start, min(start + height, len(cube))))
+        for rows in spans(len(cube), height):
+            writer.write_rows(rows.start, cube.read_rows(rows.start, rows.stop))
     if left_out := (*cube.left_out, *writer.left_out):
         logging.getLogger("cppca").warning("%s leaves out: %s.", path, "; ".join(left_out))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, slices
 from cppca.checks import check_cube
 from cppca.cube.metadata import Metadata
 from cppca.encoding.exact.design import design_predictor
@@ -158,9 +158,9 @@ def _pack_tiles(block: Array, nodata: Any) -> bytes:
     # A stream pays for two copies of its predictor, and a chunk for one.
     predictor = design_predictor(sample, n_bands, bounds, 2 * n_pixels, height * n_columns)
     parts = [_COUNT.pack(height), predictor.payload]
-    for start in range(0, n_rows, height):
-        tile = block[start : start + height]
-        payload, _ = pack_samples(tile, predictor, nodata, cube.validity.invalid_mask(start, tile))
+    for rows in slices(n_rows, height):
+        invalid = cube.validity.invalid_mask(rows.start, block[rows])
+        payload, _ = pack_samples(block[rows], predictor, nodata, invalid)
         parts += [_COUNT.pack(len(payload)), payload]
     return b"".join(parts)
 
@@ -171,7 +171,6 @@ def _unpack_tiles(
     (height,) = fields.unpack(_COUNT)
     ensure(height, "its tiles have no rows")
     predictor, block = Predictor.parse(fields, shape[2], dtype), np.empty(shape, dtype)
-    for start in range(0, shape[0], height):
-        payload = fields.take(*fields.unpack(_COUNT))
-        unpack_samples(payload, predictor, block[start : start + height], nodata)
+    for rows in slices(shape[0], height):
+        unpack_samples(fields.take(*fields.unpack(_COUNT)), predictor, block[rows], nodata)
     return block

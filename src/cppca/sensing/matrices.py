@@ -1,11 +1,10 @@
 """Orthonormal matrices: from a design's integers, or spanning a camera's own columns."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, slices
 from cppca.errors import InputError
 from cppca.sensing.designs import DESIGNS
 
@@ -16,12 +15,6 @@ MAX_MATRIX_ENTRIES = 1 << 25
 _INDEPENDENT, _NEW = 1e-9, 1e-8
 # Entries worked on at once, so that temporary arrays stay small beside the result.
 _GROUP_ENTRIES = 1 << 18
-
-
-def _groups(n_partitions: int, n_entries: int) -> Iterator[slice]:
-    """Runs of partitions, each of `n_entries`, that are few enough to work on at once."""
-    size = max(1, _GROUP_ENTRIES // n_entries)
-    return (slice(first, first + size) for first in range(0, n_partitions, size))
 
 
 def orthonormalise(columns: Array) -> Array:
@@ -39,7 +32,7 @@ def span(matrices: Array) -> Array:
     """Gram-Schmidt on any columns: one that adds nothing to those before it becomes zero."""
     n_partitions, n_bands, n_measurements = matrices.shape
     result = np.empty(matrices.shape)
-    for group in _groups(n_partitions, n_bands * n_measurements):
+    for group in slices(n_partitions, _GROUP_ENTRIES // (n_bands * n_measurements)):
         columns = matrices[group].astype(np.float64)
         least = np.maximum(_NEW * np.linalg.norm(columns, axis=1).max(axis=1), 1e-30)[:, None]
         orthonormal, triangle = np.linalg.qr(columns)
@@ -66,7 +59,7 @@ def unmixing(orthonormal: Array, matrices: Array) -> Array:
     """What takes the values of `matrices` to those of their `span`; repeats are averaged."""
     n_partitions, n_bands, n_measurements = matrices.shape
     result = np.empty((n_partitions, n_measurements, n_measurements))
-    for group in _groups(n_partitions, n_bands * n_measurements):
+    for group in slices(n_partitions, _GROUP_ENTRIES // (n_bands * n_measurements)):
         mixing = orthonormal[group].mT @ matrices[group]
         present: Array = np.count_nonzero(mixing, axis=2) > 0
         full, part = present.all(axis=1), result[group]
@@ -91,7 +84,7 @@ def sensing_matrices(
 def _build(design: str, seed: int, n_partitions: int, n_measurements: int, learned: Array) -> Array:
     n_learned, n_bands = learned.shape
     matrices = np.empty((n_partitions, n_bands, n_measurements))
-    for group in _groups(n_partitions, n_bands * n_measurements):
+    for group in slices(n_partitions, _GROUP_ENTRIES // (n_bands * n_measurements)):
         partitions = np.arange(n_partitions)[group]
         random = DESIGNS[design].directions(seed, partitions, n_measurements - n_learned, n_bands)
         shared = np.broadcast_to(learned, (len(partitions), n_learned, n_bands))

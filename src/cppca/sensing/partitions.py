@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array, round_within, type_limits
+from cppca.arrays import Array, round_within, slices, type_limits
 from cppca.sensing.matrices import MAX_MATRIX_ENTRIES
 
 #: Of a seeded sensor. A camera's own matrices may be one for each pixel.
@@ -79,10 +79,9 @@ def batches(assignment: Array, n_values: int) -> Iterator[Batch]:
     present = np.flatnonzero(sizes[1:])
     starts, counts = np.cumsum(sizes)[present], sizes[1:][present]
     capacity = max(_FEWEST_PIXELS, _BATCH_VALUES // max(1, n_values))
-    together = max(1, capacity // int(counts.max(initial=1)))
+    together = capacity // int(counts.max(initial=1))
     gapless = len(present) == len(sizes) - 1
-    for first in range(0, len(present), together):
-        group = slice(first, min(first + together, len(present)))
+    for group in slices(len(present), together):
         count, longest = counts[group], int(counts[group].max())
         for start in range(0, longest, capacity):
             ranks = np.arange(start, min(start + capacity, longest))
@@ -109,7 +108,7 @@ def multiply(
     parts: Iterator[tuple[Any, Any]]
     if len(matrices) == 1 and not unsensed.any():  # One partition needs no gathering.
         size = max(_FEWEST_PIXELS, _BATCH_VALUES // max(matrices.shape[1:]))
-        parts = ((0, slice(start, start + size)) for start in range(0, len(vectors), size))
+        parts = ((0, part) for part in slices(len(vectors), size))
     else:
         parts = ((b.partitions, b.pixels) for b in batches(assignment, max(matrices.shape[1:])))
     for partitions, pixels in parts:

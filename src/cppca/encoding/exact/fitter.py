@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.encoding.exact.weights import choose_taps, fit_neighbours
+from cppca.encoding.exact.weights import MOST_CHOSEN, choose_taps, fit_neighbours
 from cppca.stream.v2.entropy.frequencies import BELL, family
 from cppca.stream.v2.entropy.rans import RansEncoder
 from cppca.stream.v2.exact.parameters import (
@@ -28,8 +28,6 @@ from cppca.stream.v2.exact.prediction import (
 )
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
-# Each tap slows both ends, and twice as many gain a thousandth of the size.
-_MOST_TAPS = 16
 # A band may read the guides and this many bands before it.
 _WINDOW = 256
 # The bits that a tap takes, and a change in any other number, in the two copies of the setup.
@@ -99,8 +97,8 @@ def fit_planes(
     model = PatchModel(
         np.zeros((n_planes, SPATIAL + N_SPATIAL), np.float32),
         np.zeros(n_planes + 1, np.int64),
-        np.zeros(n_planes * _MOST_TAPS, np.uint32),
-        np.zeros(n_planes * _MOST_TAPS, np.float32),
+        np.zeros(n_planes * MOST_CHOSEN, np.uint32),
+        np.zeros(n_planes * MOST_CHOSEN, np.float32),
     )
     encoder, details = RansEncoder.start(family(BELL), n_pixels), np.empty(n_pixels, np.float32)
     passes = np.flatnonzero(np.diff(order.starts))
@@ -109,8 +107,8 @@ def fit_planes(
     for plane, step in enumerate(steps):
         floor, start = _FLOOR * step * step, int(model.starts[plane])
         mean, variance, target = window.compare(work.codes[plane])
-        slots, integers, exponents, variance = choose_taps(
-            window.products, target, variance, floor, gain, grain, _MOST_TAPS
+        (slots, integers, exponents), variance = choose_taps(
+            window.products, target.astype(np.float64), variance, floor, gain, grain
         )
         taps.append(Taps(window.planes[slots], integers, exponents))
         model.sources[start : start + len(slots)] = taps[-1].sources

@@ -10,52 +10,29 @@ from cppca.stream.jit import kernel
 from cppca.stream.v2.exact.parameters import SPATIAL_UNIT
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
+#: Each tap slows both ends, and twice as many gain a thousandth of the size.
+MOST_CHOSEN = 16
 # A plane that others explain to within this share of its variance is lost in rounding.
 _COLLINEAR = 2e-6
 # Keeps the fit steady where both pairs are the same pixels, as in a single row.
 _RIDGE = 1e-3
 
 
-def choose_taps(
-    products: Array,
-    target: Array,
-    variance: float,
-    floor: float,
-    gain: float,
-    grain: float,
-    most: int,
-) -> tuple[Array, Array, Array, float]:
-    """The chosen planes, their weights as integers and exponents, and the variance left.
-
-    `products` is the candidates' covariance, and `target` their covariance with the plane. A tap
-    must divide (variance + `floor`) by `gain`. Rounding a weight may add `grain` times that sum.
-    """
-    factors, chosen = np.empty((most, len(target))), np.zeros((3, most), np.int64)
-    left = np.diagonal(products) * (1 + _COLLINEAR / 2) + 1e-3
-    target, weights = target.astype(np.float64), np.empty(most)
-    count, variance = _choose(
-        products, target, left, factors, chosen, weights, variance, floor, gain, grain
-    )
-    sources, integers, exponents = chosen[:, :count]
-    return sources, integers, exponents, variance
-
-
 @kernel
-def _choose(
-    products: Array,
-    target: Array,
-    left: Array,
-    factors: Array,
-    chosen: Array,
-    weights: Array,
-    variance: float,
-    floor: float,
-    gain: float,
-    grain: float,
-) -> tuple[int, float]:
-    """Forward selection, as a Cholesky factorisation whose pivots explain the most."""
-    count = 0
-    while count < len(weights):
+def choose_taps(
+    products: Array, target: Array, variance: float, floor: float, gain: float, grain: float
+) -> tuple[Array, float]:
+    """(3, taps): the planes, and their weights' integers and exponents; and the variance left.
+
+    It is forward selection, as a Cholesky factorisation whose pivots explain the most. `products`
+    is the candidates' covariance, and `target` their covariance with the plane, which is used up.
+    A tap must divide (variance + `floor`) by `gain`. Rounding a weight may add `grain` times that.
+    """
+    factors, chosen = np.empty((MOST_CHOSEN, len(target))), np.empty((3, MOST_CHOSEN), np.int64)
+    left, weights, count = np.empty(len(target)), np.empty(MOST_CHOSEN), 0
+    for plane in range(len(target)):
+        left[plane] = products[plane, plane] * (1 + _COLLINEAR / 2) + 1e-3
+    while count < MOST_CHOSEN:
         best, source = 0.0, 0
         for plane in range(len(target)):
             usable = left[plane] > _COLLINEAR * products[plane, plane] + 2e-3
@@ -87,7 +64,7 @@ def _choose(
         integer = np.rint(wanted / pivot / np.exp2(exponent))
         chosen[1, tap], chosen[2, tap] = integer, exponent
         weights[tap] = integer * np.exp2(exponent)
-    return count, variance
+    return chosen[:, :count], variance
 
 
 @kernel

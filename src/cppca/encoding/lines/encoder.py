@@ -247,11 +247,9 @@ class StreamEncoder:
 
     def _credit(self, n_lines: int) -> float:
         """The bytes that may still be spent by this line, with the closing packets paid for."""
-        spent = (
-            self._writer.n_bytes + setup_size(self._setup, self._packet_bytes)
-            if self._writer
-            else 0
-        )
+        spent = 0
+        if self._writer:
+            spent = self._writer.n_bytes + setup_size(self._setup, self._packet_bytes)
         return self._line_bytes * n_lines + self.allowance - END_SIZE - spent
 
     def _send(self, block: Array, tiles: list[CodedTile], n_lines: int) -> None:

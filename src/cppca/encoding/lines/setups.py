@@ -24,9 +24,8 @@ from cppca.encoding.targets import LossyTarget
 from cppca.errors import TargetError
 from cppca.screening.aside import screen
 from cppca.sensing.layout import STRIP_ROWS, Layout
-from cppca.sensing.measure import measure_strip
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import Strip
+from cppca.sensing.strips import Strip, measure_strip
 from cppca.stream.container.writer import setup_size
 from cppca.stream.v2.lossy.planes import LATTICE
 from cppca.stream.v2.setup import ExactSetup

@@ -11,9 +11,8 @@ from cppca.cube.validity import Validity
 from cppca.encoding.lossy.planes import pack_planes
 from cppca.encoding.scoring import TileCost, sum_errors, sum_signal
 from cppca.screening.aside import SetAside, screen
-from cppca.sensing.measure import measure_strip
 from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Strip
+from cppca.sensing.strips import Strip, measure_strip
 from cppca.stream.fields import Fields, raw
 from cppca.stream.v2.aside import pack_aside
 from cppca.stream.v2.error_map import error_blocks, pack_errors
@@ -93,10 +92,8 @@ class LossyEncoder:
         if not sensor.invertible:
             matrices = self._matrices[precision]
             return measure_strip(first_row, spectra, aside, pattern, projection, matrices)
-        planes, fill = (
-            to_planes(spectra, sensor, projection, precision),
-            np.flatnonzero(aside.labels),
-        )
+        planes = to_planes(spectra, sensor, projection, precision)
+        fill = np.flatnonzero(aside.labels)
         planes[:, fill], pattern.ravel()[fill] = 0, UNSENSED
         images = planes.T.reshape(*pattern.shape, -1)
         return Strip(first_row, images, pattern, projection, None, aside)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, slices
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.fields import float32_spelling, storable
@@ -144,9 +144,7 @@ def strips(values: Any) -> Iterator[tuple[Any, Array]]:
     if not values.shape:
         yield (), values
         return
-    height = strip_height(values)
-    for top in range(0, values.shape[0], height):
-        part = slice(top, min(top + height, values.shape[0]))
+    for part in slices(values.shape[0], strip_height(values)):
         yield part, np.asarray(values[part])
 
 

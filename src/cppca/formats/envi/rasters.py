@@ -9,8 +9,7 @@ import numpy as np
 
 from cppca.checks import check_cube
 from cppca.cube.axes import INTERLEAVE_ORDERS
-from cppca.cube.cube import Cube
-from cppca.cube.library import LIBRARY_TYPE, is_library
+from cppca.cube.cube import LIBRARY_TYPE, Cube, is_library
 from cppca.cube.metadata.text import parse_floats
 from cppca.cube.stored import StoredCube
 from cppca.errors import FileError, MissingExtraError

@@ -3,14 +3,14 @@
 import json
 import math
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, spans
 from cppca.caching import Cache
 from cppca.checks import MAX_ROW_SAMPLES, MAX_ROWS, MAX_SAMPLES
 from cppca.cube.companions import Companion
@@ -46,11 +46,10 @@ def _plain(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else np.asarray(value).tolist()
 
 
-def companion_spans(companion: Companion) -> Iterator[range]:
+def companion_spans(companion: Companion) -> list[range]:
     length, *others = companion.values.shape
     row_bytes = math.prod(others) * np.dtype(companion.values.dtype).itemsize
-    height = min(max(1, _PART_BYTES // row_bytes), _MOST_PART_ROWS)
-    return (range(start, min(start + height, length)) for start in range(0, length, height))
+    return spans(length, min(_PART_BYTES // row_bytes, _MOST_PART_ROWS))
 
 
 def pack_part(companion: Companion, span: range) -> bytes:

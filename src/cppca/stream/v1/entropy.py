@@ -110,7 +110,8 @@ class SymbolReader:
         if not ((classes >= 0) & (classes < N_CLASSES)).all():
             raise StreamError("it names a size class that does not exist")
         rows = np.zeros((classes.size, BLOCK), dtype)
-        for size_class, members in _members(classes):
+        for size_class in np.unique(classes[classes > 0]).astype(int).tolist():
+            members = np.flatnonzero(classes == size_class)
             rows[members] = self._run(members.size * BLOCK, size_class, dtype).reshape(-1, BLOCK)
         return rows.reshape(n_planes, n_blocks, BLOCK)
 
@@ -159,12 +160,3 @@ class SymbolReader:
     def _symbols(self, starts: Array, symbols: Array) -> Array:
         _take(self._words, self._state, starts, symbols)
         return symbols
-
-
-def _members(classes: Array) -> list[tuple[int, Array]]:
-    """Each class above 0 that occurs, in order, with its blocks."""
-    flat = classes.astype(np.uint8).ravel()
-    order = np.argsort(flat, kind="stable")
-    ends = np.cumsum(np.bincount(flat)).tolist()
-    spans = zip(range(1, len(ends)), ends, ends[1:], strict=False)
-    return [(size_class, order[start:stop]) for size_class, start, stop in spans if stop > start]

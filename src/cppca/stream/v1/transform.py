@@ -1,11 +1,12 @@
 """The spatial transform: an orthonormal DCT on squares, and the order of its coefficients."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.stream.v1.entropy import BLOCK
+from cppca.stream.v2.lossy.lapped import dct_matrix
 
 #: The side of a square of the DCT.
 _DCT_SIZE = 32
@@ -30,18 +31,10 @@ def _along_middle(values: Array) -> Array:
     whole = length - length % _DCT_SIZE
     for span, size in ((slice(0, whole), _DCT_SIZE), (slice(whole, length), length - whole)):
         if span.stop > span.start:
-            matrix = _cosines(size).astype(values.dtype)
+            matrix = dct_matrix(size).astype(values.dtype)
             tiles = (outer, (span.stop - span.start) // size, size, inner)
             np.matmul(matrix.T, values[:, span].reshape(tiles), out=result[:, span].reshape(tiles))
     return result
-
-
-@cache
-def _cosines(size: int) -> Array:
-    frequency, position = np.ogrid[:size, :size]
-    matrix: Array = np.cos(np.pi * frequency * (position + 0.5) / size) * np.sqrt(2 / size)
-    matrix[0] = np.sqrt(1 / size)
-    return matrix
 
 
 @lru_cache(maxsize=8)

@@ -186,11 +186,8 @@ def _run(
                 code = rounded + (-error if guess[pixel] < rounded else error) * step
                 share = shrink / (_ONE + _SHRINK_FADE * (expected[pixel] * ratio))
                 estimate = code - (code - guess[pixel]) * share - centre
-                codes[pixel], estimates[pixel], detail[pixel] = (
-                    code,
-                    estimate,
-                    estimate - base[pixel],
-                )
+                codes[pixel], estimates[pixel] = code, estimate
+                detail[pixel] = estimate - base[pixel]
 
             # Learn from the errors' sizes.
             now = due = np.int64(0)

@@ -48,6 +48,14 @@ def transform(planes: Array, chosen: Array, width: int, *, inverse: bool = False
 
 
 @cache
+def dct_matrix(size: int) -> Array:
+    """The orthonormal DCT-II, with a row for each frequency."""
+    frequency, place = np.ogrid[:size, :size]
+    cosines = np.cos(np.pi * frequency * (place + 0.5) / size)
+    return np.asarray(cosines * np.sqrt((1 + (frequency > 0)) / size))
+
+
+@cache
 def _matrices(dtype: np.dtype[Any], inverse: bool) -> Array:
     """(5, 16): the rotation at a seam, and then the DCT of each size from 1 to 4."""
     stack = np.zeros((BLOCK + 1, BLOCK, BLOCK))
@@ -57,9 +65,7 @@ def _matrices(dtype: np.dtype[Any], inverse: bool) -> Array:
     turn[2:, 2:] = [[cosine, sine], [-sine, cosine]]
     stack[_SEAM] = fold @ turn @ fold / 2
     for size in range(1, BLOCK + 1):
-        frequency, place = np.ogrid[:size, :size]
-        cosines = np.cos(np.pi * frequency * (place + 0.5) / size)
-        stack[size, :size, :size] = cosines * np.sqrt((1 + (frequency > 0)) / size)
+        stack[size, :size, :size] = dct_matrix(size)
     return np.ascontiguousarray(stack.mT if inverse else stack, dtype).reshape(len(stack), -1)
 
 

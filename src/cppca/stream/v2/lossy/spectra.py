@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array, type_limits
+from cppca.arrays import Array, slices, type_limits
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.jit import kernel, larger, smaller
@@ -58,9 +58,8 @@ def to_planes(
     planes = np.empty(spectra.shape[::-1], precision)
     # The spectra of fill pixels may be anything, and harm only their own values.
     with np.errstate(all="ignore"):
-        for start in range(0, len(spectra), _CHUNK):
-            chunk = spectra[start : start + _CHUNK].astype(precision, copy=False)
-            part = planes[:, start : start + _CHUNK]
+        for pixels in slices(len(spectra), _CHUNK):
+            chunk, part = spectra[pixels].astype(precision, copy=False), planes[:, pixels]
             np.matmul(dense, chunk.T, out=part[: len(dense)])
             if bands.size:
                 part[n_whole:] = (
@@ -97,15 +96,14 @@ def _multiply(strip: Strip, sensor: Sensor, limits: Array | None, out: Array) ->
     scales = sensor.unweighted(np.ones(sensor.n_bands))[bands].astype(precision)
     offset = sensor.unweighted(projection.offset).astype(precision)
     low, high = np.array([-np.inf, np.inf], precision) if limits is None else limits
-    for start in range(0, len(out), _CHUNK):
-        chunk = vectors[start : start + _CHUNK]
-        whole, others = chunk[:, :n_whole], chunk[:, n_whole:]
+    for pixels in slices(len(out), _CHUNK):
+        whole, others = vectors[pixels, :n_whole], vectors[pixels, n_whole:]
         if bands.size:
             product = np.hstack([whole, -(others @ shares)]) @ dense
             product[:, bands] += others * scales
         else:
             product = whole @ dense
-        _store(product, offset, low, high, out.dtype.kind != "f", out[start : start + _CHUNK])
+        _store(product, offset, low, high, out.dtype.kind != "f", out[pixels])
 
 
 @kernel

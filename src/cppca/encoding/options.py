@@ -1,3 +1,0 @@
-"""Where `Encoded` is imported from."""
-
-from cppca.encoding.encode import Encoded as Encoded
