@@ -177,7 +177,7 @@ def test_a_correction_that_the_probes_do_not_bear_out_is_dropped(monkeypatch):
     def wild(self, strip, trust):
         return np.random.default_rng(0).normal(size=(strip.assignment.size, 16))
 
-    monkeypatch.setattr(plan.Joint, "spectra", wild)
+    monkeypatch.setattr(plan.JointEstimator, "spectra", wild)
     cube = chart()
     assert gain(cube, camera(cube, aperture(cube.shape, 2))) == pytest.approx(0, abs=0.01)
 

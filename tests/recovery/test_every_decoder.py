@@ -18,6 +18,18 @@ def recover(cube, method, subrate=0.3, **options):
     return cppca.reconstruct(cppca.project(cube, subrate=subrate, **options), method=method)
 
 
+def misses(cube, method, **options):
+    """The error as a share of back-projection's, and the share of the values left unexplained."""
+    m, norm = cppca.project(cube, **options), np.linalg.norm
+    spectra = cppca.reconstruct(m, method=method)
+    assert spectra.shape == cube.shape
+    matrices = m.matrices[m.assignment]
+    back = np.einsum("...k,...nk->...n", m.values, matrices)
+    again = np.einsum("...n,...nk->...k", spectra, matrices)
+    error = norm(spectra - cube) / (norm(back - cube) + 1e-6 * norm(cube))
+    return error, norm(again - m.values) / norm(m.values)
+
+
 def test_quality_rises_with_the_subrate(cube, snr, method):
     scores = [snr(cube, recover(cube, method, subrate)) for subrate in (0.15, 0.3, 0.6)]
     assert scores == sorted(scores)
@@ -53,10 +65,11 @@ def test_scale_and_offset_change_nothing(cube, snr, method, scale, offset, dtype
     ids=["10x10", "row", "column", "pixel", "4 bands", "1 band", "samples"],
 )
 @pytest.mark.parametrize("subrate", [0.02, 0.5])
-def test_awkward_shapes_give_finite_results(cube, method, part, subrate):
-    spectra = recover(cube[part], method, subrate)
-    assert spectra.shape == cube[part].shape
-    assert np.isfinite(spectra).all()
+def test_awkward_shapes_beat_back_projection(cube, method, part, subrate):
+    error, misfit = misses(cube[part], method, subrate=subrate)
+    # From one measurement, the paper's decoder knows one axis, and can do worse than none.
+    assert error < (2.5 if method == "classic" and subrate < 0.1 else 0.35)
+    assert misfit < (0.15 if method == "classic" else 1e-6)
 
 
 @pytest.mark.parametrize("spectrum", [np.zeros(9), np.full(9, 7.5), np.arange(9.0)])
@@ -66,9 +79,11 @@ def test_a_constant_cube_is_exact(method, spectrum):
     assert np.array_equal(cppca.decode(cppca.encode(cube), method=method), cube)
 
 
-def test_one_partition_and_more_partitions_than_pixels_work(cube, method):
-    for count in (1, 500):
-        assert np.isfinite(recover(cube[:15, :15], method, n_partitions=count)).all()
+@pytest.mark.parametrize(("count", "most"), [(1, 0.2), (500, 0.1)])
+def test_one_partition_and_more_partitions_than_pixels_work(cube, method, count, most):
+    error, misfit = misses(cube[:15, :15], method, subrate=0.3, n_partitions=count)
+    assert error < most
+    assert misfit < (0.1 if method == "classic" else 1e-6)
 
 
 def test_invalid_samples_come_back_in_place(cube, snr, method):

@@ -6,11 +6,9 @@ from cppca.arrays import Array
 
 #: Relative to the total variance: it keeps a singular covariance solvable.
 LEAST_VARIANCE = 1e-13
-# Up to this size, a row at a time makes fewer calls than halving does.
-_LEAF = 6
 # Up to this many entries, NumPy's one call is quickest.
 _SMALL = 1 << 11
-# Shares go by size, which bounds memory, and not by threads, which would change the sums.
+# A share of a stack fits in cache. Its size never depends on threads, which would change sums.
 _SHARE_ENTRIES = 1 << 18
 
 
@@ -20,16 +18,10 @@ def whiten(covariances: Array) -> Array:
 
 
 def invert(lower: Array) -> Array:
-    """Lower triangles, in place. Products of halves are several times as fast as `inv`."""
+    """Lower triangles, in place, by blockwise inversion: several times as fast as `inv`."""
     size = lower.shape[-1]
-    if lower.size <= _SMALL:
-        lower[:] = np.linalg.inv(lower)
-        return lower
-    if size <= _LEAF:
-        for row in range(size):
-            pivot = 1 / lower[..., row, row]
-            before = np.einsum("...a,...ab->...b", lower[..., row, :row], lower[..., :row, :row])
-            lower[..., row, :row], lower[..., row, row] = -pivot[..., None] * before, pivot
+    if size == 1 or lower.size <= _SMALL:
+        lower[:] = 1 / lower if size == 1 else np.linalg.inv(lower)
         return lower
     half = size // 2
     first, second = lower[..., :half, :half], lower[..., half:, half:]

@@ -18,11 +18,12 @@ Components: TypeAlias = int | Literal["heuristic", "validate"]
 
 #: The paper searches L from 1 to this.
 SEARCH_LIMIT = 30
+# Lanczos steps, which reach the limit of POCS to six digits; and a limit on their memory.
 _KRYLOV_STEPS, _AXES_AT_ONCE = 40, 64
 # Coverage is uneven at this many times the scatter that uniform matrices have by chance, or
 # if some direction gets under this share of the mean.
 _UNEVEN, _UNSEEN = 3, 1e-3
-# As a share of the mean coverage: keeps the axes out of directions that nothing measures.
+# A ridge, as a share of the mean coverage: it keeps the axes out of unmeasured directions.
 _RIDGE = 1e-2
 
 
@@ -183,7 +184,7 @@ def _top_eigenvectors(unmeasured: Array, ritz: Array) -> Array:
     n_steps = min(_KRYLOV_STEPS, n_bands)
     basis, images = np.zeros((2, count, n_steps, n_bands))
     for step in range(n_steps):
-        for _ in range(2):  # Twice is enough to stay orthogonal.
+        for _ in range(2):  # Gram-Schmidt, twice to stay orthogonal.
             vector = vector - (np.vecdot(basis, vector[:, None])[:, None] @ basis)[:, 0]
         length = np.linalg.norm(vector, axis=1, keepdims=True)
         basis[:, step] = vector = vector / np.where(length > 1e-10, length, np.inf)

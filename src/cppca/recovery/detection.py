@@ -18,12 +18,13 @@ from cppca.sensing.strips import Projection, Strip
 
 # A variance under this share of the total is the floor that a fit adds, not the scene.
 _NO_VARIANCE = 2e-12
-# An unknown sample gets this many times its band's variance, which leaves it no say.
+# An unknown sample gets this many times its band's variance, so that it cannot affect a score.
 _UNKNOWN_VARIANCE = 1e3
-# A pixel's own variance leans on the background's as if that were this many measurements.
+# Tuned: a pixel's variance shrinks to the background's as if that were this many measurements.
 _PRIOR_MEASUREMENTS = 5
-# A strong target that its signature describes badly looks noisy, and must still score high.
+# A cap on it, since a strong target that its signature describes badly looks like noise.
 _MOST_VARIANCE = 4.0
+# A limit on memory.
 _BATCH_VALUES = 1 << 20
 
 
@@ -97,9 +98,9 @@ class Detector:
         return completed
 
     def _unknown_part(self, residuals: Array, partitions: Array, missing: Array) -> Array:
-        """What `_products` owes to the guesses at missing samples, which would look odd.
+        """The part of `_products` that is due to guesses at missing samples, to be taken off.
 
-        With A those samples' whitened directions, C⁻¹ becomes I − Aᵀ(I + AAᵀ)⁻¹A.
+        With A those samples' whitened directions, C⁻¹ becomes I − Aᵀ(I + AAᵀ)⁻¹A (Woodbury).
         """
         parts, counts = np.zeros((len(missing), 3)), missing.sum(axis=1)
         spreads = np.sqrt(_UNKNOWN_VARIANCE * np.diagonal(self._background.covariance))

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.validity import is_invalid
 from cppca.recovery.algebra import shares, whiten
-from cppca.recovery.unmeasured import band_sums, scenery
-from cppca.sensing.moments import Moments
+from cppca.screening.aside import SetAside
+from cppca.sensing.moments import NOTHING, Moments
 from cppca.sensing.partitions import UNSENSED, batches
 from cppca.sensing.strips import Projection, Strip
 
 # The fields that are of all pixels together, and so simply add.
 _TOTALS = ("distortion", "varying", "fill", "beside", "coding_error")
-# As shares of the average direction's coverage: the least that serves, and the weight of
-# smoothness in the mean where there is less.
-_LEAST_COVERAGE, _SMOOTHING = 0.04, 1.0
+# Tuned: a direction with under this share of the mean coverage is too seldom measured to fit.
+_LEAST_COVERAGE = 0.04
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +77,8 @@ class Statistics:
             scatter,
             distortion * counts.sum(),
             varying,
-            scenery(strip.aside, n_bands),
-            band_sums(strip.aside, sensed.ravel(), n_bands),
+            _fill_moments(strip.aside, n_bands),
+            _aside_band_sums(strip.aside, sensed.ravel(), n_bands),
             float(coded[sensed].sum()) if coded is not None else np.nan if sensed.any() else 0.0,
         )
 
@@ -137,7 +137,7 @@ class Statistics:
         )
 
     def shares(self) -> list["Statistics"]:
-        """The partitions, dealt out for threads to work on."""
+        """The partitions in runs, for threads to work on."""
         return [self.select(share) for share in shares(self.projection.matrices)]
 
     def gaps(self, mean: Array) -> Array:
@@ -185,20 +185,20 @@ class Statistics:
         matrices, mean = self.projection.matrices, self.projection.offset
         n_bands, weights = len(mean), self.counts[:, None] / max(1, self.n_pixels)
 
-        def pull(mean: Array) -> Array:
+        def gradient(mean: Array) -> Array:
             return np.asarray((matrices @ (self.gaps(mean) * weights)[..., None]).sum(axis=0)[:, 0])
 
         if self.projection.invertible:
-            return np.asarray(mean + pull(mean))
+            return np.asarray(mean + gradient(mean))
         normal = self.coverage
         if not self.covered:
-            # Where the partitions hardly look, chance would set the mean; keep it smooth there.
+            # A roughness penalty, or chance would set the mean where it is hardly measured.
             steps = np.diff(np.eye(n_bands), axis=0)
             roughness = steps.T @ steps + 1e-4 * np.eye(n_bands)
-            normal = normal + _SMOOTHING * normal.diagonal().mean() * roughness
+            normal = normal + normal.diagonal().mean() * roughness
         whitener = whiten(normal + 1e-12 * np.eye(n_bands))
-        for _ in range(3):  # Later rounds remove what rounding left of a large offset.
-            mean = mean + whitener @ pull(mean) @ whitener
+        for _ in range(3):  # Iterative refinement, for what rounding leaves of a large offset.
+            mean = mean + whitener @ gradient(mean) @ whitener
         return mean
 
     def _padded(self, n_planes: int) -> "Statistics":
@@ -251,3 +251,30 @@ def pool(parts: Iterable[Statistics]) -> Statistics:
 
 def _totals(parts: list[Statistics]) -> dict[str, Any]:
     return {name: reduce(operator.add, (getattr(p, name) for p in parts)) for name in _TOTALS}
+
+
+def _fill_moments(aside: SetAside, n_bands: int) -> Moments:
+    """Of fill that may be scenery: it varies by band, or lies within the other samples' range.
+
+    Invalid samples count as 0.
+    """
+    total = NOTHING
+    for label, fill in enumerate(aside.fills, start=1):
+        valid = ~is_invalid(fill)
+        ordinary = aside.limits is not None and aside.limits[0] <= fill[0] <= aside.limits[1]
+        if ordinary or np.unique(fill[valid]).size > 1:
+            count = int(np.count_nonzero(aside.labels == label))
+            total += Moments(count, np.where(valid, fill, 0).astype(float), np.zeros(n_bands))
+    return total
+
+
+def _aside_band_sums(aside: SetAside, sensed: Array, n_bands: int) -> Array:
+    """(3, bands): the count, sum and summed square of the values of constant and flagged bands."""
+    sums, count = np.zeros((3, n_bands)), np.count_nonzero(sensed)
+    valid = ~is_invalid(aside.constants)
+    constants = aside.constants[valid].astype(np.float64)
+    sums[:, aside.constant_bands[valid]] = count * constants ** np.arange(3)[:, None]
+    if aside.flagged_bands.size:
+        values = aside.flagged[sensed].astype(np.float64)
+        sums[:, aside.flagged_bands] = [(values**power).sum(axis=0) for power in range(3)]
+    return sums

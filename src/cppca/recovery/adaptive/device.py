@@ -58,9 +58,10 @@ class Device:
         taken = self.xp.take(vectors, self.put(indices.ravel(), np.int64), axis=0)
         return self.xp.reshape(taken, (*indices.shape, tensor.shape[-1]))
 
-    def packed(self, tensor: Tensor) -> Tensor:
-        """With its values in memory in the order of its axes."""
-        return self.xp.reshape(self.xp.reshape(tensor, (-1,)), tensor.shape)
+    def transposed(self, matrix: Tensor) -> Tensor:
+        """A copy, which a product with the identity makes much faster than copying does."""
+        identity = self.put(np.eye(min(matrix.shape)))
+        return identity @ matrix.mT if matrix.shape[0] > matrix.shape[1] else matrix.mT @ identity
 
     def at_least(self, tensor: Tensor, floor: float) -> Tensor:
         """Much faster than the standard's `clip`."""
@@ -72,8 +73,8 @@ class Device:
             return whiten(covariances)
         return self.xp.linalg.inv(self.xp.linalg.cholesky(covariances))
 
-    def log_volumes(self, triangles: Tensor) -> Tensor:
-        """The logarithm of each triangular matrix's determinant, as a 1 × 1 matrix."""
+    def log_determinants(self, triangles: Tensor) -> Tensor:
+        """Of triangular matrices, each as a 1 × 1 matrix."""
         logs = self.xp.log(self.xp.linalg.diagonal(triangles))
         return self.working(self.xp.sum(logs, axis=-1))[..., None, None]
 

@@ -17,20 +17,19 @@ from cppca.sensing.moments import smooth_kernel
 from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Strip
 
+# A time limit, tuned on coded apertures: refits of S and w, and the sweeps after each.
 _ROUNDS, _SWEEPS = 5, 12
-# Over-relaxation: news travels a pixel a sweep, and not a pixel in the square of as many.
+# Chebyshev-like acceleration: n sweeps carry a value about n pixels, where plain ones reach √n.
 _MOMENTUM = 1.8
-# S starts as the Wiener model's covariance, with this share of smooth spectra, and keeps a
-# share of both so that it does not close in on its own estimates.
+# Tuned: S starts as the Wiener model's covariance with this share of smooth spectra, and keeps
+# this share of both, or it would collapse onto its own estimates.
 _SMOOTH, _KEPT = 0.2, 0.4
-# A difference under this share of the mean square is no edge.
-_FLAT = 0.05
-# How fast a link weakens as the squared difference across it grows.
-_POWER = 0.75
+# Tuned reweighting: w = 1 / (d + _FLAT) ** _POWER, for a squared difference of d times the mean.
+_FLAT, _POWER = 0.05, 0.75
 
 
 @dataclass(frozen=True, eq=False)
-class Joint:
+class JointEstimator:
     model: Gaussian
     device: Device
     #: A pixel farther away than this adds next to nothing.
@@ -44,7 +43,7 @@ class Joint:
         sensed = device.put(strip.assignment != UNSENSED)
         unit = np.sqrt(np.trace(model.covariance))
         start = device.put(((plain - model.mean) / unit).T.reshape(n_bands, *shape)) * sensed
-        masks = _Masks(strip, model, unit, device)
+        masks = _PixelMatrices(strip, model, unit, device)
         kernel, own = smooth_kernel(n_bands, n_bands / 2) / n_bands, model.covariance / unit**2
         covariance, anchor = _SMOOTH * kernel + (1 - _SMOOTH) * own, (kernel + own) / 2
         links = [sensed[1:, :] * sensed[:-1, :], sensed[:, 1:] * sensed[:, :-1]]
@@ -58,7 +57,7 @@ class Joint:
         return plain
 
 
-class _Masks:
+class _PixelMatrices:
     """Each pixel's own matrix and values, with the pixels along the last two axes."""
 
     def __init__(self, strip: Strip, model: Gaussian, unit: float, device: Device) -> None:
@@ -85,7 +84,7 @@ class _Masks:
 
 
 def _relax(
-    estimate: Tensor, masks: _Masks, covariance: Array, level: float, weights: list[Tensor]
+    estimate: Tensor, masks: _PixelMatrices, covariance: Array, level: float, weights: list[Tensor]
 ) -> tuple[Tensor, float]:
     """Sweeps in which each pixel takes its neighbours' mean, corrected by its own measurements.
 
@@ -100,7 +99,7 @@ def _relax(
     measured = xp.reshape(device.double(measured), masks.noise.shape)
     measured += masks.absent + masks.noise * device.double(degrees / level)[..., None, None]
     precisions = xp.permute_dims(device.working(xp.linalg.inv(measured)), (2, 3, 0, 1))
-    precisions = device.packed(precisions)
+    precisions = xp.reshape(xp.reshape(precisions, (-1,)), precisions.shape)  # Contiguous.
     cross = xp.reshape(cross, masks.matrices.shape)
     previous = estimate
     for sweep in range(_SWEEPS):

@@ -1,4 +1,4 @@
-"""A Gaussian for each material, since what a prediction misses differs between them."""
+"""A mixture of materials, since what a prediction misses differs between them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,18 +7,17 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.recovery.adaptive.device import Tensor
-from cppca.recovery.adaptive.groups import Tile
-from cppca.recovery.adaptive.posterior import Posterior, Whitening
+from cppca.recovery.adaptive.posterior import Posterior, ResidualWhitening
+from cppca.recovery.adaptive.tile import GroupedTile
 
-_MOST_CLASSES = 8
+# Limits on time and memory: the classes, and the entries of all their matrices.
+_MOST_CLASSES, _MOST_ENTRIES = 8, 1 << 24
+# A class needs about this many pixels for a covariance of its own to pay.
 _FEWEST_PIXELS = 300
-# The classes' matrices together may have this many entries.
-_MOST_ENTRIES = 1 << 24
+# Classes are split by this many principal scores; a few tell materials apart.
 _LEADING_SCORES = 6
-# Further steps of the fit, once there are as many classes as there may be.
-_POLISHES = 2
-# A class gets few steps, so each is lengthened by this much.
-_BOOST = 0.1
+# Further steps of EM once there are as many classes as there may be, while the probes gain.
+_POLISHES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,25 +25,25 @@ class Mixture:
     classes: Sequence[Posterior]
     #: (classes,): the share of the pixels that each has.
     shares: Array
-    #: For each class, (groups, width, 1): how far each pixel belongs to it.
+    #: For each class: how far each pixel belongs to it, and its whitened residuals there.
     memberships: Sequence[Tensor]
     innovations: Sequence[Tensor]
 
     @classmethod
     def of(
-        cls, tile: Tile, residuals: Tensor, classes: Sequence[Posterior], shares: Array
+        cls, tile: GroupedTile, residuals: Tensor, classes: Sequence[Posterior], shares: Array
     ) -> "Mixture":
         whitenings = [member.whitening for member in classes]
         return cls(classes, shares, *weigh(tile, residuals, whitenings, shares)[:2])
 
-    def along(self, tile: Tile, directions: Array) -> Tensor:
+    def along(self, tile: GroupedTile, directions: Array) -> Tensor:
         """(groups, width, 1): the estimate of (u − prediction) @ directions[partition]."""
         members = zip(self.classes, self.memberships, self.innovations, strict=True)
         return sum(share * each.along(tile, values, directions) for each, share, values in members)
 
 
 def weigh(
-    tile: Tile, residuals: Tensor, whitenings: Sequence[Whitening], shares: Array
+    tile: GroupedTile, residuals: Tensor, whitenings: Sequence[ResidualWhitening], shares: Array
 ) -> tuple[list[Tensor], list[Tensor], Tensor]:
     """Each class's memberships and innovations, and the log-likelihood of them all."""
     xp = tile.device.xp
@@ -57,7 +56,7 @@ def weigh(
     return list(xp.unstack(odds / total)), innovations, best + xp.log(total)
 
 
-def finer(tile: Tile, residuals: Tensor, mixture: Mixture) -> Iterator[Mixture]:
+def finer(tile: GroupedTile, residuals: Tensor, mixture: Mixture) -> Iterator[Mixture]:
     """Mixtures with twice the classes each time, and then better fits of the last."""
     instrument, device, weights = tile.instrument, tile.device, tile.weights
     whole, scores = mixture.classes[0].component, _leading_scores(tile)
@@ -72,15 +71,12 @@ def finer(tile: Tile, residuals: Tensor, mixture: Mixture) -> Iterator[Mixture]:
                 for member, membership in members
                 for half in _halves(scores, device.fetch(membership * weights)[..., 0])
             ]
-        classes = [
-            each.refitted(tile, residuals, share * weights, _BOOST, whole)
-            for each, share in members
-        ]
+        classes = [each.refitted(tile, residuals, own * weights, whole) for each, own in members]
         counts = np.array([float(device.xp.sum(share * weights)) + 1 for _, share in members])
         yield (mixture := Mixture.of(tile, residuals, classes, counts / counts.sum()))
 
 
-def _leading_scores(tile: Tile) -> Array:
+def _leading_scores(tile: GroupedTile) -> Array:
     """Principal scores, half whitened so that brightness does not decide everything."""
     instrument = tile.instrument
     variances, axes = np.linalg.eigh(instrument.root.T @ instrument.root)
@@ -89,13 +85,8 @@ def _leading_scores(tile: Tile) -> Array:
 
 
 def _halves(scores: Array, weights: Array) -> tuple[Array, Array]:
-    """Two clusters by k-means, from a cut across the principal axis."""
+    """The two sides of a cut through the mean, across the principal axis."""
     points, shares = scores.reshape(weights.size, -1), weights.ravel() + 1e-30
     points = points - shares @ points / shares.sum()
     first = points @ np.linalg.eigh((points.T * shares) @ points)[1][:, -1] > 0
-    for _ in range(5):
-        one, other = (
-            (shares * half) @ points / (shares @ half + 1e-30) for half in (first, ~first)
-        )
-        first = points @ (one - other) > (one @ one - other @ other) / 2
     return first.reshape(weights.shape), ~first.reshape(weights.shape)

@@ -1,7 +1,7 @@
 """Choose a method on a sample, check it on held-out measurements, and apply it tile by tile."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise, product
 
 import numpy as np
@@ -9,10 +9,11 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.recovery import Scene
 from cppca.recovery.adaptive.device import find_device
-from cppca.recovery.adaptive.joint import Joint
-from cppca.recovery.adaptive.layers import Layers
-from cppca.recovery.adaptive.probes import hold_out, judge, variety
-from cppca.recovery.adaptive.sample import MANY_PARTITIONS, draw
+from cppca.recovery.adaptive.held_out import hold_out, judge, variety
+from cppca.recovery.adaptive.joint import JointEstimator
+from cppca.recovery.adaptive.sample import MANY_PARTITIONS, cropped, draw_sample
+from cppca.recovery.adaptive.steps import StepEstimator
+from cppca.recovery.adaptive.tile import GroupedTile, Instrument
 from cppca.recovery.adaptive.training import train
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
@@ -20,12 +21,12 @@ from cppca.sensing.strips import Strip
 
 # A tile's size bounds a thread's memory.
 _TILE_PIXELS, _TILE_SAMPLES = 25_000, 5 << 19
-# With fewer, what holding them out costs is as much as they could show.
+# With fewer held-out values, the check sometimes passes a correction that loses a decibel.
 _FEWEST_PROBES = 250
 # How many times over the random directions must span the spectrum. With fewer, a refitted
 # covariance can go wrong in directions that no probe sees.
 _LEAST_REDUNDANCY = 3
-# With less, neighbours share the errors that a regression on them is meant to reveal.
+# With less `variety`, neighbours share the errors that a regression on them is meant to reveal.
 _LEAST_VARIETY = 0.7
 # The joint estimate is always tried with this few measurements. Its cost grows with the entries
 # of a matrix, and up to this many it is also tried where the regression cannot serve.
@@ -35,8 +36,8 @@ _NEGLIGIBLE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    method: Layers | Joint
+class AdaptivePlan:
+    method: StepEstimator | JointEstimator
     #: The share of its correction to the Wiener filter that the probes bore out.
     trust: float
 
@@ -50,15 +51,10 @@ class Plan:
         n_bands = strip.projection.matrices.shape[1]
         n_pixels = min(_TILE_PIXELS, _TILE_SAMPLES // n_bands)
         height = min(len(rows), max(int(n_pixels**0.5), n_pixels // n_columns))
-        spans = (
-            _spans(rows, height, self.halo),
-            _spans(range(n_columns), n_pixels // height, self.halo),
-        )
-        for (down, own_rows), (across, own_columns) in product(*spans):
-            span = down, across
-            part = replace(strip, values=strip.values[span], assignment=strip.assignment[span])
-            if len(part.projection.matrices) > MANY_PARTITIONS:
-                part = part.compact()
+        row_spans = _spans(rows, height, self.halo)
+        column_spans = _spans(range(n_columns), n_pixels // height, self.halo)
+        for (down, own_rows), (across, own_columns) in product(row_spans, column_spans):
+            part = cropped(strip, (down, across))
             if part.n_sensed:
                 spectra = self.method.spectra(part, self.trust).reshape(*part.assignment.shape, -1)
             else:
@@ -68,15 +64,15 @@ class Plan:
             del spectra  # Before the next tile is made.
 
 
-def learn(scene: Scene, device_name: str) -> Plan | None:
+def learn(scene: Scene, device_name: str) -> AdaptivePlan | None:
     """How to improve on the Wiener filter here, or None if nothing is seen to."""
-    device, sample, model = find_device(device_name), draw(scene), scene.model
+    device, sample, model = find_device(device_name), draw_sample(scene), scene.model
     if sample.n_sensed < _FEWEST_PROBES:
         return None
     strip, probes = hold_out(sample)
     if len(probes.pixels) < _FEWEST_PROBES or (unlike := variety(sample)) is None:
         return None
-    # A model flatters the values that it was fitted to, unless they were few among many.
+    # Refit without the probes, unless they were a small part of what the model was fitted to.
     if 0 < scene.n_fitted <= 2 * sample.n_sensed:
         model = fit_gaussian(Statistics.of(strip), start=model, most_rounds=1)
     before = probes.misses(model.filter(strip.projection).apply(strip))
@@ -86,26 +82,25 @@ def learn(scene: Scene, device_name: str) -> Plan | None:
     n_partitions, n_bands, n_measurements = sample.projection.matrices.shape
     n_random = sample.projection.random[np.unique(sample.assignment[sample.assignment >= 0])].sum(1)
     redundancy = n_random.sum() / max(1, n_bands - n_measurements + n_random.max())
-    # One column is how samples with no spatial layout are held.
+    # Samples with no spatial layout are held as one column.
     laid_out = sample.assignment.shape[1] > 1
     spatial = laid_out and unlike >= _LEAST_VARIETY
     few = n_measurements <= _FEW_MEASUREMENTS
     joint = laid_out and (few or n_bands * n_measurements <= _JOINT_ENTRIES)
     best, saved = None, 0.0
-    if redundancy >= _LEAST_REDUNDANCY and (
-        not joint or (spatial and n_partitions <= MANY_PARTITIONS)
-    ):
+    stepwise = not joint or (spatial and n_partitions <= MANY_PARTITIONS)
+    if stepwise and redundancy >= _LEAST_REDUNDANCY:
         n_pixels = sum(scene.heights) * scene.n_columns
-        steps, spectra = train(strip, probes, model, device, spatial=spatial, n_pixels=n_pixels)
+        tile = GroupedTile.of(strip, Instrument(strip.projection, model, device))
+        steps, spectra = train(tile, probes, spatial=spatial, n_pixels=n_pixels)
         trust, saved = judge(probes, before, probes.misses(spectra))
-        best = Plan(Layers(steps, model, scene.model, device), trust)
+        best = AdaptivePlan(StepEstimator(steps, model, scene.model, device), trust)
         joint &= few or trust < 1 / 2 or not steps.rounds
     if joint:
-        trust, saving = judge(
-            probes, before, probes.misses(Joint(model, device).spectra(strip, 1.0))
-        )
+        spectra = JointEstimator(model, device).spectra(strip, 1.0)
+        trust, saving = judge(probes, before, probes.misses(spectra))
         if saving > saved:
-            best = Plan(Joint(scene.model, device), trust)
+            best = AdaptivePlan(JointEstimator(scene.model, device), trust)
     return best if best and best.trust else None
 
 

@@ -1,4 +1,4 @@
-"""Gaussians for what a prediction of each pixel misses, fitted to the measurements."""
+"""Distributions of what a prediction of each pixel misses, fitted to the measurements."""
 
 from dataclasses import dataclass
 
@@ -6,62 +6,57 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.recovery.adaptive.device import Tensor
-from cppca.recovery.adaptive.groups import Instrument, Tile
+from cppca.recovery.adaptive.tile import GroupedTile, Instrument
 from cppca.recovery.algebra import whiten
+from cppca.recovery.wiener.fit import RIDGE, scaling_step
 from cppca.sensing.moments import smooth_kernel
 
-# How many pixels' worth of doubt a mean starts with.
+# The weight, in pixels, of the prior that a mean is zero. These constants are tuned on the
+# benchmarks' scenes, where changing one of the others by a factor of 2.5 costs under 0.1 dB.
 _MEAN_PIXELS = 20
-# How many pixels' worth, per measurement, a class starts with of its parent's covariance.
+# The weight, in pixels per measurement, with which a class shrinks to its parent's covariance.
 _PARENT_PIXELS = 1.5
-# Degrees of freedom of a pixel's scale, per measurement.
+# Degrees of freedom of the t distribution, per measurement.
 _FREEDOM = 3
-# Damps a step in directions that are hardly measured, and bounds what a boost adds to it.
-_RIDGE, _LONGEST = 1e-3, 2.3
 # With this many pixels a band, a covariance goes halfway to its `_structured` form.
 _STRUCTURE_PIXELS = 150
 # An axis is strong from this many times the median variance.
 _STRONG = 10
 # Correlations outside the strong axes fade over this share of the bands.
-_TAPER = 0.04
+_TAPER = 0.08
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
+class StudentT:
     """A Gaussian with covariance root @ rootᵀ whose scale varies by pixel: a Student's t."""
 
     mean: Array
     root: Array
 
-    @classmethod
-    def standard(cls, n_bands: int) -> "Component":
-        """The Wiener model itself."""
-        return cls(np.zeros(n_bands), np.eye(n_bands))
 
-
-class Whitening:
+class ResidualWhitening:
     """What gives the residuals of a component unit covariance, in each partition."""
 
-    def __init__(self, component: Component, instrument: Instrument, rows: Tensor) -> None:
+    def __init__(self, component: StudentT, instrument: Instrument, rows: Tensor) -> None:
         device, rows = instrument.device, instrument.device.double(rows)
         #: (partitions, measurements, measurements)
         self.matrices = device.working(device.whiten(rows @ rows.mT + instrument.noise))
-        self._volumes = device.log_volumes(self.matrices)
+        self._log_determinants = device.log_determinants(self.matrices)
         self._centres = device.put(component.mean[None]) @ instrument.rows.mT
 
-    def innovations(self, tile: Tile, residuals: Tensor) -> Tensor:
+    def innovations(self, tile: GroupedTile, residuals: Tensor) -> Tensor:
         """Whitened deviations of the residuals from what the mean would give."""
         return (residuals - tile.own(self._centres)) @ tile.own(self.matrices).mT
 
-    def scales(self, tile: Tile, innovations: Tensor) -> Tensor:
+    def scales(self, tile: GroupedTile, innovations: Tensor) -> Tensor:
         """(groups, width, 1): each pixel's variance, relative to the component's."""
         return scales(tile, innovations, tile.own(self.matrices))
 
-    def log_likelihood(self, tile: Tile, innovations: Tensor) -> Tensor:
-        return tile.own(self._volumes) + log_density(tile, self.scales(tile, innovations))
+    def log_likelihood(self, tile: GroupedTile, innovations: Tensor) -> Tensor:
+        return tile.own(self._log_determinants) + log_density(tile, self.scales(tile, innovations))
 
 
-def scales(tile: Tile, innovations: Tensor, whiteners: Tensor | None = None) -> Tensor:
+def scales(tile: GroupedTile, innovations: Tensor, whiteners: Tensor | None = None) -> Tensor:
     """Each pixel's variance, given its innovations and what made them from its values."""
     squares = tile.device.squares(innovations)
     if tile.distortion is not None:
@@ -70,7 +65,7 @@ def scales(tile: Tile, innovations: Tensor, whiteners: Tensor | None = None) -> 
     return (_FREEDOM + squares / tile.instrument.n_measurements) / (_FREEDOM + 1)
 
 
-def log_density(tile: Tile, scales: Tensor) -> Tensor:
+def log_density(tile: GroupedTile, scales: Tensor) -> Tensor:
     """Of innovations with these scales, up to a constant."""
     return -(_FREEDOM + 1) * tile.instrument.n_measurements / 2 * tile.device.xp.log(scales)
 
@@ -78,10 +73,10 @@ def log_density(tile: Tile, scales: Tensor) -> Tensor:
 class Posterior:
     """A component, as an instrument measures it."""
 
-    def __init__(self, component: Component, instrument: Instrument) -> None:
+    def __init__(self, component: StudentT, instrument: Instrument) -> None:
         self.component, self.instrument = component, instrument
         rows = instrument.times(instrument.rows, component.root)
-        self.whitening = Whitening(component, instrument, rows)
+        self.whitening = ResidualWhitening(component, instrument, rows)
         #: (partitions, measurements, bands): how innovations measure root⁻¹ (u − mean).
         self.rows = self.whitening.matrices @ rows
 
@@ -89,13 +84,13 @@ class Posterior:
         """(partitions, measurements, outputs): innovations to (u − mean) @ readout."""
         return self.instrument.times(self.rows, self.component.root.T @ readout)
 
-    def along(self, tile: Tile, innovations: Tensor, directions: Array) -> Tensor:
+    def along(self, tile: GroupedTile, innovations: Tensor, directions: Array) -> Tensor:
         """(groups, width, 1): the estimate of u @ directions[partition]."""
         gains = self.rows @ tile.device.put((directions @ self.component.root)[..., None])
         offsets = tile.device.put((directions @ self.component.mean)[:, None, None])
         return innovations @ tile.own(gains) + tile.own(offsets)
 
-    def coverage(self, tile: Tile, weights: Tensor) -> Array:
+    def coverage(self, tile: GroupedTile, weights: Tensor) -> Array:
         """G of the Wiener fit: the share of each whitened direction that a pixel measures."""
         xp = self.instrument.xp
         rows = tile.own(self.rows) * xp.sqrt(xp.sum(weights, axis=1, keepdims=True))
@@ -103,20 +98,15 @@ class Posterior:
         return tile.device.fetch(rows.mT @ rows) / max(1.0, float(xp.sum(weights)))
 
     def refitted(
-        self,
-        tile: Tile,
-        residuals: Tensor,
-        weights: Tensor,
-        boost: float,
-        parent: Component | None = None,
+        self, tile: GroupedTile, residuals: Tensor, weights: Tensor, parent: StudentT | None = None
     ) -> "Posterior":
         """One step of the Wiener fit, shrunk towards the shape of `parent` if there is one."""
         instrument, old = self.instrument, self.component
         count = max(1.0, float(instrument.xp.sum(weights)))
         expected, identity = self.coverage(tile, weights), np.eye(instrument.n_bands)
-        observed, pull = (total / count for total in self._moments(tile, residuals, weights))
-        whitener, doubt = np.linalg.inv(old.root), _MEAN_PIXELS / count
-        shift = np.linalg.solve(expected + doubt * identity, pull - doubt * whitener @ old.mean)
+        observed, gradient = (total / count for total in self._sums(tile, residuals, weights))
+        whitener, prior = np.linalg.inv(old.root), _MEAN_PIXELS / count
+        shift = np.linalg.solve(expected + prior * identity, gradient - prior * whitener @ old.mean)
         target, shrinkage = identity, 0.0
         if parent is not None:
             shape = whitener @ parent.root
@@ -125,14 +115,15 @@ class Posterior:
             unmeasured = 1 - (instrument.n_measurements - 1) / instrument.n_bands
             weight = _PARENT_PIXELS * instrument.n_measurements / np.sqrt(instrument.random_share)
             shrinkage = weight / (unmeasured * count)
-        factor = _step(expected + shrinkage * identity, observed + shrinkage * target, boost)
+        gap = observed - expected + shrinkage * (target - identity)
+        factor, _ = scaling_step(expected + (RIDGE + shrinkage) * identity, gap, 0.0, boost=1)
         root = instrument.root @ old.root @ factor
         share = 1 / (1 + count * instrument.random_share / (_STRUCTURE_PIXELS * len(root)))
         root = instrument.whitener @ np.linalg.cholesky(_structured(root @ root.T, share))
-        return Posterior(Component(old.mean + old.root @ shift, root), instrument)
+        return Posterior(StudentT(old.mean + old.root @ shift, root), instrument)
 
-    def _moments(self, tile: Tile, residuals: Tensor, weights: Tensor) -> tuple[Array, Array]:
-        """H of the Wiener fit and the pull on the mean, summed over the pixels."""
+    def _sums(self, tile: GroupedTile, residuals: Tensor, weights: Tensor) -> tuple[Array, Array]:
+        """H of the Wiener fit and the mean's gradient, summed over the pixels."""
         xp, fetch, rows = self.instrument.xp, tile.device.fetch, tile.own(self.rows)
         innovations = self.whitening.innovations(tile, residuals)
         weights = weights / self.whitening.scales(tile, innovations)
@@ -145,18 +136,8 @@ class Posterior:
         return observed, fetch(xp.reshape(weights.mT @ innovations, (1, -1)) @ flat)[0]
 
 
-def _step(expected: Array, observed: Array, boost: float) -> Array:
-    """(G⁻¹H²G⁻¹)^¼, which takes a root to the likeliest in one step if all bands are measured."""
-    ridge = _RIDGE * np.eye(len(expected))
-    ratio = np.linalg.solve(expected + ridge, observed + ridge)
-    squares, directions = np.linalg.eigh(ratio @ ratio.T)
-    logs = np.log(np.maximum(squares, _RIDGE**2))
-    factor: Array = directions * np.exp(logs / 4 + boost * np.clip(logs, -_LONGEST, _LONGEST))
-    return factor
-
-
 def _structured(covariance: Array, share: float) -> Array:
-    """Moved this share of the way to strong axes plus noise that only nearby bands share.
+    """Shrunk by this share to a factor model: strong axes, and noise that nearby bands share.
 
     Weak axes and far-off correlations are mostly chance, and there are very many of them.
     """

@@ -6,106 +6,126 @@ the views on their neighbours gives the filter that regressing the true spectra 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.recovery.adaptive.device import Device, Tensor
-from cppca.recovery.adaptive.grid import Grid
+from cppca.recovery.adaptive.device import Tensor
+from cppca.recovery.adaptive.tile import GroupedTile
+from cppca.sensing.partitions import UNSENSED
 
-# The cleanest planes help to predict the others: this many through each neighbour's own view,
-# and this many through their predictions.
-_GUIDES, FEWEST_PLANES = 8, 24
-# The most noise, relative to its signal, that such a plane may have. A view's noise betrays its
-# partition, from which a regression would learn to predict the noise of its target.
-_CLEAN = 0.1
-# About how many coefficients go into the prediction of a plane.
-_COEFFICIENTS = 100
+# One of each pair of opposite neighbours, which share a tap, and how far they reach. The pairs
+# of the four sides come first.
+_PAIRS, _REACH = ((0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0)), 2
+# Each plane's features are the sums of those pairs, and the means of its column and its row.
+_N_FEATURES = len(_PAIRS) + 2
+# Tuned: about how many pixels of a row or column are averaged to find a detector's stripe.
+_LINE = 64
 # Few enough to stay in cache with their features.
 _PLANES_AT_ONCE = 4
 
 
-@dataclass(frozen=True, eq=False)
-class SpatialFilter:
-    """From a grid's planes of views, cleanest first, to what its surroundings say of each slot."""
+class NeighbourGrid:
+    """A tile's images, flattened with margins so that a shift is a slice: (planes, places)."""
 
-    #: (planes, features): each plane from its own surroundings.
-    taps: Array
-    n_guides: int
-    #: (planes, planes + 8 × guides): then each from all of those, and from the guides' neighbours.
-    mixing: Array
+    def __init__(self, tile: GroupedTile) -> None:
+        self._device, self._xp, self._n_pixels = tile.device, tile.device.xp, tile.n_pixels
+        device, (n_rows, n_columns) = tile.device, tile.slots.shape
+        self._shape = n_rows, n_columns + _REACH
+        margins = (_REACH + 1, _REACH + 1), (0, _REACH)
+        self._slots = np.pad(tile.slots, margins).ravel()
+        self._sensed = device.put(np.pad(tile.strip.assignment != UNSENSED, margins).reshape(1, -1))
+        self._places = tile.pixels + _REACH * (tile.pixels // n_columns)
+        self._windows = [device.put(_triangles(length)) for length in self._shape]
+        #: (pairs, places): how many of each pair's pixels are missing.
+        self._gaps = self._xp.concat(self._pairs(1 - self._sensed))
+        self._share_of_side = 1 / device.at_least(4 - self._gaps[:1, :] - self._gaps[1:2, :], 1.0)
+        self._line_shares = [1 / device.at_least(n, 1.0) for n in self._lines(self._sensed)]
 
-    @classmethod
-    def fit(
-        cls, planes: Tensor, grid: Grid, weights: Tensor, noise: Array
-    ) -> tuple["SpatialFilter", Tensor]:
-        """The filter and its result. `noise` is each plane's, relative to its signal."""
-        device, xp, n_planes = grid.device, grid.xp, planes.shape[0]
-        weights = xp.sqrt(grid.inside(grid.planes(weights)))
-        taps, filtered = [], []
+    def fit(self, views: Tensor, weights: Tensor, n_guides: int) -> Array:
+        """Each plane's taps on its own features, and then on those of the first `n_guides`."""
+        xp, planes = self._xp, self._planes(views)
+        roots, taps, misses = xp.sqrt(self._shifted(self._planes(weights))), [], []
         for _, batch in _batches(planes):
-            features = grid.features(batch)
-            taps.append(_fit_taps(features * weights, grid.n_pixels, device))
-            filtered.append((device.put(taps[-1][:, None]) @ features[:, :-1, :])[:, 0, :])
-        n_clean = int(np.count_nonzero(noise[:FEWEST_PLANES] < _CLEAN))
-        n_guides = min(_GUIDES, n_clean)
-        sources = xp.concat([*filtered, *grid.around(planes[:n_guides, :])])
-        del filtered
-        mixing = np.eye(n_planes, sources.shape[0])
-        if n_clean:
-            features = xp.concat([sources[:n_clean, :], sources[n_planes:, :]])
-            misses = grid.inside(planes) - sources[:n_planes, :]
-            features *= weights
-            misses *= weights
-            columns = np.r_[:n_clean, n_planes : sources.shape[0]]
-            mixing[:, columns] += _regress(misses, features, grid.n_pixels, device)
-            del features, misses
-        # Each fitted coefficient passes 1 / pixels of a view's noise on to the prediction.
-        mixing /= 1 + _COEFFICIENTS * noise[:, None] / grid.n_pixels
-        return cls(np.concatenate(taps), n_guides, mixing), grid.mixed(sources, mixing)
+            features, targets = self._features(batch) * roots, self._shifted(batch) * roots
+            taps.append(self._regress(features, targets[:, None, :]))
+            misses.append(targets - (self._device.put(taps[-1]) @ features)[:, 0, :])
+        own = np.concatenate(taps)[:, 0]
+        if not n_guides:
+            return own
+        guides = self._guides(planes, n_guides) * roots
+        return np.hstack([own, self._regress(guides, xp.concat(misses))])
 
-    def leading(self, count: int) -> "SpatialFilter":
-        """The filter of the first planes alone, of which there must be `FEWEST_PLANES`."""
-        mixing = np.delete(self.mixing[:count], np.s_[count : len(self.taps)], axis=1)
-        return SpatialFilter(self.taps[:count], self.n_guides, mixing)
+    def predict(self, views: Tensor, taps: Array) -> Tensor:
+        """(groups, width, planes), like the views: what its surroundings say of each pixel."""
+        device, planes = self._device, self._planes(views)
+        own, shared = device.put(taps[:, None, :_N_FEATURES]), device.put(taps[:, _N_FEATURES:])
+        parts = (own[span, ...] @ self._features(batch) for span, batch in _batches(planes))
+        total = self._xp.concat([part[:, 0, :] for part in parts])
+        if n_guides := shared.shape[1] // _N_FEATURES:
+            total += shared @ self._guides(planes, n_guides)
+        del planes
+        total = device.transposed(total)
+        return device.take(total, self._places)
 
-    def apply(self, planes: Tensor, grid: Grid) -> Tensor:
-        filtered = [grid.filtered(batch, self.taps[span]) for span, batch in _batches(planes)]
-        sources = grid.xp.concat([*filtered, *grid.around(planes[: self.n_guides, :])])
-        return grid.mixed(sources, self.mixing)
+    def _regress(self, features: Tensor, targets: Tensor) -> Array:
+        """(..., targets, features): least squares, with each target's weights shrunk together."""
+        fetch, count = self._device.fetch, features.shape[-2]
+        normal, cross = fetch(features @ features.mT), fetch(targets @ features.mT)
+        ridge = 1e-6 * np.einsum("...kk->...", normal)[..., None, None] + 1e-30
+        weights = np.linalg.solve(normal + ridge * np.eye(count), cross.mT).mT
+        explained = np.vecdot(weights, cross)[..., None]
+        unexplained = np.maximum(fetch(self._device.squares(targets)) - explained, 1e-30)
+        # James-Stein, at twice what noise would explain, since most planes hold little else.
+        chance = 2 * count * unexplained / max(1, self._n_pixels - count)
+        return np.asarray(weights * (1 - chance / np.maximum(explained, chance)))
+
+    def _guides(self, planes: Tensor, count: int) -> Tensor:
+        return self._xp.reshape(self._features(planes[:count, :]), (count * _N_FEATURES, -1))
+
+    def _planes(self, tensor: Tensor) -> Tensor:
+        """From (groups, width, planes). Margins and unsensed pixels hold zeros."""
+        planes = self._device.transposed(self._device.take(tensor, self._slots))
+        planes *= self._sensed
+        return planes
+
+    def _features(self, planes: Tensor) -> Tensor:
+        """(planes, features, places): what surrounds each pixel."""
+        pairs, lines = self._pairs(planes), zip(self._lines(planes), self._line_shares, strict=True)
+        means = [total * share for total, share in lines]
+        stacked = self._xp.stack([*pairs, *means], axis=1)
+        # A missing neighbour gets the mean of the sides. Mirroring would hand a pixel its own view.
+        stand_in = (pairs[0] + pairs[1]) * self._share_of_side
+        stacked[:, : len(_PAIRS), :] += stand_in[:, None, :] * self._gaps
+        return stacked
+
+    def _shifted(self, planes: Tensor, down: int = 0, across: int = 0) -> Tensor:
+        """Each pixel's neighbour at this offset, without the rows of the margin."""
+        n_rows, width = self._shape
+        start = (_REACH + 1 + down) * width + across
+        return planes[:, start : start + n_rows * width]
+
+    def _pairs(self, planes: Tensor) -> list[Tensor]:
+        return [self._shifted(planes, r, c) + self._shifted(planes, -r, -c) for r, c in _PAIRS]
+
+    def _lines(self, planes: Tensor) -> Iterator[Tensor]:
+        """Sums of the other pixels nearby in a column or a row, which hold a detector's stripe."""
+        xp, squares, (down, across) = self._xp, self._device.squares, self._windows
+        images = xp.reshape(self._shifted(planes), (-1, *self._shape))
+        totals = down @ (down.mT @ images), (images @ across) @ across.mT
+        for total, own in zip(totals, (squares(down), squares(across).mT), strict=True):
+            total -= own * images
+            yield xp.reshape(total, (planes.shape[0], -1))
+
+
+def _triangles(length: int) -> Array:
+    """(length, windows): overlapping triangular windows that add up to one."""
+    count = max(1, round(length / _LINE))
+    places = np.linspace(0, count - 1, length)
+    return np.asarray(np.maximum(0, 1 - np.abs(places[:, None] - np.arange(count))))
 
 
 def _batches(planes: Tensor) -> Iterator[tuple[slice, Tensor]]:
     for start in range(0, planes.shape[0], _PLANES_AT_ONCE):
         span = slice(start, min(start + _PLANES_AT_ONCE, planes.shape[0]))
         yield span, planes[span, :]
-
-
-def _fit_taps(stacked: Tensor, n_pixels: int, device: Device) -> Array:
-    """For each plane, the least-squares weights with which its features give the last of them."""
-    moments = device.fetch(stacked @ stacked.mT)
-    normal, cross, energy = moments[:, :-1, :-1], moments[:, :-1, -1:], moments[:, -1:, -1:]
-    n_features = normal.shape[1]
-    ridge = 1e-6 * np.trace(moments, axis1=1, axis2=2)[:, None, None] + 1e-30
-    coefficients = np.linalg.solve(normal + ridge * np.eye(n_features), cross)
-    explained = coefficients.mT @ cross
-    # Twice what noise alone would seem to explain, since most planes hold little else.
-    chance = 2 * n_features * np.maximum(energy - explained, ridge) / max(1, n_pixels - n_features)
-    taps: Array = coefficients * (1 - chance / np.maximum(explained, chance))
-    return taps[..., 0]
-
-
-def _regress(targets: Tensor, features: Tensor, n_pixels: int, device: Device) -> Array:
-    """What predicts all targets from all features, reduced to what stands out of the noise."""
-    energies, axes = np.linalg.eigh(device.fetch(features @ features.mT))
-    whitener = axes / np.sqrt(np.maximum(energies, 1e-6 * energies[-1] + 1e-30))
-    spreads = np.sqrt(device.fetch(device.squares(targets)) / n_pixels) + 1e-15
-    cross = device.fetch(targets @ features.mT) @ whitener / spreads
-    left, values, right = np.linalg.svd(cross, full_matrices=False)
-    # The least-squares shrinkage of a low-rank matrix in white noise (Gavish and Donoho).
-    tall, wide = np.sqrt(cross.shape)
-    squares = np.maximum(values, tall + wide) ** 2
-    values = np.sqrt((squares - (tall + wide) ** 2) * (1 - (tall - wide) ** 2 / squares))
-    coefficients: Array = (spreads * left * values) @ right @ whitener.T
-    return coefficients

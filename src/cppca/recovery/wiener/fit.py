@@ -32,8 +32,8 @@ _UNDAMPED_STEPS, _DAMPING = 6, 0.25
 _SETTLED = 0.005
 # With this many pixels a band, boosts are longer, and the fit may stop after its third step.
 _PLENTY = 200
-# Added to G, so that the step stays finite in directions that are hardly measured.
-_RIDGE = 1e-3
+#: Added to G, so that the step stays finite in directions that are hardly measured.
+RIDGE = 1e-3
 # Single precision serves until the weakest direction has this share of the variance.
 _SINGLE = 1e-10
 # A time limit, in multiplications. It leaves one round from about 950 bands, at a cost of 0.05 dB.
@@ -41,11 +41,7 @@ _MOST_WORK = 1e11
 
 
 def fit_gaussian(
-    statistics: Statistics,
-    *,
-    start: Gaussian | None = None,
-    most_rounds: int = 6,
-    map: Map = map,
+    statistics: Statistics, *, start: Gaussian | None = None, most_rounds: int = 6, map: Map = map
 ) -> Gaussian:
     """The most likely Gaussian, shrunk as far as the number of pixels calls for."""
     n_bands = statistics.projection.matrices.shape[1]
@@ -113,12 +109,13 @@ def _improve(
         gap = observed - expected
         if shrinkage:
             gap += shrinkage * (_target(root, expected, taper) - identity)
-        expected += _RIDGE * identity
+        expected += RIDGE * identity
         mean = mean + np.sqrt(total) * (root @ np.linalg.solve(expected, gradient))
         # Strong shrinkage moves its own target, which long steps would chase.
         stride = boost and boost + plenty
         stride = min(stride, round(0.25 / shrinkage)) if shrinkage else stride
-        factor, change = _step(expected + damping * (identity - expected), gap, shrinkage, stride)
+        expected += damping * (identity - expected)
+        factor, change = scaling_step(expected, gap, shrinkage, stride)
         root = root @ factor
         covariance = root @ root.T
         if number >= len(_BOOSTS) - plenty and (plenty or not boost):
@@ -131,7 +128,7 @@ def _improve(
     return mean, covariance * (total * (1 + shrinkage))
 
 
-def _step(expected: Array, gap: Array, shrinkage: float, boost: int) -> tuple[Array, float]:
+def scaling_step(expected: Array, gap: Array, shrinkage: float, boost: int) -> tuple[Array, float]:
     """What multiplies F, given G and H − G, and about the mean square of G⁻¹H − I.
 
     (3G + H)⁻¹(G + 3H) stands in for the square root of G⁻¹H. It needs no eigenvectors, and it

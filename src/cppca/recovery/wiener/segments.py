@@ -17,10 +17,12 @@ from cppca.recovery.wiener.start import can_guess_directly
 from cppca.sensing.moments import eigenpairs
 from cppca.sensing.strips import Projection
 
-# A part needs this many pixels a band before a covariance of its own can pay.
+# Pixels a band: the fewest for which a covariance of their own can pay, and a time limit, from
+# which a promising cut always pays and is not checked.
 _FEWEST_PIXELS, _PLENTY_OF_PIXELS = 10, 600
-# Gain in log-likelihood, per pixel and leading score, that makes a cut worth more fits.
+# Tuned: the gain in log-likelihood, per pixel and leading score, that makes a cut worth more fits.
 _PROMISING = 0.15
+# A time limit: a change of scene shows in this many principal scores.
 _LEADING_SCORES = 12
 
 AnyModel = TypeVar("AnyModel", bound=Model, covariant=True)
@@ -43,7 +45,7 @@ def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part[Gaus
         whole = Part(len(blocks), statistics, fit_gaussian(statistics, map=map))
         parts = _split(blocks, whole.model, map)
         return parts if parts and sum(_error(part) for part in parts) < _error(whole) else [whole]
-    # With this many pixels a cut cannot hurt, and a rough model is enough to place it.
+    # A rough model is enough to place the cuts.
     n_rounds = 0 if can_guess_directly(statistics.occupied()) else 1
     rough = fit_gaussian(statistics, most_rounds=n_rounds, map=map)
     parts = _split(blocks, rough, map)
@@ -76,18 +78,18 @@ def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part
 
 
 def _cuts(moments: Array, fewest: int) -> list[int]:
-    """Cut where the leading scores change most, and again on each side, while they change much."""
+    """Binary segmentation, by the Gaussian likelihood of the leading scores."""
 
-    def volume(total: Array) -> float:
+    def cost(total: Array) -> float:
         count = total[-1, -1]
         return float(count * np.linalg.slogdet(total / count + 1e-3 * np.eye(len(total)))[1])
 
     sums = np.cumsum(moments, axis=0)
     counts, everything = sums[:, -1, -1], sums[-1]
     places = np.flatnonzero(np.minimum(counts, counts[-1] - counts) >= fewest)
-    costs = [volume(sums[place]) + volume(everything - sums[place]) for place in places]
+    costs = [cost(sums[place]) + cost(everything - sums[place]) for place in places]
     worthwhile = 2 * _PROMISING * counts[-1] * (len(everything) - 1)
-    if not costs or volume(everything) - min(costs) < worthwhile:
+    if not costs or cost(everything) - min(costs) < worthwhile:
         return []
     cut = int(places[np.argmin(costs)]) + 1
     return [*_cuts(moments[:cut], fewest), cut, *(cut + c for c in _cuts(moments[cut:], fewest))]

@@ -14,8 +14,6 @@ from cppca.sensing.moments import eigenpairs, smooth_kernel
 
 # What a direct guess needs in each partition. Around these, both guesses end within 0.4 dB.
 _FEWEST_PIXELS, _FEWEST_MEASUREMENTS = 12, 8
-# The least share of the white noise that a guess keeps when declared noise is taken from it.
-_LEAST_LEFT = 0.02
 # Axes that stand less than this factor above the weakest are mostly chance.
 _THRESHOLD = 1.25
 # Tuned: a partition's other measurements partly explain a strong axis, so its variance reads low.
@@ -28,12 +26,12 @@ _PIXEL_RIDGE, _MEASUREMENT_RIDGE = 0.25, 0.6
 
 
 def can_guess_directly(data: Statistics) -> bool:
-    """Whether `direct_guess` suits. With learned axes, `smooth_guess` ends a little better."""
+    """Whether `direct_guess` suits. It saves about four steps, but knows no prior or noise."""
     projection = data.projection
-    enough = (
-        np.median(data.counts) >= _FEWEST_PIXELS and len(data.distortion) >= _FEWEST_MEASUREMENTS
-    )
-    return bool(enough and not projection.n_learned and projection.used.all() and data.covered)
+    if projection.n_learned or projection.noise is not None:
+        return False
+    enough = np.median(data.counts) >= _FEWEST_PIXELS
+    return bool(enough and projection.matrices.shape[2] >= _FEWEST_MEASUREMENTS and data.covered)
 
 
 def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Gaussian:
@@ -44,47 +42,35 @@ def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Gauss
     """
     n_bands, n_measurements = data.projection.matrices.shape[1:]
     variances = _principal_variances(data)
-    level = max(float(variances[:, variances.shape[1] // 2 :].mean()), floor)
-    identity, noise = np.eye(n_measurements), data.projection.noise
+    white = max(float(variances[:, variances.shape[1] // 2 :].mean()), floor)
 
-    def observed(share: Statistics) -> Array:
+    def precisions(share: Statistics) -> Array:
+        """The sum over pixels of P S⁻¹ Pᵀ."""
         counts = share.counts[:, None, None]
-        ridge = level * np.maximum(_PIXEL_RIDGE * counts, _MEASUREMENT_RIDGE * n_measurements)
-        return _precisions(share, (share.scatter_about(mean) + ridge * identity) / counts)
+        ridge = white * np.maximum(_PIXEL_RIDGE * counts, _MEASUREMENT_RIDGE * n_measurements)
+        whiteners = whiten(share.scatter_about(mean) + ridge * np.eye(n_measurements)) * counts
+        rows = (whiteners @ share.projection.matrices.mT).reshape(-1, n_bands)
+        return np.asarray(rows.T @ rows)
 
-    pooled = reduce(operator.add, map(observed, data.shares())) / data.n_pixels
+    pooled = reduce(operator.add, map(precisions, data.shares())) / data.n_pixels
     pooled[np.diag_indices(n_bands)] += LEAST_VARIANCE * np.trace(pooled)
-    coverage, white = data.coverage, level
-    if noise is not None:
-        declared = float(np.linalg.eigvalsh(noise[:4])[:, : -(-n_measurements // 2)].mean())
-        white = max(level - declared, _LEAST_LEFT * level)
-        padded = noise + (white + _PIXEL_RIDGE * level) * identity
-        coverage = _precisions(data, padded) / data.n_pixels
     whitener = whiten(pooled)
-    ratios, axes = eigenpairs(whitener @ coverage @ whitener.T, _MOST_AXES)
-    weakest = np.trace(coverage) / np.trace(pooled)
+    ratios, axes = eigenpairs(whitener @ data.coverage @ whitener.T, _MOST_AXES)
+    weakest = np.trace(data.coverage) / np.trace(pooled)
     excess = np.maximum(1 - _THRESHOLD * weakest / np.maximum(ratios, 1e-300), 0)
     count = max(1, np.count_nonzero(excess))
     factors = (axes[:count] * np.sqrt(_BOOST * excess[:count])[:, None]) @ whitener
     return Gaussian(mean, lifted(factors.T @ factors, white))
 
 
-def _precisions(data: Statistics, covariances: Array) -> Array:
-    """The sum over pixels of P C⁻¹ Pᵀ."""
-    whiteners = whiten(covariances) * np.sqrt(data.counts)[:, None, None]
-    rows = (whiteners @ data.projection.matrices.mT).reshape(-1, data.projection.matrices.shape[1])
-    return np.asarray(rows.T @ rows)
-
-
 def smooth_guess(data: Statistics, mean: Array, total: float) -> Array:
     """Smooth spectra, except along learned axes, whose covariance is measured outright."""
     matrices, n_learned = data.projection.matrices, data.projection.n_learned
     n_bands = matrices.shape[1]
-    spread = np.where(data.varying | ~data.varying.any(), 1.0, 1e-3)
+    spread = np.where(data.varying | ~data.varying.any(), 1.0, 1e-3)  # Constant bands: tiny.
     kernel = smooth_kernel(n_bands, n_bands / 2) * np.outer(spread, spread)
     if not n_learned:
-        scaled: Array = kernel * (total / np.trace(kernel))
-        return scaled
+        return np.asarray(kernel * (total / np.trace(kernel)))
     moments = data.scatter_about(mean).sum(axis=0) / data.n_pixels
     axes = matrices[0, :, :n_learned]
     outside = np.eye(n_bands) - axes @ axes.T
@@ -96,7 +82,7 @@ def smooth_guess(data: Statistics, mean: Array, total: float) -> Array:
 
 
 def is_noiseless(data: Statistics) -> bool:
-    """Whether the fullest partitions' values lie in a subspace."""
+    """Whether the fullest partitions' values lie in a subspace, but for rounding errors."""
     variances = _principal_variances(data)
     rank = variances.shape[1]
     return rank > 3 and bool((variances[:, 3 * rank // 4] < 1e-9 * variances[:, 0]).all())
@@ -106,7 +92,5 @@ def _principal_variances(data: Statistics) -> Array:
     """The principal variances of the fullest partitions, as many as their pixels can show."""
     fullest = np.argsort(-data.counts, kind="stable")[:4]
     counts = data.counts[fullest]
-    if counts[-1] < 2:
-        return np.zeros((1, 0))
     variances: Array = np.linalg.eigvalsh(data.scatter[fullest])[:, ::-1] / counts[:, None]
     return variances[:, : int(counts[-1]) - 1]

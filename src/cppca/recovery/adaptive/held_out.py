@@ -16,17 +16,18 @@ from cppca.sensing.strips import Strip
 # About one measurement in this many is held out, but from this share of the partitions at least,
 # and from enough of them to give this many probes.
 _ONE_IN, _LEAST_SHARE, _WANTED = 64, 1 / 5, 600
+# Directions are drawn from a pool of this many, so that neighbours seldom share one.
 _N_VECTORS = 256
-# Probes within a square of this side are not taken for independent witnesses.
+# Standard errors are cluster-robust, with squares of this side as one kind of cluster.
 _BLOCK = 8
-# A squared miss of this many times the usual one is an outlier's.
+# A squared miss of this many times the usual one is an outlier's, and gets half the weight.
 _OUTLIER = 100
 # How many standard errors a benefit must have before any of it is believed.
 _SIGNIFICANT = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class Probes:
+class HeldOutProbes:
     #: (partitions, bands): unit vectors, or zero where nothing is held out.
     directions: Array
     #: (probes,): their pixels and partitions, and each spectrum times its direction.
@@ -45,24 +46,24 @@ class Probes:
         return misses
 
 
-def hold_out(strip: Strip) -> tuple[Strip, Probes]:
+def hold_out(strip: Strip) -> tuple[Strip, HeldOutProbes]:
     """The strip with a zero column in place of each probe, and the probes."""
     projection = strip.projection
     n_partitions, n_bands, n_measurements = projection.matrices.shape
     vectors = _arbitrary(_N_VECTORS, n_bands)
-    # Digits from the middle of a length, which no choice of axes and no rounding changes.
-    marks = np.square(vectors[0] @ projection.matrices).sum(axis=1) * (1e3 / n_bands) % 1
-    marks = np.round(marks, 6)
+    # A hash of each subspace: middle digits of a vector's length in it, whatever the axes.
+    hashes = np.square(vectors[0] @ projection.matrices).sum(axis=1) * (1e3 / n_bands) % 1
+    hashes = np.round(hashes, 6)
     present = np.isin(np.arange(n_partitions), strip.assignment) & projection.random.any(axis=1)
     n_random = projection.random.sum(axis=1).mean()
     wanted = min(_WANTED / strip.n_sensed, n_random / 4)  # Never over a quarter of the values.
     share = np.clip(max(n_random / _ONE_IN, wanted), _LEAST_SHARE, 1)
-    held = present & (marks <= np.quantile(marks[present], share) if present.any() else False)
-    toward = vectors[(marks * 1e4).astype(int) % (_N_VECTORS - 1) + 1]
+    held = present & (hashes <= np.quantile(hashes[present], share) if present.any() else False)
+    toward = vectors[(hashes * 1e4).astype(int) % (_N_VECTORS - 1) + 1]
     axes = (toward[:, None] @ projection.matrices)[:, 0] * projection.random * held[:, None]
     axes /= np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
 
-    # A reflection puts each probe in the place of the column that is most like it.
+    # A Householder reflection puts each probe in the place of the column nearest to it.
     pivots = np.eye(n_measurements)[np.abs(axes).argmax(axis=1)] * held[:, None]
     mirrors = axes + pivots * np.sign(axes)
     mirrors /= np.maximum(np.linalg.norm(mirrors, axis=1, keepdims=True), 1e-300)
@@ -84,12 +85,9 @@ def hold_out(strip: Strip) -> tuple[Strip, Probes]:
     pixels = np.flatnonzero(held[assignment] & (assignment != UNSENSED))
     probed = values[pixels, -1] + (directions @ projection.offset)[assignment[pixels]]
     rows, columns = (place // _BLOCK for place in np.divmod(pixels, strip.assignment.shape[1]))
-    clusters = (
-        np.arange(len(pixels)),
-        assignment[pixels],
-        rows * (columns.max(initial=0) + 1) + columns,
-    )
-    return kept, Probes(directions, pixels, assignment[pixels], probed, clusters)
+    blocks = rows * (columns.max(initial=0) + 1) + columns
+    clusters = np.arange(len(pixels)), assignment[pixels], blocks
+    return kept, HeldOutProbes(directions, pixels, assignment[pixels], probed, clusters)
 
 
 def variety(strip: Strip) -> float | None:
@@ -98,16 +96,16 @@ def variety(strip: Strip) -> float | None:
     None if all pixels have one matrix.
     """
     matrices, assignment = strip.projection.matrices, strip.assignment
-    shadows = (matrices @ (_arbitrary(1, matrices.shape[1]) @ matrices).mT)[..., 0]
+    projected = (matrices @ (_arbitrary(1, matrices.shape[1]) @ matrices).mT)[..., 0]
     sensed = assignment != UNSENSED
-    shares = np.bincount(assignment[sensed], minlength=len(shadows)) / np.count_nonzero(sensed)
-    if (total := 2 * shares @ np.square(shadows - shares @ shadows).sum(axis=1)) < 1e-12:
+    shares = np.bincount(assignment[sensed], minlength=len(projected)) / np.count_nonzero(sensed)
+    if (total := 2 * shares @ np.square(projected - shares @ projected).sum(axis=1)) < 1e-12:
         return None
     gaps = []
     for image in (assignment, assignment.T):
         pairs = np.stack([image[1:].ravel(), image[:-1].ravel()])
         if (pairs := pairs[:, (pairs != UNSENSED).all(axis=0)]).size:
-            first, second = shadows[pairs[:, :: 1 + pairs.shape[1] // 1000]]
+            first, second = projected[pairs[:, :: 1 + pairs.shape[1] // 1000]]
             gaps.append(np.square(first - second).sum(axis=1).mean())
     return float(min(gaps, default=0.0) / total)
 
@@ -118,15 +116,15 @@ def _arbitrary(count: int, n_bands: int) -> Array:
     return vectors
 
 
-def ordinary(misses: Array) -> Array:
-    """Weights that keep a few wild pixels from deciding what suits the rest."""
+def robust_weights(misses: Array) -> Array:
+    """Weights that keep a few outliers from deciding what suits the rest."""
     squares = misses**2
     usual = np.minimum(squares, np.quantile(squares, 0.99)).mean()
     weights: Array = 1 / (1 + (squares / (_OUTLIER * usual + 1e-300)) ** 2)
     return weights
 
 
-def judge(probes: Probes, before: Array, after: Array) -> tuple[float, float]:
+def judge(probes: HeldOutProbes, before: Array, after: Array) -> tuple[float, float]:
     """The share of a correction to trust, and the squared error that this saves.
 
     Any share up to twice the best one does no harm, and this is at most the best.
@@ -136,7 +134,7 @@ def judge(probes: Probes, before: Array, after: Array) -> tuple[float, float]:
     agreement, size = misses @ changes, changes @ changes
     if not agreement > 0:
         return 0.0, 0.0
-    votes = (misses - agreement / size * changes) * changes
-    chance = _SIGNIFICANT * max(np.linalg.norm(np.bincount(c, votes)) for c in probes.clusters)
+    scores = (misses - agreement / size * changes) * changes
+    chance = _SIGNIFICANT * max(np.linalg.norm(np.bincount(c, scores)) for c in probes.clusters)
     trust = float(np.clip(agreement / size * (1 - (chance / agreement) ** 2), 0, 1))
     return trust, float(trust * (2 * agreement - trust * size))

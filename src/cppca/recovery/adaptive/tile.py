@@ -5,9 +5,8 @@ is then the standard normal, everything is of order one, and single precision is
 Per-pixel tensors are (groups, width, values). Spare slots repeat a real pixel and weigh nothing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,11 +16,6 @@ from cppca.recovery.algebra import times, whiten
 from cppca.recovery.gaussian import Gaussian
 from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Projection, Strip
-
-Offset: TypeAlias = tuple[int, int]
-
-SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
-AROUND = (*SIDES, (1, 1), (1, -1), (-1, -1), (-1, 1))
 
 # Least variance of a whitened value: what single precision can tell from nothing.
 _FLOOR = 1e-8
@@ -59,12 +53,12 @@ class Instrument:
 
 
 @dataclass(frozen=True, eq=False)
-class Tile:
+class GroupedTile:
     """The groups of a rectangle of pixels, or a batch of those groups."""
 
     instrument: Instrument
-    #: (rows, cols): each pixel's partition, and its slot.
-    assignment: Array
+    strip: Strip
+    #: (rows, cols): each pixel's slot.
     slots: Array
     #: (measurements,): the deviation of the quantisation error before whitening, if any.
     distortion: Tensor | None
@@ -79,7 +73,7 @@ class Tile:
     values: Tensor
 
     @classmethod
-    def of(cls, strip: Strip, instrument: Instrument) -> "Tile":
+    def of(cls, strip: Strip, instrument: Instrument) -> "GroupedTile":
         device, unit = instrument.device, instrument.unit
         pixels, used = _group(strip.assignment.ravel())
         partitions = strip.assignment.ravel()[pixels[:, 0]]
@@ -93,8 +87,7 @@ class Tile:
         values /= unit
         distortion = None if strip.distortion is None else device.put(strip.distortion**0.5 / unit)
         span, raw = slice(0, len(pixels)), device.put(values)
-        whole = instrument, strip.assignment, slots, distortion
-        tile = cls(*whole, span, partitions, pixels, used, raw, raw)
+        tile = cls(instrument, strip, slots, distortion, span, partitions, pixels, used, raw, raw)
         return replace(tile, values=raw @ tile.own(instrument.whiteners).mT)
 
     @property
@@ -120,7 +113,7 @@ class Tile:
         """(groups, measurements, measurements): of the values' quantisation error's covariance."""
         return self.own(self.instrument.whiteners) * self.distortion
 
-    def batches(self) -> Iterator["Tile"]:
+    def batches(self) -> Iterator["GroupedTile"]:
         n_groups, width = self.pixels.shape
         size = max(1, _BATCH_SLOTS // width)
         for start in range(0, n_groups, size):
@@ -135,19 +128,9 @@ class Tile:
                 values=self.values[span, ...],
             )
 
-    def neighbours(self, offsets: Sequence[Offset]) -> tuple[Array, Array]:
-        """(rows × cols, offsets): adjacent pixels' slots and partitions; UNSENSED for none."""
-        n_rows, n_columns = self.assignment.shape
-        windows = [np.s_[1 + r : 1 + r + n_rows, 1 + c : 1 + c + n_columns] for r, c in offsets]
-        images = np.pad(self.slots, 1), np.pad(self.assignment, 1, constant_values=UNSENSED)
-        slots, partitions = (
-            np.stack([image[window] for window in windows], axis=2).reshape(-1, len(offsets))
-            for image in images
-        )
-        return slots, partitions
-
 
 def _group(assignment: Array) -> tuple[Array, Array]:
+    """(groups, width): each slot's pixel, and whether the slot is in use."""
     order = np.argsort(assignment, kind="stable")[np.count_nonzero(assignment == UNSENSED) :]
     counts = np.bincount(assignment[order])
     counts = counts[counts > 0]
