@@ -2,6 +2,7 @@ import ast
 import graphlib
 import inspect
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,11 @@ def test_imports_form_no_circle():
 def test_the_mathematics_touches_no_file():
     for module in filter(re.compile(r"cppca\.(screening|sensing|recovery)").match, MODULES):
         assert "cppca.files" not in imports(module), module
+
+
+def test_no_folder_holds_more_than_fourteen_modules():
+    counts = Counter(path.parent for path in MODULES.values())
+    assert max(counts.values()) <= 14, counts.most_common(1)
 
 
 def is_error(name):

@@ -32,9 +32,10 @@ def test_bounded_files_are_smaller_than_those_of_ccsds_123(scene, reference):
     assert np.exp(np.log(leads["16"]).mean()) > 1.25
 
 
-def test_lossy_files_are_smaller_than_those_of_pca_with_av1(scene, reference, snr):
+@pytest.mark.parametrize(("table", "lead"), [("rate_distortion", 1.2), ("large", 1.12)])
+def test_lossy_files_are_smaller_than_those_of_pca_with_av1(scene, reference, snr, table, lead):
     curves, ratios = {}, []
-    for row in (r for r in reference("rate_distortion") if r["codec"] == "klt_av1"):
+    for row in (r for r in reference(table) if r["codec"] == "klt_av1"):
         curves.setdefault(row["scene"], []).append(
             (float(row["snr"]), np.log(float(row["bits_per_sample"])))
         )
@@ -44,7 +45,7 @@ def test_lossy_files_are_smaller_than_those_of_pca_with_av1(scene, reference, sn
             data = cppca.encode(cube, bits_per_sample=bits)
             theirs = np.interp(snr(cube, cppca.decode(data)), *np.transpose(curve))
             ratios.append(theirs - np.log(8 * len(data) / cube.size))
-    assert np.exp(np.mean(ratios)) > 1.2
+    assert np.exp(np.mean(ratios)) > lead
 
 
 def test_every_real_file_comes_back_exactly_with_no_options(shared, tmp_path):
