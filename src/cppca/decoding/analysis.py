@@ -96,14 +96,3 @@ def principal_axes(decoder: FittedDecoder, count: int, workers: Workers) -> tupl
     sensed, mean, _ = band_moments(decoder, workers)
     variances, axes = eigenpairs(sensed.covariance, count)
     return axes, variances, mean
-
-
-def estimate_scene(measurements: Measurements, workers: Workers) -> tuple[Moments, float]:
-    """The moments of the weighted spectra, and the squared error that `wiener` leaves in all."""
-    decoder, total, error = FittedDecoder(measurements, estimate=True), NOTHING, 0.0
-    for segment in decoder.segments(workers):
-        assert segment.estimate
-        count, model = max(1, segment.n_pixels), segment.model
-        total += Moments(count, model.mean, count * model.spread())
-        error += segment.estimate.error
-    return total, error

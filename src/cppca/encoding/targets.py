@@ -16,6 +16,11 @@ from cppca.modes import Mode
 
 MaxError: TypeAlias = npt.ArrayLike | Literal["noise"]
 
+# With no target, quantising adds 0.14 dB to the likely error, and at most 0.16 dB to the least that
+# an estimate allows. The rest of the promised 0.25 dB is for what it does to the decoder's fit.
+# Where rounding to the cube's type takes all that, it still adds 0.01 dB.
+_SHARE, _SHARE_OF_LEAST, _LEAST_SHARE = 0.032, 0.038, 0.003
+
 
 @dataclass(frozen=True, eq=False)
 class Bound:
@@ -39,8 +44,9 @@ class Totals(NamedTuple):
     #: The squared error that the step causes, and what is there at any step.
     error: float
     floor: float
-    #: The part of the floor that comes of rounding to the cube's type.
+    #: The parts of the floor that come of rounding to the cube's type, and that may not be there.
     rounding: float = 0.0
+    doubt: float = 0.0
 
 
 class LossyTarget(ABC):
@@ -124,11 +130,12 @@ class Quality(LossyTarget):
 
 
 class Transparent(LossyTarget):
-    """Quantising adds 3.2%, or 0.14 dB, to the error that the measurements leave anyway."""
+    """Quantising adds little to the error that the measurements leave anyway."""
 
     def trial(self, totals: Totals, *, loose: bool = False) -> Trial:
         unmeasured = max(totals.floor - totals.rounding, totals.floor / 2, 0)
-        allowed = max(0.032 * unmeasured - totals.rounding, 0.003 * unmeasured)
+        share = min(_SHARE * unmeasured, _SHARE_OF_LEAST * (unmeasured - totals.doubt))
+        allowed = max(share - totals.rounding, _LEAST_SHARE * unmeasured)
         return Trial(totals.error, allowed, allowed).widened(1.4 if loose else 1.1)
 
     def refusal(self, totals: Totals) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cppca.arrays import Array, precision_for
 from cppca.cube.validity import Validity
-from cppca.decoding.analysis import estimate_scene
+from cppca.decoding.fitting import FittedDecoder
 from cppca.encoding.lossy.basis import WATER_LEVEL, choose_basis
 from cppca.encoding.lossy.rate import RateControl, StepRange, Trial
 from cppca.encoding.lossy.rotation import find_squares, split_squares
@@ -22,7 +22,7 @@ from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.moments import eigenpairs
+from cppca.sensing.moments import NOTHING, Moments, eigenpairs
 from cppca.sensing.sensor import Sensor
 from cppca.stream.v2.lossy.basis import MAX_BASIS_AXES
 from cppca.stream.v2.setup import LossySetup
@@ -50,6 +50,8 @@ class ScenePlan:
     ceiling: float = math.inf
     #: Spectra of 2 × 2 neighbouring pixels, which show how smooth each component is.
     squares: Array | None = None
+    #: How much of `unmeasured` may not be there, if it is an estimate.
+    doubt: float = 0.0
 
     @classmethod
     def of_sample(
@@ -73,11 +75,17 @@ class ScenePlan:
 
     @classmethod
     def of_measurements(cls, measurements: Measurements, workers: Workers) -> "ScenePlan":
-        (moments, error), sensor = estimate_scene(measurements, workers), measurements.sensor
+        moments, errors, sensor = NOTHING, np.zeros(2), measurements.sensor
+        for segment in FittedDecoder(measurements, estimate=True).segments(workers):
+            assert segment.estimate
+            count = max(1, segment.n_pixels)
+            moments += Moments(count, segment.model.mean, count * segment.model.spread())
+            errors += segment.estimate.error, segment.estimate.low
+        likely, least = errors / moments.count
         model, variances = Gaussian(moments.mean, moments.covariance), moments.covariance.diagonal()
         peak = float((np.abs(moments.mean) + 4 * np.sqrt(variances)).max())
         signal = float(np.sum(variances * sensor.importance))
-        return cls(measurements.layout, sensor, model, signal, error / moments.count, peak)
+        return cls(measurements.layout, sensor, model, signal, likely, peak, doubt=likely - least)
 
     @property
     def spacing(self) -> float:

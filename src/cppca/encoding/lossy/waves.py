@@ -74,8 +74,8 @@ class WaveCoder:
             signal *= len(spool.spans) / len(costs)
             floor += 0 if plan.sensor.invertible else rounding
         floor = floor if self._floor is None else self._floor
-        n_samples = plan.layout.n_samples
-        return Totals(n_samples, size, spool.overhead(size), signal, error, floor, rounding)
+        n_samples, doubt = plan.layout.n_samples, n_pixels * plan.doubt
+        return Totals(n_samples, size, spool.overhead(size), signal, error, floor, rounding, doubt)
 
     def confirm(self, error: float) -> bool:
         """Take in the error that decoding the stream gave, and say whether to leave it so."""
