@@ -16,11 +16,10 @@ from cppca.checks import whole_number
 from cppca.cube.companions import window_companions
 from cppca.cube.cube import Cube
 from cppca.decoding.analysis import SnrEstimate, estimated_snr, principal_axes, recorded_snr
-from cppca.decoding.delivery import Renderer, Sink, Window
+from cppca.decoding.delivery import DirectRows, Renderer, Sink, Window
 from cppca.decoding.fitting import DecoderOptions, FittedDecoder
 from cppca.decoding.models import ModelLike
 from cppca.decoding.renderers import Errors, RefinedSpectra, Scores, Spectra
-from cppca.decoding.rows import DirectRows
 from cppca.decoding.sources import Decodable, float_type, metadata_of, open_source, strips_of
 from cppca.errors import InputError, require
 from cppca.files import PathLike

@@ -9,10 +9,11 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.decoding.sections import Job, overlap, rows_of
+from cppca.decoding.sections import JOB_PIXELS, Job, job_runs, overlap, rows_of
 from cppca.decoding.sources import Source
 from cppca.errors import InputError
 from cppca.parallel import Workers
+from cppca.stream.container.reader import StreamReader
 
 # A limit on memory: a small stream can describe a cube of any size.
 _MAX_ARRAY_BYTES = 1 << 35
@@ -179,3 +180,21 @@ class _Delivery:
         for first in range(start, stop, renderer.row_chunk):
             shape = min(renderer.row_chunk, stop - first), *window.shape[1:]
             yield first - window.rows.start, np.full(shape, renderer.nodata, renderer.dtype)
+
+
+class DirectRows(Renderer):
+    """The rows of a stream that keeps every band, which need no model and no filter."""
+
+    def __init__(self, reader: StreamReader, dtype: np.dtype[Any]) -> None:
+        super().__init__(reader, reader.layout.n_bands, dtype, reader.metadata.nodata)
+        self._reader = reader
+
+    def jobs(self, rows: range, workers: Workers) -> Iterator[Job]:
+        return map(Job, job_runs(self._reader, range(len(self.spans)), rows, JOB_PIXELS))
+
+    def fill(self, job: Job, index: int, out: Array) -> None:
+        if self._reader.mode.exact:
+            self._reader.samples(index, out)
+        else:
+            pixels = out.reshape(-1, self.shape[2])
+            self._reader.setup.to_spectra(self._reader.strip(index), self.nodata, pixels)

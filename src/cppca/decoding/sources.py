@@ -49,12 +49,8 @@ class SampleSource:
 
     def __init__(self, samples: Cube | StreamReader) -> None:
         self._samples, self._validity = samples, samples.validity
-        if isinstance(samples, Cube):
-            metadata = samples.metadata.to_json()
-            self.layout = Layout(*samples.shape, samples.dtype, samples.flat, metadata)
-            self.spans: Sequence[range] = self.layout.strips()
-        else:
-            self.layout, self.spans = samples.layout, samples.spans
+        self.layout = Layout.of(samples) if isinstance(samples, Cube) else samples.layout
+        self.spans = self.layout.strips() if isinstance(samples, Cube) else samples.spans
         #: A fit takes only its sizes from here, and its matrices from the strips.
         self.sensor = Sensor.seeded(self.layout.n_bands, self.layout.n_bands)
 

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array, precision_for
-from cppca.encoding.sample import PixelSample, layout_of
+from cppca.encoding.sample import PixelSample
 from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.errors import InputError
 from cppca.inputs.open import open_input
 from cppca.parallel import start_workers
 from cppca.screening.aside import SetAside, screen
+from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import measure_strip
@@ -77,7 +78,7 @@ def project(
     (30, 40, 50)
     """
     source = open_input(cube).as_cube()
-    layout, validity = layout_of(source), source.validity
+    layout, validity = Layout.of(source), source.validity
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
     with start_workers(jobs) as workers:
         options = options.checked(layout.n_bands, source.metadata.nanometres())

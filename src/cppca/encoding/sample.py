@@ -49,10 +49,6 @@ class Patches(NamedTuple):
 Sampler: TypeAlias = Callable[[int, int], list[Patches]]
 
 
-def layout_of(cube: Cube) -> Layout:
-    return Layout(*cube.shape, cube.dtype, cube.flat, cube.metadata.to_json())
-
-
 def sample_patches(
     cube: Cube, n_pixels: int, width: int, bad_bands: Array | None = None, map: Map = map
 ) -> list[Patches]:

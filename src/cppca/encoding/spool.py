@@ -10,11 +10,11 @@ from cppca.arrays import Array, spans
 from cppca.cube.cube import Cube
 from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lossy.tile import LossyEncoder
-from cppca.encoding.sample import layout_of
 from cppca.encoding.scoring import TileCost
 from cppca.formats.arrays import DaskCube
 from cppca.parallel import Workers
 from cppca.quality import RecordedQuality, SignalSums
+from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
 from cppca.stream.container.companions import companion_spans, describe_companions, pack_part
@@ -40,7 +40,7 @@ class Spool:
 
     def __init__(self, source: Cube | Measurements, workers: Workers, scratch: IO[bytes]) -> None:
         self._source, self._workers, self._scratch = source, workers, scratch
-        self.layout = layout_of(source) if isinstance(source, Cube) else source.layout
+        self.layout = Layout.of(source) if isinstance(source, Cube) else source.layout
         self.spans = self.layout.strips()
         #: Of each strip that is coded, by its number: its cost, and its place and its checksum.
         self.costs: dict[int, TileCost] = {}

@@ -11,10 +11,9 @@ import numpy as np
 from cppca.arrays import Array, slices, spans
 from cppca.cube.cube import Cube
 from cppca.errors import InputError
-from cppca.evaluation.sums import ComparisonSums, compare_pixels
 from cppca.inputs.open import open_input
 from cppca.parallel import Progress, Workers, start_workers
-from cppca.quality import band_decibels, decibels, worst_bands
+from cppca.quality import ComparisonSums, band_decibels, compare_pixels, decibels, worst_bands
 
 # The doubles of this many samples stay in the processor's cache.
 _CHUNK_SAMPLES = 1 << 18

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cppca.cube.cube import Cube
+
 #: The block of rows that the spatial transform and the error map work in.
 STRIP_ROWS = 16
 # Of a strip. The first bounds memory. Past the second, a strip's side data and edges cost under 1%.
@@ -26,6 +28,10 @@ class Layout:
     flat: bool = False
     #: The metadata as JSON, which the mathematics carries without reading.
     metadata: str = "{}"
+
+    @classmethod
+    def of(cls, cube: Cube) -> "Layout":
+        return cls(*cube.shape, cube.dtype, cube.flat, cube.metadata.to_json())
 
     @property
     def shape(self) -> tuple[int, int, int]:

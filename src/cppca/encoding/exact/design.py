@@ -8,7 +8,7 @@ from cppca.arrays import Array
 from cppca.encoding.exact.fitter import PlaneFit, fit_planes
 from cppca.encoding.exact.lattice import find_lattice, find_strays, last_place
 from cppca.encoding.exact.noise import noise_bounds, residuals
-from cppca.encoding.exact.patch import make_guides
+from cppca.encoding.exact.tile import make_guides
 from cppca.encoding.exact.training import TrainingPatches
 from cppca.encoding.sample import Sampler
 from cppca.stream.v2.exact.levels import MOST_EXPONENT, MOST_LEVEL, CodeSplit, LevelGrid
