@@ -52,6 +52,16 @@ def slices(length: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
+def divide(items: range, count: int) -> list[range]:
+    """About `count` runs of nearly equal length, none empty."""
+    return [items[part] for part in equal_slices(len(items), count)]
+
+
+def equal_slices(length: int, count: int) -> list[slice]:
+    count = max(1, min(count, length))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
 def spread_out(count: int, room: int) -> Array:
     """`count` rising places under `room`, one in each equal part of it.
 

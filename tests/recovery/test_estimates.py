@@ -84,7 +84,7 @@ def test_a_stream_that_lost_its_measured_figure_is_estimated(small, snr, levels,
     cube = (small / (small.max() + 1) * levels).astype(np.uint8)
     data = cppca.encode(cube, **options)
     salvaged = StreamReader(data[:-1], salvage=True)
-    assert salvaged.measured is None
+    assert salvaged.quality is None
     estimate = cppca.estimate_snr_interval(salvaged)
     assert estimate.low <= min(snr(cube, cppca.decode(data)), 313) <= estimate.high
 

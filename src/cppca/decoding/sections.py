@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from cppca.arrays import divide
 from cppca.decoding.sources import Source
 
 # Limits on memory: the pixels of a section, and the entries of all its sensors' matrices.
@@ -87,9 +88,3 @@ def rows_of(spans: Sequence[range], strips: range) -> range:
 
 def overlap(first: range, second: range) -> range:
     return range(max(first.start, second.start), min(first.stop, second.stop))
-
-
-def divide(items: range, count: int) -> list[range]:
-    """About `count` runs of nearly equal length, none empty."""
-    count = max(1, min(count, len(items)))
-    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]

@@ -256,7 +256,7 @@ def _encode(
     if isinstance(source, Measurements):
         assert isinstance(target, LossyTarget)
         options.check_taken(source)
-        spool = Spool(source, workers, scratch)
+        spool = Spool(source, workers, scratch, fitted=True)
         coder = WaveCoder(ScenePlan.of_measurements(source, workers), target, spool)
         coder.finish()
         coder.check()
@@ -270,7 +270,8 @@ def _encode(
     options = options.for_stream(n_bands, source.metadata.nanometres())
     if isinstance(target, Bound):
         return _finish(source, _code_exactly(source, target, workers, scratch), stream)
-    spool, sample = Spool(source, workers, scratch), PixelSample.of_cube(source, workers.map)
+    spool = Spool(source, workers, scratch, fitted=options.compressive(n_bands))
+    sample = PixelSample.of_cube(source, workers.map)
     plan = ScenePlan.of_sample(sample, spool.layout, options.build(n_bands, sample), validity)
     coder, grain = WaveCoder(plan, target, spool), sample.grain
     del sample
@@ -288,7 +289,7 @@ def _encode(
 
 def _code_exactly(cube: Cube, target: Bound, workers: Workers, scratch: IO[bytes]) -> Spool:
     """Design a predictor from a sample, and code every strip once."""
-    spool = Spool(cube, workers, scratch)
+    spool = Spool(cube, workers, scratch, fitted=False)
     layout, tile_pixels = spool.layout, len(spool.spans[0]) * cube.shape[1]
     sample = partial(sample_patches, cube, map=workers.map)
     predictor = design_predictor(

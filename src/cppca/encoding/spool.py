@@ -38,10 +38,12 @@ class Spool:
     #: What codes the strips. After a change, all of them must be coded again.
     encoder: TileEncoder
 
-    def __init__(self, source: Cube | Measurements, workers: Workers, scratch: IO[bytes]) -> None:
+    def __init__(
+        self, source: Cube | Measurements, workers: Workers, scratch: IO[bytes], *, fitted: bool
+    ) -> None:
         self._source, self._workers, self._scratch = source, workers, scratch
         self.layout = Layout.of(source) if isinstance(source, Cube) else source.layout
-        self.spans = self.layout.strips()
+        self.spans = self.layout.strips(fitted=fitted)
         #: Of each strip that is coded, by its number: its cost, and its place and its checksum.
         self.costs: dict[int, TileCost] = {}
         self._places: dict[int, tuple[int, int]] = {}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, equal_slices
 
 #: Relative to the total variance: it keeps a singular covariance solvable.
 LEAST_VARIANCE = 1e-13
@@ -44,7 +44,4 @@ def times(stack: Array, matrix: Array) -> Array:
 
 def shares(matrices: Array) -> list[slice]:
     """A stack cut into runs that are small enough to stay in cache, and at least two."""
-    count = min(len(matrices), max(2, matrices.size // _SHARE_ENTRIES))
-    return [
-        slice(len(matrices) * i // count, len(matrices) * (i + 1) // count) for i in range(count)
-    ]
+    return equal_slices(len(matrices), max(2, matrices.size // _SHARE_ENTRIES))

@@ -60,9 +60,7 @@ class Gaussian(Model):
 
     def transform_residuals(self, strip: Strip, matrices: Array) -> Array:
         """(values − what the mean would give) @ matrices[partition], for each pixel."""
-        projection = strip.projection
-        centres = (self.mean - projection.offset) @ projection.matrices
-        offsets = -(centres[:, None] @ matrices)[:, 0]
+        offsets = -(strip.projection.values_of(self.mean)[:, None] @ matrices)[:, 0]
         leading = matrices[:, : strip.values.shape[2]]
         return multiply(strip.vectors, strip.assignment, leading, offsets)
 
@@ -88,7 +86,5 @@ class Whitening(NamedTuple):
         fixed = -2 * np.log(np.diagonal(self.matrices, axis1=1, axis2=2)).sum(axis=1)
         if strip.distortion is not None:
             fixed += np.square(self.matrices, dtype=np.float64).sum(axis=2) @ strip.distortion
-        likelihood: Array = (
-            -(np.vecdot(whitened, whitened, dtype=np.float64) + fixed[strip.assignment.ravel()]) / 2
-        )
-        return likelihood
+        squares = np.vecdot(whitened, whitened, dtype=np.float64)
+        return np.asarray(-(squares + fixed[strip.assignment.ravel()]) / 2)

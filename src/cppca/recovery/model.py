@@ -29,10 +29,8 @@ class Readout(NamedTuple):
         return None if weights is None else cls(1 / weights, np.zeros(len(weights)))
 
     def turn(self, deviations: Array) -> Array:
-        turned: Array = (
-            deviations * self.matrix if self.matrix.ndim == 1 else deviations @ self.matrix
-        )
-        return turned
+        product = np.multiply if self.matrix.ndim == 1 else np.matmul
+        return np.asarray(product(deviations, self.matrix))
 
 
 class Filter(NamedTuple):
@@ -76,9 +74,7 @@ class Model(ABC):
         for share in shares(projection.matrices):
             part = projection.select(share)
             gains = self.gains(part)
-            offsets = (
-                self.mean - (((self.mean - part.offset) @ part.matrices)[:, None] @ gains)[:, 0]
-            )
+            offsets = self.mean - (part.values_of(self.mean)[:, None] @ gains)[:, 0]
             if readout is not None:
                 gains, offsets = readout.turn(gains), readout.turn(offsets - readout.origin)
             made.gains[share], made.offsets[share] = gains, offsets

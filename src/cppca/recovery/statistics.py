@@ -142,8 +142,7 @@ class Statistics:
 
     def gaps(self, mean: Array) -> Array:
         """How far each partition's mean lies from that of the spectrum `mean`."""
-        projection = self.projection
-        gaps: Array = (projection.offset - mean) @ projection.matrices
+        gaps = -self.projection.values_of(mean)
         gaps[:, : self.means.shape[1]] += self.means
         return gaps
 
@@ -215,7 +214,7 @@ class Statistics:
             return self
         rotations = own.turn_to(projection)
         leading = rotations[:, : self.means.shape[1]]
-        offsets = (own.offset - projection.offset) @ projection.matrices
+        offsets = projection.values_of(own.offset)
         return replace(
             self,
             projection=projection,

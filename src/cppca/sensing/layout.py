@@ -12,8 +12,9 @@ from cppca.cube.cube import Cube
 STRIP_ROWS = 16
 # Of a strip. The first bounds memory. Past the second, a strip's side data and edges cost under 1%.
 _MOST_SAMPLES, _EFFICIENT_PIXELS = 1 << 22, 1 << 13
-# A small cube is still cut into this many strips for threads to share, down to this size.
-_SHARED_STRIPS, _FEWEST_PIXELS = 8, 1 << 11
+# A small cube is still cut into this many strips for threads to share, down to this size. A fitted
+# model can change only between strips, so measurements get more.
+_SHARED_STRIPS, _FITTED_STRIPS, _FEWEST_PIXELS = 8, 32, 1 << 11
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,10 @@ class Layout:
     def n_samples(self) -> int:
         return self.n_pixels * self.n_bands
 
-    def strips(self) -> list[range]:
+    def strips(self, *, fitted: bool = True) -> list[range]:
         """The rows of each strip: 16 or so, fewer if they are very long and more if short."""
-        fewest = min(max(_FEWEST_PIXELS, self.n_pixels // _SHARED_STRIPS), _EFFICIENT_PIXELS)
+        share = self.n_pixels // (_FITTED_STRIPS if fitted else _SHARED_STRIPS)
+        fewest = min(max(_FEWEST_PIXELS, share), _EFFICIENT_PIXELS)
         # At least three strips, so that either half of a damaged file holds a whole one.
         height = min(
             self.strip_height(fewest + STRIP_ROWS // 2 * self.n_columns),

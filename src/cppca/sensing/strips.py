@@ -73,6 +73,10 @@ class Projection:
         """What the offset took from each partition's values: (partitions, measurements)."""
         return np.asarray(self.offset @ self.matrices)
 
+    def values_of(self, spectrum: Array) -> Array:
+        """What each partition measures of one spectrum: (partitions, measurements)."""
+        return np.asarray((spectrum - self.offset) @ self.matrices)
+
     def matches(self, other: "Projection") -> bool:
         """Whether both are one basis, such as copies that went to other processes."""
         pairs = (self.offset, other.offset), (self.matrices, other.matrices)
@@ -152,7 +156,7 @@ class Strip:
         if own.matches(projection):
             return self
         rotations = own.turn_to(projection)
-        offsets = (own.offset - projection.offset) @ projection.matrices
+        offsets = projection.values_of(own.offset)
         leading = rotations[:, : self.values.shape[2]]
         values = multiply(self.vectors, self.assignment, leading.astype(dtype), offsets)
         distortion = None if self.distortion is None else (self.distortion @ rotations**2).mean(0)

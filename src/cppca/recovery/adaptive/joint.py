@@ -65,7 +65,7 @@ class _PixelMatrices:
         _, _, n_measurements = projection.matrices.shape
         live = projection.used
         values = np.pad(strip.values, ((0, 0), (0, 0), (0, n_measurements - strip.values.shape[2])))
-        values = values - ((model.mean - projection.offset) @ projection.matrices)[partitions]
+        values = values - projection.values_of(model.mean)[partitions]
         present = live[partitions] & (partitions != UNSENSED)[..., None]
         self.count = max(1, int(present.sum()))
         #: (measurements, rows, cols) and (measurements, bands, rows, cols)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import product
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, divide
 from cppca.recovery import Scene
 from cppca.recovery.adaptive.device import find_device
 from cppca.recovery.adaptive.held_out import hold_out, judge, variety
@@ -106,9 +106,8 @@ def learn(scene: Scene, device_name: str) -> AdaptivePlan | None:
 
 def _spans(whole: range, most: int, halo: int) -> Iterator[tuple[slice, slice]]:
     """Each tile's span with its halo, and without."""
-    count = -(-len(whole) // most)
-    for start, stop in pairwise(whole.start + len(whole) * i // count for i in range(count + 1)):
-        yield slice(max(0, start - halo), stop + halo), slice(start, stop)
+    for own in divide(whole, -(-len(whole) // most)):
+        yield slice(max(0, own.start - halo), own.stop + halo), slice(own.start, own.stop)
 
 
 def _moved(span: slice, shift: int) -> slice:

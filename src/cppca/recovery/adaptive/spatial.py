@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, slices
 from cppca.recovery.adaptive.device import Tensor
 from cppca.recovery.adaptive.tile import GroupedTile
 from cppca.sensing.partitions import UNSENSED
@@ -46,7 +46,8 @@ class NeighbourGrid:
         """Each plane's taps on its own features, and then on those of the first `n_guides`."""
         xp, planes = self._xp, self._planes(views)
         roots, taps, misses = xp.sqrt(self._shifted(self._planes(weights))), [], []
-        for _, batch in _batches(planes):
+        for span in slices(planes.shape[0], _PLANES_AT_ONCE):
+            batch = planes[span, :]
             features, targets = self._features(batch) * roots, self._shifted(batch) * roots
             taps.append(self._regress(features, targets[:, None, :]))
             misses.append(targets - (self._device.put(taps[-1]) @ features)[:, 0, :])
@@ -60,7 +61,8 @@ class NeighbourGrid:
         """(groups, width, planes), like the views: what its surroundings say of each pixel."""
         device, planes = self._device, self._planes(views)
         own, shared = device.put(taps[:, None, :_N_FEATURES]), device.put(taps[:, _N_FEATURES:])
-        parts = (own[span, ...] @ self._features(batch) for span, batch in _batches(planes))
+        spans = slices(planes.shape[0], _PLANES_AT_ONCE)
+        parts = [own[span, ...] @ self._features(planes[span, :]) for span in spans]
         total = self._xp.concat([part[:, 0, :] for part in parts])
         if n_guides := shared.shape[1] // _N_FEATURES:
             total += shared @ self._guides(planes, n_guides)
@@ -123,9 +125,3 @@ def _triangles(length: int) -> Array:
     count = max(1, round(length / _LINE))
     places = np.linspace(0, count - 1, length)
     return np.asarray(np.maximum(0, 1 - np.abs(places[:, None] - np.arange(count))))
-
-
-def _batches(planes: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    for start in range(0, planes.shape[0], _PLANES_AT_ONCE):
-        span = slice(start, min(start + _PLANES_AT_ONCE, planes.shape[0]))
-        yield span, planes[span, :]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, slices
 from cppca.recovery.adaptive.device import Device, Tensor
 from cppca.recovery.algebra import times, whiten
 from cppca.recovery.gaussian import Gaussian
@@ -44,7 +44,7 @@ class Instrument:
         self.noise = device.put(noise + _FLOOR * np.eye(self.n_measurements), np.float64)
         #: (partitions, measurements, measurements): from a tile's `raw` to its `values`.
         self.whiteners = device.put(whiteners * (self.unit * projection.used[:, None]))
-        self.centres = (model.mean - projection.offset) @ projection.matrices
+        self.centres = projection.values_of(model.mean)
 
     def times(self, stack: Tensor, matrix: Array) -> Tensor:
         """`stack @ matrix` as one large product."""
@@ -115,9 +115,7 @@ class GroupedTile:
 
     def batches(self) -> Iterator["GroupedTile"]:
         n_groups, width = self.pixels.shape
-        size = max(1, _BATCH_SLOTS // width)
-        for start in range(0, n_groups, size):
-            span = slice(start, min(start + size, n_groups))
+        for span in slices(n_groups, _BATCH_SLOTS // width):
             yield replace(
                 self,
                 span=span,

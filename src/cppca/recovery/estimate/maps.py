@@ -42,7 +42,7 @@ class ErrorMapper(NamedTuple):
                     part = projection.select(chosen)
                     probes = ErrorProbes.of(held_out, part, estimate.importance)
                     matrices = made.matrices[chosen] = probes.matrices * estimate.calibration**0.5
-                    centres = (held_out.mean - part.offset) @ part.matrices
+                    centres = part.values_of(held_out.mean)
                     made.offsets[chosen] = -(centres[:, None] @ matrices)[:, 0]
                     made.unprobed[chosen] = probes.unprobed * estimate.calibration
         return made

@@ -151,7 +151,6 @@ class StreamReader:
         self.damage = contents.damage
         #: What the encoder recorded of the whole cube, if it did and all of that is here.
         self.quality = None if self.damage else read_quality(contents.ending, self.layout.n_bands)
-        self.measured = self.quality
         self.coding = Coding(self.mode, setup.bounds if self.mode.exact else None, self.quality)
         with self._checking(None):
             self.metadata = self._metadata()
