@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cppca.arrays import spans
 from cppca.batches.running import Outcome, Resources, run_all
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import decode_file
@@ -181,8 +182,8 @@ class Conversion:
             if self._encodes:
                 return bool(info(output, verify=True))
             cube = read(output)
-            for start in range(0, len(cube), cube.read_height):
-                cube.read_rows(start, min(start + cube.read_height, len(cube)))
+            for rows in spans(len(cube), cube.read_height):
+                cube.read_rows(rows.start, rows.stop)
             return True
         return False
 

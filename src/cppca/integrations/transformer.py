@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cppca.analysis.learn import fit
+from cppca.analysis.components import fit
 from cppca.arrays import Array
 from cppca.checks import whole_number
 from cppca.decoding.fitting import DecoderOptions, FittedDecoder

@@ -1,7 +1,7 @@
 """The rules that turn a seed into integer directions, the same on every machine.
 
 Each takes a seed, the numbers of some partitions, and the numbers of directions and bands, and
-gives whole numbers as float64, shape (partitions, directions, bands). See docs/format.md.
+gives whole numbers as float64, shape (partitions, directions, bands). See docs/format/.
 """
 
 import itertools

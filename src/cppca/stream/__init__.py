@@ -1,1 +1,1 @@
-"""Quantisation, entropy coding and the .cppca container. docs/format.md specifies them."""
+"""Quantisation, entropy coding and the .cppca container. docs/format/ specifies them."""

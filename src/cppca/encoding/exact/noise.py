@@ -3,7 +3,6 @@
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.encoding.exact.training import TrainingPatches
 
 # A band is regressed on the others of its group, which needs several pixels for each band.
 _MOST_GROUP = 256
@@ -20,23 +19,22 @@ _SHARE_OF_NOISE = 0.8
 _SIGNIFICANT_BITS = 5
 
 
-def noise_bounds(training: TrainingPatches) -> Array:
-    """(bands,): bounds that keep each band's error under its noise."""
-    fraction, exponent = np.frexp(_SHARE_OF_NOISE * band_noise(training))
+def noise_bounds(spectra: Array, live: Array) -> Array:
+    """Bounds that keep each band's error under its noise, from the live (pixels, bands)."""
+    fraction, exponent = np.frexp(_SHARE_OF_NOISE * band_noise(spectra, live))
     bounds: Array = np.ldexp(np.rint(fraction * 2**_SIGNIFICANT_BITS), exponent - _SIGNIFICANT_BITS)
     return bounds
 
 
-def band_noise(training: TrainingPatches) -> Array:
+def band_noise(spectra: Array, live: Array) -> Array:
     """(bands,): the noise's standard deviation, or 0 in a band that is constant or invalid."""
-    noise = np.zeros(training.live.shape[1])
-    bands, pixels = np.flatnonzero(training.live.any(axis=0)), training.live.any(axis=1)
+    noise = np.zeros(live.shape[1])
+    bands, pixels = np.flatnonzero(live.any(axis=0)), live.any(axis=1)
     # Stand-ins would blur the fit, so whole pixels are used if there are enough.
-    whole = training.live[:, bands].all(axis=1)
+    whole = live[:, bands].all(axis=1)
     pixels = whole if np.count_nonzero(whole) >= np.count_nonzero(pixels) / 4 else pixels
     if bands.size:
-        spectra, live = training.spectra[pixels][:, bands], training.live[pixels][:, bands]
-        values = spectra.astype(np.float64)
+        values, live = spectra[pixels][:, bands].astype(np.float64), live[pixels][:, bands]
         ordinary = np.ones(len(values), bool)
         for _ in range(3):
             squares = residuals(values, ordinary) ** 2 * live

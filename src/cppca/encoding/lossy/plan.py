@@ -102,17 +102,17 @@ class ScenePlan:
 
     def rate_control(self, target: LossyTarget) -> RateControl:
         """It starts at the step, and with the slope, that the rate model gives for the target."""
-        model = RateModel(self._plane_variances(), self)
+        variances = self._plane_variances()
 
         def attempt(step: float) -> Trial:
-            return target.trial(model.totals(step))
+            return target.trial(self._modelled(variances, step))
 
         def slope(step: float) -> float:
             finer, coarser = attempt(step * 0.8).cost, attempt(step / 0.8).cost
             seen = math.log(finer / coarser) / math.log(0.8**2) if finer and coarser else 0.0
             return float(np.clip(seen, *target.slopes))
 
-        start = self.steps.clip(math.sqrt(model.variances.mean()) / 10)
+        start = self.steps.clip(math.sqrt(variances.mean()) / 10)
         control = RateControl(start, slope(start), self.steps)
         control.find_step(attempt)
         return replace(control, slope=slope(control.step))
@@ -129,6 +129,15 @@ class ScenePlan:
         return LossyEncoder(
             setup, self.validity, typical, self.peak, self.ceiling, gains, flagged_step
         )
+
+    def _modelled(self, variances: Array, step: float) -> Totals:
+        """The rate model: what Gaussian planes would cost and lose, by reverse water-filling."""
+        level = WATER_LEVEL * step**2
+        bits = np.log2(np.maximum(variances / level, 1)).mean(axis=0).sum() / 2
+        error = np.minimum(variances, level).mean(axis=0).sum() * error_gain(self.sensor)
+        pixel = self.sensor.n_bands, bits / 8, 0, self.signal, error, self.unmeasured
+        # For many pixels, so that a budget of whole bytes is not rounded away.
+        return Totals(*(1e6 * float(value) for value in pixel))
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
@@ -151,22 +160,6 @@ class ScenePlan:
             variances[:, : len(axes)] = bands.reshape(len(variances), size, -1).var(axis=1, ddof=1)
         # Random directions catch their share of each axis.
         return variances[:, : sensor.n_measurements] * (sensor.n_measurements / sensor.n_bands)
-
-
-@dataclass(frozen=True, eq=False)
-class RateModel:
-    """What Gaussian planes of these variances would cost and lose, by reverse water-filling."""
-
-    variances: Array
-    plan: ScenePlan
-
-    def totals(self, step: float) -> Totals:
-        plan, level = self.plan, WATER_LEVEL * step**2
-        bits = np.log2(np.maximum(self.variances / level, 1)).mean(axis=0).sum() / 2
-        error = np.minimum(self.variances, level).mean(axis=0).sum() * error_gain(plan.sensor)
-        pixel = plan.sensor.n_bands, bits / 8, 0, plan.signal, error, plan.unmeasured
-        # For many pixels, so that a budget of whole bytes is not rounded away.
-        return Totals(*(1e6 * float(value) for value in pixel))
 
 
 def error_gain(sensor: Sensor) -> float:

@@ -32,7 +32,7 @@ _MOST_REREADS = 64
 
 
 class Packet(NamedTuple):
-    """A packet's header, and where it lies. docs/format.md says what each kind keeps in it."""
+    """A packet's header, and where it lies. docs/format/ says what each kind keeps in it."""
 
     kind: bytes
     #: The identity of its stream, and of the setup that it needs or is a piece of.

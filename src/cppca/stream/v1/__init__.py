@@ -1,1 +1,1 @@
-"""Format version 1, which release 1.0.0 wrote and docs/format-1.md specifies. It is only read."""
+"""The reader of format version 1, from release 1.0.0; see docs/format/version-1.md."""

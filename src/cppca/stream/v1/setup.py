@@ -2,7 +2,7 @@
 
 import struct
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from cppca.sensing.sensor import Sensor, check_weights
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.fields import MAX_MAGNITUDE, MAX_METADATA, Fields, ensure, sample_type
 from cppca.stream.v1.entropy import BLOCK, SymbolReader
-from cppca.stream.v1.transform import inverse_dct
+from cppca.stream.v2.lossy.lapped import dct_matrix
 
 _HEAD = struct.Struct("<II6H2s2sBQddd")
 _FLAT, _WEIGHTED = 1, 2
@@ -30,6 +30,10 @@ _EXTRAS = struct.Struct("<BBHHI")
 _SINGLE_RANGE = 2.0**21
 # Distortions are stored as powers of √2 of the squared step.
 _LEAST_LEVEL, _MOST_LEVEL = -80, 40
+#: The side of a square of the DCT.
+_DCT_SIZE = 32
+#: Coefficients are ordered by frequency within stretches of this many columns.
+_STRETCH = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,10 +129,10 @@ def _unpack_strip(setup: Version1Setup, payload: bytes, rows: range) -> tuple[St
         integers = integers.astype(np.float64)
     if len(steps):
         flagged = reader.blocks(len(steps), n_blocks, np.float64)
-        flagged = inverse_dct(flagged, n_rows, n_columns, steps) + centres
+        flagged = _inverse_dct(flagged, n_rows, n_columns, steps) + centres
         aside = replace(aside, flagged=flagged.reshape(-1, len(steps)))
     reader.finish()
-    values = inverse_dct(integers, n_rows, n_columns, step)
+    values = _inverse_dct(integers, n_rows, n_columns, step)
     distortion = step**2 * 2 ** (levels / 2)
     return Strip(rows.start, values, assignment, projection, distortion, aside), step
 
@@ -156,3 +160,41 @@ def _unpack_extras(
     ensure((np.abs(scales) < MAX_MAGNITUDE).all(), "its flagged bands are out of range")
     aside = SetAside(fills, labels, constant_bands, constants, positions, samples, flagged_bands)
     return aside, assignment, scales
+
+
+def _inverse_dct(blocks: Array, n_rows: int, n_columns: int, scale: Array | float) -> Array:
+    """(planes, blocks, 64) coefficients to (rows, cols, planes), each plane times its scale."""
+    n_planes, n_blocks, _ = blocks.shape
+    flat = blocks.reshape(n_planes, n_blocks * BLOCK)
+    ordered = flat[:, : n_rows * n_columns].T * np.asarray(scale, blocks.dtype)
+    coefficients = ordered.take(_places(n_rows, n_columns), axis=0)
+    across = _along_middle(coefficients.reshape(n_rows, n_columns, n_planes))
+    return _along_middle(across.reshape(1, n_rows, n_columns * n_planes)).reshape(across.shape)
+
+
+def _along_middle(values: Array) -> Array:
+    """Invert the middle axis in whole squares, and then what is left over."""
+    outer, length, inner = values.shape
+    result = np.empty(values.shape, values.dtype)
+    whole = length - length % _DCT_SIZE
+    for span, size in ((slice(0, whole), _DCT_SIZE), (slice(whole, length), length - whole)):
+        if span.stop > span.start:
+            matrix = dct_matrix(size).astype(values.dtype)
+            tiles = (outer, (span.stop - span.start) // size, size, inner)
+            np.matmul(matrix.T, values[:, span].reshape(tiles), out=result[:, span].reshape(tiles))
+    return result
+
+
+@lru_cache(maxsize=8)
+def _places(n_rows: int, n_columns: int) -> Array:
+    """Where each coefficient stands, in the order that puts those of like size side by side."""
+
+    def frequencies(length: int) -> Array:
+        positions = np.arange(length)
+        sizes = np.minimum(_DCT_SIZE, length - positions // _DCT_SIZE * _DCT_SIZE)
+        scaled: Array = positions % _DCT_SIZE * 64 // sizes
+        return scaled
+
+    down, across = frequencies(n_rows)[:, None], frequencies(n_columns)
+    keys = (np.arange(n_columns) // _STRETCH << 16) + (down + 8) * (across + 8)
+    return np.argsort(np.argsort(keys.ravel(), kind="stable"))

@@ -1,1 +1,1 @@
-"""Format version 2, which docs/format.md specifies."""
+"""Format version 2, which docs/format/version-2.md specifies."""
