@@ -34,6 +34,11 @@ def snr(original, decoded):
     return cppca.compare(original, decoded).snr
 
 
+def mirrored(cube, n_rows, n_columns):
+    padding = (0, n_rows - cube.shape[0]), (0, n_columns - cube.shape[1]), (0, 0)
+    return np.pad(cube, padding, mode="symmetric")
+
+
 def full_scene(names=("jasper_ridge",), seed=0):
     """512 × 614 × 224 int16: the scenes one below the other, mirrored to size, with fresh noise."""
     n_rows, n_columns, n_bands = FULL_SHAPE
@@ -41,8 +46,7 @@ def full_scene(names=("jasper_ridge",), seed=0):
     for name, rows in zip(names, np.array_split(range(n_rows), len(names)), strict=True):
         cube = scene(name)[: len(rows)]
         cube = cube[..., np.linspace(0, cube.shape[2] - 1, n_bands).round().astype(int)]
-        padding = (0, len(rows) - len(cube)), (0, n_columns - cube.shape[1]), (0, 0)
-        parts.append(np.pad(cube, padding, mode="symmetric"))
+        parts.append(mirrored(cube, len(rows), n_columns))
     noise = np.random.default_rng(seed).standard_normal(FULL_SHAPE, np.float32) * 8
     return np.rint(np.concatenate(parts) + noise).astype(np.int16)
 

@@ -19,11 +19,11 @@ STRIP = 16
 SCREENING = (2, 0)
 #: For each coded value: its symbol, and one step of rANS.
 ENTROPY = (8, 2)
-#: For each value of a band or a guide, in stream/v2/bounded/prediction.py, beside its taps.
+#: For each value of a band or a guide, in stream/v2/exact/prediction.py, beside its taps.
 PREDICTION = (40, 20)
-#: For each measurement, in stream/v2/planes: the peak and the energy of its plane.
+#: For each measurement, in encoding/lossy: the peak and the energy of its plane.
 SURVEY = (3, 1)
-#: For each value of a plane that is coded, in stream/v2/planes.
+#: For each value of a plane that is coded, in encoding/lossy and stream/v2/lossy.
 PLANE = {
     "transform": (14, 20),
     "levels, trust and shape": (18, 14),
@@ -123,13 +123,13 @@ def changes():
 def operations(data):
     """For each sample: (additions, multiplications) of the projection, and of the rest."""
     reader = StreamReader(data)
-    sensor, n_bands = reader.sensor, reader.layout.n_bands
-    if reader.bounds is not None:
-        predictor = reader._first.predictor
+    n_bands = reader.layout.n_bands
+    if reader.mode.exact:
+        predictor = reader.setup.predictor
         linear = predictor.n_guides + len(predictor.sources) / n_bands
         n_planes = 1 + predictor.n_guides / n_bands
         return np.zeros(2), linear + np.add(PREDICTION, ENTROPY) * n_planes + SCREENING
-    strips = map(reader.strip, range(len(reader.spans)))
+    sensor, strips = reader.sensor, map(reader.strip, range(len(reader.spans)))
     n_coded = sum(s.assignment.size * s.values.any(axis=(0, 1)).sum() for s in strips)
     subrate = sensor.n_measurements / n_bands
     rest = n_coded / reader.layout.n_samples * (total(PLANE) + ENTROPY)

@@ -1,7 +1,7 @@
 """What lost radio frames cost, with and without small packets."""
 
 import numpy as np
-from common import RATE_SCENES, scene, table
+from common import RATE_SCENES, mirrored, scene, table
 
 import cppca
 
@@ -10,9 +10,7 @@ N_BANDS, SHAPE = 120, (256, 512)
 
 
 def long_pass(name):
-    cube = scene(name)[..., :N_BANDS]
-    padding = (0, SHAPE[0] - cube.shape[0]), (0, SHAPE[1] - cube.shape[1]), (0, 0)
-    return np.pad(cube, padding, mode="symmetric")
+    return mirrored(scene(name)[..., :N_BANDS], *SHAPE)
 
 
 def streamed(cube, packet_bytes):

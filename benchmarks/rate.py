@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from common import DOCS, RATE_SCENES, reference, scene, table
+from common import DOCS, RATE_SCENES, mirrored, reference, scene, snr, table
 from matplotlib.figure import Figure
 
 import cppca
@@ -11,6 +11,8 @@ from cppca.stream.container.packets import SETUP, find_packets
 
 BITS = (0.25, 0.5, 1)
 PLOTTED_BITS = (0.06, 0.12, *BITS, 2)
+#: The one scene of real size, on which no constant is tuned.
+LARGE_SCENE = "pavia_university"
 PEERS = {
     "klt_av1": "KLT + AV1",
     "ccsds123": "CCSDS 123",
@@ -43,7 +45,8 @@ PLOTTED = {"A size": "black", "Subrate 0.3": "grey"}
 
 def curve(name, peer):
     """(SNR, bits per sample) points."""
-    rows = (r for r in reference("rate_distortion") if (r["scene"], r["codec"]) == (name, peer))
+    known = reference("large" if name == LARGE_SCENE else "rate_distortion")
+    rows = (r for r in known if (r["scene"], r["codec"]) == (name, peer))
     return np.array([(float(row["snr"]), float(row["bits_per_sample"])) for row in rows])
 
 
@@ -60,6 +63,23 @@ def measure(name, mode, bits):
     setups = [p for p in find_packets(io.BytesIO(data), verify=False) if p.kind == SETUP]
     share = sum(p.stop - p.start for p in setups) / len(data)
     return result.snr, 8 * len(data) / cube.size, result.max_error / result.rmse, share
+
+
+def large_scene():
+    rows = []
+    for bits in BITS:
+        point = measure(LARGE_SCENE, "A size", bits)
+        rows.append([bits, f"{point[0]:.2f}", f"{advantage(LARGE_SCENE, 'klt_av1', point):.2f}×"])
+    return table(["Bits per sample", "SNR, dB", "KLT + AV1's size over ours"], rows)
+
+
+def one_more_row(heights=(256, 257), n_columns=256):
+    rows = []
+    for n_rows in heights:
+        cubes = (mirrored(scene(name), n_rows, n_columns) for name in RATE_SCENES)
+        qualities = (snr(cube, cppca.encode(cube, bits_per_sample=0.5)) for cube in cubes)
+        rows.append([f"{n_rows} × {n_columns}", *(f"{quality:.2f}" for quality in qualities)])
+    return table(["Pixels", *RATE_SCENES], rows)
 
 
 def plot(points):
@@ -116,4 +136,6 @@ def tables():
         "sizes": table(["Mode", *PEERS.values()], modes),
         "sizes by rate": table(["Codec", *rates], by_rate),
         "sizes by scene": table(["Scene", *rates, *shown], scenes),
+        "large scene": large_scene(),
+        "one more row": one_more_row(),
     }

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from common import DOCS
 
+PAGES = [*DOCS.rglob("*.md"), Path(__file__).with_name("README.md")]
 PARTS = (
     "quality",
     "partitions",
@@ -32,7 +33,7 @@ PARTS = (
 def splice(name, text):
     pattern = re.compile(rf"(<!-- table: {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)
     found = False
-    for page in DOCS.glob("*.md"):
+    for page in PAGES:
         new, count = pattern.subn(
             lambda m: f"{m[1]}{text.strip()}\n{m[2]}", page.read_text("utf-8")
         )
@@ -40,13 +41,13 @@ def splice(name, text):
             found = True
             page.write_text(new, "utf-8")
     if not found:
-        sys.exit(f"No page in {DOCS} has a place for the table {name}.")
+        sys.exit(f"No page has a place for the table {name}.")
 
 
 def main():
     parts = sys.argv[1:] or PARTS
     if not os.environ.get("CPPCA_SHARED") or not set(parts) <= set(PARTS):
-        sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}. docs/benchmarks.md says more.")
+        sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}. benchmarks/README.md says more.")
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, "-m", "cppca", "demo", "-o", folder], check=True)
         shutil.copy(Path(folder, "demo.png"), DOCS / "images")

@@ -12,6 +12,8 @@ from hypothesis import settings
 
 import cppca
 
+REFERENCE = Path(__file__).parents[1] / "benchmarks" / "reference"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
@@ -61,11 +63,11 @@ def snr():
 
 
 @pytest.fixture(scope="session")
-def reference(shared):
+def reference():
     """The rows of one of the tables of peers' figures."""
 
     def load(name):
-        with (shared / "reference" / f"{name}.csv").open() as file:
+        with (REFERENCE / f"{name}.csv").open() as file:
             return list(csv.DictReader(file))
 
     return load

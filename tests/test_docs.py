@@ -11,9 +11,12 @@ import pytest
 import cppca
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-EXAMPLES = {page.name: page.read_text("utf-8") for page in PAGES} | {
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path
+    for pattern in ("README.md", "CHANGELOG.md", "docs/**/*.md", "benchmarks/**/*.md")
+    for path in sorted(ROOT.glob(pattern))
+}
+EXAMPLES = {name: page.read_text("utf-8") for name, page in PAGES.items()} | {
     f"{release.stem} {section.split()[0]}": section
     for release in (ROOT / "tests" / "released").glob("*.md")
     for section in release.read_text("utf-8").split("\n## ")[1:]
@@ -32,7 +35,7 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
             subprocess.run(["sh", "-ec", code], check=True)
 
 
-@every_page
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 def test_links_lead_somewhere_and_tables_are_filled(page):
     text = page.read_text("utf-8")
     assert "-->\n<!-- end" not in text
