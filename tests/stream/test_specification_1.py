@@ -1,4 +1,4 @@
-"""A reader and an entropy encoder written from docs/format-1.md alone, against the golden files."""
+"""A reader and an encoder written from docs/format/version-1.md, against the golden files."""
 
 import bisect
 import io
@@ -16,7 +16,7 @@ from cppca.stream.container.reader import StreamReader
 
 ROOT = Path(__file__).parents[2]
 TABLE_ROWS = re.findall(
-    r"^\| [aTg] \|(.*)\|$", (ROOT / "docs/format-1.md").read_text("utf-8"), re.M
+    r"^\| [aTg] \|(.*)\|$", (ROOT / "docs/format/version-1.md").read_text("utf-8"), re.M
 )
 SHAPES = list(zip(*(map(int, row.split("|")) for row in TABLE_ROWS), strict=True))
 

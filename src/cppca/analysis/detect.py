@@ -14,7 +14,7 @@ from cppca.decoding.decode import DecodedCube, create_output
 from cppca.decoding.delivery import Window
 from cppca.decoding.fitting import DecoderOptions, FilterJob, FittedDecoder, Segment
 from cppca.decoding.models import ModelLike
-from cppca.decoding.renderers import KEPT, FittedRenderer
+from cppca.decoding.renderers import KEPT_FILTERS, FittedRenderer
 from cppca.errors import InputError
 from cppca.files import PathLike
 from cppca.inputs.open import Input, open_input
@@ -203,7 +203,7 @@ class _DetectionMap(FittedRenderer):
         self._target = None if target is None else _check_target(target, cube.shape[2])
         weights = self._sensor.weights
         self._weights = np.ones(cube.shape[2]) if weights is None else weights
-        self._detectors: Cache[Detector | None] = Cache(KEPT)
+        self._detectors: Cache[Detector | None] = Cache(KEPT_FILTERS)
         #: By strip: how many pixels have a score, the highest, and its row and column.
         self._summaries: dict[int, tuple[int, float, tuple[int, int]]] = {}
 

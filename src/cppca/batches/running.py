@@ -14,7 +14,7 @@ from cppca.parallel import Progress, start_workers
 # Up to this many samples a file goes whole to one thread: a few seconds' work, which is how long
 # Ctrl-C then takes. Larger ones go one at a time, with their strips shared. A cluster's limit is
 # higher, since its memory grows with its threads, and it gains more from sharing the fits too.
-_MOST_SAMPLES, _MOST_SAMPLES_REMOTE = 1 << 23, 1 << 28
+_WHOLE_SAMPLES, _WHOLE_SAMPLES_REMOTE = 1 << 23, 1 << 28
 # Progress within a file is counted in per cent.
 _STEPS_A_FILE = 100
 
@@ -56,7 +56,7 @@ def run_all(
         workers.report(task, reached, _STEPS_A_FILE * len(sources))
 
     def outcomes() -> Iterator[Outcome | None]:
-        most, large = _MOST_SAMPLES_REMOTE if workers.remote else _MOST_SAMPLES, []
+        most, large = _WHOLE_SAMPLES_REMOTE if workers.remote else _WHOLE_SAMPLES, []
         alone = workers.spread(partial(_attempt, Resources(1), most), action, sources)
         for source, outcome in zip(sources, alone, strict=True):
             large += [] if outcome else [source]

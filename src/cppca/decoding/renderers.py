@@ -13,14 +13,14 @@ from cppca.decoding.delivery import Buffers, Rendered, Renderer
 from cppca.decoding.fitting import FilterJob, FittedDecoder, Segment
 from cppca.parallel import Workers
 from cppca.recovery import Refinement, Refiner, Scene
-from cppca.recovery.estimate.maps import ErrorMapper
+from cppca.recovery.estimate.cross_validation import ErrorMapper
 from cppca.recovery.gaussian import Gaussian, Whitening
 from cppca.recovery.model import Filter, Model, Readout
 from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Strip, join
 
 #: A limit on memory: how many filters or the like are kept, enough for both sides of a seam.
-KEPT = 2
+KEPT_FILTERS = 2
 # A model with less than this share of a pixel is not worth filtering it with.
 _NEGLIGIBLE = 1e-3
 # Lower log odds than these change no share, and their exponentials would underflow.
@@ -57,7 +57,10 @@ class _Filtered(FittedRenderer):
         n_outputs = readout.matrix.shape[-1] if readout else decoder.source.layout.n_bands
         super().__init__(decoder, n_outputs, dtype)
         self._readout = readout
-        self._filters, self._whitenings = Cache[Filter](KEPT), Cache[Whitening](KEPT)
+        self._filters, self._whitenings = (
+            Cache[Filter](KEPT_FILTERS),
+            Cache[Whitening](KEPT_FILTERS),
+        )
 
     def _filter(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         own, (others, shares) = job.segment.model, self._shares(job, index, strip)
@@ -122,7 +125,7 @@ class RefinedSpectra(Spectra):
     def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: Any, refiner: Refiner) -> None:
         super().__init__(decoder, dtype, nodata)
         refiner.check_device(decoder.options.device)
-        self._refiner, self._learned = refiner, Cache[Refinement | None](KEPT)
+        self._refiner, self._learned = refiner, Cache[Refinement | None](KEPT_FILTERS)
 
     def render(self, job: FilterJob, rows: range, buffers: Buffers) -> Rendered:
         refinement = self._learned.get(job.segment.strips, partial(self._learn, job.segment))
@@ -196,7 +199,7 @@ class Errors(FittedRenderer):
 
     def __init__(self, decoder: FittedDecoder) -> None:
         super().__init__(decoder, 1, np.float32)
-        self._mappers: Cache[ErrorMapper] = Cache(KEPT)
+        self._mappers: Cache[ErrorMapper] = Cache(KEPT_FILTERS)
 
     def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         estimate, model = job.segment.estimate, job.segment.model

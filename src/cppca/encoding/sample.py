@@ -20,7 +20,7 @@ from cppca.sensing.strips import Strip, measure_strip
 
 # A covariance from this many pixels costs under 1% more bits than the true one. Thousands of bands
 # get fewer, to bound the memory.
-_SPECTRA, _MOST_SAMPLES = 1 << 15, 1 << 25
+_SPECTRA, _SAMPLED_VALUES = 1 << 15, 1 << 25
 # A run of whole rows is read for each so many pixels, up to the most. More runs would see more of
 # a scene, but take longer.
 _RUN_PIXELS, _MOST_RUNS = 256, 16
@@ -123,7 +123,7 @@ class PixelSample:
     def of(
         cls, sampler: Sampler, n_bands: int, map: Map = map, n_pixels: int = _SPECTRA
     ) -> "PixelSample":
-        runs = sampler(min(n_pixels, _MOST_SAMPLES // n_bands), _PAIR_WIDTH)
+        runs = sampler(min(n_pixels, _SAMPLED_VALUES // n_bands), _PAIR_WIDTH)
         rows = np.concatenate([run.first_row + run.sensed.nonzero()[0] for run in runs])
         columns = np.concatenate([run.columns[run.sensed.nonzero()[1]] for run in runs])
         sample = cls(np.concatenate([run.spectra[run.sensed] for run in runs]), rows, columns, map)

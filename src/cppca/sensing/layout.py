@@ -11,10 +11,10 @@ from cppca.cube.cube import Cube
 #: The block of rows that the spatial transform and the error map work in.
 STRIP_ROWS = 16
 # Of a strip. The first bounds memory. Past the second, a strip's side data and edges cost under 1%.
-_MOST_SAMPLES, _EFFICIENT_PIXELS = 1 << 22, 1 << 13
+_STRIP_SAMPLES, _EFFICIENT_PIXELS = 1 << 22, 1 << 13
 # A small cube is still cut into this many strips for threads to share, down to this size. A fitted
 # model can change only between strips, so measurements get more.
-_SHARED_STRIPS, _FITTED_STRIPS, _FEWEST_PIXELS = 8, 32, 1 << 11
+_SHARED_STRIPS, _FITTED_STRIPS, _LEAST_PIXELS = 8, 32, 1 << 11
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Layout:
     def strips(self, *, fitted: bool = True) -> list[range]:
         """The rows of each strip: 16 or so, fewer if they are very long and more if short."""
         share = self.n_pixels // (_FITTED_STRIPS if fitted else _SHARED_STRIPS)
-        fewest = min(max(_FEWEST_PIXELS, share), _EFFICIENT_PIXELS)
+        fewest = min(max(_LEAST_PIXELS, share), _EFFICIENT_PIXELS)
         # At least three strips, so that either half of a damaged file holds a whole one.
         height = min(
             self.strip_height(fewest + STRIP_ROWS // 2 * self.n_columns),
@@ -62,4 +62,4 @@ class Layout:
 
     def strip_height(self, fewest_pixels: int) -> int:
         wanted = max(STRIP_ROWS, fewest_pixels // self.n_columns)
-        return max(1, min(wanted, _MOST_SAMPLES // (self.n_columns * self.n_bands)))
+        return max(1, min(wanted, _STRIP_SAMPLES // (self.n_columns * self.n_bands)))

@@ -15,7 +15,7 @@ MAX_PARTITIONS = 1 << 14
 UNSENSED = -1
 
 # A batch is small enough to stay in cache, and large enough to make few calls.
-_BATCH_VALUES, _FEWEST_PIXELS = 1 << 19, 64
+_BATCH_VALUES, _LEAST_BATCH = 1 << 19, 64
 
 
 def default_partitions(n_measurements: int, n_bands: int, *, learned: bool, design: str) -> int:
@@ -78,7 +78,7 @@ def batches(assignment: Array, n_values: int) -> Iterator[Batch]:
     sizes = np.bincount(assignment + 1, minlength=1)
     present = np.flatnonzero(sizes[1:])
     starts, counts = np.cumsum(sizes)[present], sizes[1:][present]
-    capacity = max(_FEWEST_PIXELS, _BATCH_VALUES // max(1, n_values))
+    capacity = max(_LEAST_BATCH, _BATCH_VALUES // max(1, n_values))
     together = capacity // int(counts.max(initial=1))
     gapless = len(present) == len(sizes) - 1
     for group in slices(len(present), together):
@@ -107,7 +107,7 @@ def multiply(
     limits, unsensed = type_limits(out.dtype, matrices.dtype), assignment.ravel() == UNSENSED
     parts: Iterator[tuple[Any, Any]]
     if len(matrices) == 1 and not unsensed.any():  # One partition needs no gathering.
-        size = max(_FEWEST_PIXELS, _BATCH_VALUES // max(matrices.shape[1:]))
+        size = max(_LEAST_BATCH, _BATCH_VALUES // max(matrices.shape[1:]))
         parts = ((0, part) for part in slices(len(vectors), size))
     else:
         parts = ((b.partitions, b.pixels) for b in batches(assignment, max(matrices.shape[1:])))

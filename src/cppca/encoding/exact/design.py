@@ -19,7 +19,7 @@ from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
 # Twice as many pixels would make files under 0.5% smaller, and the fit twice as slow. Deep cubes
 # get fewer, to bound its time.
-_TRAINING_PIXELS, _MOST_SAMPLES, _FEWEST_PIXELS = 12_000, 1 << 21, 1024
+_TRAINING_PIXELS, _TRAINING_SAMPLES, _LEAST_TRAINING = 12_000, 1 << 21, 1024
 # In a wide patch most pixels have neighbours on every side, as in a tile. Noise differs from place
 # to place, and is judged better from many narrow ones.
 _TRAINING_WIDTH, _NOISE_WIDTH = 48, 8
@@ -29,7 +29,7 @@ _TRAINING_WIDTH, _NOISE_WIDTH = 48, 8
 _BELOW_BOUND = 7
 _BELOW_NOISE = 4
 # Noise and guides are judged on about this many pixels.
-_FEW_PIXELS = 1200
+_THINNED_PIXELS = 1200
 
 # Guides are components of the bands, each over the error that it will have anyway: that of its
 # step, and this many times its noise variance. Where noise rules, taps do as well as guides.
@@ -77,7 +77,7 @@ def design_predictor(
 
     `bounds` has one for each band, in stored units. Without them, each band's is its noise.
     """
-    count = min(_TRAINING_PIXELS, max(_FEWEST_PIXELS, _MOST_SAMPLES // n_bands))
+    count = min(_TRAINING_PIXELS, max(_LEAST_TRAINING, _TRAINING_SAMPLES // n_bands))
     if bounds is None:
         narrow = TrainingPatches.of(sample(count, _NOISE_WIDTH), tile_pixels)
         bounds = noise_bounds(narrow.spectra, narrow.live)
@@ -102,7 +102,7 @@ def design_predictor(
     return _in_levels(fit, grid, split, np.ldexp(analysis, -split.shifts))
 
 
-def _thinned(values: Array, count: int = _FEW_PIXELS) -> Array:
+def _thinned(values: Array, count: int = _THINNED_PIXELS) -> Array:
     return values[:: len(values) // count | 1]
 
 

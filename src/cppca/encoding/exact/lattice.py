@@ -6,7 +6,7 @@ from cppca.arrays import Array
 from cppca.stream.v2.exact.levels import ON_LATTICE, Lattice, trailing_zeros
 
 # Enough to show the smallest gap between values.
-_MOST_SAMPLES = 1 << 16
+_SEARCHED_VALUES = 1 << 16
 # A few values lie on some lattice by chance.
 _FEWEST_VALUES = 8
 # A formula may miss by this many of the largest value's last places.
@@ -17,7 +17,7 @@ _MOST_STRAYS = 1 / 32
 
 def find_lattice(samples: Array) -> Lattice | None:
     """A lattice that some valid samples lie on, unless it is just that of their type."""
-    values = np.unique(samples[:: len(samples) // _MOST_SAMPLES | 1])
+    values = np.unique(samples[:: len(samples) // _SEARCHED_VALUES | 1])
     if len(values) < _FEWEST_VALUES:
         return None
     if samples.dtype.kind != "f":

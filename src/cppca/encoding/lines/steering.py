@@ -15,7 +15,7 @@ from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
 # Short strips are gathered until there is this much to judge by.
-_FEWEST_PIXELS = 512
+_JUDGED_PIXELS = 512
 # The random directions may see this many times more or less than expected before the scene
 # counts as having drifted, and as being a new one.
 _DRIFTED, _NEW_SCENE = 4, 12
@@ -55,7 +55,7 @@ class Steering:
         seen = Statistics.of(strip)
         recent = self._recent = seen if self._recent is None else self._recent + seen
         self._n_rows += len(strip.values)
-        if recent.n_pixels < _FEWEST_PIXELS or self._n_rows < STRIP_ROWS:
+        if recent.n_pixels < _JUDGED_PIXELS or self._n_rows < STRIP_ROWS:
             return
         self._recent = None
         mismatch = 1.0 if self.sensor is self._blind else self._mismatch(recent)

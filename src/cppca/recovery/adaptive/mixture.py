@@ -13,7 +13,7 @@ from cppca.recovery.adaptive.tile import GroupedTile
 # Limits on time and memory: the classes, and the entries of all their matrices.
 _MOST_CLASSES, _MOST_ENTRIES = 8, 1 << 24
 # A class needs about this many pixels for a covariance of its own to pay.
-_FEWEST_PIXELS = 300
+_CLASS_PIXELS = 300
 # Classes are split by this many principal scores; a few tell materials apart.
 _LEADING_SCORES = 6
 # Further steps of EM once there are as many classes as there may be, while the probes gain.
@@ -61,7 +61,7 @@ def finer(tile: GroupedTile, residuals: Tensor, mixture: Mixture) -> Iterator[Mi
     instrument, device, weights = tile.instrument, tile.device, tile.weights
     whole, scores = mixture.classes[0].component, _leading_scores(tile)
     entries = np.prod(instrument.rows.shape[:2]) * (instrument.n_bands + instrument.n_measurements)
-    most = min(_MOST_CLASSES, tile.n_pixels // _FEWEST_PIXELS, _MOST_ENTRIES // entries)
+    most = min(_MOST_CLASSES, tile.n_pixels // _CLASS_PIXELS, _MOST_ENTRIES // entries)
     n_splits = int(np.log2(max(1, most)))
     for step in range(n_splits + _POLISHES if n_splits else 0):
         members = list(zip(mixture.classes, mixture.memberships, strict=True))

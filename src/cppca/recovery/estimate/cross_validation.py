@@ -6,18 +6,20 @@ natural logarithms of a factor on the squared error, so 0.23 is 1 dB, and they a
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.recovery.algebra import shares
-from cppca.recovery.estimate.leave_one_out import PartitionErrors, probe_bias
+from cppca.recovery.estimate.leave_one_out import ErrorProbes, PartitionErrors, probe_bias
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian, sample_moments
-from cppca.sensing.strips import Projection
+from cppca.sensing.partitions import UNSENSED, multiply
+from cppca.sensing.strips import Projection, Strip
 
 # The uncertainty with many well-behaved pixels, 0.3 dB, and with next to none, 60 dB.
 _LEAST_UNCERTAINTY, _MOST_UNCERTAINTY = 0.07, 14.0
@@ -148,3 +150,56 @@ def _cross_validate(
             members = data.select(np.flatnonzero(inside))
             errors[:, inside] = PartitionErrors.of(members, folds[-1], importance, map)
     return PartitionErrors(*errors), folds
+
+
+class ErrorMapper(NamedTuple):
+    """Gives each pixel's error, by probes of a model that was fitted without its partition."""
+
+    #: (partitions, K, probes) and (partitions, probes): values to a vector as long as the error.
+    matrices: Array
+    offsets: Array
+    #: (partitions,): the squared error where nothing was measured.
+    unprobed: Array
+    #: (partitions, K): squared error in the spectrum per unit of squared error in a value.
+    factors: Array
+
+    @classmethod
+    def of(cls, estimate: ErrorEstimate, model: Gaussian, projection: Projection) -> "ErrorMapper":
+        estimate.check()
+        n_partitions, _, n_measurements = projection.matrices.shape
+        n_probes = n_measurements if estimate.folds else 0
+        made = cls(
+            np.zeros((n_partitions, n_measurements, n_probes)),
+            np.zeros((n_partitions, n_probes)),
+            np.zeros(n_partitions),
+            amplification(model, projection, estimate.importance),
+        )
+        for share in shares(projection.matrices):
+            for fold, held_out in enumerate(estimate.folds):
+                members = projection.numbers[share] % len(estimate.folds) == fold
+                if (chosen := share.start + np.flatnonzero(members)).size:
+                    part = projection.select(chosen)
+                    probes = ErrorProbes.of(held_out, part, estimate.importance)
+                    matrices = made.matrices[chosen] = probes.matrices * estimate.calibration**0.5
+                    centres = part.values_of(held_out.mean)
+                    made.offsets[chosen] = -(centres[:, None] @ matrices)[:, 0]
+                    made.unprobed[chosen] = probes.unprobed * estimate.calibration
+        return made
+
+    def squares(self, strip: Strip) -> Array:
+        """The estimated squared error of each pixel, summed over bands."""
+        assignment, fixed = strip.assignment.ravel(), self.unprobed
+        if strip.distortion is not None:
+            fixed = fixed + np.einsum(
+                "jkp,jkp,k->j", self.matrices, self.matrices, strip.distortion
+            )
+            if strip.coding_errors is None:
+                fixed += self.factors @ strip.distortion
+        errors = fixed[assignment]
+        if self.offsets.size:
+            leading = self.matrices[:, : strip.values.shape[2]]
+            residuals = multiply(strip.vectors, assignment, leading, self.offsets)
+            errors += np.vecdot(residuals, residuals)
+        if strip.coding_errors is not None:
+            errors += strip.coding_errors.ravel()
+        return np.where(assignment == UNSENSED, np.nan, errors)

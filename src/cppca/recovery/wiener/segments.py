@@ -19,7 +19,7 @@ from cppca.sensing.strips import Projection
 
 # Pixels a band: the fewest for which a covariance of their own can pay, and a time limit, from
 # which a promising cut always pays and is not checked.
-_FEWEST_PIXELS, _PLENTY_OF_PIXELS = 10, 600
+_SEGMENT_PIXELS, _PLENTY_OF_PIXELS = 10, 600
 # Tuned: the gain in log-likelihood, per pixel and leading score, that makes a cut worth more fits.
 _PROMISING = 0.15
 # A time limit: a change of scene shows in this many principal scores.
@@ -55,7 +55,7 @@ def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part[Gaus
 def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part[Gaussian]]:
     """The parts between the cuts that look promising, or none if no cut does."""
     _, n_bands, n_measurements = blocks[0].projection.matrices.shape
-    fewest = _FEWEST_PIXELS * n_bands
+    fewest = _SEGMENT_PIXELS * n_bands
     counts = np.cumsum([block.n_pixels for block in blocks])
     if n_measurements == n_bands or np.minimum(counts, counts[-1] - counts).max() < fewest:
         return []

@@ -13,7 +13,7 @@ from cppca.recovery.statistics import Statistics
 from cppca.sensing.moments import eigenpairs, smooth_kernel
 
 # What a direct guess needs in each partition. Around these, both guesses end within 0.4 dB.
-_FEWEST_PIXELS, _FEWEST_MEASUREMENTS = 12, 8
+_DIRECT_PIXELS, _DIRECT_MEASUREMENTS = 12, 8
 # Axes that stand less than this factor above the weakest are mostly chance.
 _THRESHOLD = 1.25
 # Tuned: a partition's other measurements partly explain a strong axis, so its variance reads low.
@@ -30,8 +30,8 @@ def can_guess_directly(data: Statistics) -> bool:
     projection = data.projection
     if projection.n_learned or projection.noise is not None:
         return False
-    enough = np.median(data.counts) >= _FEWEST_PIXELS
-    return bool(enough and projection.matrices.shape[2] >= _FEWEST_MEASUREMENTS and data.covered)
+    enough = np.median(data.counts) >= _DIRECT_PIXELS
+    return bool(enough and projection.matrices.shape[2] >= _DIRECT_MEASUREMENTS and data.covered)
 
 
 def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Gaussian:

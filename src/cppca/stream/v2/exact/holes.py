@@ -9,7 +9,7 @@ from cppca.screening.aside import SetAside
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.entropy.series import pack_integers, take_varint, unpack_integers, varint
 
-Window = tuple[slice, slice]
+PatchSlices = tuple[slice, slice]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Holes:
     def __bool__(self) -> bool:
         return bool(self.samples is not None or self.bands.size or self.pixels.any())
 
-    def within(self, window: Window) -> "Holes":
+    def within(self, window: PatchSlices) -> "Holes":
         samples = None if self.samples is None else self.samples[window]
         return Holes(self.pixels[window], self.bands, samples)
 
