@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import cppca
 from cppca.decoding import sections
 from cppca.recovery.statistics import Statistics, pool
-from cppca.recovery.wiener import fit
+from cppca.recovery.wiener import fit, start
 from cppca.sensing.strips import Projection, Strip
 
 
@@ -58,14 +58,14 @@ def test_the_order_of_the_bands_hardly_matters(small, snr):
 
 
 @pytest.mark.parametrize("with_prior", [False, True])
-def test_the_time_limit_for_very_many_bands_costs_next_to_nothing(
+def test_with_too_many_bands_to_iterate_the_direct_guess_serves(
     small, snr, monkeypatch, with_prior
 ):
     m = cppca.project(small, subrate=0.4, prior=cppca.learn_prior(small) if with_prior else None)
     best, variances = snr(small, cppca.reconstruct(m)), cppca.fit(m).variances
-    monkeypatch.setattr(fit, "_MOST_WORK", 0)
+    monkeypatch.setattr(start, "_MOST_WORK", 0)
     truth, estimate = snr(small, cppca.reconstruct(m)), cppca.estimate_snr_interval(m)
-    assert truth > best - 0.1
+    assert best - 4 < truth < best
     assert estimate.low < truth < estimate.high
     assert cppca.fit(m).variances[:2] == pytest.approx(variances[:2], rel=0.02)
 

@@ -1,12 +1,16 @@
-"""Quantise and code a stack of images, one after another, as `unpack_planes` reads them."""
+"""Quantise and code a stack of images, one after another, as `unpack_planes` reads them.
+
+Each plane is transformed or left plain. A *level* is a group of frequencies' mean magnitude, the
+*trust* is how closely it follows the activity of earlier planes, and the *shape* its distribution.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.encoding.lossy import choices, trellis
-from cppca.stream.jit import kernel
+from cppca.encoding.lossy import trellis
+from cppca.stream.jit import kernel, larger, smaller
 from cppca.stream.v2.entropy.frequencies import N_TABLES, SYMBOL_BITS
 from cppca.stream.v2.entropy.rans import RansEncoder, put_run
 from cppca.stream.v2.entropy.series import varint
@@ -14,7 +18,6 @@ from cppca.stream.v2.lossy import contexts, lapped
 from cppca.stream.v2.lossy import planes as spec
 from cppca.stream.v2.lossy.contexts import FULL_TRUST, FrequencyGroups, PlaneContext
 from cppca.stream.v2.lossy.planes import KIND, LEVELS, PLAIN, SHAPE, TRANSFORMED, TRUST, ZERO
-from cppca.stream.v2.lossy.shapes import SHAPES, shape_tables
 
 # A plane whose variance is under this many squared steps would quantise to zeros, unless a value
 # reaches this many steps.
@@ -25,6 +28,16 @@ _DOUBLE_RANGE, _SINGLE_RANGE = 2.0**44, 2.0**17
 _LEVEL_PRICE, _PIXEL_PRICE = 4.0, 0.01
 # A larger change of trust moves the levels enough to be worth fitting them again.
 _TRUST_SLACK = 3
+# A sum of floats cannot use vector instructions, but this many sums side by side can.
+_RUN = 64
+# Values enough to judge a plane by, and what keeps a small tile's trust from following its noise.
+_ENOUGH, _INERTIA = 4000, 8
+# A mean square over a squared mean: π / 2 if normal. Past each of these, the next shape suits.
+_SPIKY, _SPIKIER = 1.68, 1.9
+# Takes the activity's logarithm to a natural one.
+_NATS = np.log(2) / 2**20
+# The planes that set the first activity, and the code at or under which a patch holds nothing.
+_GUIDING_PLANES, _EMPTY = 4, -10
 
 
 class CodedPlanes(NamedTuple):
@@ -78,12 +91,12 @@ def _quantise(planes: Array, errors: Array, width: int) -> tuple[Array, Array, b
     n_pixels = planes.shape[1]
     groups, plain = contexts.groups_of(n_pixels // width, width), planes.copy()
     lapped.transform(planes, np.ones(len(planes), bool), width)
-    better = choices.rough_costs(plain) <= choices.rough_costs(planes)
+    better = _rough_costs(plain) <= _rough_costs(planes)
     planes[better] = plain[better]
     settings = np.zeros((len(planes), LEVELS + groups.n_groups), np.int64)
     settings[:, KIND] = np.where(better, PLAIN, TRANSFORMED)
-    codes, sizes = choices.first_activity(planes, groups)
-    encoder = RansEncoder.start(shape_tables(), planes.size)
+    codes, sizes = _first_activity(planes, groups)
+    encoder = RansEncoder.start(contexts.shape_tables(), planes.size)
     _put_planes(
         tuple(encoder._replace(tables=tables) for tables in spec.tables_by_shape()),
         planes,
@@ -91,7 +104,7 @@ def _quantise(planes: Array, errors: Array, width: int) -> tuple[Array, Array, b
         PlaneContext.start(codes, n_pixels // width, width),
         groups,
         sizes,
-        trellis.cost_table().reshape(len(SHAPES), -1),
+        trellis.cost_table().reshape(len(contexts.SHAPES), -1),
         np.empty(n_pixels, f"i{planes.itemsize}"),
         spec.count_lanes(n_pixels),
         errors,
@@ -125,9 +138,9 @@ def _put_planes(
         values, chosen = planes[index], settings[index]
         plain, levels = chosen[KIND] == PLAIN, chosen[LEVELS:]
         for _ in range(2):
-            choices.fit_levels(values, context.logs, groups, sizes, trust, levels, plain)
+            _fit_levels(values, context.logs, groups, sizes, trust, levels, plain)
             contexts.spread_levels(levels, groups, context.scales)
-            before, (trust, shape) = trust, choices.fit_blend(values, context, trust)
+            before, (trust, shape) = trust, _fit_blend(values, context, trust)
             if abs(trust - before) <= _TRUST_SLACK:
                 break
         contexts.classify(context, trust)
@@ -146,3 +159,90 @@ def _put_planes(
             places[i] += shape * N_TABLES << SYMBOL_BITS
         contexts.update_activity(context, values, trust, n_coded)
         n_coded += 1
+
+
+@kernel
+def _rough_costs(planes: Array) -> Array:
+    """What each plane would cost, up to a constant: Σ log₂(1 + x²), read off the floats' bits."""
+    costs = np.empty(len(planes), np.int64)
+    for index in range(len(planes)):
+        plane, total = planes[index], np.int64(0)
+        for i in range(len(plane)):
+            value = np.float32(plane[i])
+            total += np.float32(np.float32(1) + value * value).view(np.int32)
+        costs[index] = total >> 23
+    return costs
+
+
+def _first_activity(planes: Array, groups: FrequencyGroups) -> tuple[Array, Array]:
+    """The code of each patch, and how many coefficients each group has outside empty patches."""
+    members = groups.columns[groups.rows].ravel()
+    places = contexts.activity_patches(len(groups.rows), groups.columns.shape[1])
+    magnitudes = np.abs(planes[:_GUIDING_PLANES])
+    mixed = (1 / (magnitudes.mean(axis=1) + 1)) @ magnitudes
+    means = np.bincount(members, mixed) / np.bincount(members)
+    activity = np.bincount(places, mixed / (means[members] + 1e-9)) / np.bincount(places)
+    codes = np.clip(
+        np.rint(2 * np.log2(activity + 1e-9)), -contexts.PATCH_REACH, contexts.PATCH_REACH
+    ).astype(int)
+    sizes = np.bincount(members, (codes > _EMPTY)[places])
+    return codes, np.maximum(sizes, 1)
+
+
+@kernel
+def _fit_levels(
+    values: Array,
+    logs: Array,
+    groups: FrequencyGroups,
+    sizes: Array,
+    trust: np.int64,
+    levels: Array,
+    plain: bool,
+) -> None:
+    """Fill `levels` from each group's mean magnitude. In a `plain` plane they are all the same."""
+    width = groups.columns.shape[1]
+    sums = np.zeros(contexts.N_FREQUENCIES * width + len(levels), np.float32)
+    for row in range(len(groups.rows)):
+        line, line_logs = values[row * width :], logs[row * width :]
+        total = sums[groups.rows[row] * width :]
+        for i in range(width):
+            total[i] += np.float32(abs(line[i])) / contexts.boost(line_logs[i], trust)
+    totals = sums[contexts.N_FREQUENCIES * width :]
+    for i in range(width):
+        for frequency in range(contexts.N_FREQUENCIES):
+            totals[groups.columns[frequency, i]] += sums[frequency * width + i]
+    whole = size = 0.0
+    for group in range(len(levels)):
+        whole, size = whole + totals[group], size + sizes[group]
+    for group in range(len(levels)):
+        mean = whole / size if plain else totals[group] / sizes[group]
+        levels[group] = contexts.class_of(np.float32(mean), contexts.N_LEVELS - 1)
+
+
+@kernel
+def _fit_blend(values: Array, context: PlaneContext, trust: np.int64) -> tuple[np.int64, np.int64]:
+    """A better trust than this one, by one step of Newton's method, and the plane's shape."""
+    logs, scales = context.logs, context.scales
+    sums = np.zeros(6 * _RUN, np.float32)
+    for start in range(0, len(values), _RUN * (1 + len(values) // _ENOUGH)):
+        run, run_logs, run_scales = values[start : start + _RUN], logs[start:], scales[start:]
+        for i in range(min(len(run), _RUN)):
+            expected = run_scales[i] * contexts.boost(run_logs[i], trust)
+            ratio = smaller(np.float32(abs(run[i])) / expected, np.float32(6))
+            lever = larger(np.float32(run_logs[i]) * np.float32(_NATS), np.float32(-2))
+            weight = smaller(expected * expected, np.float32(1))
+            sums[i] += weight
+            sums[i + _RUN] += weight * ratio
+            sums[i + 2 * _RUN] += weight * ratio * ratio
+            sums[i + 3 * _RUN] += weight * lever
+            sums[i + 4 * _RUN] += weight * lever * lever
+            sums[i + 5 * _RUN] += weight * lever * ratio
+    count = ratios = squares = levers = curvature = slope = 1e-3
+    for i in range(_RUN):
+        count, ratios = count + sums[i], ratios + sums[i + _RUN]
+        squares, levers = squares + sums[i + 2 * _RUN], levers + sums[i + 3 * _RUN]
+        curvature, slope = curvature + sums[i + 4 * _RUN], slope + sums[i + 5 * _RUN]
+    change = (slope - levers * ratios / count) / (curvature - levers * levers / count + _INERTIA)
+    better = np.int64(min(max(float(trust) + FULL_TRUST * change + 0.5, 0.0), float(FULL_TRUST)))
+    spikiness = squares * count / (ratios * ratios)
+    return better, np.int64(spikiness > _SPIKY) + np.int64(spikiness > _SPIKIER)

@@ -11,8 +11,8 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.frequencies import MIDDLE, PRECISION
+from cppca.stream.v2.lossy.contexts import N_PAIRED, SHAPES, slots
 from cppca.stream.v2.lossy.planes import MOST_LANES
-from cppca.stream.v2.lossy.shapes import N_PAIRED, SHAPES, slots
 
 #: The squared error, in units of the lattice, that one bit is worth.
 BIT_PRICE = 0.36

@@ -18,11 +18,14 @@ from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian, sample_moments
+from cppca.recovery.wiener.start import affordable_rounds
 from cppca.sensing.partitions import UNSENSED, multiply
 from cppca.sensing.strips import Projection, Strip
 
 # The uncertainty with many well-behaved pixels, 0.3 dB, and with next to none, 60 dB.
 _LEAST_UNCERTAINTY, _MOST_UNCERTAINTY = 0.07, 14.0
+# With too many bands to iterate, the model is a first guess, whose probes can be 2 dB off.
+_GUESSED = 0.6
 # A stream states its distortions to within this factor, and the errors that it measured to this.
 _STATED, _MEASURED = 2**0.25, 2**0.1
 # A time limit: from this many pixels a band, and partitions, two folds do as well as four.
@@ -106,7 +109,8 @@ def estimate_error(
     # Half of a small gap, and all of a wide one, where either end may be the truth. So the
     # interval held for tiny crops, few partitions and cameras' masks on seven scenes.
     margin = gap * (1 - math.exp(-gap) / 2)
-    uncertainty = math.hypot(_LEAST_UNCERTAINTY, margin, 2 * chance, bias_uncertainty)
+    least = _GUESSED if fitted and not affordable_rounds(data) else _LEAST_UNCERTAINTY
+    uncertainty = math.hypot(least, margin, 2 * chance, bias_uncertainty)
     coding = _coding_error(statistics, model, importance)
     low, error, high = (
         coding * _STATED**side + unmeasured * math.exp(side * min(uncertainty, _MOST_UNCERTAINTY))

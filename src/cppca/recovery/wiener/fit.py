@@ -19,7 +19,13 @@ from cppca.recovery.algebra import LEAST_VARIANCE, invert, lifted, times, whiten
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
-from cppca.recovery.wiener.start import can_guess_directly, direct_guess, is_noiseless, smooth_guess
+from cppca.recovery.wiener.start import (
+    affordable_rounds,
+    can_guess_directly,
+    direct_guess,
+    is_noiseless,
+    smooth_guess,
+)
 from cppca.sensing.moments import smooth_kernel
 
 # Over-relaxation, in one round of steps: a boost repeats a step along the directions that are
@@ -36,8 +42,6 @@ _PLENTY = 200
 RIDGE = 1e-3
 # Single precision serves until the weakest direction has this share of the variance.
 _SINGLE = 1e-10
-# A time limit, in multiplications. It leaves one round from about 950 bands, at a cost of 0.05 dB.
-_MOST_WORK = 1e11
 
 
 def fit_gaussian(
@@ -53,8 +57,7 @@ def fit_gaussian(
         return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * _total(data, mean)))
     mean = data.least_squares_mean() if start is None else start.mean
     total, direct = _total(data, mean), can_guess_directly(data)
-    work = n_bands * (10 * data.projection.matrices.size + 24 * n_bands**2)
-    most_rounds = min(most_rounds, max(int(_MOST_WORK / work), 1 if direct else 2))
+    most_rounds = min(most_rounds, max(affordable_rounds(data), 0 if direct else 2))
     if data.n_pixels < 4 * n_bands and not is_noiseless(data):
         most_rounds = min(most_rounds, 3)  # So few pixels settle slowly, and gain nothing by it.
     if start is None and direct:

@@ -14,21 +14,28 @@ from cppca.sensing.moments import eigenpairs, smooth_kernel
 
 # What a direct guess needs in each partition. Around these, both guesses end within 0.4 dB.
 _DIRECT_PIXELS, _DIRECT_MEASUREMENTS = 12, 8
-# Axes that stand less than this factor above the weakest are mostly chance.
-_THRESHOLD = 1.25
+# Axes that stand less than this factor above the weakest are mostly chance. With no iterations to
+# weed them out, more are left out.
+_THRESHOLD, _FINAL_THRESHOLD = 1.25, 1.8
 # Tuned: a partition's other measurements partly explain a strong axis, so its variance reads low.
 _BOOST = 1.5
-# A time limit, for thousands of bands. The iterations find any further axes.
-_MOST_AXES = 160
+# Time limits. A round of the fit takes N³ multiplications, so past about 1,200 bands the guess is
+# kept. That is six times as quick; better if the noise is white, and worse if there is little.
+_MOST_AXES, _MOST_WORK = 160, 1e11
 # Tuned ridges on a partition's scatter, in white-noise variances: for each pixel, or if that is
 # more, for each measurement. With fewer pixels than measurements, the scatter is singular.
 _PIXEL_RIDGE, _MEASUREMENT_RIDGE = 0.25, 0.6
 
 
+def affordable_rounds(data: Statistics) -> int:
+    _, n_bands, _ = (matrices := data.projection.matrices).shape
+    return int(_MOST_WORK / (n_bands * (10 * matrices.size + 24 * n_bands**2)))
+
+
 def can_guess_directly(data: Statistics) -> bool:
     """Whether `direct_guess` suits. It saves about four steps, but knows no prior or noise."""
     projection = data.projection
-    if projection.n_learned or projection.noise is not None:
+    if (projection.n_learned and affordable_rounds(data)) or projection.noise is not None:
         return False
     enough = np.median(data.counts) >= _DIRECT_PIXELS
     return bool(enough and projection.matrices.shape[2] >= _DIRECT_MEASUREMENTS and data.covered)
@@ -57,10 +64,23 @@ def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Gauss
     whitener = whiten(pooled)
     ratios, axes = eigenpairs(whitener @ data.coverage @ whitener.T, _MOST_AXES)
     weakest = np.trace(data.coverage) / np.trace(pooled)
-    excess = np.maximum(1 - _THRESHOLD * weakest / np.maximum(ratios, 1e-300), 0)
+    threshold = _THRESHOLD if affordable_rounds(data) else _FINAL_THRESHOLD
+    excess = np.maximum(1 - threshold * weakest / np.maximum(ratios, 1e-300), 0)
     count = max(1, np.count_nonzero(excess))
     factors = (axes[:count] * np.sqrt(_BOOST * excess[:count])[:, None]) @ whitener
+    if not affordable_rounds(data):
+        factors = _rescaled(factors, white, data, mean)
     return Gaussian(mean, lifted(factors.T @ factors, white))
+
+
+def _rescaled(factors: Array, white: float, data: Statistics, mean: Array) -> Array:
+    """Wᵀ with the variances along its axes measured, by one step of expectation-maximisation."""
+    seen = factors @ data.projection.matrices
+    scores = np.linalg.solve(seen @ seen.mT + white * np.eye(len(factors)), seen)
+    unknown = data.counts[:, None, None] * (np.eye(len(factors)) - scores @ seen.mT)
+    moments = (scores @ data.scatter_about(mean) @ scores.mT + unknown).sum(axis=0)
+    variances, turns = eigenpairs(moments / data.n_pixels)
+    return np.asarray((turns * np.sqrt(variances)[:, None]) @ factors)
 
 
 def smooth_guess(data: Statistics, mean: Array, total: float) -> Array:

@@ -2,23 +2,32 @@
 
 The expected magnitude is a stored level for its group of frequencies, times a power of
 the *activity* there: a running mean of the earlier planes' magnitudes over their own levels.
+It gives a *class*: a range of mean magnitudes, four to each doubling. The first 28 classes have a
+probability table for the even quantiser and one for the odd; later ones leave low bits uncoded.
 Each operation is in integers or in IEEE 754 float32, so all machines get the same tables.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.stream.jit import kernel, larger, smaller
-from cppca.stream.v2.entropy.frequencies import FIRST_SHIFTED, N_TABLES
+from cppca.stream.v2.entropy.frequencies import (
+    FIRST_SHIFTED,
+    MIDDLE,
+    N_TABLES,
+    TOTAL,
+    RansTables,
+    tabulate,
+)
 from cppca.stream.v2.lossy.lapped import BLOCK, split_columns
-from cppca.stream.v2.lossy.shapes import FIRST_CODE, N_PAIRED
 
 #: Levels reach magnitudes of 2⁵³. A plane's trust in the activity is in eighths.
 N_LEVELS, FULL_TRUST = 224, 8
 N_FREQUENCIES = 5
+N_PAIRED = FIRST_SHIFTED // 2
 _LAST_CLASS = N_TABLES - 1 - FIRST_SHIFTED + N_PAIRED
 # The group of each frequency down and across, by the least pixels that pay for so many levels.
 # Groups that follow each other have like levels.
@@ -41,6 +50,11 @@ _LEAST, _MOST = np.float32(2.0**-12), np.float32(2.0**12)
 PATCH_REACH = 24
 _PATCH = 8
 _ONE = 127 << 23
+#: The exponent and two more bits of the float32 3/16, where class 0 starts.
+FIRST_CODE = (127 - 3) * 4 + 2
+#: Student's distributions, from nearly normal to very spiky: (degrees of freedom, the squared
+#: scale at a mean magnitude of 1 in 64ths, the least weight of the odd quantiser's zero in 64ths).
+SHAPES = ((39, 97, 5), (7, 79, 13), (3, 53, 26))
 
 
 class FrequencyGroups(NamedTuple):
@@ -160,3 +174,41 @@ def update_activity(
         around = (above[i] + below[i]) + (left[i] + right[i])
         blend = np.float32(0.625) * activity[i] + np.float32(0.09375) * around
         logs[i] = np.int32(np.float32(blend).view(np.int32) - _ONE) >> 3
+
+
+@cache
+def slots(shape: int) -> Array:
+    """(tables, symbols): how many of a table's 4,096 slots each symbol has."""
+    paired = [_counts(shape, table // 2, table % 2) for table in range(FIRST_SHIFTED)]
+    return np.array(paired + paired[-8::2] * ((N_TABLES - FIRST_SHIFTED) // 4))
+
+
+@cache
+def shape_tables() -> RansTables:
+    """The tables of every shape, one shape after another."""
+    return tabulate(np.concatenate([slots(shape) for shape in range(len(SHAPES))]))
+
+
+def _counts(shape: int, number: int, odd: int) -> list[int]:
+    freedom, spread, least_zero = SHAPES[shape]
+    # All in units of 2⁻¹⁶. What is quantised has less variance than what it stands for.
+    code = number + 2
+    mean = (9 + 2 * (code % 4)) << (code // 4 + 10)
+    variance = spread * mean**2 >> 22
+    variance = variance**2 // (variance + 13000)
+    width, power = freedom * variance, (freedom + 1) // 2
+    weights = [
+        (width**power << 32) // (width + (max(2 * k - odd, 0) ** 2 << 16)) ** power
+        for k in range(MIDDLE)
+    ]
+    if odd:  # Where values are large, ±1 serve better than this zero between them.
+        weights[0] = min(weights[0], (least_zero << 26) + (19000**2 << 32) // variance**2)
+    total = 2 * sum(weights) - weights[0]
+    side = [(2 * TOTAL * weight + total) // (2 * total) for weight in weights[1:]]
+    side[0] = max(side[0], 1)
+    escape = 1 + side[-1] * (MIDDLE // freedom)
+    zero = TOTAL - 2 * sum(side) - escape
+    # What rounding leaves over goes to the zero, unless that is rare and would be starved.
+    while zero < max(1, TOTAL * weights[0] // total // 2):
+        side[0], zero = side[0] - 1, zero + 2
+    return [escape, *side[::-1], zero, *side]

@@ -22,16 +22,17 @@ from cppca.stream.v2.lossy.contexts import (
     FULL_TRUST,
     N_LEVELS,
     PATCH_REACH,
+    SHAPES,
     FrequencyGroups,
     PlaneContext,
     activity_patches,
     classify,
     groups_of,
+    shape_tables,
     spread_levels,
     table_of,
     update_activity,
 )
-from cppca.stream.v2.lossy.shapes import SHAPES, shape_tables
 
 #: Steps lie between these, so that every square is finite.
 LEAST_STEP, MOST_STEP = 1e-150, 1e40
