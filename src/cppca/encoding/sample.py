@@ -25,7 +25,7 @@ _SPECTRA, _SAMPLED_VALUES = 1 << 15, 1 << 25
 # a scene, but take longer.
 _RUN_PIXELS, _MOST_RUNS = 256, 16
 # A run is tall enough to give its pixels from this many columns, but no taller than a strip.
-_RUN_COLUMNS = 48
+_RUN_COLUMNS = 32
 # Spectra need only their nearest neighbours, and the narrower a patch, the more of them there are.
 _PAIR_WIDTH = 2
 # Spectra that are summed at once, or that judge a band's grain.
