@@ -24,8 +24,8 @@ _FEWEST_LEVELS = 12
 # noise. A smaller share of a band's range, or of the level, does less harm than its bytes would.
 _SPREADS, _OF_RANGE, _OF_LEVEL = 4.5, 0.08, 1 / 3
 # Tuned to pass clean scenes: how far a spike exceeds the roughness around it, and a jump the
-# steps beside it. The window's median survives three faults.
-_OVER_ROUGHNESS, _OVER_BESIDE, _WINDOW = 4, 3, 7
+# steps beside it and the least that is odd. The window's median survives three faults.
+_OVER_ROUGHNESS, _OVER_BESIDE, _OVER_LEAST, _WINDOW = 4, 3, 2, 7
 # With fewer bands, real spectra jump too. More garbled pixels than this share are the scene's own.
 _FEWEST_BANDS_TO_GARBLE, _MOST_GARBLED = 16, 0.002
 # A value that this many spikes share is a fault's own, and may add this many times their number.
@@ -174,7 +174,7 @@ class _SpikeSearch:
         steps = np.pad(np.abs(np.diff(residuals)).min(axis=0), ((0, 0), (1, 1)))
         before, jump, after = steps[each, [at, at + 1, at + 2]]
         beyond = np.maximum(self._low[[band, band + 1]] - ends, ends - self._high[[band, band + 1]])
-        garbled = jump > np.maximum(least, _OVER_BESIDE * np.maximum(before, after))
+        garbled = jump > np.maximum(_OVER_LEAST * least, _OVER_BESIDE * np.maximum(before, after))
         garbled &= (jump > self._range / 2) & (beyond.max(axis=0) > self._range / 4) & ~spike
         return positions[spike], np.unique(pixel[garbled & (n_bands >= _FEWEST_BANDS_TO_GARBLE)])
 

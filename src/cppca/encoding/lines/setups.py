@@ -17,7 +17,6 @@ from cppca.encoding.lines.tiling import CodedTile, Tiler, size_of
 from cppca.encoding.lossy.plan import ScenePlan, error_gain
 from cppca.encoding.lossy.rate import StepRange, Trial
 from cppca.encoding.lossy.tile import LossyEncoder
-from cppca.encoding.lossy.trellis import BIT_PRICE
 from cppca.encoding.sample import Patches, PixelSample, cut_patches
 from cppca.encoding.spool import TileEncoder
 from cppca.encoding.targets import LossyTarget
@@ -27,13 +26,14 @@ from cppca.sensing.layout import STRIP_ROWS, Layout
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip, measure_strip
 from cppca.stream.container.writer import setup_size
-from cppca.stream.v2.lossy.planes import LATTICE
 from cppca.stream.v2.setup import ExactSetup
 
 # A setup is designed to pay for itself over this many times the lines that it is learned from.
 _HORIZON = 6
 # Another is tried when a strip's cost moves by this much, as a log, and at ever longer intervals.
 _CHANGE, _LONGEST_INTERVAL = 0.1, 512
+# The squared error that one bit is worth, in squared steps: the slope of the coder's own curve.
+_BIT_PRICE = 0.115
 #: Steps stay under this, so that their squares are finite.
 MAX_STEP = 1e30
 
@@ -92,7 +92,7 @@ class LineCoder(ABC):
             return tiles
         better = self._cut(candidate, self.step)
         saving = (self._price_of(tiles) - self._price_of(better)) * n_lines / len(block)
-        if tiles and saving < self._size(candidate) / 2:
+        if tiles and saving < len(candidate.setup.payload):
             return tiles
         self.encoder = candidate
         return better
@@ -199,7 +199,7 @@ class LossyLines(LineCoder):
 
     def _price_of(self, tiles: list[CodedTile]) -> float:
         errors = sum(tile.cost.error for tile in tiles) / error_gain(self.sensor)
-        return size_of(tiles) + errors / (8 * BIT_PRICE * (LATTICE * self.step) ** 2)
+        return size_of(tiles) + errors / (8 * _BIT_PRICE * self.step**2)
 
     def _fit(self, tiles: list[CodedTile], budget: StripBudget) -> list[CodedTile]:
         """Move the step until the strip takes about its share, and never more than there is."""

@@ -10,8 +10,9 @@ from cppca.errors import TargetError
 from cppca.sensing.layout import Layout
 from cppca.stream.container.packets import HEADER_SIZE
 
-# A tile is cut to take this share of a packet, so that few have to be coded twice.
-_FULLNESS = 0.95
+# A tile is cut to take this share of a packet, so that few have to be coded twice. About this many
+# of its bytes do not grow with its pixels.
+_FULLNESS, _FIXED = 0.95, 64
 # What a tile of one pixel may need besides its samples, and for each band that is flagged bad.
 _TILE_BYTES, _FLAGGED_BYTES = 96, 36
 
@@ -50,7 +51,8 @@ class Tiler:
             count = max(1, math.ceil(left / max(1, self.n_pixels / len(rows))))
             columns = range(start, start + max(1, left // count))
             payload, cost = code(rows, columns, block[:, start : columns.stop], step)
-            self.n_pixels = len(rows) * len(columns) * _FULLNESS * self._room / len(payload)
+            ratio = (_FULLNESS * self._room - _FIXED) / max(len(payload) - _FIXED, 1)
+            self.n_pixels = len(rows) * len(columns) * ratio
             if len(payload) <= self._room:
                 tiles.append(CodedTile(rows, columns, payload, cost))
                 start = columns.stop

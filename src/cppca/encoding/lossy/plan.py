@@ -66,9 +66,10 @@ class ScenePlan:
             variances, few = moments.covariance, np.s_[:: sample.spectra.size // _TRIAL_SAMPLES | 1]
             statistics = replace(Statistics.of(sample.measure(sensor)), varying=variances > 0)
             model = fit_gaussian(statistics, map=sample.map)
-            recovered = model.filter(sensor.projection).apply(sample.measure(sensor, few))
-            errors = (sensor.unweighted(recovered) - sample.spectra[few])[:, variances > 0]
-            unmeasured = float(np.vdot(errors, errors)) / max(1, len(errors))
+            errors = model.filter(sensor.projection).apply(sample.measure(sensor, few))
+            errors = sensor.unweighted(errors)
+            errors -= sample.spectra[few]
+            unmeasured = np.einsum("ij,ij,j->", errors, errors, variances > 0) / max(1, len(errors))
         ceiling = float(sample.spectra.max()) if moments.count else -math.inf
         signal, peak = float(variances.sum()), sample.peak
         return cls(layout, sensor, model, signal, unmeasured, peak, validity, ceiling, squares)
