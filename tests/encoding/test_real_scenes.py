@@ -5,6 +5,7 @@ import pytest
 import rasterio
 
 import cppca
+from cppca.screening.aside import screen
 
 
 def test_the_decoders_and_the_estimate_hold_their_places(scene, reference, snr):
@@ -46,6 +47,13 @@ def test_lossy_files_are_smaller_than_those_of_pca_with_av1(scene, reference, sn
             theirs = np.interp(snr(cube, cppca.decode(data)), *np.transpose(curve))
             ratios.append(theirs - np.log(8 * len(data) / cube.size))
     assert np.exp(np.mean(ratios)) > lead
+
+
+def test_tiny_tiles_of_a_clean_scene_set_little_aside(scene):
+    cube = scene("indian_pines")[:64, :96, :120]
+    tiles = (tile for rows in np.split(cube, 4) for tile in np.split(rows, 96, axis=1))
+    asides = [screen(np.ascontiguousarray(tile), None)[1] for tile in tiles]
+    assert sum(aside.positions.size + 120 * len(aside.fills) for aside in asides) < cube.size / 1000
 
 
 def test_every_real_file_comes_back_exactly_with_no_options(shared, tmp_path):

@@ -115,7 +115,7 @@ class Quality(LossyTarget):
         self.flagged_step = 3 * 10 ** (-self.snr / 20)
 
     def trial(self, totals: Totals, *, loose: bool = False) -> Trial:
-        margins = (0.9, 0.0) if loose else (0.25, 0.05)  # In dB.
+        margins = (0.9, 0.0) if loose else (0.1, 0.01)  # In dB.
         low, high = (totals.signal * 10 ** (-(self.snr + margin) / 10) for margin in margins)
         return Trial(totals.error, low - totals.floor, high - totals.floor)
 
