@@ -65,7 +65,7 @@ def test_an_archive_comes_back_and_is_not_made_twice(cubes, ending):
 
 
 def test_large_files_give_the_bytes_of_single_commands_under_one_bar(monkeypatch):
-    monkeypatch.setattr(running, "_MOST_SAMPLES", 10_000)
+    monkeypatch.setattr(running, "_WHOLE_SAMPLES", 10_000)
     cppca.write(NAMES[1], np.tile(cppca.read(NAMES[0]), (3, 1, 1)), overwrite=True)
     reports, sources = [], [Path(name).absolute() for name in NAMES]
     archive = Conversion(Path("archive").absolute(), ".cppca", {"max_error": 2})
