@@ -151,8 +151,8 @@ def test_resealing_alone_changes_nothing(stream):
 
 
 def test_a_newer_version_says_to_upgrade(stream):
-    head = stream[0][:5] + b"\x03" + stream[0][6 : HEADER_SIZE - 4]
-    with pytest.raises(cppca.StreamError, match=r"version 3.*upgrade"):
+    head = stream[0][:5] + b"\x04" + stream[0][6 : HEADER_SIZE - 4]
+    with pytest.raises(cppca.StreamError, match=r"version 4.*upgrade"):
         cppca.decode(head + struct.pack("<I", zlib.crc32(head)) + stream[0][HEADER_SIZE:])
 
 

@@ -74,5 +74,5 @@ def test_the_format_page_is_enough_to_read_it(name):
 def test_the_format_page_describes_the_index():
     cube = np.random.default_rng(0).integers(0, 256, (1100, 128, 8), np.uint8)
     data = cppca.encode(cube)
-    assert b"CPPCA\x02I" in data
+    assert b"CPPCA\x03I" in data
     assert np.array_equal(Stream(data).samples, cube)

@@ -28,7 +28,7 @@ def packets(data):
         )
         payload = source.take(length)
         identities.add(identity)
-        assert (magic, version, len(identities)) == (b"CPPCA", 2, 1)
+        assert (magic, version, len(identities)) == (b"CPPCA", version, 1) and version in (2, 3)
         assert (zlib.crc32(header[:37]), zlib.crc32(payload)) == (own, checksum)
         yield header, kind, fields, payload
 

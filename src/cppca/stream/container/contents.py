@@ -24,7 +24,7 @@ Setups = dict[int, list[Packet]]
 _MOST_LOST, _MOST_LOST_RATIO = 1 << 26, 64
 # Damage names this many runs of rows, to keep a message short.
 _NAMED_RUNS = 20
-_CLOSES = {1: framing.closes, 2: ending.closes}
+_CLOSES = {1: framing.closes, 2: ending.closes, 3: ending.closes}
 
 
 class SeveralStreams(StreamError):

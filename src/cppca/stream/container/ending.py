@@ -1,4 +1,4 @@
-"""The packets that close a version 2 stream: its index, and the quality that it records."""
+"""The packets that close a stream since version 2: its index, and the quality that it records."""
 
 import io
 import math

@@ -10,7 +10,7 @@ from cppca.errors import StreamError
 
 MAGIC = b"CPPCA"
 #: The version that is written.
-VERSION = 2
+VERSION = 3
 SETUP, TILE, COMPANION, INDEX, END, PRIOR = b"S", b"R", b"C", b"I", b"E", b"P"
 MAX_PAYLOAD = 1 << 30
 
@@ -23,6 +23,7 @@ _HEADS = {
         "kind stream setup first_row n_rows first_column n_columns length checksum",
     ),
 }
+_HEADS[3] = _HEADS[2]
 _SIZES = {version: _PREFIX + head.size + 4 for version, (head, _) in _HEADS.items()}
 HEADER_SIZE = _SIZES[VERSION]
 # The search for a packet reads this little at first, since one is usually near, and this at most.

@@ -196,8 +196,8 @@ class StreamReader:
             payload = read_setup(file, identity, self._contents.setups)
         if payload is None:
             raise _Damage(f"{self.name} is damaged: a copy of its setup is lost. {_SALVAGE}")
-        # Every version's setup needs Numba, so it is imported late.
-        version = importlib.import_module(f"cppca.stream.v{self._contents.version}.setup")
+        # Every version's setup needs Numba, so it is imported late. Version 3 only adds to 2.
+        version = importlib.import_module(f"cppca.stream.v{min(self._contents.version, 2)}.setup")
         with self._checking(None):
             setup: Setup = version.parse_setup(payload)
         return setup

@@ -1,4 +1,4 @@
-"""Payloads to packets, in format version 2. The caller chooses their order."""
+"""Payloads to packets, in the latest format version. The caller chooses their order."""
 
 import sys
 import zlib
