@@ -25,7 +25,7 @@ _PATTERNS = {
 }
 _UNITS_KEY = r"(\w*_)?wavelengths?_units?"
 # Numbers with no unit are taken for wavelengths only if they are those of optical sensors.
-_NANOMETRES = (200, 20_000)
+OPTICAL_NANOMETRES = (200, 20_000)
 
 
 def normal_name(key: str) -> str:
@@ -95,7 +95,7 @@ def are_wavelengths(values: Sequence[float]) -> bool:
     whole = all(float(value).is_integer() for value in values)
     if len(values) < 3 or not steps.all() or (whole and np.abs(steps).min() == 1):
         return False
-    low, high = _NANOMETRES
+    low, high = OPTICAL_NANOMETRES
     factors = (1,) if whole else (1, 1000)  # Fractions may be micrometres.
     return any(low <= min(values) * factor and max(values) * factor <= high for factor in factors)
 

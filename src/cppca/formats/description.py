@@ -5,8 +5,9 @@ the other way with `cf_attributes`, or with `flatten` if they hold only keys and
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ VALUE_KEYS = (REFLECTANCE_SCALE, CODING, "missing_value", *_LIMITS, "flag_values
 #: The attributes whose values are samples, and so have the samples' type.
 SAMPLE_VALUED = ("_FillValue", "missing_value", *_LIMITS, "flag_values", "flag_masks")
 _NODATA = ("_FillValue", "nodata", "NoDataValue", "Data_Ignore_Value", "data_ignore_value")
+_WINDOW = re.compile(r"band.window.\d+.nanometers$", re.I)
 PIXEL_TOLERANCE = 1e-3  # How far a coordinate may be off its grid, since they are often rounded.
 _FLOAT32_TOLERANCE = 1e-7
 
@@ -82,7 +84,7 @@ def describe(description: Description, bands: int, dtype: np.dtype[Any]) -> Meta
     if "wavelengths" not in found and found.get("band_names"):
         found |= wavelengths_in(found["band_names"])
     metadata = Metadata(**found, attributes=attributes, band_attributes=per_band)
-    return metadata.checked_for(bands, dtype)
+    return _flag_windows(metadata, [attributes, *description.elsewhere]).checked_for(bands, dtype)
 
 
 def completed(metadata: Metadata, other: Metadata) -> Metadata:
@@ -129,6 +131,16 @@ def counts_pixels(values: Array) -> bool:
     """Whether a vector only numbers its items, up or down, from 0, 0.5 or 1."""
     first = abs(float(values[0]))
     return first in (0, 0.5, 1) and np.array_equal(np.abs(values), first + np.arange(len(values)))
+
+
+def _flag_windows(metadata: Metadata, mappings: Sequence[Mapping[str, Any]]) -> Metadata:
+    """Flag the bands in NEON's windows of water vapour, unless the file has flags of its own."""
+    stated = (v for found in mappings for key, v in found.items() if _WINDOW.search(key))
+    windows, centres = list(filter(None, (numbers(v, 2) for v in stated))), metadata.nanometres()
+    if metadata.good_bands or not (windows and centres):
+        return metadata
+    good = tuple(not any(low <= centre <= high for low, high in windows) for centre in centres)
+    return replace(metadata, good_bands=good)
 
 
 def _is_implied(companion: Companion, metadata: Metadata) -> bool:

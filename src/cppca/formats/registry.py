@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cppca.cube.bands import BandChoice, with_bad_bands
 from cppca.cube.cube import Cube
 from cppca.errors import FileError, InputError, MissingExtraError
 from cppca.files import PathLike, reading
@@ -58,7 +59,13 @@ _UNREAD = {
 }
 
 
-def read(path: PathLike, *, nodata: float | None = None, **options: Any) -> Cube:
+def read(
+    path: PathLike,
+    *,
+    nodata: float | None = None,
+    bad_bands: BandChoice | None = None,
+    **options: Any,
+) -> Cube:
     """Open a file as a lazy (rows, cols, bands) cube. The options are those of `cppca.read`."""
     options = {name: value for name, value in options.items() if value is not None}
     with reading(path):
@@ -78,6 +85,8 @@ def read(path: PathLike, *, nodata: float | None = None, **options: Any) -> Cube
                 f"No {cube.dtype} sample can equal the no-data value {nodata}; "
                 "give the value as the file stores it."
             )
+    if bad_bands is not None:
+        cube.metadata = with_bad_bands(cube.metadata, bad_bands, cube.shape[2])
     return cube
 
 

@@ -1,104 +1,201 @@
-"""Weights and target spectra, as people and spreadsheets save them."""
+"""Bounds, weights and target spectra from a file, brought to the bands of a cube."""
 
-import csv
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.metadata.text import decode_text, parse_floats
+from cppca.cube.metadata import Metadata
+from cppca.cube.metadata.text import decode_text
 from cppca.errors import FileError
 from cppca.files import PathLike, reading
+from cppca.formats.bands import OPTICAL_NANOMETRES, UNITS
+from cppca.formats.tables import REMEDY, parse_table
 
 _MAX_BYTES = 1 << 22  # A kilobyte for each band that a cube can have.
-# A cell that is meant as a number, whether or not it can be read as one.
-_NUMBER = re.compile(r"[+-]?(\d[\d.,' ]*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf(inity)?)", re.I)
-_HAS_NUMBER = re.compile(r"(^|[\s,;])[+-]?[.,]?\d[^a-df-z]*($|[\t,;])")
-# Brackets, and comments; but a spreadsheet's errors also begin with "#".
-_IGNORED = re.compile(r"[][]|(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
-_WAVELENGTH = re.compile(r"wave|wellenl|lambda|λ|\b(wl|wvl|nm|[uµμ]m)\b", re.I)
-_ONE_COMMA = re.compile(r"[+-]?\d+(,\d+([eE][+-]?\d+)?)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
-_ORDERED_ROWS = 8  # So many random values are in order only once in 20,000 times.
-_REMEDY = "give one column or row of numbers, or two columns: wavelength and value"
+# What a column holds, going by its heading. The first that fits counts.
+_ROLES = {
+    "widths": r"fwhm|width",
+    "max_error": r"error|bound|toleran|fehler",
+    "weights": r"weight|gewicht",
+    "target": r"target",
+    "wavelengths": r"\bwave|wellenl|longueur|lambda|λ|\b(wl|wvl|cent(er|re))\b"
+    rf"|^\W*(band\W*)?({UNITS})\W*$",
+    "bands": r"^\W*((band|channel|kanal)s?\W*)?(no|nr|num|number|id|idx|index)?\W*$",
+}
+_IN_ORDER = 0.9  # The share of steps that go one way. Wavelengths step back where detectors meet.
+# A wavelength is a band's own within this share of the usual step: tables round their numbers.
+_SAME_BAND = 0.25
+_FINE_POINTS = 3  # A spectrum with this many points in a band's width is averaged over the band.
 
 
-def read_numbers(path: PathLike) -> Array:
-    """The (n,) values in a text or .npy file: one column or row, or the second of two columns."""
-    file = Path(path).expanduser()
+@dataclass(frozen=True)
+class Table:
+    """The columns of numbers in a file. What they mean is settled once the cube is known."""
+
+    name: str = field(repr=False)
+    headings: tuple[str, ...]
+    columns: tuple[tuple[float, ...], ...]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.asarray(self.columns[-1], dtype)
+
+
+def read_numbers(path: PathLike) -> Table:
+    """The table in a text or .npy file. A single row is taken for a column."""
+    file, headings = Path(path).expanduser(), list[str]()
     with reading(path):
         if file.stat().st_size > _MAX_BYTES:
             raise FileError(f"{path} is too large for one number a band; check the file's name.")
         if file.suffix.lower() == ".npy":
-            table = np.atleast_2d(np.load(file, allow_pickle=False).squeeze()).astype(float)
+            rows = np.atleast_2d(np.load(file, allow_pickle=False).squeeze()).astype(float)
         else:
-            table = _parse(decode_text(file.read_bytes()), str(path))
-    if table.ndim != 2 or (len(table) > 1 and table.shape[1] > 2):
-        raise FileError(f"{path} holds a table of shape {table.shape}; {_REMEDY}.")
-    return table[:, -1] if len(table) > 1 else table.ravel()
+            headings, rows = parse_table(decode_text(file.read_bytes()), str(path))
+    if len(rows) == 1 and len(headings) != 2:
+        headings, rows = [], rows.T
+    if rows.ndim != 2 or not rows.size or (rows.shape[1] > 2 and not headings):
+        raise FileError(f"{path} holds a table of shape {rows.shape}; {REMEDY}.")
+    return Table(str(path), tuple(headings), tuple(map(tuple, rows.T.tolist())))
 
 
-def _parse(text: str, name: str) -> Array:
-    """The table of numbers. Text before it is titles, and text after it is notes."""
-    lines = [_IGNORED.sub("", line).strip() for line in text.replace("−", "-").splitlines()]
-    separator = _separator([line for line in lines if line], name)
-    rows = {n: cells for n, line in enumerate(lines, 1) if (cells := _cells(line, separator))}
-    table = {n: list(filter(_NUMBER.fullmatch, cells)) for n, cells in rows.items()}
-    # Between spaces, a line of numbers has at most one word, as its label.
-    spaced = {n for n in rows if separator == " " and not all(map(_NUMBER.fullmatch, rows[n][1:]))}
-    numeric = [n for n in rows if table[n] and n not in spaced]
-    if not numeric:
-        raise FileError(f"{name} holds no numbers; {_REMEDY}.")
-    width = max(len(table[n]) for n in numeric)
-    for n in rows:
-        if numeric[0] <= n <= numeric[-1] and (n in spaced or len(table[n]) != width):
-            raise FileError(f'Line {n} of {name} is "{lines[n - 1]:.40}"; {_REMEDY}.')
-    values = _values([cell for n in numeric for cell in table[n]], name).reshape(-1, width)
-    titles = next((rows[n] for n in reversed(rows) if n < numeric[0]), [])
-    swapped = [bool(_WAVELENGTH.search(title)) for title in titles] == [False, True]
-    return values[:, ::-1] if swapped and width == 2 else values
+def per_band(given: Any, option: str, n_bands: int, nanometres: Any, widths: Any = None) -> Any:
+    """A table's values for "max_error", "weights" or "target", in the order of a cube's bands.
 
-
-def _separator(lines: list[str], name: str) -> str:
-    """What parts the cells. A comma may be a decimal mark instead."""
-    bare = [re.sub(r'"[^"]*"', "0.0", line) for line in lines]
-    numeric = list(filter(_HAS_NUMBER.search, bare))
-    if (separator := next((mark for mark in "\t;," if mark in "".join(numeric)), " ")) != ",":
-        return separator
-    words = " ".join(numeric).split()
-    titled = len(bare) > len(numeric) and "," in bare[bare.index(numeric[0]) - 1]
-    if len(words) < 2 or titled or not all(map(_ONE_COMMA.fullmatch, words)):
-        return ","
-    # Lines like "400,5" are two columns only if the first is in order, as wavelengths are.
-    steps = np.diff([float(word.partition(",")[0]) for word in words])
-    in_pairs = len(words) == len(numeric) and all("," in word for word in words)
-    if not in_pairs or min(steps) <= 0 <= max(steps):
-        return " "
-    if len(words) < _ORDERED_ROWS:
+    Only a target is resampled; it is NaN at the bands that it does not reach. `widths` are the
+    bands' own, in nm. Anything but a table is returned as it is.
+    """
+    if not isinstance(given, Table):
+        return given
+    centres, name = np.array(nanometres or ()), given.name
+    values, listed, numbers = _columns(given, option, centres)
+    if listed is not None and centres.size:
+        if (rows := _rows_of(listed, centres)) is not None:
+            return values[rows]
+        if option == "target" and len(set(listed)) > 1:
+            return _resampled(listed, values, centres, widths)
         raise FileError(
-            f'In {name}, "{words[0]}" could be one number or two; '
-            "use decimal points, or part the columns with semicolons."
+            f"{name} lists {len(listed)} wavelengths from {listed.min():g} to {listed.max():g} nm, "
+            f"which are not the cube's {n_bands} from {centres.min():g} to {centres.max():g} nm; "
+            "give a row for each of its bands."
         )
-    return ","
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    """The cells that are not empty."""
-    line = " ".join(line.split()) if separator == " " else line
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [bare for cell in cells if (bare := cell.strip(" \t'\""))]
-
-
-def _values(cells: list[str], name: str) -> Array:
-    """Commas are decimal marks, unless the file has points too or they could mark thousands."""
-    commas = [cell for cell in cells if "," in cell]
-    if commas and ("." in "".join(cells) or all(map(_THOUSANDS.fullmatch, commas))):
+    if len(values) != n_bands:
+        raise FileError(f"{name} has {len(values)} values for {n_bands} bands; give one per band.")
+    if numbers is not None and not _counts(numbers):
+        raise FileError(f"{name} does not number the bands from 0 or 1; list each band once.")
+    if numbers is None and listed is not None and _share_rising(listed) < _IN_ORDER:
         raise FileError(
-            f'In {name}, the comma of "{commas[0]}" could mark decimals or thousands; '
-            "save the numbers with decimal points and no grouping."
+            f"The wavelengths in {name} do not rise, and the cube states none to match them "
+            "with; give only the values, in the order of its bands."
         )
-    for cell in cells:
-        if parse_floats([cell.replace(",", ".")]) is None:
-            raise FileError(f'{name} holds "{cell:.40}"; give finite numbers with no grouping.')
-    return np.array([float(cell.replace(",", ".")) for cell in cells])
+    return values if numbers is None else values[np.argsort(numbers)]
+
+
+def target_for(given: Any, n_bands: int, metadata: Metadata) -> Any:
+    """`per_band` for a target, which must reach every band that is not flagged bad."""
+    centres, widths = metadata.nanometres(), None
+    if centres and metadata.wavelengths and metadata.fwhm and all(metadata.wavelengths):
+        widths = np.multiply(metadata.fwhm, centres) / metadata.wavelengths
+    values = per_band(given, "target", n_bands, centres, widths)
+    if isinstance(given, Table) and centres:
+        missed = np.array(centres)[np.isnan(values) & np.array(metadata.good_bands or True)]
+        if missed.size:
+            raise FileError(
+                f"{given.name} has no value for {missed.size} bands, the first at {missed[0]:g} "
+                "nm; extend it, with 0 where the target adds nothing, or flag them as bad."
+            )
+    return values
+
+
+def _columns(table: Table, option: str, centres: Array) -> tuple[Array, Array | None, Array | None]:
+    """The values; and the wavelengths in nm and the band numbers, if the table has them."""
+    columns, headings = np.array(table.columns), table.headings or ("",) * len(table.columns)
+    roles = list(map(_role, table.headings)) or [""] * len(columns)
+    if len(roles) < 3 and not {"wavelengths", "bands"} & {*roles}:  # A title may fit the columns.
+        roles = [a or b for a, b in zip(_key_columns(columns, centres), roles, strict=True)]
+    found = [i for i, role in enumerate(roles) if role == option]
+    found = found or [i for i, role in enumerate(roles) if not role]
+    if len(found) != 1:
+        raise FileError(
+            f"{'Several columns' if found else 'No column'} of {table.name} could be the {option}; "
+            f'give one column of numbers, or head the columns "wavelength" and "{option}".'
+        )
+    keys = {role: index for index, role in reversed(list(enumerate(roles)))}
+    listed, numbers = None, columns[keys["bands"]] if "bands" in keys else None
+    if "wavelengths" in keys:
+        listed = _nanometres(columns[keys["wavelengths"]], headings[keys["wavelengths"]])
+    elif numbers is not None and not _counts(numbers) and _could_be_wavelengths(numbers):
+        listed, numbers = _nanometres(numbers), None  # "Band" may head the bands' centres.
+    return columns[found[0]], listed, numbers
+
+
+def _role(heading: str) -> str:
+    words = heading.lower().replace("_", " ")
+    return next((role for role in _ROLES if words and re.search(_ROLES[role], words)), "")
+
+
+def _key_columns(columns: Array, centres: Array) -> list[str]:
+    """Which of one or two columns are wavelengths or band numbers, going by their numbers."""
+    # One or two numbers may equal a cube's wavelengths by chance, if they could be micrometres.
+    own = [len(c) > 2 and _rows_of(_nanometres(c), centres) is not None for c in columns]
+    counts = [len(columns) > 1 and _counts(column) for column in columns]
+    if len(columns) == 1 or any(own) or any(counts):
+        return ["wavelengths" if a else "bands" * b for a, b in zip(own, counts, strict=True)]
+    # Wavelengths usually come first, but a rising spectrum may look like them too.
+    first, second = map(_could_be_wavelengths, columns)
+    if first and second and not columns[0].min() >= OPTICAL_NANOMETRES[0] > columns[1].max():
+        return ["", ""]
+    return ["wavelengths" * first, "wavelengths" * (second and not first)]
+
+
+def _nanometres(column: Array, heading: str = "") -> Array:
+    unit = re.search(rf"(?<![a-z])({UNITS}|wavenumber|angstrom)(?![a-z])", heading, re.I)
+    stated = Metadata(wavelengths=tuple(np.nan_to_num(column)), wavelength_units=unit and unit[1])
+    return np.array(stated.nanometres() or column)
+
+
+def _counts(column: Array) -> bool:
+    return column.min() in (0, 1) and bool((np.diff(np.sort(column)) == 1).all())
+
+
+def _share_rising(column: Array) -> float:
+    return float(np.mean(np.diff(column) > 0)) if len(column) > 1 else 1.0
+
+
+def _could_be_wavelengths(column: Array) -> bool:
+    listed, (low, high) = _nanometres(column), OPTICAL_NANOMETRES
+    in_order = max(_share_rising(column), _share_rising(-column)) >= _IN_ORDER
+    return bool(in_order and low <= listed.min() and listed.max() <= high)
+
+
+def _rows_of(listed: Array, centres: Array) -> Array | None:
+    """The row for each band, if these are the bands' wavelengths in any order."""
+    if len(listed) != len(centres):
+        return None
+    step = np.median(np.abs(np.diff(centres))) if len(centres) > 1 else 1.0
+    # Where detectors overlap, only the order tells two bands apart, so it is tried first.
+    rows = np.arange(len(listed))
+    for order in (rows, rows[::-1], np.argsort(listed)[np.argsort(np.argsort(centres))]):
+        if np.abs(listed[order] - centres).max() <= _SAME_BAND * step:
+            return np.asarray(order)
+    return None
+
+
+def _resampled(listed: Array, values: Array, centres: Array, widths: Array | None) -> Array:
+    """Linear interpolation; or a Gaussian response, where the spectrum is finer than the bands."""
+    listed, rows = np.unique(listed, return_inverse=True)
+    values, steps = np.bincount(rows, values) / np.bincount(rows), np.gradient(listed)
+    if widths is None:
+        spacing = np.median(np.abs(np.diff(centres))) if len(centres) > 1 else 0
+        widths = np.full(len(centres), spacing)
+    result = np.interp(centres, listed, values)
+    for band, (centre, width) in enumerate(zip(centres, widths, strict=True)):
+        near = slice(*np.searchsorted(listed, [centre - 2 * width, centre + 2 * width]))
+        if np.count_nonzero(np.abs(listed[near] - centre) < width / 2) >= _FINE_POINTS:
+            response = steps[near] * 0.5 ** ((2 * (listed[near] - centre) / width) ** 2)
+            result[band] = np.average(values[near], weights=response)
+        elif not listed[0] - width / 2 <= centre <= listed[-1] + width / 2:
+            result[band] = np.nan
+    return np.asarray(result)
