@@ -48,3 +48,38 @@ def test_decoding_says_whether_this_stream_lost_anything(small, tmp_path):
 def test_info_gives_plain_values(path):
     facts = cppca.info(path)
     assert repr(json.loads(json.dumps(facts))) == repr(facts)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"method": "classic"}, {"method": "adaptive"}, {"components": 2}, {"rows": (0, 9)}, {}],
+)
+def test_a_file_states_an_snr_only_if_it_has_that_snr(small, tmp_path, snr, options):
+    cube = small[:32, :40]
+    result = cppca.decode_file(cppca.encode(cube, subrate=0.3), tmp_path / "out.hdr", **options)
+    copy = cppca.read(tmp_path / "out.hdr")
+    if options:
+        assert "dB" not in f"{result.coding}{copy.metadata.coding}"
+        assert result.estimate is None or "whole cube" in result.caveat
+    else:
+        assert f"{snr(cube, np.asarray(copy)):.2f} dB" in copy.metadata.coding
+        assert (result.measured, result.caveat) == (True, None)
+
+
+def test_a_given_model_is_named_and_gets_no_measured_snr(small, tmp_path):
+    data, model = cppca.encode(small, subrate=0.3), cppca.fit(small[::-1, :, ::-1])
+    result = cppca.decode_file(data, tmp_path / "out.hdr", model=model)
+    assert (result.coding, result.measured) == (
+        "lossy, decoded by wiener with a given model",
+        False,
+    )
+
+
+def test_a_copy_of_lossy_data_is_never_described_as_the_original(small, tmp_path):
+    lossy = cppca.encode(small, snr=20)
+    copy = cppca.decode_file(cppca.encode(lossy), tmp_path / "copy.hdr")
+    assert copy.estimate is None
+    for described in (cppca.encode(lossy), tmp_path / "copy.hdr"):
+        assert cppca.info(described)["coding"] == cppca.info(lossy)["coding"] == copy.coding
+    again = cppca.decode_file(cppca.encode(lossy, snr=40), tmp_path / "again.hdr")
+    assert "already lost" in again.caveat

@@ -95,3 +95,42 @@ def test_masked_samples_are_left_out(small):
 
 def test_a_stream_may_be_an_open_file(small):
     assert cppca.compare(small, io.BytesIO(cppca.encode(small))).exact
+
+
+PLACED = {
+    "crs": "EPSG:32633",
+    "transform": (30, 0, 5e5, 0, -30, 42e5),
+    "wavelengths": [450.1, 550.2, 650.3],
+    "scales": [1e-4] * 3,
+    "nodata": -9999,
+}
+
+
+def described(**changes):
+    cube = as_cube(np.arange(60, dtype="i2").reshape(4, 5, 3))
+    cube.metadata = cppca.Metadata(**PLACED | changes)
+    return cube
+
+
+@pytest.mark.parametrize(
+    ("subject", "changes"),
+    [
+        ("position", {"transform": (30, 0, 5e5 + 1, 0, -30, 42e5)}),
+        ("position", {"transform": (30, 0, 5e5, 0, 30, 42e5)}),
+        ("coordinate system", {"crs": "EPSG:32634"}),
+        ("wavelengths", {"wavelengths": [450.1, 550.3, 650.3]}),
+        ("scales", {"scales": [1e-3] * 3}),
+        ("no-data", {"nodata": -1}),
+    ],
+)
+def test_equal_samples_that_are_described_differently_are_not_exact(subject, changes):
+    result = cppca.compare(described(), described(**changes))
+    assert (result.exact, list(result.figures()["differences"])) == (False, [subject])
+
+
+@pytest.mark.parametrize("ending", ["hdr", "tif", "nc", "zarr", "npy"])
+def test_only_a_format_that_drops_the_description_differs(tmp_path, ending):
+    cppca.write(path := tmp_path / f"copy.{ending}", described())
+    microns = described(wavelengths=[0.4501, 0.5502, 0.6503], wavelength_units="µm")
+    result = cppca.compare(microns, path)
+    assert (result.exact, len(result.differences)) == (True, 5 * (ending == "npy"))

@@ -160,3 +160,51 @@ def test_a_newer_version_says_to_upgrade(stream):
 def test_other_bytes_are_not_a_stream(data):
     with pytest.raises(cppca.StreamError, match="not a cppca stream"):
         cppca.decode(data)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_error": 2}, {"bits_per_sample": 4}])
+@pytest.mark.parametrize(
+    ("dtype", "ends", "salvaged_type"),
+    [("u1", [255], "u1"), ("u1", [0, 255], "u2"), ("i2", [-32768, 32767], "i4")],
+)
+def test_no_intact_sample_is_taken_for_a_lost_one(small, options, dtype, ends, salvaged_type):
+    cube = (small[:48, :, ::4] // 64 + 20).clip(20, 200).astype(dtype)
+    for number, value in enumerate(ends):
+        cube[:, 10 * number : 10 * number + 10] = value
+    encoder = cppca.StreamEncoder(90, 10, dtype, packet_bytes=800, latency=8, **options)
+    data = encoder.push(cube) + encoder.finish()
+    tile = [p for p in find_packets(io.BytesIO(data), verify=True) if p.kind == TILE][3]
+    lost = np.zeros(cube.shape, bool)
+    lost[np.ix_(tile.rows, tile.columns)] = True
+    salvaged = cppca.DecodedCube(data[: tile.start] + data[tile.stop :], salvage=True)
+    values = np.asarray(salvaged)
+    assert values.dtype == salvaged_type
+    assert np.array_equal(values == salvaged.metadata.nodata, lost)
+    assert np.array_equal(values[~lost], cppca.decode(data)[~lost])
+
+
+@pytest.mark.parametrize("ending", ["hdr", "tif", "nc", "zarr", "npy"])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i8"])
+def test_every_format_marks_the_lost_pixels_of_a_cube_that_fills_its_type(tmp_path, dtype, ending):
+    limits = np.iinfo(dtype)
+    cube = np.random.default_rng(0).integers(limits.min, limits.max, (96, 64, 3), dtype, True)
+    cube[:, 0, :2] = limits.min, limits.max
+    data, path = cppca.encode(cube), tmp_path / f"out.{ending}"
+    result = cppca.decode_file(data[: len(data) // 2], path, salvage=True)
+    copy = cppca.read(path, **({"nodata": result.nodata} if ending == "npy" else {}))
+    found = cppca.compare(cube, copy)
+    assert (found.n_lost, found.max_error) == (3 * result.lost_pixels, 0)
+    assert "lossless" not in result.coding
+
+
+def test_salvage_passes_over_a_tile_that_has_sound_checksums_and_does_not_decode(stream):
+    data, clean, packets = stream
+    tile = [packet for packet in packets if packet.kind == TILE][1]
+    payload = data[tile.start + HEADER_SIZE : tile.stop]
+    damaged = reseal(packets, data, TILE, lambda found: found[:40] if found == payload else found)
+    with pytest.raises(cppca.StreamError, match="--salvage"):
+        cppca.decode(damaged)
+    cube = cppca.DecodedCube(damaged, salvage=True)
+    assert cube.lost_rows == [tile.rows]
+    assert np.isnan(cube[tile.rows.start : tile.rows.stop]).all()
+    assert np.nanmedian(np.abs(np.asarray(cube) - np.nan_to_num(clean, posinf=0))) < 10

@@ -144,3 +144,20 @@ def test_a_file_that_cannot_be_read_as_a_stream_is_refused(tmp_path):
     for file in (io.StringIO("CPPCA"), closed):
         with pytest.raises(cppca.InputError, match="binary and seekable"):
             cppca.decode(file)
+
+
+def test_the_streams_of_a_file_are_described_and_verified_in_a_few_readings(small):
+    data = b"".join(cppca.encode(small[row : row + 1, :, :4]) for row in range(30))
+    file = Counting(data)
+    assert [each["verified"] for each in cppca.info(file, verify=True)["streams"]] == [True] * 30
+    assert file.n_bytes < 4 * len(data)
+    with pytest.raises(cppca.StreamError, match="damaged"):
+        cppca.info(data[:-1], verify=True)
+
+
+def test_a_file_that_gives_a_few_bytes_at_a_time_is_read(small):
+    class Trickling(io.BytesIO):
+        def read(self, size=-1):
+            return super().read(min(size, 37))
+
+    assert np.array_equal(cppca.decode(Trickling(cppca.encode(small[:8]))), small[:8])

@@ -1,5 +1,6 @@
 """decode: streams to cubes."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ def decode(paths: tuple[Path, ...], into: Path | None, format: str | None, **giv
     with printing.progress_bars() as progress:
         result = cppca.decode_file(source, output, progress=progress, **given)
     lines = {"Wrote": f"{output} ({' × '.join(map(str, result.shape))})"}
-    lines |= {"Coding": str(result.coding), **_quality(result, given["method"]), **_losses(result)}
+    lines |= {"Coding": str(result.coding), **_quality(result), **_losses(result)}
     printing.show(_figures(result) | {"method": given["method"]}, lines, as_json)
 
 
@@ -88,17 +89,15 @@ def _remarks(result: "cppca.Decoded") -> list[str]:
     return [f"{name}: {text}" for name, text in _losses(result).items() if text]
 
 
-def _quality(result: "cppca.Decoded", method: str) -> dict[str, str]:
+def _quality(result: "cppca.Decoded") -> dict[str, str]:
     estimate = result.estimate
     if estimate is None or result.lossless:
         return {}
     text = printing.decibels(estimate.snr)
-    if result.measured:
-        name, text = "Measured SNR", f"{text}, by the encoder, over the whole cube"
-    else:
-        name = "Estimated SNR"
-        text += f" ({estimate.low:.1f} to {estimate.high:.1f})" * (estimate.low < estimate.high)
-    return {name: text if method == "wiener" else f"{text}, for wiener"}
+    if not result.measured and estimate.low < estimate.high:
+        text += f" ({estimate.low:.1f} to {estimate.high:.1f})"
+    name = "Measured SNR" if result.measured else "Estimated SNR"
+    return {name: ", ".join(filter(None, [text, result.caveat]))}
 
 
 def _losses(result: "cppca.Decoded") -> dict[str, Any]:
@@ -111,8 +110,9 @@ def _losses(result: "cppca.Decoded") -> dict[str, Any]:
 
 
 def _figures(result: "cppca.Decoded") -> dict[str, Any]:
-    names = ("shape", "coding", "measured", "lost_pixels", "damage", "left_out")
+    names = ("shape", "coding", "measured", "caveat", "lost_pixels", "nodata", "damage", "left_out")
     figures = {name: getattr(result, name) for name in names}
     if estimate := result.estimate:
-        figures |= {"estimated_snr": estimate.snr, "interval": [estimate.low, estimate.high]}
+        snr, *interval = [math.inf] * 3 if result.lossless else estimate
+        figures |= {"estimated_snr": snr, "interval": interval}
     return figures | {"lost_rows": [[rows.start, rows.stop] for rows in result.lost_rows]}

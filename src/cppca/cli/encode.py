@@ -12,11 +12,11 @@ from cppca.cli.options import FILE, option
 from cppca.files import check_output
 
 _SMALLER = {
-    "lossless": "For a smaller file, allow some error: --max-error noise, --max-error E, "
-    "--snr 40 or --bits-per-sample 0.5.",
-    "bounded": "For a smaller file, raise --max-error, or ask for --snr or --bits-per-sample.",
+    "lossless": "For a smaller file, give --max-error, --snr or --bits-per-sample.",
+    "bounded": "For a smaller file, raise --max-error, or give --snr or --bits-per-sample instead.",
 }
-_NO_BOUND = "A lossy file can hide weak features. To bound every sample, use --max-error."
+_NO_BOUND = "A lossy file can hide weak features. To bound every sample, give only --max-error."
+_MET_EXACTLY = "A lossless file meets the target at no more cost."
 
 
 @click.command()
@@ -57,6 +57,7 @@ def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
         wording = many.Wording("Encoded", _figures, _remarks, _totals)
         return many.convert(paths, into, ".cppca", given, wording)
     (source, output), as_json = many.one_pair(paths), given.pop("as_json")
+    from cppca.decoding.sources import earlier_loss
     from cppca.inputs.open import is_cppca, open_input
 
     cube = open_input(source, **options.take_reading(given))
@@ -65,7 +66,10 @@ def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
         raise many.looks_like_input(output)
     with printing.progress_bars() as progress:
         result = cppca.encode_file(cube, output, progress=progress, **given)
-    printing.show(_figures(result), {"Wrote": output, **_lines(result, given["prior"])}, as_json)
+    lines = {"Wrote": output, **_lines(result, given)}
+    if earlier := earlier_loss(cube.as_uncoded()):
+        lines["Input"] = f"Already coded ({earlier}); the figures above do not count that loss."
+    printing.show(_figures(result), lines, as_json)
 
 
 def _remarks(result: "cppca.Encoded") -> list[str]:
@@ -76,7 +80,7 @@ def _figures(result: "cppca.Encoded") -> dict[str, Any]:
     return asdict(result) | {"lossy": not result.exact}
 
 
-def _lines(result: "cppca.Encoded", prior: Any) -> dict[str, str]:
+def _lines(result: "cppca.Encoded", given: dict[str, Any]) -> dict[str, str]:
     lines = {
         "Size": printing.size(result.n_bytes, result.bits_per_sample, result.ratio),
         "Guarantee": result.guarantee,
@@ -84,7 +88,7 @@ def _lines(result: "cppca.Encoded", prior: Any) -> dict[str, str]:
     if result.mode == "transform":
         lines["Axes"] = "learned from the cube, and stored in the stream"
     elif result.mode == "compressive":
-        learned = ", the first along axes learned from the cube" if prior == "self" else ""
+        learned = ", the first along axes learned from the cube" * (given["prior"] == "self")
         lines["Measurements"] = f"{result.n_measurements} a pixel, of {result.n_bands} bands"
         lines["Measurements"] += learned
     # Measurements come without their cube, so their error is not known.
@@ -98,6 +102,8 @@ def _lines(result: "cppca.Encoded", prior: Any) -> dict[str, str]:
             lines["Worst band"] = f"{result.worst_band} ({result.worst_band_snr:.1f} dB)"
     lines["Left out"] = "; ".join(result.left_out)
     lines["Note"] = _SMALLER.get(result.mode, _NO_BOUND if result.max_error else "")
+    if result.mode == "lossless" and (given["snr"] or given["bits_per_sample"] or given["subrate"]):
+        lines["Note"] = _MET_EXACTLY
     return lines
 
 

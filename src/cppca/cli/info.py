@@ -57,6 +57,8 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
             "Kind": f"{len(streams)} streams in one file; choose one with --stream N",
             **{f"Stream {number}": _in_brief(each) for number, each in enumerate(streams)},
         }
+    if facts.get("input_coding"):
+        facts = facts | {"input_coding": f"{facts['input_coding']}; errors below add to that loss"}
     lines = {}
     for name, value in facts.items():
         if value not in (None, []) and not (name.endswith("snr") and value == math.inf):

@@ -67,11 +67,12 @@ reading = together(
     option("--dtype TYPE", "Its sample type, such as uint16 or '>i2'."),
     option("--interleave", "Its interleave.", click.Choice(["bsq", "bil", "bip"], False)),
     nodata,
+    option("--bad-bands LIST", "Bands to flag as bad: numbers, or ranges such as 0:5,1340-1445nm."),
 )
 #: The last options of any command that writes a file, and of one that also reads a cube.
 writing = together(overwrite, as_json)
 cube_to_file = together(reading, jobs, writing)
-_READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata")
+_READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata", "bad_bands")
 _FILE_OR_WORD = {"max_error": "noise", "weights": "equal", "prior": "self", "model": None}
 
 

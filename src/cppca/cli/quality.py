@@ -16,10 +16,12 @@ _DEMO_TITLES = {"classic": "The paper's decoder", "wiener": "Our decoder"}
 
 def _quality_lines(result: "cppca.Comparison") -> dict[str, Any]:
     lost, invented = result.n_lost, result.n_invented
+    exact = result.exact and not result.differences
     return {
-        "SNR": printing.decibels(result.snr, result.exact),
-        "Per-pixel SNR": printing.decibels(result.pixel_snr, result.exact),
-        "PSNR": printing.decibels(result.psnr, result.exact),
+        **{name.capitalize(): f"DIFFERENT: {how}" for name, how in result.differences.items()},
+        "SNR": printing.decibels(result.snr, exact),
+        "Per-pixel SNR": printing.decibels(result.pixel_snr, exact),
+        "PSNR": printing.decibels(result.psnr, exact),
         "RMSE": f"{result.rmse:.4g}",
         "Maximum error": f"{result.max_error:.4g}",
         "Spectral angle": f"{result.spectral_angle:.3g} degrees",
@@ -87,8 +89,8 @@ def compare(original: Path, decoded: Path, as_json: bool, **given: Any) -> None:
     """Measure what a decoded cube lost, and name the worst bands.
 
     DECODED may be a .cppca stream. Only valid samples count. SNR is the variance about the mean
-    spectrum over the squared error, so 3 dB more is half the squared error. The options for
-    reading apply to ORIGINAL.
+    spectrum over the squared error, so 3 dB more is half the squared error. Differences of
+    position, wavelengths, scale and no-data come first. The options for reading apply to ORIGINAL.
 
     \b
     Example:

@@ -1,6 +1,7 @@
 """Measurements or a stream to a cube: in memory, in a file, or lazily."""
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
@@ -20,7 +21,14 @@ from cppca.decoding.delivery import DirectRows, Renderer, Sink, Window
 from cppca.decoding.fitting import DecoderOptions, FittedDecoder
 from cppca.decoding.models import ModelLike
 from cppca.decoding.renderers import Errors, RefinedSpectra, Scores, Spectra
-from cppca.decoding.sources import Decodable, float_type, metadata_of, open_source, strips_of
+from cppca.decoding.sources import (
+    Decodable,
+    earlier_loss,
+    float_type,
+    metadata_of,
+    open_source,
+    strips_of,
+)
 from cppca.errors import InputError, require
 from cppca.files import PathLike
 from cppca.formats.registry import create
@@ -49,7 +57,9 @@ class DecodedCube(Cube):
     ----------
     lost_rows, lost_pixels, damage
         With `salvage`: the ranges of rows that are wholly lost; the number of lost pixels, in
-        those rows and in others; and all the damage in words, or None. Lost pixels hold no-data.
+        those rows and in others; and all the damage in words, or None. Lost pixels hold
+        `metadata.nodata`. Where the stream declares none, that is NaN, or an end of the type's
+        range that no intact sample takes; if both ends are taken, the type is twice as wide.
 
     Examples
     --------
@@ -74,21 +84,27 @@ class DecodedCube(Cube):
         verify: bool = False,
         floats: bool = False,
     ) -> None:
-        self.source = opened = open_source(source, salvage=salvage, verify=verify, stream=stream)
+        opened = open_source(source, salvage=salvage, verify=verify, stream=stream, jobs=jobs)
         layout, reader = opened.layout, opened if isinstance(opened, StreamReader) else None
+        options = DecoderOptions(method, n_components, model, device)
+        options = options.checked_for(strips_of(opened).sensor)
+        # No method may change samples that have a guarantee, and a stream of every band needs none.
+        if reader and (reader.mode.exact or (reader.setup.direct and method == "wiener")):
+            options, method, model = DecoderOptions(), "wiener", None
+        self.source, self.options = opened, options
+        #: The decoder in words, unless it is the one whose error an encoder measures.
+        self.other_decoder = None if method == "wiener" else method
+        if model is not None:
+            self.other_decoder = f"{method} with a given model"
         super().__init__(
             layout.shape,
             float_type(opened) if floats else layout.dtype,
-            metadata_of(opened),
+            metadata_of(opened, self.other_decoder),
             flat=layout.flat,
             files=opened.files,
             row_chunk=len(opened.spans[0]),
             companions=reader.companions if reader else None,
         )
-        options = DecoderOptions(method, n_components, model, device)
-        options = options.checked_for(strips_of(opened).sensor)
-        # No method may change samples that have a guarantee.
-        self.options = DecoderOptions() if reader and reader.mode.exact else options
         self._renderer, self._jobs = self.renderer(), jobs
         self._chunks: Cache[Array] = Cache(_KEPT_CHUNKS)
         self.lost_rows: list[range] = reader.lost_rows if reader else []
@@ -139,7 +155,8 @@ class DecodedCube(Cube):
 
     def warn_of_damage(self) -> None:
         if self.damage:
-            logging.getLogger("cppca").warning("The stream is damaged: %s.", self.damage)
+            mark = f" Lost pixels hold {self.metadata.nodata}." if self.lost_pixels else ""
+            logging.getLogger("cppca").warning("The stream is damaged: %s.%s", self.damage, mark)
 
     def to_dask(self) -> Any:
         """A Dask array whose chunks are runs of rows, each decoded where it is computed."""
@@ -230,8 +247,8 @@ def decode(
     bands
         Only these bands: a slice or a list.
     salvage
-        Whether a damaged stream gives what is intact. Lost pixels then hold no-data, and a logged
-        warning names them.
+        Whether a damaged stream gives what is intact. Lost pixels then hold a no-data value, as
+        `DecodedCube` describes, and a logged warning names them and it.
     stream
         Which stream to take from a file that holds several, counting from 0.
     jobs, scheduler, progress
@@ -274,8 +291,10 @@ class Decoded:
     shape
         (rows, cols, bands).
     estimate, measured
-        The SNR of the `wiener` decoder, and whether the encoder recorded it over the whole cube.
-        If not, it is estimated over the sections that were decoded. None for "classic".
+        The SNR, and whether the encoder measured it. None for a decoder other than "wiener", for
+        components, and for a lossless copy of a cube that had lost something.
+    caveat
+        How that SNR's subject differs from this file against the original, in words; or None.
     coding, lossless
         How the cube was coded, as the file's metadata says; and whether this stream lost nothing.
     lost_rows, lost_pixels, damage, nodata
@@ -302,6 +321,7 @@ class Decoded:
     nodata: float | None
     left_out: tuple[str, ...]
     lossless: bool = False
+    caveat: str | None = None
 
 
 def decode_file(
@@ -364,25 +384,30 @@ def decode_file(
         salvage=salvage,
         stream=stream,
         device=device,
+        jobs=jobs,
         verify=rows is None,
     )
     source, window, names = cube.source, Window.of(cube.shape, rows, columns, bands), []
     if components is not None:
         count = whole_number("components", components, 1, cube.shape[2])
         names = [f"PC {number + 1}" for number in range(count)]
-    single_model = cube.options.decoder.single_model
     if error_map is not None:
-        if single_model:
+        if cube.options.decoder.single_model:
             raise InputError("This decoder has no error map; use the wiener method.")
         # Two ENVI files with one stem would share a header.
         if Path(error_map).resolve().with_suffix("") == Path(path).resolve().with_suffix(""):
             better = f"{Path(path).stem}_errors"
             raise InputError(f"The error map is named like the output; try {better}.")
-    recorded = None if single_model or model is not None else recorded_snr(source)
-    estimates = error_map is not None or not recorded
+    lossless = isinstance(source, StreamReader) and source.coding.lossless
+    lossless &= not cube.other_decoder
+    has_snr = cube.options.method == "wiener" and not (names or (lossless and earlier_loss(source)))
+    recorded = recorded_snr(source) if has_snr and not cube.other_decoder else None
+    estimates = error_map is not None or (has_snr and not recorded)
 
     down, across = (slice(span.start, span.stop) for span in (window.rows, window.columns))
     metadata = cube.metadata.window(down, across, window.bands, n_bands=cube.shape[2])
+    if (partial_output := window.shape != cube.shape) or names:  # An SNR is of the whole cube.
+        metadata = replace(metadata, coding=re.sub(r", SNR \S+ dB", "", metadata.coding or ""))
     companions = window_companions(cube.companions, window.rows, window.columns, window.bands)
     cropped = {"shape": window.shape, "metadata": metadata, "companions": companions}
     with ExitStack() as outputs, start_workers(jobs, scheduler, progress) as workers:
@@ -398,18 +423,25 @@ def decode_file(
         renderer.to_sink(Window.of(renderer.shape, rows, columns, bands), workers, writer)
         if error_map is not None:
             Errors(decoder).to_sink(replace(window, bands=(0,)), workers, error_writer)
-        estimate = recorded or estimated_snr(decoder, window.rows, workers)
+        estimate = recorded or (estimated_snr(decoder, window.rows, workers) if has_snr else None)
+    caveats = {
+        "of the whole cube, not of this part": partial_output and recorded,
+        "of the whole rows around this part": partial_output and not recorded,
+        "of the pixels that are not lost": cube.lost_pixels,
+        "against an input that had already lost something": earlier_loss(source),
+    }
     return Decoded(
         (*window.shape[:2], len(names or window.bands)),
         estimate,
         recorded is not None,
-        cube.metadata.coding,
+        metadata.coding,
         cube.lost_rows,
         cube.lost_pixels,
         cube.damage,
         renderer.nodata,
         writer.left_out,
-        isinstance(source, StreamReader) and source.coding.lossless,
+        lossless,
+        ", and ".join(text for text, holds in caveats.items() if holds and estimate) or None,
     )
 
 

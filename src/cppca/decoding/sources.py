@@ -80,7 +80,12 @@ def strips_of(opened: Cube | Measurements | StreamReader) -> Source:
 
 
 def open_source(
-    source: Decodable, *, salvage: bool = False, verify: bool = True, stream: int | None = None
+    source: Decodable,
+    *,
+    salvage: bool = False,
+    verify: bool = True,
+    stream: int | None = None,
+    jobs: int | None = None,
 ) -> Measurements | StreamReader:
     """An input that is to be decoded. A file is taken for a stream whatever its name."""
     if isinstance(source, Measurements | StreamReader):
@@ -102,7 +107,7 @@ def open_source(
             "A stream's file must be open, binary and seekable; open it with mode 'rb', or give "
             "its bytes."
         )
-    return StreamReader(data, salvage=salvage, verify=verify, stream=stream)
+    return StreamReader(data, salvage=salvage, verify=verify, stream=stream, jobs=jobs)
 
 
 def _is_seekable_binary(file: Any) -> bool:
@@ -120,16 +125,27 @@ def float_type(source: Measurements | StreamReader) -> np.dtype[Any]:
     return np.result_type(source.layout.dtype, np.float32)
 
 
-def metadata_of(source: Measurements | StreamReader) -> Metadata:
-    """The decoded cube's, which says how it was coded."""
+def metadata_of(source: Measurements | StreamReader, decoder: str | None = None) -> Metadata:
+    """The decoded cube's, which says how it was coded.
+
+    `decoder` describes one whose result is not the one that the encoder measured.
+    """
     if isinstance(source, Measurements):
         metadata = Metadata.from_json(source.layout.metadata, bands=source.n_bands)
-        coding = f"recovered from {source.n_measurements} measurements a pixel"
+        steps = [f"recovered from {source.n_measurements} measurements a pixel"]
     else:
-        metadata, coding = source.metadata, source.coding.description
+        metadata, steps = source.metadata, ["lossy" if decoder else source.coding.description]
+        steps += [f"salvaged, with {source.lost_pixels:,} pixels lost"] * bool(source.lost_pixels)
+    steps[0] += f", decoded by {decoder}" if decoder else ""
     # Coding a decoded cube again does not undo what it had lost.
-    steps = [step for step in (metadata.coding, coding) if step not in (None, "lossless")]
-    return replace(metadata, coding="; then ".join(map(str, steps)) or "lossless")
+    steps = [step for step in (metadata.coding, *steps) if step and step != "lossless"]
+    return replace(metadata, coding="; then ".join(steps) or "lossless")
+
+
+def earlier_loss(source: Cube | Measurements | StreamReader) -> str | None:
+    """How a cube, or the one that a stream was made from, had been coded, if that lost anything."""
+    coding = None if isinstance(source, Measurements) else source.metadata.coding
+    return None if coding == "lossless" else coding
 
 
 def validity_of(source: Source) -> Validity:

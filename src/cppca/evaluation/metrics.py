@@ -11,6 +11,7 @@ import numpy as np
 from cppca.arrays import Array, slices, spans
 from cppca.cube.cube import Cube
 from cppca.errors import InputError
+from cppca.evaluation.differences import find_differences
 from cppca.inputs.open import open_input
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.quality import ComparisonSums, band_decibels, compare_pixels, decibels, worst_bands
@@ -54,7 +55,11 @@ class Comparison:
     Attributes
     ----------
     exact : bool
-        Whether every sample is equal, no-data and NaN included.
+        Whether every sample is equal, no-data and NaN included, and the cubes do not contradict
+        each other on any of the `differences`.
+    differences : dict
+        Where their position, wavelengths, scale or no-data differ, or only one cube states them:
+        each subject, with the difference in words. A bare array has none.
     snr : float
         10 log₁₀ of the original's summed squares about its mean spectrum over the summed
         squared error.
@@ -94,6 +99,7 @@ class Comparison:
     n_lost: int
     n_invented: int
     worst_bands: list[BandError]
+    differences: dict[str, str]
     band_snr: Array = field(repr=False)
     band_rmse: Array = field(repr=False)
     preview: Preview = field(repr=False)
@@ -103,7 +109,8 @@ class Comparison:
         plain = {
             name: value for name, value in vars(self).items() if isinstance(value, int | float)
         }
-        return plain | {"worst_bands": [band._asdict() for band in self.worst_bands]}
+        worst = [band._asdict() for band in self.worst_bands]
+        return plain | {"worst_bands": worst, "differences": self.differences}
 
 
 def compare(
@@ -181,8 +188,10 @@ class Reference:
         nanometres = cube.metadata.nanometres() or [None] * len(band_snr)
         original, other, error_image = np.split(np.concatenate(pictures), [3, 6], axis=2)
         pixel = divmod(max(worst)[1], cube.shape[1])
+        differences, conflict = find_differences(cube, decoded)
         return Comparison(
-            exact=not total.n_unequal,
+            exact=not (total.n_unequal or conflict),
+            differences=differences,
             snr=snr,
             pixel_snr=total.decibels / total.n_inexact if total.n_inexact else snr,
             psnr=decibels(peak**2 * n_valid, error),

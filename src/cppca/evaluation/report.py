@@ -66,7 +66,7 @@ def write_report(
 
 def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
     preview, nanometres = comparison.preview, original.metadata.nanometres()
-    decibels = partial(_decibels, exact=comparison.exact)
+    decibels = partial(_decibels, exact=comparison.exact and not comparison.differences)
     tiles = (
         ("SNR", decibels(comparison.snr), "about the mean spectrum"),
         ("Per-pixel SNR", decibels(comparison.pixel_snr), "mean over pixels"),
@@ -125,10 +125,13 @@ def _findings(comparison: Comparison, original: Cube, decoded: Cube) -> list[str
         findings.append(f"{comparison.n_lost:,} valid samples are no-data in the decoded cube.")
     if comparison.n_invented:
         findings.append(f"{comparison.n_invented:,} no-data samples came back as values.")
+    for subject, text in comparison.differences.items():
+        findings.append(f"The cubes differ in {subject}: {text}.")
     limit = min(comparison.snr - _WEAK_MARGIN, _WEAK_SNR)
     if n_weak := int((comparison.band_snr < limit).sum()):
         findings.append(
-            f"Bands under {limit:.0f} dB: {n_weak}. If they matter, encode with --weights equal."
+            f"Bands under {limit:.0f} dB: {n_weak}. If they matter, bound each band's error with "
+            "--max-error FILE, or weight them in a lossy stream with --weights."
         )
     return findings
 

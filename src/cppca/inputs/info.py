@@ -7,7 +7,7 @@ from typing import Any
 
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
-from cppca.decoding.sources import metadata_of, open_source, strips_of
+from cppca.decoding.sources import earlier_loss, metadata_of, strips_of
 from cppca.errors import InputError
 from cppca.files import reading
 from cppca.inputs.open import is_cppca, open_input
@@ -64,20 +64,19 @@ def info(
     try:
         opened = open_input(source, verify=verify, stream=stream).content
     except SeveralStreams as several:
-        if verify:
-            raise
-        passes = (open_source(source, salvage=True, stream=n) for n in range(several.count))
-        return {"kind": "streams", "streams": [_describe(each, False) for each in passes]}
+        passes = several.passes
+        readers = (StreamReader(passes, stream=n) for n in range(len(passes.streams)))
+        return {"kind": "streams", "streams": [_describe(each, verify, jobs) for each in readers]}
     if isinstance(opened, Cube):
         if verify:
             raise InputError("Only streams and priors have checksums; leave out --verify.")
         return {"kind": "cube", **_cube(opened, opened.metadata)}
-    if verify and isinstance(opened, StreamReader):
-        _verify(opened, jobs)
-    return _describe(opened, verify)
+    return _describe(opened, verify, jobs)
 
 
-def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, Any]:
+def _describe(
+    opened: Measurements | StreamReader, verify: bool, jobs: int | None
+) -> dict[str, Any]:
     layout, sensor = opened.layout, strips_of(opened).sensor
     facts = {
         "kind": "measurements",
@@ -92,6 +91,8 @@ def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, 
     }
     if not isinstance(opened, StreamReader):
         return facts
+    if verify:
+        _verify(opened, jobs)
     exact, n_strips = opened.mode.exact, len(opened.spans)
     if opened.setup.direct:  # There are no random matrices.
         n_axes = 0 if exact else opened.setup.n_axes
@@ -100,7 +101,7 @@ def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, 
         "kind": "stream",
         "format_version": opened.version,
         "mode": opened.mode.value,
-        "coding": opened.coding.description,
+        "input_coding": earlier_loss(opened),
         "bound": float(opened.setup.bounds.max()) if exact else None,
         **(opened.quality._asdict() if opened.quality else {}),
         "bytes": opened.n_bytes,
@@ -110,11 +111,12 @@ def _describe(opened: Measurements | StreamReader, verified: bool) -> dict[str, 
         "step": None if exact else opened.step(n_strips // 2),
         "companions": list(opened.companions) or None,
         "damage": opened.damage,
-        "verified": verified,
+        "verified": verify,
     }
 
 
 def _verify(reader: StreamReader, jobs: int | None) -> None:
+    reader.refuse_damage()
     check: Any = reader.samples if reader.mode.exact else reader.strip
     with start_workers(jobs) as workers:
         deque(workers.map(check, range(len(reader.spans))), 0)
@@ -138,6 +140,7 @@ def _cube(cube: Cube | Layout, metadata: Metadata) -> dict[str, Any]:
     return {
         "shape": list(cube.shape[:: 2 if cube.flat else 1]),
         "dtype": str(cube.dtype),
+        "coding": metadata.coding,
         **_wavelengths(metadata.nanometres()),
         "nodata": metadata.nodata,
         "bad_bands": (metadata.good_bands or ()).count(False),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy.typing as npt
 
 from cppca.arrays import spans
+from cppca.cube.bands import BandChoice
 from cppca.cube.cube import Cube, presented
 from cppca.cube.metadata import Metadata
 from cppca.decoding.camera_files import holds_measurements
@@ -84,6 +85,7 @@ def read(
     dtype: npt.DTypeLike | None = None,
     interleave: str | None = None,
     nodata: float | None = None,
+    bad_bands: BandChoice | None = None,
 ) -> Cube:
     """Open a file as a lazy (rows, cols, bands) cube; `np.asarray` gives its stored values.
 
@@ -99,6 +101,9 @@ def read(
         For raw samples with no header: (rows, cols, bands), their type, and "bsq", "bil" or "bip".
     nodata
         The no-data value, in place of any that the file declares.
+    bad_bands
+        Bands to flag as bad, besides any that the file flags: numbers from 0, and (low, high)
+        ranges of wavelength in nm.
 
     Returns
     -------
@@ -113,7 +118,9 @@ def read(
     ((8, 6, 20), 400.0)
     """
     layout: dict[str, Any] = {"shape": shape, "dtype": dtype, "interleave": interleave}
-    opened = open_input(path, variable=variable, axes=axes, nodata=nodata, **layout)
+    opened = open_input(
+        path, variable=variable, axes=axes, nodata=nodata, bad_bands=bad_bands, **layout
+    )
     return presented(opened.as_cube())
 
 

@@ -6,7 +6,7 @@ A file may hold several passes of a sensor, in any state.
 import io
 import zlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import IO
 
@@ -15,6 +15,7 @@ from cppca.errors import InputError, StreamError
 from cppca.sensing.layout import Layout
 from cppca.stream.container import ending
 from cppca.stream.container.packets import COMPANION, END, PRIOR, SETUP, TILE, Packet
+from cppca.stream.container.source import StreamFile
 from cppca.stream.v1 import framing
 
 #: The pieces of each setup that is complete, by its checksum.
@@ -30,9 +31,7 @@ _CLOSES = {1: framing.closes, 2: ending.closes, 3: ending.closes}
 class SeveralStreams(StreamError):
     """A file of several passes, of which none was chosen."""
 
-    def __init__(self, message: str, count: int = 0) -> None:
-        super().__init__(message)
-        self.count = count
+    passes: "Passes"
 
 
 @dataclass
@@ -125,31 +124,48 @@ def _decodable(packets: list[Packet], setups: Setups) -> list[Packet]:
     return [packet for packet in packets if packet.kind == TILE and packet.setup in setups]
 
 
-class Contents:
-    """Of the stream with this number, or of the only one. `arrange` completes it."""
+class Passes:
+    """The packets that `look` finds in a file, sorted into its streams."""
 
-    def __init__(self, file: IO[bytes], found: list[Packet], name: str, stream: int | None) -> None:
-        packets = list(framing.complete_headers(file, found))
-        self._name, self.setups = name, _find_setups(packets)
-        passes = _split_passes(packets, self.setups)
-        if not passes:
-            raise StreamError(_why_empty(name, packets))
-        if stream is None and len(passes) > 1:
-            raise SeveralStreams(
-                f"{name} holds {len(passes)} streams, such as passes of one sensor. Choose one "
-                f"with --stream (stream= in Python), from 0 to {len(passes) - 1}.",
-                len(passes),
+    def __init__(self, source: StreamFile, look: Callable[[IO[bytes]], list[Packet]]) -> None:
+        with source.open() as file:
+            packets = list(framing.complete_headers(file, look(file)))
+        self.source, self.setups = source, _find_setups(packets)
+        self.streams = _split_passes(packets, self.setups)
+        if not self.streams:
+            raise StreamError(_why_empty(source.name, packets))
+
+    def choose(self, stream: int | None) -> list[Packet]:
+        """The packets of the stream with this number, or of the only one."""
+        count = len(self.streams)
+        if stream is None and count > 1:
+            several = SeveralStreams(
+                f"{self.source.name} holds {count} streams, such as passes of one sensor. Take one "
+                f"out with `cppca decode --stream N` (stream= in Python), from 0 to {count - 1}."
             )
-        own = passes[whole_number("stream", stream or 0, 0, len(passes) - 1)]
+            several.passes = self
+            raise several
+        return self.streams[whole_number("stream", stream or 0, 0, count - 1)]
+
+
+class Contents:
+    """Of one stream, less the tiles that are `unsound`. `arrange` completes it."""
+
+    def __init__(
+        self, file: IO[bytes], passes: Passes, stream: int | None, unsound: Container[Packet]
+    ) -> None:
+        self._name, self.setups, own = passes.source.name, passes.setups, passes.choose(stream)
         self.version, self.n_bytes = own[0].version, sum(p.stop - p.start for p in own)
         self._end = next((packet for packet in own if packet.kind == END), None)
         #: The end packet's payload, if it vouches for all the others.
         self.ending = self._end.read(file) if self._end and self._end is own[-1] else None
-        alone = len(passes) > 1 or self.n_bytes == file.seek(0, io.SEEK_END)
+        alone = len(passes.streams) > 1 or self.n_bytes == file.seek(0, io.SEEK_END)
         unbroken = self.n_bytes == own[-1].stop - own[0].start
         if not (self.ending and alone and unbroken and _CLOSES[self.version](own, self.ending)):
             self.ending = None
-        self._tiles = _decodable(own, self.setups)
+        self._tiles = [tile for tile in _decodable(own, self.setups) if tile not in unsound]
+        if not self._tiles:
+            raise StreamError(_why_empty(self._name, own))
         self.first_setup = min(self._tiles, key=lambda tile: tile.first_row).setup
         #: The parts of each companion array, by its number and their first index.
         self.companions: dict[int, dict[int, Packet]] = defaultdict(dict)

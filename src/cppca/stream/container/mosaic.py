@@ -44,7 +44,7 @@ def _join_asides(
     flagged = np.zeros((n_pixels, len(flagged_bands)))
     # A band is constant only if it has one value in every tile that has a sensed pixel.
     constants = [
-        {(band, value.tobytes()) for band, value in zip(a.constant_bands, a.constants, strict=True)}
+        set(zip(a.constant_bands, map(np.generic.tobytes, a.constants.astype(dtype)), strict=True))
         for a in asides
         if not (a.labels.size and a.labels.all())
     ]
@@ -52,7 +52,7 @@ def _join_asides(
     constant_bands = np.array([band for band, _ in common], np.int64)
     positions, samples = [], []
     for aside, own in zip(asides, pixels, strict=True):
-        numbers = [fills.setdefault(fill.tobytes(), len(fills) + 1) for fill in aside.fills]
+        numbers = [fills.setdefault(f.tobytes(), len(fills) + 1) for f in aside.fills.astype(dtype)]
         labels[own] = np.array([0, *numbers])[aside.labels] if numbers else 0
         columns = np.searchsorted(flagged_bands, aside.flagged_bands)
         flagged[np.ix_(own, columns)] = aside.flagged.reshape(len(own), -1)

@@ -73,9 +73,18 @@ class Packet(NamedTuple):
 
     def read(self, file: IO[bytes]) -> bytes | None:
         """The payload, or None if it is damaged."""
-        file.seek(self.stop - self.length)
-        payload = file.read(self.length)
+        payload = read_at(file, self.stop - self.length, self.length)
         return payload if zlib.crc32(payload) == self.checksum else None
+
+
+def read_at(file: IO[bytes], position: int, length: int) -> bytes:
+    """So many bytes, or all that are left. A raw file may give them a few at a time."""
+    file.seek(position)
+    parts = []
+    while length and (part := file.read(length)):
+        parts.append(part)
+        length -= len(part)
+    return b"".join(parts)
 
 
 def parse_header(data: bytes, start: int) -> Packet | None:
@@ -98,8 +107,7 @@ def parse_header(data: bytes, start: int) -> Packet | None:
 
 def packet_at(file: IO[bytes], position: int, size: int) -> Packet | None:
     """The packet with a sound header that starts here and ends within `size` bytes."""
-    file.seek(position)
-    found = parse_header(file.read(HEADER_SIZE), position)
+    found = parse_header(read_at(file, position, HEADER_SIZE), position)
     return found if found and found.stop <= size and found.length <= MAX_PAYLOAD else None
 
 
@@ -123,8 +131,7 @@ def find_packets(file: IO[bytes], *, verify: bool) -> Iterator[Packet]:
 def _next_magic(file: IO[bytes], position: int, size: int) -> int:
     span = _FIRST_SEARCH_BYTES
     while position < size:
-        file.seek(position)
-        if (offset := file.read(span + len(MAGIC) - 1).find(MAGIC)) >= 0:
+        if (offset := read_at(file, position, span + len(MAGIC) - 1).find(MAGIC)) >= 0:
             return position + offset
         position, span = position + span, min(4 * span, _SEARCH_BYTES)
     return size

@@ -1,12 +1,11 @@
 """A stream's strips, found and checked. Damage is refused, or salvaged, with the rows named."""
 
 import importlib
-import io
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -17,16 +16,17 @@ from cppca.caching import Cache
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.errors import InputError, StreamError
-from cppca.files import reading
 from cppca.modes import Coding, Mode
+from cppca.parallel import start_workers
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.container.companions import open_companions
-from cppca.stream.container.contents import Contents, describe_rows, read_setup
+from cppca.stream.container.contents import Contents, Passes, describe_rows, read_setup
 from cppca.stream.container.ending import read_index, read_quality
 from cppca.stream.container.mosaic import join_tiles
 from cppca.stream.container.packets import TILE, Packet, find_packets
+from cppca.stream.container.source import StreamFile
 
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
 # A limit on memory. Threads work on neighbouring strips, which use few setups between them.
@@ -64,37 +64,41 @@ class Setup(Protocol):
 class StreamReader:
     """Reads a stream from bytes, a path or a seekable file. Safe for threads, and can be pickled.
 
-    Unless told to `verify`, it trusts an index, and meets damage when it reads that far.
+    Unless told to `verify`, it trusts an index, and meets damage when it reads that far. To
+    `salvage`, it first tries every tile, on `jobs` threads. Given `Passes`, it does neither.
     """
 
     def __init__(
         self,
-        source: bytes | Path | IO[bytes],
+        source: bytes | Path | IO[bytes] | Passes,
         *,
         salvage: bool = False,
         verify: bool = False,
         stream: int | None = None,
+        jobs: int | None = None,
     ) -> None:
-        self._source, self._file_lock = source, threading.Lock()
-        self.name = source.name if isinstance(source, Path) else "The data"
-        self.files = (source,) if isinstance(source, Path) else ()
+        self._file = source.source if isinstance(source, Passes) else StreamFile(source)
+        self.name, self.files = self._file.name, self._file.files
         self._setups: Cache[Setup] = Cache(_KEPT_SETUPS)
+        if isinstance(source, Passes):
+            self._survey(source, stream)
+            return
         # A quick look that finds anything wrong is followed by a slower one, which says what.
         quick_looks = [] if salvage else [_by_headers] if verify else [read_index, _by_headers]
         for look in quick_looks:
             with suppress(StreamError):
-                self._survey(look, stream)
+                self._survey(Passes(self._file, look), stream)
                 if not self.damage:
                     return
-        self._survey(_by_every_byte, stream)
-        if self.damage and not salvage:
+        self._survey(passes := Passes(self._file, _by_every_byte), stream)
+        if salvage:
+            self._salvage(passes, stream, jobs)
+        else:
+            self.refuse_damage()
+
+    def refuse_damage(self) -> None:
+        if self.damage:
             raise StreamError(f"{self.name} is damaged: {self.damage}. {_SALVAGE}")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_file_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _file_lock=threading.Lock())
 
     @cached_property
     def sensor_numbers(self) -> Sequence[int] | None:
@@ -126,20 +130,16 @@ class StreamReader:
         if self.lost_pixels:
             out[:] = self.metadata.nodata
         for tile in self._contents.strips[index]:
-            setup, columns = self._setup_of(tile), slice(tile.columns.start, tile.columns.stop)
-            part = out[:, columns]
-            if part.dtype != self.layout.dtype or not part.flags.c_contiguous:
-                part = np.empty(part.shape, self.layout.dtype)
-            with self._checking(tile):
-                errors[:, columns] = setup.unpack_samples(self._payload(tile), part, self._nodata)
+            columns = slice(tile.columns.start, tile.columns.stop)
+            part, errors[:, columns] = self._unpack_samples(tile, out[:, columns])
             if not np.may_share_memory(part, out):
                 out[:, columns] = part
         return out, errors
 
-    def _survey(self, look: Callable[[IO[bytes]], list[Packet]], stream: int | None) -> None:
-        """Learn all about the stream but its samples, from the packets that `look` finds."""
-        with self._open() as file:
-            contents = self._contents = Contents(file, look(file), self.name, stream)
+    def _survey(self, passes: Passes, stream: int | None, unsound: Container[Packet] = ()) -> None:
+        """Learn all about the stream but its samples."""
+        with self._file.open() as file:
+            contents = self._contents = Contents(file, passes, stream, unsound)
         #: The first strip's.
         self.setup = setup = self._parse_setup(contents.first_setup)
         self.mode, self.layout = setup.mode, contents.arrange(setup.layout)
@@ -153,7 +153,10 @@ class StreamReader:
         self.quality = None if self.damage else read_quality(contents.ending, self.layout.n_bands)
         self.coding = Coding(self.mode, setup.bounds if self.mode.exact else None, self.quality)
         with self._checking(None):
-            self.metadata = self._metadata()
+            n_bands, dtype = self.layout.n_bands, self.layout.dtype
+            stored = Metadata.from_json(self.layout.metadata, bands=n_bands)
+            self.metadata = stored.checked_for(n_bands, dtype)
+            self._nodata = self.metadata.nodata
             parts = {
                 number: {part.rows: partial(self._payload, part) for part in found.values()}
                 for number, found in contents.companions.items()
@@ -163,15 +166,43 @@ class StreamReader:
         self.validity = Validity(self.metadata, self.companions)
         self._admit(setup)
 
-    def _metadata(self) -> Metadata:
-        """The cube's, with a no-data value declared if lost pixels need one."""
-        n_bands, dtype = self.layout.n_bands, self.layout.dtype
-        stored = Metadata.from_json(self.layout.metadata, bands=n_bands).checked_for(n_bands, dtype)
-        self._nodata = stored.nodata
-        if stored.nodata is not None or not self.lost_pixels:
-            return stored
-        limits = None if dtype.kind == "f" else np.iinfo(dtype)
-        return replace(stored, nodata=np.nan if limits is None else limits.min or limits.max)
+    def _salvage(self, passes: Passes, stream: int | None, jobs: int | None) -> None:
+        """Leave out the tiles that do not decode, and give lost pixels a value of their own."""
+        tiles = [tile for strip in self._contents.strips for tile in strip]
+        marks = _marks(self.layout.dtype)
+        with start_workers(jobs) as workers:
+            taken = list(workers.map(partial(self._marks_in, marks), tiles))
+        if unsound := {tile for tile, found in zip(tiles, taken, strict=True) if found is None}:
+            self._survey(passes, stream, unsound)
+        if self.lost_pixels and self._nodata is None:
+            dtype, used = self.layout.dtype, set(chain(*filter(None, taken)))
+            if not (free := [mark for mark in marks if mark not in used]):
+                dtype = np.dtype(f"{dtype.kind}{2 * dtype.itemsize}")
+            nodata = (free or _marks(dtype))[0]
+            self.layout = replace(self.layout, dtype=dtype)
+            self.metadata = replace(self.metadata, nodata=nodata.item())
+            self.validity = Validity(self.metadata, self.companions)
+
+    def _marks_in(self, marks: Array, tile: Packet) -> list[Any] | None:
+        """Those of the marks that a tile's samples take, or None if it does not decode."""
+        try:
+            if self.mode.exact:
+                values = [self._unpack_samples(tile)[0]]
+            else:  # A decoder keeps all other samples within the limits, or off the no-data value.
+                aside = self._unpack(tile)[0].aside
+                values = [aside.fills, aside.constants, aside.samples, np.rint(aside.flagged)]
+                values.append(np.array(aside.limits or ()))
+        except _Damage:
+            return None
+        return [mark for mark in marks if any((part == mark).any() for part in values)]
+
+    def _unpack_samples(self, tile: Packet, out: Array | None = None) -> tuple[Array, Array]:
+        """A tile's samples, in `out` if that suits, and each pixel's squared error."""
+        dtype = self.setup.layout.dtype
+        if out is None or out.dtype != dtype or not out.flags.c_contiguous:
+            out = np.empty((tile.n_rows, tile.n_columns, self.layout.n_bands), dtype)
+        with self._checking(tile):
+            return out, self._setup_of(tile).unpack_samples(self._payload(tile), out, self._nodata)
 
     def _unpack(self, tile: Packet) -> tuple[Strip, float]:
         with self._checking(tile):
@@ -192,7 +223,7 @@ class StreamReader:
         return setup
 
     def _parse_setup(self, identity: int) -> Setup:
-        with self._open() as file:
+        with self._file.open() as file:
             payload = read_setup(file, identity, self._contents.setups)
         if payload is None:
             raise _Damage(f"{self.name} is damaged: a copy of its setup is lost. {_SALVAGE}")
@@ -203,7 +234,7 @@ class StreamReader:
         return setup
 
     def _payload(self, found: Packet) -> bytes:
-        with self._open() as file:
+        with self._file.open() as file:
             payload = found.read(file)
         if payload is None:
             lost = f"{describe_rows([found.rows])} are" if found.kind == TILE else "an array is"
@@ -220,25 +251,22 @@ class StreamReader:
         except (StreamError, InputError, UnicodeError) as error:
             place = f"the strip of {describe_rows([tile.rows])}" if tile else "its setup"
             problem = error if isinstance(error, StreamError) else "a value is out of range"
-            raise _Damage(
-                f"{self.name} is not valid: in {place}, {problem}. "
-                "The program that wrote it does not follow the format."
-            ) from error
-
-    @contextmanager
-    def _open(self) -> Iterator[IO[bytes]]:
-        source = self._source
-        with reading(source if isinstance(source, Path) else "the stream"):
-            if isinstance(source, bytes | Path):
-                with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-                    yield file
-            else:
-                with self._file_lock:
-                    yield source
+            remedy = _SALVAGE if tile else "The program that wrote it does not follow the format."
+            raise _Damage(f"{self.name} is not valid: in {place}, {problem}. {remedy}") from error
 
 
 class _Damage(StreamError):
     """An error that already says where it is."""
+
+
+def _marks(dtype: np.dtype[Any]) -> Array:
+    """The values that may mark lost pixels, best first. If all are taken, the type is widened."""
+    if dtype.kind == "f":
+        return np.array([np.nan])
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    # No type is wider than 64 bits, but in these an arbitrary value is as good as free.
+    spare = [high // 3] if dtype.itemsize == 8 else []
+    return np.array([*([low, high] if low else [high, low]), *spare], dtype)
 
 
 def _by_headers(file: IO[bytes]) -> list[Packet]:
