@@ -62,7 +62,7 @@ def test_four_bands_of_bytes_are_not_taken_for_a_picture(tmp_path, tiff, values,
 def test_pages_of_several_bands_are_ambiguous(tmp_path):
     page = Image.new("RGB", (4, 3))
     page.save(tmp_path / "x.tif", save_all=True, append_images=[page])
-    with pytest.raises(FileError, match=r"2 pages of 3 bands.*--variable"):
+    with pytest.raises(FileError, match=r"2 pages with the axes IYXS.*--variable"):
         read(tmp_path / "x.tif")
 
 

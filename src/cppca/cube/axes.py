@@ -15,14 +15,14 @@ INTERLEAVE_ORDERS: dict[str, Order] = {"bsq": (1, 2, 0), "bil": (0, 2, 1), "bip"
 
 # The names that products give their dimensions, in lower case.
 _ROWS = (
-    r"y(_?dim)?|(n_?)?(rows?|lines?)|r?lat(itude)?|northing|height|(down|along)_?track"
+    r"n?y(_?dim|c)?|(dim|size)_?y|south_north|(n_?)?(rows?|lines?)|r?lat(itude)?|northing|height|(down|along)_?track"
     r"|number_of_(lines|scans)|scan(s|lines?)?"
 )
 _COLUMNS = (
-    r"x(_?dim)?|(n_?)?col(umn)?s?|r?lon(gitude)?|easting|width|a?cross_?track|pixels_per_line"
+    r"n?x(_?dim|c)?|(dim|size)_?x|west_east|(n_?)?col(umn)?s?|r?lon(gitude)?|easting|width|a?cross_?track|pixels_per_line"
     r"|ccd_pixels|ground_pixel"
 )
-_BANDS = r".*(band|wavelength|channel|spectral|wavenumber).*|wl|wvl|lambda"
+_BANDS = r".*(band|wavelength|channel|spectral|wavenumber).*|c|wl|wvl|lambda|energy"
 
 
 def check_rank(shape: tuple[int, ...]) -> None:

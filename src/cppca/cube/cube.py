@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +16,18 @@ from cppca.cube.validity import Validity
 
 _STRIP_BYTES = 1 << 23  # A limit on memory, far above the size at which reads are efficient.
 LIBRARY_TYPE = "ENVI Spectral Library"
+
+
+class Extent(NamedTuple):
+    """The bytes of a file that a reader has read or named.
+
+    If they are not compressed, `start` is where they begin; and `shape` is their one array's.
+    """
+
+    file: Path
+    n_bytes: int
+    start: int | None = None
+    shape: tuple[int, ...] = ()
 
 
 class Cube(ABC):
@@ -57,6 +69,7 @@ class Cube(ABC):
     """
 
     ndim = 3
+    extents: tuple[Extent, ...] = ()
 
     def __init__(
         self,

@@ -27,7 +27,7 @@ class LazyArray:
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    fetch: Callable[[tuple[slice, ...]], Any]
+    fetch: Callable[[Any], Any]
     chunks: tuple[int, ...] | None = None
 
     def __getitem__(self, key: tuple[slice, ...]) -> Any:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.text import as_text, first_text, numbers, split_list
+from cppca.errors import FileError
 
 UNITS = r"nm|[uµμ]m|nanomet(?:er|re)s?|micromet(?:er|re)s?|microns?|cm-1"
 _SUFFIX = r"(_nm|_um)?"
@@ -23,9 +25,11 @@ _PATTERNS = {
     "offsets": r"data_offset_values|band_offsets?|add_offsets?|offsets",
     "band_names": r"band_?names?|long_name",
 }
-_UNITS_KEY = r"(\w*_)?wavelengths?_units?"
+_UNITS_KEYS = {"wavelength_units": r"(\w*_)?wavelengths?_units?", "fwhm_units": r"fwhms?_units?"}
+_TIMES = re.compile(r"(?i)(?<![a-z])(t|time|frame|year|month|day|doy|date|z|depth)s?(?![a-z])")
 # Numbers with no unit are taken for wavelengths only if they are those of optical sensors.
 OPTICAL_NANOMETRES = (200, 20_000)
+_YEARS = (1950, 2100)
 
 
 def normal_name(key: str) -> str:
@@ -45,11 +49,31 @@ def take_bands(lists: dict[str, Any], bands: int, found: dict[str, Any]) -> None
         if field_of(key) not in found and (fields := read_list(key, lists[key], bands)):
             found |= fields
             del lists[key]
-    for key in [key for key in lists if re.fullmatch(_UNITS_KEY, normal_name(key))]:
-        stated = lists[key] if isinstance(lists[key], list) else [lists[key]]
-        units = (first_text(*stated) or "").partition(";")[0].strip("{}\"' \t")
-        if units and _is_uniform(stated) and found.setdefault("wavelength_units", units) == units:
-            del lists[key]
+    for field, pattern in _UNITS_KEYS.items():
+        for key in [key for key in lists if re.fullmatch(pattern, normal_name(key))]:
+            stated = lists[key] if isinstance(lists[key], list) else [lists[key]]
+            units = (first_text(*stated) or "").partition(";")[0].strip("{}\"' \t")
+            if units and _is_uniform(stated) and found.setdefault(field, units) == units:
+                del lists[key]
+
+
+def in_one_unit(found: Mapping[str, Any]) -> dict[str, Any]:
+    """Fields of Metadata, from those and "fwhm_units": widths take the unit of their centres."""
+    fields = dict(found)
+    units, own = fields.pop("fwhm_units", None), fields.get("wavelength_units")
+    centres = np.array(fields.get("wavelengths") or ())
+    if units in (None, own) or not (fields.get("fwhm") and centres.any()):
+        return fields
+    used = np.where(centres, centres, centres.max())
+    # A width's share of its centre is the same in any unit, even in wavenumbers.
+    nanometres = Metadata(wavelengths=tuple(used), wavelength_units=own).nanometres()
+    one, two = Metadata(wavelengths=(1, 2), wavelength_units=units).nanometres() or (0, 0)
+    if not (nanometres and one):
+        raise FileError(f"The widths are in {units} and their centres in {own}; use one unit.")
+    theirs = np.divide(nanometres, one) ** (1 if two > one else -1)
+    if not np.allclose(theirs, used):
+        fields["fwhm"] = [float(f"{width:.12g}") for width in fields["fwhm"] * used / theirs]
+    return fields
 
 
 def read_list(key: str, value: Any, bands: int) -> dict[str, Any]:
@@ -61,7 +85,7 @@ def read_list(key: str, value: Any, bands: int) -> dict[str, Any]:
             value = _split_names(value, bands)
         fits = isinstance(value, list) and len(value) == bands
         return {field: ["" if name is None else as_text(name) for name in value]} if fits else {}
-    spelled = as_text(value)
+    spelled = re.sub(r"(np\.)?(array|float\d+|int\d+)\(|dtype=\S+", " ", as_text(value))
     unit = re.search(rf"(?<![a-z])({UNITS})\b", spelled, re.I)
     values = numbers(spelled.replace(unit[0], " ") if unit else spelled, bands)
     enough = all if field in ("scales", "offsets") else any
@@ -71,8 +95,8 @@ def read_list(key: str, value: Any, bands: int) -> dict[str, Any]:
     values = [value if math.isfinite(value) else 0 for value in values]
     fields: dict[str, Any] = {field: [v != 0 for v in values] if field == "good_bands" else values}
     named = re.search(r"_(nm|um)$", normal_name(key))
-    if field == "wavelengths" and (stated := unit or named):
-        fields["wavelength_units"] = stated[1]
+    if field in ("wavelengths", "fwhm") and (stated := unit or named):
+        fields[f"{field.removesuffix('s')}_units"] = stated[1]
     return fields
 
 
@@ -86,7 +110,13 @@ def wavelengths_in(names: Sequence[str]) -> dict[str, Any]:
         return {"wavelengths": values, "wavelength_units": matches[0][2]}
     bare = [re.fullmatch(rf"(?:[^\d]*|.*[_( :=]){number}\)?", name.strip()) for name in names]
     values = [float(match[1].replace(",", ".")) for match in bare if match]
-    return {"wavelengths": values} if len(values) == len(names) and are_wavelengths(values) else {}
+    fits = len(values) == len(names) and are_wavelengths(values) and not names_a_time(names[0])
+    return {"wavelengths": values} if fits else {}
+
+
+def names_a_time(name: str) -> bool:
+    """Whether a name speaks of a time or a depth, whose numbers may look like wavelengths."""
+    return bool(_TIMES.search(name))
 
 
 def are_wavelengths(values: Sequence[float]) -> bool:
@@ -94,6 +124,8 @@ def are_wavelengths(values: Sequence[float]) -> bool:
     steps = np.diff(values)
     whole = all(float(value).is_integer() for value in values)
     if len(values) < 3 or not steps.all() or (whole and np.abs(steps).min() == 1):
+        return False
+    if _YEARS[0] <= min(values) and max(values) <= _YEARS[1]:
         return False
     low, high = OPTICAL_NANOMETRES
     factors = (1,) if whole else (1, 1000)  # Fractions may be micrometres.

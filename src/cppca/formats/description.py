@@ -16,7 +16,7 @@ from cppca.arrays import Array
 from cppca.cube.companions import VALIDITY, Companion
 from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.text import as_text, first_text, flattened, number, numbers
-from cppca.formats.bands import take_bands, wavelengths_in
+from cppca.formats.bands import in_one_unit, take_bands, wavelengths_in
 
 CODING, REFLECTANCE_SCALE = "cppca_coding", "reflectance_scale_factor"
 PACKING = {"scales": "scale_factor", "offsets": "add_offset"}
@@ -25,7 +25,7 @@ _LIMITS = ("valid_range", "valid_min", "valid_max")
 VALUE_KEYS = (REFLECTANCE_SCALE, CODING, "missing_value", *_LIMITS, "flag_values")
 #: The attributes whose values are samples, and so have the samples' type.
 SAMPLE_VALUED = ("_FillValue", "missing_value", *_LIMITS, "flag_values", "flag_masks")
-_NODATA = ("_FillValue", "nodata", "NoDataValue", "Data_Ignore_Value", "data_ignore_value")
+NODATA = re.compile(r"_?fill_?value|no_?data(_?val(ue)?s?)?|data_ignore_value", re.I)
 _WINDOW = re.compile(r"band.window.\d+.nanometers$", re.I)
 PIXEL_TOLERANCE = 1e-3  # How far a coordinate may be off its grid, since they are often rounded.
 _FLOAT32_TOLERANCE = 1e-7
@@ -64,8 +64,11 @@ def describe(description: Description, bands: int, dtype: np.dtype[Any]) -> Meta
 
     # The first band's fill is the no-data value, and those of the others are missing values.
     fills = [v for fill in per_band.pop("_FillValue", ()) for v in numbers(fill, 1) or ()]
-    stated = (*fills[:1], take(*_NODATA), description.default_nodata)
-    nodata = next((value for value in stated if value is not None), None)
+    for key in sorted(filter(NODATA.fullmatch, attributes), key=lambda key: key != "_FillValue"):
+        if marks := numbers(attributes[key]):
+            fills += marks
+            del attributes[key]
+    nodata = fills[0] if fills else description.default_nodata
     found: dict[str, Any] = {"nodata": nodata, "coding": first_text(attributes.pop(CODING, None))}
     if math.isfinite(number(attributes, REFLECTANCE_SCALE, "Scale_Factor") or 0):
         found["reflectance_scale"] = take(REFLECTANCE_SCALE, "Scale_Factor")
@@ -83,7 +86,7 @@ def describe(description: Description, bands: int, dtype: np.dtype[Any]) -> Meta
         take_bands(lists, bands, found)
     if "wavelengths" not in found and found.get("band_names"):
         found |= wavelengths_in(found["band_names"])
-    metadata = Metadata(**found, attributes=attributes, band_attributes=per_band)
+    metadata = Metadata(**in_one_unit(found), attributes=attributes, band_attributes=per_band)
     return _flag_windows(metadata, [attributes, *description.elsewhere]).checked_for(bands, dtype)
 
 

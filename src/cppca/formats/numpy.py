@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from cppca.arrays import Array
 from cppca.cube.axes import Axes
-from cppca.cube.cube import Cube
+from cppca.cube.cube import Cube, Extent
 from cppca.cube.stored import loaded_whole, transposed
 from cppca.formats.containers.find_cube import find_cube
 from cppca.formats.containers.read_cf import open_variable
@@ -27,7 +27,10 @@ _MEMBER_HEADER = struct.Struct("<26xHH")
 
 def read(path: Path, *, axes: Axes = None) -> Cube:
     with path.open("rb") as file:
-        return open_variable(path, Variable("", _in_place(path, file)), Container([]), axes)
+        store, extent = _in_place(path, file)
+    cube = open_variable(path, Variable("", store), Container([]), axes)
+    cube.extents = (extent,)
+    return cube
 
 
 def read_archive(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
@@ -42,9 +45,10 @@ def read_archive(path: Path, *, variable: str | None = None, axes: Axes = None) 
             if member.compress_type == zipfile.ZIP_STORED and dtype.kind in "iuf" and shape[1:]:
                 file.seek(member.header_offset)
                 file.read(sum(_MEMBER_HEADER.unpack(file.read(_MEMBER_HEADER.size))))
-                store = _in_place(path, file)
+                store, _ = _in_place(path, file)
             variables.append(Variable(name, store))
-    container = Container(variables)
+    others = [f"the member {name}" for name in archive.namelist() if not name.endswith(".npy")]
+    container = Container(variables, left_out=others)
     return open_variable(path, find_cube(path, container, variable), container, axes)
 
 
@@ -69,13 +73,11 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]
     return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
 
 
-def _in_place(path: Path, file: IO[bytes]) -> Any:
+def _in_place(path: Path, file: IO[bytes]) -> tuple[Any, Extent]:
     """The array whose header is next in an open file."""
     shape, fortran, dtype = _read_header(file)
     array = RawArray(path, shape[::-1] if fortran else shape, dtype, file.tell())
-    if not dtype.hasobject:
-        array.check_size()
-    return transposed(array) if fortran else array
+    return transposed(array) if fortran else array, array.extent._replace(shape=())
 
 
 def _load_member(path: Path, name: str) -> Array:

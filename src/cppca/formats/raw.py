@@ -12,7 +12,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.checks import check_cube
 from cppca.cube.axes import INTERLEAVE_ORDERS
-from cppca.cube.cube import Cube
+from cppca.cube.cube import Cube, Extent
 from cppca.cube.metadata import Metadata
 from cppca.cube.stored import StoredCube
 from cppca.errors import FileError, InputError
@@ -40,24 +40,9 @@ class RawArray:
         """Cutting the last axis takes a read per run of samples, so it is best kept whole."""
         return (*[1] * (len(self.shape) - 1), self.shape[-1])
 
-    def check_size(self) -> None:
-        if (size := self.path.stat().st_size) < self.end:
-            raise FileError(
-                f"{self.path} has {size:,} bytes but its header describes {self.end:,}. "
-                "Copy the file again, or correct the header."
-            )
-
-    def check_whole(self) -> tuple[str, ...]:
-        """Refuse a file whose size shows its header to be wrong. Returns what else it holds."""
-        self.check_size()
-        spare, needed = self.path.stat().st_size - self.end, self.end - self.offset
-        if spare and spare % needed == 0:
-            raise FileError(
-                f"{self.path} holds {spare // needed + 1} times the {needed:,} bytes that its "
-                "header describes. Correct the data type, or the number of lines, samples or bands."
-            )
-        parts = ((self.offset, "before"), (spare, "after"))
-        return tuple(f"the {size:,} bytes {side} the samples" for size, side in parts if size)
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.path, self.end - self.offset, self.offset, self.shape)
 
     def runs(self, block: Array, axis: int, start: int) -> Iterator[tuple[int, memoryview]]:
         """The file position and bytes of each run of a block that begins at `start` on `axis`."""

@@ -15,6 +15,8 @@ from cppca.cube.bands import BandChoice, with_bad_bands
 from cppca.cube.cube import Cube
 from cppca.errors import FileError, InputError, MissingExtraError
 from cppca.files import PathLike, reading
+from cppca.formats import enmap
+from cppca.formats.accounting import account_for
 from cppca.formats.envi.header import read_header
 from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
 from cppca.formats.envi.pairs import TIFF_SUFFIXES, data_for, data_of, header_of, is_header, tiff_of
@@ -78,6 +80,8 @@ def read(
         if unused := sorted(options.keys() - inspect.signature(reader).parameters.keys()):
             raise InputError(f"The option {unused[0]} does not apply to {path}; leave it out.")
         cube: Cube = reader(file, **options)
+        account_for(cube)
+        enmap.complete(cube)
     if nodata is not None:
         cube.metadata = replace(cube.metadata, nodata=nodata).checked_for(cube.shape[2], cube.dtype)
         if cube.metadata.nodata is None:

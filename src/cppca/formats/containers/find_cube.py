@@ -2,17 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cppca.cube import axes
-from cppca.cube.metadata.text import as_text, number, numbers
+from cppca.cube.metadata.text import as_text, first_text, number, numbers
 from cppca.cube.stored import stacked
 from cppca.errors import FileError
-from cppca.formats.bands import UNITS, field_of, natural_key, normal_name, series_name
+from cppca.formats.bands import UNITS, field_of, names_a_time, natural_key, normal_name, series_name
 from cppca.formats.containers.variables import Container, Variable
 
+#: An attribute with the order of the axes, for a copy whose dimensions' names do not tell it.
+AXES = "cppca_axes"
 _USUAL_NAMES = ("cube", "Reflectance_Data")
 # Words in the names of arrays that describe a cube, and are not one.
 _ANCILLARY = re.compile(
@@ -65,21 +68,38 @@ def find_series(variables: Sequence[Variable]) -> list[Variable]:
     return series
 
 
+def named(cube: Variable, container: Container) -> Variable:
+    """With the names of axes that an attribute of it or its group lists, if it has none."""
+    for attributes in (cube.attributes, container.groups.get(cube.group.rstrip("/"), {})):
+        stated = {normal_name(key): as_text(value) for key, value in attributes.items()}
+        for key in _AXES_KEYS if not any(cube.dimensions) else ():
+            names = re.findall(r"[A-Za-z]\w*|\.", stated.get(key, ""))
+            names = list(names[0]) if len(names) == 1 else names  # Such as "CYX".
+            if len(names) == len(cube.shape):
+                return replace(cube, dimensions=tuple(name.strip(".") for name in names))
+    return cube
+
+
 def find_order(cube: Variable, container: Container, given: axes.Axes = None) -> axes.Order:
     """The user's order; or that of the dimension names; or what the rest of the file implies."""
     axes.check_rank(cube.shape)
-    if given:
-        return axes.parse_axes(given, cube.shape)
     stated = {normal_name(key): value for key, value in cube.attributes.items()}
-    names = list(cube.dimensions) if any(cube.dimensions) else _stated_names(stated, cube)
+    if given := given or first_text(stated.get(AXES)):
+        return axes.parse_axes(given, cube.shape)
+    names = list(named(cube, container).dimensions or [""] * len(cube.shape))
+    for vector in container.variables:  # A coordinate's attributes count before its name.
+        if vector.dimensions == (vector.leaf,) and vector.leaf in names:
+            role = {"Y": "rows", "X": "cols"}.get(vector.axis, "bands" * is_spectral(vector))
+            names[names.index(vector.leaf)] = role or vector.leaf
     if any(map(axes.is_band_name, names)) or axes.names_an_image(names):
         return axes.order_from_names(names)
     lengths = set(_wavelength_counts(container, cube))
     last = len(names) - 1
     fitting = [axis for axis in (last, *range(last)) if cube.shape[axis] in lengths]
     interleave = str(stated.get("interleave")).lower()
-    if not fitting and last == 2 and interleave in axes.INTERLEAVE_ORDERS:
-        return axes.INTERLEAVE_ORDERS[interleave]
+    order = axes.INTERLEAVE_ORDERS.get(interleave) if last == 2 else None
+    if order and (order[2] in fitting or not fitting):  # NEON's is untrue.
+        return order
     grids = {v.shape for v in container.variables if re.match(r"lat(itude)?$", v.leaf.lower())}
     fitting += [i for i in (2, 0, 1) if last == 2 and cube.shape[:i] + cube.shape[i + 1 :] in grids]
     if fitting:
@@ -91,8 +111,9 @@ def is_spectral(vector: Variable) -> bool:
     """Whether a vector holds wavelengths, going by its name or by what it says of itself."""
     described = "wavelength" in str(vector.attributes.get("standard_name"))
     units = str(vector.attributes.get("units")).strip()
-    # A microscope's y and x have the units of wavelengths too.
-    is_spatial = vector.leaf == "y" or axes.names_an_image([vector.leaf, "y"])
+    # A microscope's x, y and z have the units of wavelengths too.
+    is_spatial = any(axes.names_an_image([vector.leaf, other]) for other in "xy")
+    is_spatial |= bool(vector.axis) or names_a_time(vector.leaf)
     in_units = vector.dimensions == (vector.leaf,) and bool(re.fullmatch(UNITS, units, re.I))
     return field_of(vector.leaf) == "wavelengths" or described or (in_units and not is_spatial)
 
@@ -156,15 +177,6 @@ def _wavelength_counts(container: Container, cube: Variable) -> Iterator[int]:
         for key, value in attributes.items():
             if field_of(key) == "wavelengths" and len(values := numbers(value) or ()) > 1:
                 yield len(values)
-
-
-def _stated_names(attributes: Mapping[str, Any], cube: Variable) -> list[str]:
-    """The axes' names, where an attribute lists them."""
-    for key in _AXES_KEYS:
-        names = re.findall(r"[A-Za-z]\w*", as_text(attributes.get(key, "")))
-        if len(names) == len(cube.shape):
-            return names
-    return [""] * len(cube.shape)
 
 
 def _wavelength(image: Variable) -> float:

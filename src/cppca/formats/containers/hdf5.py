@@ -8,9 +8,9 @@ from typing import Any
 from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
 from cppca.cube.stored import LazyArray
-from cppca.errors import require
+from cppca.errors import FileError, require
 from cppca.formats.containers.find_cube import find_cube
-from cppca.formats.containers.netcdf import DEFAULT_FILLS, with_default_fill
+from cppca.formats.containers.netcdf import with_default_fill
 from cppca.formats.containers.products import adapt
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable
@@ -21,6 +21,7 @@ h5py = require("h5py", extra="hdf5", purpose="Reading HDF5, NetCDF-4 and MATLAB 
 _HDF5_KEYS = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST")
 _INTERNAL = (*_HDF5_KEYS, "_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties", "_nc3_strict")
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
+_STATED_FILL = h5py.h5d.FILL_VALUE_USER_DEFINED
 _RENAMED = "_nc4_non_coord_"  # NetCDF's prefix for a variable with the name of a dimension.
 
 
@@ -29,9 +30,10 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     cube = find_cube(path, container, variable)
     with h5py.File(path, "r") as file:
         dataset = file.get((cube.members or [cube])[0].name)
-        fill = DEFAULT_FILLS.get(cube.store.dtype.str[1:])
-        if dataset and cube.is_real and dataset.fillvalue == fill:
-            cube = with_default_fill(cube)
+        if dataset:
+            _check_sources(path, dataset)
+            if dataset.id.get_create_plist().fill_value_defined() == _STATED_FILL and cube.is_real:
+                cube = with_default_fill(cube, dataset.fillvalue.item() or None)
     cube, known = adapt(cube, container)
     return open_variable(path, cube, container, axes, **known)
 
@@ -55,15 +57,25 @@ def list_contents(path: Path) -> Container:
     return Container(variables, groups, left_out)
 
 
+def _check_sources(path: Path, dataset: Any) -> None:
+    """HDF5 gives the fill value for samples that lie in a file that it cannot find."""
+    sources = dataset.virtual_sources() if dataset.is_virtual else ()
+    for name in [source.file_name for source in sources if source.file_name != "."]:
+        if not (path.parent / name).is_file():
+            raise FileError(f"{path} takes its samples from {name}; put that file beside it.")
+    if dataset.external:
+        raise FileError(f"{path} keeps its samples in external storage; copy them with h5repack.")
+
+
 def _variable(path: Path, name: str, dataset: Any) -> list[Variable]:
     attributes = _attributes(dataset)
-    dimensions = [axis[0].name if len(axis) else axis.label for axis in dataset.dims]
+    dimensions = [axis.label or (axis[0].name if len(axis) else "") for axis in dataset.dims]
     if dataset.is_scale:
         scale = attributes.pop("NAME", b"")
         if isinstance(scale, bytes) and scale.startswith(_BARE_DIMENSION):
             return []
         del attributes["CLASS"]
-        dimensions[:1] = [name] if dimensions else []
+        dimensions[:1] = [dimensions[0] or name] if dimensions else []
     store = LazyArray(dataset.shape, dataset.dtype, partial(_fetch, path, name), dataset.chunks)
     leaves = tuple(dimension.rpartition("/")[2] for dimension in dimensions)
     return [Variable(name.replace(_RENAMED, ""), store, leaves, attributes)]

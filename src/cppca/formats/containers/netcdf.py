@@ -1,4 +1,4 @@
-"""NetCDF: the classic kind is read through scipy.io, and NetCDF-4 written through h5netcdf."""
+"""NetCDF: the classic kind is read, and NetCDF-4 is written through h5netcdf."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array
 from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
-from cppca.cube.stored import LazyArray
 from cppca.errors import require
+from cppca.formats.containers.classic import list_classic
 from cppca.formats.containers.find_cube import find_cube
 from cppca.formats.containers.position import is_rotated, upright_axes
 from cppca.formats.containers.read_cf import open_variable
-from cppca.formats.containers.variables import Container, Variable
+from cppca.formats.containers.variables import Variable
 from cppca.formats.containers.write_cf import CUBE, lay_out, strips
+from cppca.formats.description import NODATA
 from cppca.formats.raw import raw_writer
 from cppca.formats.writer import Output, Writer
 
@@ -31,58 +31,30 @@ DEFAULT_FILLS = {
     **dict.fromkeys(("f4", "f8"), 15.0 * 2.0**119),
 }
 _require = partial(require, extra="hdf5", purpose="Writing NetCDF")
-_scipy = partial(require, "scipy.io", extra="hdf5", purpose="Reading NetCDF-3 files")
 
 
 def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     """Read classic NetCDF. The registry knows the other kind by its first bytes, as HDF5."""
-    with (
-        path.open("rb") as handle,
-        _scipy().netcdf_file(handle, mmap=True) as file,
-        _scipy().netcdf_file(io.BytesIO(), "w") as blank,
-    ):
-        scalar = blank.createVariable("scalar", "b", ())
-        variables = [_variable(path, name, file.variables[name], scalar) for name in file.variables]
-        container = Container(variables, {"": _attributes(file, blank)})
-    cube = with_default_fill(find_cube(path, container, variable))
-    return open_variable(path, cube, container, axes)
+    container, extent = list_classic(path)
+    found = find_cube(path, container, variable)
+    found = with_default_fill(found, DEFAULT_FILLS.get(found.store.dtype.str[1:]))
+    cube = open_variable(path, found, container, axes)
+    cube.extents = (extent,)
+    return cube
 
 
-def with_default_fill(variable: Variable) -> Variable:
-    """With netCDF's default fill as no-data. A `_FillValue` of None marks it as not stated."""
-    fill, attributes = DEFAULT_FILLS.get(variable.store.dtype.str[1:]), variable.attributes
-    described = (attributes, *(member.attributes for member in variable.members))
-    if fill is None or any({"_FillValue", "missing_value", "nodata"} & {*a} for a in described):
+def with_default_fill(variable: Variable, fill: float | None) -> Variable:
+    """With what unwritten samples hold as no-data. A `_FillValue` of None marks it as unstated."""
+    keys = [key for owner in (variable, *variable.members) for key in owner.attributes]
+    if fill is None or "missing_value" in keys or any(map(NODATA.fullmatch, keys)):
         return variable
-    return replace(variable, attributes={**attributes, "_FillValue": None, "nodata": fill})
+    return replace(variable, attributes={**variable.attributes, "_FillValue": None, "nodata": fill})
 
 
 def is_default_fill(metadata: Metadata, dtype: np.dtype[Any]) -> bool:
     """Whether the no-data value was such a default, which a copy should not state either."""
     unstated = metadata.attributes.get("_FillValue", 0) is None
     return unstated and metadata.nodata == DEFAULT_FILLS.get(dtype.str[1:], np.nan)
-
-
-def _variable(path: Path, name: str, stored: Any, blank: Any) -> Variable:
-    store = LazyArray(stored.shape, stored.data.dtype, partial(_fetch, path, name))
-    return Variable(name, store, stored.dimensions, _attributes(stored, blank))
-
-
-def _attributes(item: Any, blank: Any) -> dict[str, Any]:
-    """SciPy makes attributes members of the object, so a blank object tells which are its own.
-
-    A file may replace those that are `str` or `bool`, such as `filename`, with bytes or numbers.
-    """
-    own = {key for key, value in vars(blank).items() if not isinstance(value, str | bool)}
-    found = {key: value for key, value in vars(item).items() if key not in own}
-    return {key: value for key, value in found.items() if not isinstance(value, str | bool)}
-
-
-def _fetch(path: Path, name: str, key: tuple[slice, ...]) -> Array:
-    # The map lasts for one strip, so its pages do not add up in resident memory.
-    with path.open("rb") as handle, _scipy().netcdf_file(handle, mmap=True) as file:
-        block: Array = file.variables[name].data[*key, ...].copy()
-    return block
 
 
 @contextmanager

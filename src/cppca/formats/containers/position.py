@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,7 +22,9 @@ from cppca.formats.description import PIXEL_TOLERANCE, counts_pixels
 
 _SYSTEM_KEYS = ("crs_wkt", "spatial_ref", "crs", "esri_pe_string", "proj4", "epsg_code", "epsg")
 _PLACE_KEYS = (*_SYSTEM_KEYS, "grid_mapping", "_CRS", "GeoTransform", "transform")
-_KILOMETRES = ("km", "kilometer", "kilometers", "kilometre", "kilometres")
+_UNIT_NAMES = {"rad": "radian", "urad": "microradian", "µrad": "microradian", "deg": "degree"}
+_LEAST_RADIUS = 1e4  # THREDDS gives the Earth's radius in km.
+_ALBERS = "albers_conical_equal_area"
 # Coordinates that record how an array was sliced, for positions that y and x cannot express.
 _PIXEL_INDICES = ("pixel_row", "pixel_col")
 _PIXEL_DECIMALS = 6  # Rounding a fitted slice to these removes the error of a matrix inverse.
@@ -29,29 +32,38 @@ _pyproj = partial(require, "pyproj", extra="xarray", purpose="A coordinate syste
 
 
 def take_position(
-    attributes: dict[str, Any], dimensions: Sequence[str], others: list[Variable]
+    attributes: dict[str, Any], dimensions: Sequence[str], others: list[Variable], lost: list[str]
 ) -> dict[str, Any]:
     """The position of a cube with these row and column dimensions, as fields of Metadata.
 
-    What is understood is removed from its `attributes` and from `others`. A file's global
-    `geotransform` is left alone: EMIT's describes a grid that the cube is not on.
+    What is understood is removed from its `attributes` and from `others`; what is not is named in
+    `lost`. A file's global `geotransform` is left alone: EMIT's is of a grid the cube is not on.
     """
     by_leaf = {variable.leaf: variable for variable in reversed(others)}
-    named = (first_text(attributes.get("grid_mapping")) or "").split(":")[0].rpartition("/")[2]
-    mappings = (by_leaf.get(name) for name in (named.strip(), "spatial_ref", "crs"))
-    mapping = next((variable for variable in mappings if variable and variable.size == 1), None)
-    given = {**attributes, **(mapping.attributes if mapping else {})}
-    system, transform = _system(given), _stated_transform(given)
-    gcps, rpcs = _control(given)
 
     def along(axis: int, name: str) -> Variable | None:
         vector = by_leaf.get(name)
         fits = vector and vector.is_real and vector.dimensions == (dimensions[axis],)
         return vector if fits else None
 
-    y, x = (along(axis, name) for axis, name in enumerate(dimensions))
-    if not (y and x):  # Coordinates need not be named for their dimensions.
-        y, x = along(0, "lat") or along(0, "latitude"), along(1, "lon") or along(1, "longitude")
+    # CF lists each of several grid mappings with its coordinates: "geo: lat lon utm: x y".
+    text = re.sub(r"\S*/", "", first_text(attributes.get("grid_mapping")) or "")
+    listed = {
+        name: own.split() for name, own in re.findall(r"(\S+?):((?:\s*[^\s:]++(?!:))*)", text)
+    }
+    ranked = sorted(listed, key=lambda name: -len({*listed[name]} & {*dimensions}))
+    named = ranked[0] if ranked else text.strip()
+    mappings = (by_leaf.get(name) for name in (named, "spatial_ref", "crs"))
+    mapping = next((v for v in mappings if v and (v.size == 1 or v.leaf == named)), None)
+    given = {**attributes, **(mapping.attributes if mapping else {})}
+    # Coordinates need not be named for their dimensions.
+    names = listed.get(named) or [*dimensions, *(v.leaf for v in others if _axis_of(v))]
+    y, x = (next(filter(None, (along(axis, name) for name in names)), None) for axis in (0, 1))
+    system, transform = _system(given, _unit(x) if x else None), _stated_transform(given)
+    gcps, rpcs = _control(given)
+    if not system and (named or mapping) and not (transform or gcps or rpcs):
+        lost.append(f"the position, since the grid mapping {named or 'crs'} cannot be worked out")
+        return {}
     rows, columns = (along(axis, name) for axis, name in enumerate(_PIXEL_INDICES))
     found = {"transform": transform, "gcps": gcps, "rpcs": rpcs}
     if rows and columns and (transform or gcps or rpcs):
@@ -60,9 +72,14 @@ def take_position(
         if found:
             others[:] = [variable for variable in others if variable not in (rows, columns)]
     elif y and x and _are_map_axes(y, x, bool(system or transform)):
-        found["transform"] = _fit_transform(y, x, transform, given)
-        if found["transform"] and not system and _in_degrees(y) and _in_degrees(x):
+        if not system and _in_degrees(y) and _in_degrees(x):
             system = "EPSG:4326"
+        factors = [_to_system(axis, system) for axis in (y, x)]
+        if None in factors or "X" in _axis_of(y) or "Y" in _axis_of(x):
+            lost.append(f"the position, since {y.leaf} and {x.leaf} do not fit its system")
+            return {}
+        found["transform"] = _fit_transform(y, x, transform, factors)
+        system = system if found["transform"] or mapping or "crs" in given else None
     elif transform and {"xc", "yc"} <= by_leaf.keys():
         found["transform"] = _fit_grid(by_leaf["xc"], by_leaf["yc"], dimensions, transform)
     if system or transform or gcps or rpcs:
@@ -134,18 +151,39 @@ def _grid_mapping(text: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]
     return system.to_cf() | {"crs_wkt": wkt, "spatial_ref": wkt}, axes
 
 
-def _system(given: Mapping[str, Any]) -> str | None:
-    """The coordinate system that is spelled out, or else the one that CF's parameters give."""
+def _system(given: Mapping[str, Any], unit: tuple[str, float] | None) -> str | None:
+    """The coordinate system that is spelled out, or else the one that CF's parameters give.
+
+    `unit` is that of the coordinates, which CF's false origin shares.
+    """
     gdal = given["_CRS"].get("wkt") if isinstance(given.get("_CRS"), dict) else None
     stated = first_text(*(as_text(given.get(key) or "") for key in _SYSTEM_KEYS), gdal)
     parameters = {key: value for key, value in given.items() if key not in _SYSTEM_KEYS}
+    for key in ("false_easting", "false_northing"):
+        if key in given and unit and unit[0] == "linear":
+            parameters[key] = (number(given, key) or 0) * unit[1]
     for source in filter(None, (stated, "grid_mapping_name" in given and parameters)):
         with suppress(_pyproj().exceptions.CRSError, KeyError, TypeError, ValueError):
-            system = _pyproj().CRS(source) if source is stated else _pyproj().CRS.from_cf(source)
+            system = _pyproj().CRS(source) if source is stated else _from_cf(source)
             wkt = source if isinstance(source, str) and "[" in source else portable_wkt(system)
             code = shorten_wkt(wkt)
             return code if code != wkt and system.equals(code, ignore_axis_order=True) else wkt
     return None
+
+
+def _from_cf(parameters: Any) -> Any:
+    """pyproj's reading of a grid mapping, with what it would pass over spelled out."""
+    given = dict(parameters)
+    radius = number(given, "earth_radius", "spherical_earth_radius_meters", "semi_major_axis")
+    if radius and not (number(given, "inverse_flattening") or number(given, "semi_minor_axis")):
+        radius *= 1000 if radius < _LEAST_RADIUS else 1
+        given = {key: value for key, value in given.items() if key != "inverse_flattening"}
+        given |= dict.fromkeys(("earth_radius", "semi_major_axis", "semi_minor_axis"), radius)
+    # With one parallel, it takes that for the origin's latitude too.
+    parallel = numbers(given.get("standard_parallel"), 1)
+    if parallel and given["grid_mapping_name"] in ("lambert_conformal_conic", _ALBERS):
+        given["standard_parallel"] = parallel * 2
+    return _pyproj().CRS.from_cf(given)
 
 
 def _stated_transform(given: Mapping[str, Any]) -> Transform | None:
@@ -174,10 +212,41 @@ def _control(given: Mapping[str, Any]) -> tuple[list[tuple[float, ...]], dict[st
     return gcps, rpcs
 
 
+def _axis_of(vector: Variable) -> str:
+    """The "Y" or "X" of a coordinate that is one by its attributes, or a latitude or longitude."""
+    by_name = {"lat": "Y", "latitude": "Y", "lon": "X", "longitude": "X"}
+    return vector.axis.strip("ZT") or by_name.get(vector.leaf.lower(), "")
+
+
 def _in_degrees(axis: Variable) -> bool:
+    """Whether it is a true latitude or longitude, and not one about a rotated pole."""
     units, name = (str(axis.attributes.get(key, "")).lower() for key in ("units", "standard_name"))
-    names = ("lat", "latitude", "lon", "longitude")
-    return bool({name, axis.leaf.lower()} & {*names}) or units.startswith(("degrees_", "degree_"))
+    is_named = (name or axis.leaf.lower()) in ("lat", "latitude", "lon", "longitude")
+    return is_named or bool(re.match(r"degrees?_?[en]", units))
+
+
+def _unit(axis: Variable) -> tuple[str, float] | None:
+    """Whether a coordinate is "linear" or "angular", and its unit in metres or radians."""
+    text = str(axis.attributes.get("units", "degree" * _in_degrees(axis))).lower()
+    count, name = re.findall(r"^\s*(\d[\d.]*(?:e-?\d+)?)?\s*(.*?)\s*$", text)[0]
+    name = re.sub(r"^degree.*", "degree", name).removesuffix("s").replace("_", " ")
+    name = _UNIT_NAMES.get(name, name).replace("meter", "metre").replace("feet", "foot")
+    for unit in _pyproj().get_units_map().values() if name else ():
+        if name in (unit.name.lower(), unit.proj_short_name) and unit.conv_factor:
+            return unit.category, float(count or 1) * unit.conv_factor
+    return None
+
+
+def _to_system(axis: Variable, crs: str | None) -> float | None:
+    """What turns a coordinate into the unit of its system; None if nothing does."""
+    if not crs or not (axis.attributes.get("units") or _in_degrees(axis)):
+        return 1
+    system, (kind, size) = _pyproj().CRS(crs), _unit(axis) or ("", 0)
+    height = system.to_cf().get("perspective_point_height") if kind == "angular" else None
+    if height:  # A geostationary scan's angles.
+        kind, size = "linear", size * height
+    fits = kind == ("angular" if system.is_geographic else "linear") and system.axis_info
+    return float(f"{size / system.axis_info[0].unit_conversion_factor:.12g}") if fits else None
 
 
 def _are_map_axes(y: Variable, x: Variable, placed: bool) -> bool:
@@ -185,22 +254,19 @@ def _are_map_axes(y: Variable, x: Variable, placed: bool) -> bool:
     if all(_in_degrees(axis) or "standard_name" in axis.attributes for axis in (y, x)):
         return True
     counts = all(counts_pixels(axis.values()) for axis in (y, x))
-    return not counts and (placed or names_an_image([y.leaf, x.leaf]))
+    return not counts and bool(placed or y.axis or names_an_image([y.leaf, x.leaf]))
 
 
 def _fit_transform(
-    y: Variable, x: Variable, stated: Transform | None, given: Mapping[str, Any]
+    y: Variable, x: Variable, stated: Transform | None, factors: Sequence[Any]
 ) -> Transform | None:
     """Coordinates come before a stated transform, which slicing and editing leave stale."""
     a, b, c, d, e, f = stated or (math.nan,) * 6
     terms: list[float] = []
-    for axis, step, edge in ((x, a, c), (y, e, f)):
-        units, centres = str(axis.attributes.get("units")).lower(), axis.unpacked()
-        if units in _KILOMETRES and "km" not in str(given.get("crs_wkt")):
-            centres = centres * 1000
-        elif units.startswith("rad"):  # A geostationary scan's angles.
-            centres = centres * (number(given, "perspective_point_height") or 1)
-        terms += _fit_axis(centres, step, edge)
+    for axis, step, edge, factor in ((x, a, c, factors[1]), (y, e, f, factors[0])):
+        terms += [
+            term * factor for term in _fit_axis(axis.unpacked(), step / factor, edge / factor)
+        ]
     tolerance = PIXEL_TOLERANCE * math.hypot(a, b)
     if stated and (b or d) and np.allclose(terms, (a, c, e, f), 0, tolerance):
         return stated  # Some tools label a rotated grid as if it were upright.

@@ -46,9 +46,9 @@ def _neon(cube: Variable, container: Container) -> dict[str, Any]:
 
 def _prisma_bands(stated: Mapping[str, Any], sensor: str, bands: int) -> dict[str, Any]:
     """PRISMA describes its two cubes in the file's own attributes."""
-    known: dict[str, Any] = {}
+    known: dict[str, Any] = {"nodata": 0}  # Outside the swath, and in bands that are not in use.
     if wavelengths := numbers(stated.get(f"List_Cw_{sensor}"), bands):
-        known = {"wavelengths": wavelengths, "wavelength_units": "nm"}
+        known |= {"wavelengths": wavelengths, "wavelength_units": "nm"}
     if widths := numbers(stated.get(f"List_Fwhm_{sensor}"), bands):
         known["fwhm"] = widths
     flags = numbers(stated.get(f"List_Cw_{sensor}_Flags"), bands)

@@ -12,12 +12,20 @@ import numpy as np
 from cppca.checks import MAX_ROW_SAMPLES
 from cppca.cube.axes import Axes, Order, names_an_image
 from cppca.cube.companions import Companion
-from cppca.cube.cube import Cube
+from cppca.cube.cube import Cube, Extent
 from cppca.cube.metadata.fields import to_plain
 from cppca.cube.metadata.text import first_text, number
 from cppca.cube.stored import AxisView, StoredCube
-from cppca.formats.bands import are_wavelengths, by_key, field_of, read_list, take_shared
-from cppca.formats.containers.find_cube import find_order, find_series, is_spectral
+from cppca.formats.accounting import stored_bytes
+from cppca.formats.bands import (
+    are_wavelengths,
+    by_key,
+    field_of,
+    names_a_time,
+    read_list,
+    take_shared,
+)
+from cppca.formats.containers.find_cube import AXES, find_order, find_series, is_spectral, named
 from cppca.formats.containers.position import take_position, upright_axes
 from cppca.formats.containers.variables import Container, Variable
 from cppca.formats.containers.write_cf import CONVENTIONS, STATED_WAVELENGTHS, label
@@ -25,7 +33,7 @@ from cppca.formats.description import PACKING, Description, describe
 
 # These describe how the source was laid out or made, and would be untrue of a copy.
 _LIBRARY_KEYS = ("_ARRAY_DIMENSIONS", "MATLAB_class")
-_LAYOUT_KEYS = (*_LIBRARY_KEYS, "coordinates", "GDAL")
+_LAYOUT_KEYS = (*_LIBRARY_KEYS, "coordinates", "GDAL", AXES)
 _WRITTEN_AS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "good_bands"}
 _ROLES = ("rows", "cols", "bands")
 # An array with more than this share of the cube's bytes is a product of its own: storing it
@@ -40,11 +48,13 @@ def open_variable(
     path: Path, variable: Variable, container: Container, axes: Axes, **known: Any
 ) -> Cube:
     """`known` are the fields of its metadata that the caller has found."""
-    variable = variable.squeezed(3)
+    variable = named(variable, container).squeezed(3)
     if len(variable.shape) == 2 and not axes and names_an_image(variable.dimensions):
         variable = variable.viewed([0, 1, None])  # One band, and not a table of spectra.
     order = find_order(variable, container, axes)
     cube = StoredCube(variable.store, order, files=[path], chunks=variable.store.chunks)
+    if path.is_file():
+        cube.extents = (Extent(path, sum(stored_bytes(v.store) for v in container.variables)),)
     return annotate(cube, variable, order, container, **known)
 
 
@@ -63,11 +73,14 @@ def annotate(
     *pixel_names, band_name = ((variable.dimensions or ("",) * 3)[axis] for axis in order)
 
     packed = [name for name, key in PACKING.items() if number(attributes, key) is not None]
-    found = _take_vectors(others, band_name, cube.shape[2], packed)
+    coordinate = (other for other in others if other.dimensions == (other.leaf,) == (band_name,))
+    if names_a_time(band_name) or any(vector.axis for vector in coordinate):
+        packed += ["wavelengths", "fwhm"]
+    found = _take_vectors(others, band_name, pixel_names, cube.shape[2], packed)
     if variable.members:
         found["band_names"] = [member.leaf for member in variable.members]
     if not cube.flat:
-        found |= take_position(attributes, pixel_names, others)
+        found |= take_position(attributes, pixel_names, others, container.left_out)
     above = [groups[name] for name in sorted(groups)[::-1] if variable.name.startswith(name)]
     missing = number(attributes, "missing_value")
     stated = Description(found | known, attributes, per_band, above, default_nodata=missing)
@@ -81,7 +94,11 @@ def annotate(
 
 
 def _take_vectors(
-    others: list[Variable], dimension: str, bands: int, unwanted: Sequence[str]
+    others: list[Variable],
+    dimension: str,
+    pixels: Sequence[str],
+    bands: int,
+    unwanted: Sequence[str],
 ) -> dict[str, Any]:
     """Remove the per-band vectors that are fields of Metadata, and return those fields.
 
@@ -89,6 +106,7 @@ def _take_vectors(
     """
     found: dict[str, Any] = {"variables": {}}
     vectors = [v for v in others if (v.size == bands and v.rank < 2) or bands in v.shape[:1]]
+    vectors = [v for v in vectors if not {*v.dimensions[:1]} & {*pixels} - {"", dimension}]
     vectors.sort(key=lambda v: (dimension not in v.dimensions, v.leaf != STATED_WAVELENGTHS))
     # Beside the stated wavelengths, the band coordinate is only an index.
     is_index = STATED_WAVELENGTHS in {vector.leaf for vector in vectors} - {dimension}
@@ -100,10 +118,12 @@ def _take_vectors(
             with suppress(ValueError):
                 values = to_plain(vector.texts().ravel().tolist())
         key = vector.leaf
+        units = first_text(*map(vector.attributes.get, ("units", "Units", "unit", "UNIT")))
         if is_spectral(vector) and field_of(key) is None:
             key = "wavelength"
         elif key == dimension and field_of(key) is None and values:
-            key = "band_names" if vector.is_text else "wavelength" * are_wavelengths(values)
+            bare = vector.is_real and not units and are_wavelengths(values)
+            key = "band_names" if vector.is_text else "wavelength" * bare
         field = field_of(key)
         if field == "wavelengths" and vector.leaf == dimension and is_index:
             others.remove(vector)
@@ -112,9 +132,8 @@ def _take_vectors(
         found |= fields
         others[:] = [other for other in others if other is not vector]
         extra = _without(vector.attributes, (*_LAYOUT_KEYS, "_FillValue", *PACKING.values()))
-        units = first_text(*map(extra.get, ("units", "Units", "unit")))
-        if field == "wavelengths" and units:
-            found["wavelength_units"] = units
+        if field in ("wavelengths", "fwhm") and units:
+            found[f"{field.removesuffix('s')}_units"] = units
             extra = {key: value for key, value in extra.items() if value != units}
         if extra and field in _WRITTEN_AS:
             found["variables"][_WRITTEN_AS[field]] = {"attributes": extra}
@@ -185,8 +204,8 @@ def _value(variable: Variable) -> Any:
 def _companion(variable: Variable, source: Variable, axes: Sequence[str], cube: Cube) -> Companion:
     """Raises ValueError if the variable cannot be one."""
     if variable.shape != source.shape:  # Axes of length 1 go, unless the cube has them too.
-        named = zip(variable.shape, variable.dimensions, strict=False)
-        shared = sum(size == 1 and name in {*source.dimensions} - {""} for size, name in named)
+        sized = zip(variable.shape, variable.dimensions, strict=False)
+        shared = sum(size == 1 and name in {*source.dimensions} - {""} for size, name in sized)
         variable = variable.squeezed(max(1, variable.rank + shared))
     if not variable.is_real or not variable.size or len(variable.shape) > 3:
         raise ValueError(variable.name)

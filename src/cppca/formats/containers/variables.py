@@ -1,6 +1,7 @@
 """The named arrays of a container: HDF5, NetCDF, Zarr, MATLAB or a NumPy archive."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,13 @@ from cppca.formats.description import SAMPLE_VALUED
 
 #: Variables to write, as xarray takes them: (dimensions, values, attributes) by name.
 Coordinates: TypeAlias = dict[str, tuple[tuple[str, ...], Any, dict[str, Any]]]
+_AXIS_KEYS = ("axis", "standard_name", "units", "_CoordinateAxisType")
+_AXES = {
+    "X": r"^x |projection_x_|longitude|degrees?_?e|geox|lon$",
+    "Y": r"^y |projection_y_|latitude|degrees?_?n|geoy|lat$",
+    "Z": r"^z |depth|height|altitude|pressure",
+    "T": r"^t |time| since ",
+}
 
 
 @dataclass(eq=False)
@@ -62,6 +70,12 @@ class Variable:
         if scale is None and offset is None:
             return stored
         return np.asarray(stored.astype(float) * (scale or 1) + (offset or 0))
+
+    @property
+    def axis(self) -> str:
+        """Which of CF's axes, "X", "Y", "Z" or "T", its attributes make it; or ""."""
+        said = " ".join(str(self.attributes.get(key)) for key in _AXIS_KEYS).lower()
+        return next((axis for axis, words in _AXES.items() if re.search(words, said)), "")
 
     def viewed(self, axes: Sequence[int | None]) -> "Variable":
         """With these of its axes, as `AxisView` takes them."""

@@ -2,9 +2,10 @@
 
 import asyncio
 import base64
-from collections.abc import Coroutine, Iterator
+import re
+from collections.abc import Coroutine, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
+from cppca.cube.validity import is_invalid
 from cppca.errors import FileError, require
 from cppca.formats.containers.find_cube import find_cube
 from cppca.formats.containers.position import is_rotated, portable_wkt
@@ -37,10 +39,26 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     grouped = isinstance(root, zarr.Group)
     members = dict([("", root), *root.members(max_depth=None)] if grouped else [(CUBE, root)])
     groups = {name: dict(v.attrs) for name, v in members.items() if isinstance(v, zarr.Group)}
-    variables = [_variable(name, members[name]) for name in sorted(members.keys() - groups.keys())]
+    arrays = sorted(members.keys() - groups.keys())
     left_out = [f"{side.name}, which is GDAL's" for side in path.glob("*.aux.xml")]
+    variables = [_variable(name, members[name], groups) for name in arrays]
     container = Container(variables, groups, left_out)
-    return open_variable(path, find_cube(path, container, variable), container, axes)
+    found = find_cube(path, container, variable or _finest_level(groups))
+    cube = open_variable(path, found, container, axes)
+    array = members.get(found.name)
+    # Zarr need not store a chunk that holds only the fill value, so a lost one leaves no trace.
+    if array is not None and (absent := array.nchunks - array.nchunks_initialized):
+        fill = np.full(1, array.fill_value or 0, cube.dtype)
+        if not is_invalid(fill, cube.metadata.nodata).any():
+            cube.left_out += (f"{absent} chunks that the store lacks, read as {fill[0]}",)
+    return cube
+
+
+def _finest_level(groups: Mapping[str, Any]) -> str | None:
+    """The first image of a store that is an OME-Zarr pyramid."""
+    with suppress(KeyError, IndexError, TypeError):
+        return str(groups[""].get("ome", groups[""])["multiscales"][0]["datasets"][0]["path"])
+    return None
 
 
 @contextmanager
@@ -120,16 +138,27 @@ def _place_for_gdal(path: Path, output: Output) -> None:
     ElementTree.ElementTree(root).write(path)
 
 
-def _variable(name: str, array: Any) -> Variable:
-    attributes = dict(array.attrs)
+def _variable(name: str, array: Any, groups: Mapping[str, Any]) -> Variable:
+    attributes, fill = dict(array.attrs), array.metadata.fill_value
     if array.metadata.zarr_format == 3:
         dimensions = array.metadata.dimension_names
-        if isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
-            # xarray's spelling of a float in JSON.
-            attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
+        # xarray's spelling of a float in JSON.
+        if re.fullmatch(r"[\w+/]{11}=", text := str(attributes.get("_FillValue"))):
+            attributes["_FillValue"] = np.frombuffer(base64.b64decode(text), "<f8")
     else:
         dimensions = attributes.get("_ARRAY_DIMENSIONS")
-        # In a store of xarray's kind this is no-data; in others it is only a default, usually 0.
-        if dimensions and array.metadata.fill_value is not None and array.dtype.kind in "iuf":
-            attributes.setdefault("_FillValue", array.metadata.fill_value)
+    # In a version 2 store of xarray's, any fill is no-data. In others, 0 and NaN are defaults.
+    is_stated = dimensions and array.metadata.zarr_format == 2
+    if array.dtype.kind in "iuf" and fill is not None and (is_stated or abs(float(fill)) > 0):
+        attributes.setdefault("_FillValue", fill)
+    dimensions = dimensions or _ome_axes(groups.get(name.rpartition("/")[0], {}), array.ndim)
     return Variable(name, array, tuple(axis or "" for axis in dimensions or ()), attributes)
+
+
+def _ome_axes(attributes: Mapping[str, Any], rank: int) -> list[str] | None:
+    """OME-Zarr names the axes of a group's images. Before version 0.3 they were always five."""
+    with suppress(KeyError, IndexError, TypeError, AttributeError):
+        stated = attributes.get("ome", attributes)["multiscales"][0].get("axes", "tczyx")
+        names = [axis if isinstance(axis, str) else str(axis["name"]) for axis in stated]
+        return names if len(names) == rank else None
+    return None

@@ -13,14 +13,14 @@ from cppca.errors import FileError
 SIZE_KEYS = ("samples", "lines", "bands")
 LAYOUT_KEYS = (*SIZE_KEYS, "header offset", "data type", "interleave", "byte order")
 #: Keys that change where the samples lie, in ways that are not supported.
-PACKING_KEYS = ("file compression", "major frame offsets", "minor frame offsets")
+PACKING_KEYS = ("file compression", "major frame offsets", "minor frame offsets", "read procedures")
 _MAX_BYTES = 1 << 24  # Far above any header, and keeps a misnamed data file out of memory.
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _KEY = re.compile(r"^([^=\n]*+)=(?:\s*+(?=\{))?", re.MULTILINE)
 _BRACED = re.compile(r"\{(?:[^{}]++|\{[^{}]*+\})*+\}")
 # A list of numbers without braces may still run over several lines.
-_PLAIN = re.compile(r".*(?:\n[-+.,\d][-+.,;eE\d \t]*+$)*+", re.MULTILINE)
+_PLAIN = re.compile(r"\[[^][=]*+\].*|.*(?:\n[-+.,\d][-+.,;eE\d \t\])]*+$)*+", re.MULTILINE)
 _NO_BRACES = str.maketrans("{}", "()")
 # Long lines are wrapped, since GDAL drops one of over about 10,000 characters and all after it.
 _LONG_LINE = 2000

@@ -1,5 +1,6 @@
 """Reading and writing an ENVI raster or spectral library: the layout of its samples."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,6 +22,8 @@ from cppca.formats.registry import READERS
 from cppca.formats.writer import Output, Writer
 
 _DATA_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
+# Files that ENVI opens with a reader of their own, whatever the header says of their layout.
+_OTHER_TYPES = r"tiff|hdf|netcdf|jpeg|jp2|png|nitf|mrsid|ecw|meta ?file|virtual"
 _SIDE_SUFFIXES = (".aux.xml", ".msk")  # Where GDAL keeps what a header has no key for.
 
 
@@ -46,7 +49,8 @@ def read(path: Path) -> Cube:
     metadata = to_metadata(header, bands, array.dtype, str(header_path))
     metadata = replace(metadata, interleave=interleave)
     cube = StoredCube(array, order, metadata, files=[data, header_path])
-    cube.left_out = array.check_whole()
+    cube.extents = (array.extent,)
+    cube.left_out = (f"the {array.offset:,} bytes before the samples",) * (array.offset > 0)
     sides = [side for end in _SIDE_SUFFIXES if (side := Path(f"{data}{end}")).is_file()]
     if sides and not cube.flat:
         with suppress(MissingExtraError):
@@ -113,4 +117,6 @@ def _layout(header: Mapping[str, str], path: Path) -> tuple[RawArray, str]:
 
 
 def _is_packed(key: str, value: str) -> bool:
+    if key == "file type":
+        return bool(re.search(_OTHER_TYPES, value, re.I))
     return key in PACKING_KEYS and bool(value.strip("{}0, \n"))

@@ -20,7 +20,9 @@ from cppca.cube.metadata.text import number
 from cppca.cube.metadata.window import MAP_KEYS
 from cppca.cube.stored import AxisView, LazyArray
 from cppca.errors import require
-from cppca.formats.bands import by_key, take_bands, take_shared, wavelengths_in
+from cppca.files import reading
+from cppca.formats.bands import by_key, in_one_unit, take_bands, take_shared, wavelengths_in
+from cppca.formats.containers.variables import plain_attributes
 from cppca.formats.description import VALUE_KEYS, Description, completed, describe
 from cppca.formats.envi.header import LAYOUT_KEYS, SIZE_KEYS, format_header, normal_key
 
@@ -41,7 +43,9 @@ OWN_DOMAINS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "RPC", "
 _STALE_KEYS = (*LAYOUT_KEYS, *MAP_KEYS, "rpc info", "file type", "data ignore value")
 # GDAL's copies of a NetCDF variable's attributes, which the band's own properties repeat.
 _REPEATED = re.compile(r"STATISTICS_\w+|NETCDF_VARNAME|_FillValue|scale_factor|add_offset")
-_IMAGERY = {"CENTRAL_WAVELENGTH_UM": "wavelength", "FWHM_UM": "fwhm"}
+_IMAGERY = {"CENTRAL_WAVELENGTH_UM": "wavelength_um", "FWHM_UM": "fwhm_um"}
+# ISIS's special pixels lie outside these. In floats they are huge, which is invalid anyway.
+_ISIS_RANGES = {"uint8": [1, 254], "int16": [-32752, 32767], "uint16": [3, 65522]}
 _ALPHA_ROWS = 9  # A limit on the rows that are read to tell whether a band is alpha.
 _WARNINGS_LOCK = threading.Lock()
 
@@ -68,7 +72,8 @@ def quietly() -> Iterator[None]:
 @contextmanager
 def opened(name: object, drivers: Sequence[str] = DRIVERS) -> Iterator[Any]:
     """A file, or a subdataset by GDAL's name for it."""
-    with rasterio.Env():
+    # In one big read, GDAL pads a raw file that is cut short with zeros.
+    with rasterio.Env(GDAL_ONE_BIG_READ=False):
         with quietly():
             dataset = rasterio.io.DatasetReader(str(name), driver=list(drivers), sharing=False)
         with dataset:
@@ -90,7 +95,7 @@ def plane(dataset: Any, index: int, *, masks: bool = False) -> AxisView:
 
 def _fetch(name: str, driver: str, indexes: Any, masks: bool, key: tuple[slice, ...]) -> Any:
     # Closing the file empties GDAL's block cache, so that it never outgrows one strip.
-    with opened(name, [driver]) as dataset:
+    with reading(re.sub(r"^GTIFF_DIR:off:\d+:", "", name)), opened(name, [driver]) as dataset:
         read = dataset.read_masks if masks else dataset.read
         return read(indexes[key[0]], window=rasterio.windows.Window.from_slices(*key[1:]))
 
@@ -120,12 +125,15 @@ def bands_of(dataset: Any) -> list[RasterBand]:
     return bands
 
 
-def describe_dataset(cube: Cube, dataset: Any, bands: Sequence[RasterBand]) -> Metadata:
+def describe_dataset(
+    cube: Cube, dataset: Any, bands: Sequence[RasterBand], notes: Mapping[str, Any] | None = None
+) -> Metadata:
     """A cube's metadata. Its masks and what is left out are added to the cube itself.
 
-    `bands` are the dataset's, or those of several that are like it.
+    `bands` are the dataset's, or those of several that are like it. `notes` are further tags.
     """
     tags, per_band = _tags(cube, dataset), by_key([band.tags for band in bands])
+    tags |= plain_attributes(notes or {})
     envi = {normal_key(key.replace("_", " ")): v for key, v in dataset.tags(ns="ENVI").items()}
     envi = {key: value for key, value in envi.items() if key not in _STALE_KEYS}
     interleave = {"PIXEL": "bip", "LINE": "bil"}.get(getattr(dataset.interleaving, "value", ""))
@@ -139,6 +147,8 @@ def describe_dataset(cube: Cube, dataset: Any, bands: Sequence[RasterBand]) -> M
     # GDAL repeats a variable's attributes in each band; `flatten` puts them among the tags.
     attributes = take_shared(per_band, ("units", *VALUE_KEYS))
     attributes |= {key: tags.pop(key) for key in VALUE_KEYS if key in tags}
+    if dataset.driver == "ISIS3" and dataset.dtypes[0] in _ISIS_RANGES:
+        attributes["valid_range"] = _ISIS_RANGES[dataset.dtypes[0]]
     per_band["_FillValue"] = [band.nodata for band in bands]
     # GDAL's conversion from ENVI repeats the wavelengths as Band_1 and so on.
     repeated = [tags.pop(f"Band_{band + 1}", "") for band in range(len(bands))]
@@ -147,17 +157,16 @@ def describe_dataset(cube: Cube, dataset: Any, bands: Sequence[RasterBand]) -> M
     stated = Description(known, attributes, per_band, elsewhere, wide_nodata)
     metadata = describe(stated, len(bands), cube.dtype)
     take_bands(envi, len(bands), {})  # What is left of these lists is a second copy.
-    if not metadata.wavelengths:  # GDAL rounds the IMAGERY domain to 1 nm, so it comes last.
-        imagery: dict[str, Any] = {"wavelength_units": "Micrometers"}
-        take_bands(by_key([band.imagery for band in bands]), len(bands), imagery)
-        found = wavelengths_in(repeated) or (imagery if len(imagery) > 1 else {})
-        metadata = replace(metadata, **found)
+    # GDAL rounds the IMAGERY domain to 1 nm, so it comes last.
+    found = {"wavelength_units": tags.get("wavelength#units")} | metadata.present()
+    found = found if metadata.wavelengths else found | wavelengths_in(repeated)
+    take_bands(by_key([band.imagery for band in bands]), len(bands), found)
+    metadata = Metadata(**in_one_unit(found))
     # Many programs lose the flag of an alpha band. A wrong guess only keeps a band exact.
     if len(bands) == dataset.count and not metadata.wavelengths and _ends_in_alpha(dataset):
         per_band[VALIDITY] = [None] * (len(bands) - 1) + ["alpha"]
     cube.companions = _masks(dataset)
-    units = metadata.wavelength_units or tags.get("wavelength#units")
-    return replace(metadata, wavelength_units=units, band_attributes=per_band, envi=envi)
+    return replace(metadata, band_attributes=per_band, envi=envi)
 
 
 def add_side_files(cube: Cube) -> bool:
@@ -249,10 +258,10 @@ def _masks(dataset: Any) -> dict[str, Companion]:
         details = {key: value for key, value in details.items() if value}
         masks[name] = Companion(plane(dataset, index), ("rows", "cols"), details)
     flags = {flag.name for flag in dataset.mask_flag_enums[spectral[0] - 1]}
-    if flags == {"per_dataset"}:
+    if flags - {"nodata"} == {"per_dataset"}:
         values = plane(dataset, spectral[0], masks=True)
         masks["mask"] = Companion(values, ("rows", "cols"), {VALIDITY: "mask"})
-    elif not flags:  # Each band has its own, as ISIS's special pixels give.
+    elif not flags and dataset.driver != "ISIS3":  # Each band has its own.
         values = AxisView(planes(dataset, spectral, masks=True), (1, 2, 0))
         masks["mask"] = Companion(values, ("rows", "cols", "bands"), {VALIDITY: "mask"})
     return masks

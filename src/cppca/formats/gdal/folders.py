@@ -6,10 +6,10 @@ from pathlib import Path
 
 from cppca.cube.cube import Cube
 from cppca.errors import FileError
+from cppca.formats import registry
 from cppca.formats.bands import natural_key, series_name, wavelengths_in
-from cppca.formats.registry import PICTURE_SUFFIXES
 
-_SUFFIXES = (*PICTURE_SUFFIXES, ".tif", ".tiff")
+_SUFFIXES = (*registry.PICTURE_SUFFIXES, ".tif", ".tiff")
 _NAMED_OTHERS = 5  # So many other files are named as left out, and the rest are counted.
 
 
@@ -19,18 +19,20 @@ def read(path: Path, *, variable: str | None = None) -> Cube:
     files.sort(key=lambda file: natural_key(file.name))
     images = _series(path, [file for file in files if file.suffix.lower() in _SUFFIXES], variable)
     # GDAL is imported late, so that a folder with no images does not ask for the extra.
-    from cppca.formats.gdal.datasets import opened, spectral_bands
     from cppca.formats.gdal.rasters import read_images
 
+    left_out: set[str] = set()
     for image in images:
-        with opened(image) as dataset:
-            if len(spectral_bands(dataset)) > 1 or dataset.subdatasets:
-                raise FileError(f"{image} has several bands; name it, or leave it out of {path}.")
-            files = [f for f in files if str(f) not in dataset.files]
+        band = registry.read(image)
+        if band.shape[2] > 1 or any(item.startswith("page") for item in band.left_out):
+            raise FileError(f"{image} has several bands; name it, or leave it out of {path}.")
+        files = [file for file in files if file not in band.files]
+        left_out |= {*band.left_out}
     cube = read_images(list(map(str, images)), [path, *images])
     names = tuple(image.stem for image in images)
     stated = {} if cube.metadata.wavelengths else wavelengths_in(names)
     cube.metadata = replace(cube.metadata, band_names=cube.metadata.band_names or names, **stated)
+    cube.left_out = tuple(sorted(left_out | {*cube.left_out}))
     cube.left_out += tuple(f"the file {file.name}" for file in files[:_NAMED_OTHERS])
     if more := files[_NAMED_OTHERS:]:
         cube.left_out += (f"{len(more)} more files",)

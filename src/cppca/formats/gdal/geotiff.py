@@ -22,7 +22,7 @@ from cppca.formats.description import completed, flatten
 from cppca.formats.envi.header import read_header, scalar
 from cppca.formats.envi.keys import to_metadata
 from cppca.formats.envi.pairs import data_for, headers_for
-from cppca.formats.gdal import rasters
+from cppca.formats.gdal import stacks
 from cppca.formats.gdal.datasets import COLOUR, OWN_DOMAINS, WIDE_NODATA, opened, quietly, rasterio
 from cppca.formats.writer import Output, Writer, arranged
 
@@ -33,7 +33,7 @@ _BAND_TAGS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "bbl"}
 
 def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     """An ENVI header beside the file describes it, unless it has a data file of its own."""
-    cube = rasters.read(path, variable=variable, axes=axes)
+    cube = stacks.read(path, variable, axes)
     for beside in headers_for(path)[:1]:
         header = read_header(beside) or {}
         stated = scalar(header, "file type").lower() == "tiff"

@@ -1,15 +1,11 @@
-"""The rasters that GDAL reads: TIFF, ESRI BIL, JPEG 2000, PDS, ISIS and others."""
+"""The rasters that GDAL reads: ESRI BIL, JPEG 2000, PDS, ISIS and others."""
 
 import math
-import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from cppca.checks import MAX_BANDS
 from cppca.cube.axes import INTERLEAVE_ORDERS, Axes, parse_axes
@@ -17,13 +13,11 @@ from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.stored import StoredCube, stacked
 from cppca.errors import FileError
+from cppca.formats.bands import in_one_unit, take_bands
 from cppca.formats.gdal import datasets
 from cppca.formats.gdal.datasets import opened, rasterio, spectral_bands
-from cppca.formats.raw import RawArray
+from cppca.formats.gdal.labels import check_label
 
-_DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
-# How ImageJ and tifffile begin their notes on a stack's layout.
-_LAYOUT = re.compile(r'ImageJ=|\{"shape"')
 _LABEL_SUFFIXES = (".lbl", ".LBL", ".xml")
 
 
@@ -38,37 +32,37 @@ def find(path: Path) -> Path | None:
 
 
 def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
-    """`variable` is the number of one page, from 1. GDAL's order of axes is bands, rows, cols."""
+    """`variable` is the number of one image, from 1. GDAL's order of axes is bands, rows, cols."""
     with opened(path) as dataset:
-        pages = [name for key, name in dataset.tags(ns="SUBDATASETS").items() if "_NAME" in key]
-        files = [path, *map(Path, dataset.files)]
-        description = dataset.tags().get(_DESCRIPTION, "")
-        claimed = re.match(r"(?s)ImageJ=.*?images=(\d+)", description)
-        if claimed and int(claimed[1]) > max(len(pages), dataset.count):
-            raise FileError(
-                f"{path} holds {claimed[1]} images but lists fewer pages, as ImageJ's largest "
-                "stacks do; save it as BigTIFF."
-            )
-        left_out = _check_raw(dataset, path)
-    pages = pages or [str(path)]
-    names = {str(number): page for number, page in enumerate(pages, 1)}
-    if variable is not None and variable not in names:
-        raise FileError(f"{path} has no page {variable!r}; give a number from 1 to {len(pages)}.")
-    chosen = [names[variable]] if variable else _band_pages(path, pages)
-    stated = _stated_axes(description) if len(chosen) > 1 else None
-    cube = read_images(chosen, list(dict.fromkeys(files)), axes or stated)
-    if len(chosen) > 1 and _LAYOUT.match(description):  # It would be untrue of any copy.
-        tags = {key: value for key, value in cube.metadata.tags.items() if key != _DESCRIPTION}
-        cube.metadata = replace(cube.metadata, tags=tags)
-    others = ", ".join(number for number, page in names.items() if page not in chosen)
-    cube.left_out += (*left_out, *([f"page {others}"] if others else []))
+        names = [name for key, name in dataset.tags(ns="SUBDATASETS").items() if "_NAME" in key]
+        files = list(dict.fromkeys([path, *map(Path, dataset.files)]))
+        extent, stated, left_out = check_label(dataset) if not names else (None, {}, ())
+    shapes = {}
+    for number, name in enumerate(names := names or [str(path)], 1):
+        with opened(name) as dataset:
+            shapes[str(number)] = *dataset.shape, dataset.count
+    chosen, others = choose_part(path, "image", shapes, variable)
+    cube = read_images([names[int(chosen) - 1]], files, axes, stated)
+    cube.left_out += (*left_out, *others)
+    cube.extents = (extent,) if extent else ()
     return cube
 
 
-def read_images(names: Sequence[str], files: Sequence[Path], axes: Axes = None) -> Cube:
-    """One dataset as a cube; or several of one band each, as its bands."""
+def read_images(
+    names: Sequence[str],
+    files: Sequence[Path],
+    axes: Axes = None,
+    notes: Mapping[str, Any] | None = None,
+    store: Any = None,
+) -> Cube:
+    """One dataset as a cube; or several of one band each, as its bands.
+
+    `notes` are tags that GDAL does not give, and `store` holds the samples if GDAL sees too few.
+    """
     with opened(names[0]) as first:
         bands, images, tags = datasets.bands_of(first), [datasets.plane(first, 1)], first.tags()
+        bands *= store.shape[0] if store else 1
+        files = list(dict.fromkeys([*files, *(map(Path, first.files) if not names[1:] else ())]))
         for name in names[1 : MAX_BANDS + 1]:
             with opened(name) as dataset:
                 if (dataset.shape, dataset.transform) != (first.shape, first.transform):
@@ -80,13 +74,14 @@ def read_images(names: Sequence[str], files: Sequence[Path], axes: Axes = None) 
                 own = {key: v for key, v in dataset.tags().items() if tags.get(key) != v}
                 bands.append(band._replace(tags=own | band.tags))
                 images.append(datasets.plane(dataset, 1))
-        store = stacked(images) if names[1:] else datasets.planes(first, spectral_bands(first))
+        if store is None:
+            store = stacked(images) if names[1:] else datasets.planes(first, spectral_bands(first))
         # A tag that differs between the images describes their bands, and not the cube.
         varying = {key for band in bands[1 : len(images)] for key in band.tags if key in tags}
         bands[0].tags.update({key: tags[key] for key in varying - bands[0].tags.keys()})
         order = parse_axes(axes, store.shape) if axes else INTERLEAVE_ORDERS["bsq"]
         cube = StoredCube(store, order, files=files, chunks=store.chunks)
-        metadata = datasets.describe_dataset(cube, first, bands)
+        metadata = datasets.describe_dataset(cube, first, bands, notes)
     if names[1:]:
         own = {key: value for key, value in metadata.tags.items() if key not in varying}
         metadata = replace(metadata, tags=own, interleave="bsq")
@@ -94,40 +89,25 @@ def read_images(names: Sequence[str], files: Sequence[Path], axes: Axes = None) 
         kept = Metadata(nodata=metadata.nodata, tags=metadata.tags, interleave=metadata.interleave)
         if cube.companions or kept != metadata:
             cube.left_out += ("the position, masks and band descriptions, which fit other axes",)
-        metadata, cube.companions = kept, {}
+        lists, tags = dict[str, Any](), dict(kept.tags)
+        take_bands(tags, cube.shape[2], lists)
+        metadata, cube.companions = replace(kept, tags=tags, **in_one_unit(lists)), {}
     cube.metadata = metadata
     return cube
 
 
-def _band_pages(path: Path, pages: Sequence[str]) -> list[str]:
-    """The pages of the size that holds the most samples; the rest are previews or notes."""
-    shapes = []
-    for page in pages:
-        with opened(page) as dataset:
-            shapes.append((*dataset.shape, len(spectral_bands(dataset))))
-    counts = Counter(shapes)
-    best = max(counts, key=lambda shape: counts[shape] * math.prod(shape))
-    if best[2] > 1 and counts[best] > 1:
+def choose_part(
+    path: Path, kind: str, shapes: Mapping[str, tuple[int, ...]], wanted: str | None
+) -> tuple[str, tuple[str, ...]]:
+    """The user's part of a file, or else the largest; and the others, as left out."""
+    sizes = {name: math.prod(shape) for name, shape in shapes.items()}
+    largest = [name for name, size in sizes.items() if size == max(sizes.values())]
+    found = [name for name in shapes if name == wanted] if wanted else largest
+    if len(found) != 1:
+        problem = f"has no {kind} {wanted!r}" if wanted else "holds several cubes"
+        listing = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
         raise FileError(
-            f"{path} has {counts[best]} pages of {best[2]} bands each; choose one by its number "
-            "with --variable (variable= in Python)."
+            f"{path} {problem}; choose with --variable (variable= in Python): {listing:.400}."
         )
-    return [page for page, shape in zip(pages, shapes, strict=True) if shape == best]
-
-
-def _stated_axes(description: str) -> list[str] | None:
-    """The order of a stack's axes, where tifffile has noted it: "YXC", for example."""
-    stated = re.match(r'\{"shape".*"axes": *"([A-Z]{3})"', description)
-    if not stated or stated[1].count("Y") != 1 or stated[1].count("X") != 1:
-        return None
-    return [{"Y": "rows", "X": "cols"}.get(axis, "bands") for axis in stated[1]]
-
-
-def _check_raw(dataset: Any, path: Path) -> tuple[str, ...]:
-    """Refuse an ESRI file of which GDAL would read only a part. Returns what else it holds."""
-    if dataset.driver != "EHdr":
-        return ()
-    shape, dtype = (dataset.count, *dataset.shape), np.dtype(dataset.dtypes[0])
-    # Bands of fewer than 8 bits are packed, and take less room.
-    packed = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
-    return () if packed else RawArray(path, shape, dtype).check_whole()
+    others = ", ".join(name for name in shapes if name != found[0])
+    return found[0], (f"{kind} {others}",) * bool(others)
