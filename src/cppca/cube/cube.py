@@ -12,6 +12,7 @@ from cppca.arrays import Array
 from cppca.checks import check_cube
 from cppca.cube.companions import Companion
 from cppca.cube.metadata import Metadata
+from cppca.cube.picture import draw, to_html
 from cppca.cube.validity import Validity
 
 _STRIP_BYTES = 1 << 23  # A limit on memory, far above the size at which reads are efficient.
@@ -114,6 +115,10 @@ class Cube(ABC):
         """A number of rows that is quick to read and small to hold."""
         return self.rows_in(_STRIP_BYTES)
 
+    def picture(self) -> Array:
+        """What `cppca.quicklook` gives."""
+        return draw(self)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -159,6 +164,10 @@ class Cube(ABC):
         if self.files:
             parts.append(f"from {self.files[0].name}")
         return f"<Cube {', '.join(parts)}>"
+
+    def _repr_html_(self) -> str | None:
+        """For notebooks. A table of spectra has no picture, and None leaves it as text."""
+        return None if self.flat else to_html(self.picture(), repr(self)[6:-1], self.metadata)
 
 
 def is_library(metadata: Metadata) -> bool:

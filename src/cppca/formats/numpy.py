@@ -15,6 +15,7 @@ from cppca.arrays import Array
 from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube, Extent
 from cppca.cube.stored import loaded_whole, transposed
+from cppca.errors import NotACubeError
 from cppca.formats.containers.find_cube import find_cube
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable
@@ -28,6 +29,8 @@ _MEMBER_HEADER = struct.Struct("<26xHH")
 def read(path: Path, *, axes: Axes = None) -> Cube:
     with path.open("rb") as file:
         store, extent = _in_place(path, file)
+    if store.dtype.kind not in "iufc":
+        raise NotACubeError(f"{path} holds an array of {store.dtype}; give one of real numbers.")
     cube = open_variable(path, Variable("", store), Container([]), axes)
     cube.extents = (extent,)
     return cube

@@ -10,7 +10,7 @@ from typing import Any
 from cppca.cube import axes
 from cppca.cube.metadata.text import as_text, first_text, number, numbers
 from cppca.cube.stored import stacked
-from cppca.errors import FileError
+from cppca.errors import FileError, NotACubeError
 from cppca.formats.bands import UNITS, field_of, names_a_time, natural_key, normal_name, series_name
 from cppca.formats.containers.variables import Container, Variable
 
@@ -46,7 +46,8 @@ def find_cube(path: Path, container: Container, name: str | None) -> Variable:
         return found[0]
     listing = ", ".join(f"{variable.name} {variable.shape}" for variable in listed[:_MAX_LISTED])
     remedy = f"choose with --variable (variable= in Python): {listing}"
-    raise FileError(f"{path} {problem}; {remedy if listed else 'check that it is the right file'}.")
+    error = FileError if found or name else NotACubeError
+    raise error(f"{path} {problem}; {remedy if listed else 'check that it is the right file'}.")
 
 
 def find_series(variables: Sequence[Variable]) -> list[Variable]:
