@@ -16,6 +16,18 @@ def as_bits(values: Array) -> Array:
     return values.view(f"u{values.itemsize}")
 
 
+def trailing_zeros(values: Array) -> int:
+    """How many low bits are 0 in all of some integers, up to 63."""
+    every = int(np.bitwise_or.reduce(values, axis=None)) | 1 << 63
+    return (every & -every).bit_length() - 1
+
+
+def shortened(values: Array, n_bits: int) -> Array:
+    """Rounded to this many significant bits."""
+    fraction, exponent = np.frexp(values)
+    return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, n_bits)), exponent - n_bits))
+
+
 def convert(values: Array, dtype: np.dtype[np.generic]) -> Array:
     """Floats as `dtype`: rounded if it is an integer type, and clipped rather than wrapped."""
     return round_within(values.copy(), dtype, type_limits(dtype, values.dtype)).astype(
@@ -74,6 +86,17 @@ def spread_out(count: int, room: int) -> Array:
 def spread_order(count: int) -> Array:
     """The numbers under `count`, in golden-ratio order: any first few are evenly spread."""
     return np.argsort(np.arange(1, count + 1) * _GOLDEN % 1)
+
+
+def leading_axes(vectors: Array, count: int) -> Array:
+    """(entries, count): about the leading singular vectors of (vectors, entries), in no order.
+
+    It is subspace iteration, since a whole covariance would grow with the square of the entries.
+    """
+    axes = vectors[:: len(vectors) // count | 1][:count].T
+    for _ in range(3):
+        axes = np.linalg.qr(vectors.T @ (vectors @ axes / np.abs(axes).max(initial=1)))[0]
+    return axes
 
 
 def precision_for(peak: float, resolution: float) -> type[np.floating[Any]]:

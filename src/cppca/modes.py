@@ -1,7 +1,7 @@
 """The four modes of a stream, and what each promises."""
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from cppca.arrays import Array
 from cppca.quality import RecordedQuality
@@ -21,12 +21,26 @@ class Mode(StrEnum):
         return self in (Mode.LOSSLESS, Mode.BOUNDED)
 
 
+class LevelBound(NamedTuple):
+    """A bound that follows each sample's level: a percentage of it, or if that is 0, its noise."""
+
+    percent: float = 0.0
+
+
+#: A number for each band, in stored units, or a rule.
+Bounds: TypeAlias = Array | LevelBound
+
+
+def exact_mode(bounds: Bounds) -> Mode:
+    return Mode.BOUNDED if isinstance(bounds, LevelBound) or bounds.any() else Mode.LOSSLESS
+
+
 class Coding(NamedTuple):
     """What a stream's samples can be trusted to be."""
 
     mode: Mode
-    #: Each band's bound in an exact mode; None until a line encoder has measured the noise.
-    bounds: Array | None = None
+    #: In an exact mode.
+    bounds: Bounds | None = None
     quality: RecordedQuality | None = None
 
     @property
@@ -56,7 +70,9 @@ class Coding(NamedTuple):
 
     @property
     def _bound(self) -> str:
-        if self.bounds is None:
-            return "its band's noise"
+        assert self.bounds is not None
+        if isinstance(self.bounds, LevelBound):
+            percent = self.bounds.percent
+            return f"{percent:.15g}% of its own magnitude" if percent else "the noise at its level"
         least, most = self.bounds.min(), self.bounds.max()
         return f"its band's bound, from {least:g} to {most:g}" if least < most else f"{most:.15g}"

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cppca
-from cppca.cube.validity import is_invalid
+from cppca.cube.validity import Validity, is_invalid
 from cppca.encoding.exact.design import design_predictor
-from cppca.encoding.exact.tile import pack_samples
+from cppca.encoding.exact.tile import code_samples
 from cppca.encoding.sample import cut_patches
 from cppca.errors import StreamError
 from cppca.stream.fields import Fields
@@ -69,6 +69,10 @@ def designed(block, bounds, nodata=None):
         return [cut_patches(0, block, is_invalid(block, nodata), n_pixels, width)]
 
     return design_predictor(sample, len(bounds), bounds, 100_000, block[..., 0].size)
+
+
+def pack_samples(block, predictor, nodata, invalid):
+    return code_samples(block, predictor, Validity(cppca.Metadata(nodata=nodata)), invalid)[:2]
 
 
 def round_trip(block, predictor, nodata=None, marked=False):

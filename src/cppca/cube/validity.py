@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, convert
 from cppca.cube.companions import VALIDITY, Companion
 from cppca.cube.metadata import Metadata
 
@@ -20,6 +21,8 @@ class Validity:
 
     metadata: Metadata = field(default_factory=Metadata)
     companions: Mapping[str, Companion] = field(default_factory=dict)
+    #: Bands that an encoder found to be loud noise, and treats as flagged.
+    junk_bands: tuple[int, ...] = ()
 
     @property
     def nodata(self) -> float | None:
@@ -29,7 +32,8 @@ class Validity:
     def bad_bands(self) -> Array:
         """The indices of the flagged bands. Flags that call every band bad are ignored."""
         flags = self.metadata.good_bands
-        return np.flatnonzero(np.logical_not(flags) if flags and any(flags) else ())
+        flagged = np.flatnonzero(np.logical_not(flags) if flags and any(flags) else ())
+        return np.union1d(flagged, np.array(self.junk_bands, np.int64))
 
     def invalid_mask(self, first_row: int, block: Array) -> Array | None:
         """True at each invalid sample of some whole rows, or None if there are none.
@@ -54,6 +58,43 @@ class Validity:
             masks += [] if high is None else [block > high]
         mask = reduce(np.logical_or, masks) if masks else np.False_
         return np.broadcast_to(mask, block.shape) if mask.any() else None
+
+    def markers(self, dtype: np.dtype[Any]) -> Array:
+        """The values that mark a sample as invalid, in order."""
+        declared = (self.nodata, *(self.metadata.missing_values or ()))
+        return np.unique(np.array([value for value in declared if value is not None], dtype))
+
+    def keep_valid(self, values: Array) -> None:
+        """Bring decoded values into the valid range, and off any marker: towards 0, if they can."""
+        dtype, (low, high) = values.dtype, self.metadata.valid_range or (None, None)
+        ends = np.array([-np.inf if low is None else low, np.inf if high is None else high], float)
+        if dtype.kind != "f":
+            ends = np.array([np.ceil(ends[0]), np.floor(ends[1])])
+        ends = convert(ends, dtype)
+        if self.metadata.valid_range:
+            np.clip(values, *ends, out=values)
+        if (markers := self.markers(dtype)).size and (clashes := is_marker(values, markers)).any():
+            own = values[clashes]
+            moved = moved_off(own, markers, up := own <= 0)
+            barred = ((moved > own) != up) | (moved < ends[0]) | (moved > ends[1])
+            values[clashes] = np.where(barred, moved_off(own, markers, ~up), moved)
+
+
+def is_marker(values: Array, markers: Array) -> Array:
+    return values == markers[0] if len(markers) == 1 else np.isin(values, markers)
+
+
+def moved_off(values: Array, markers: Array, up: Array) -> Array:
+    """Each value moved up or down to the next of its type that is no marker. Integers wrap."""
+    values, towards = values.copy(), np.where(up, np.inf, -np.inf)
+    for _ in markers:
+        if not (on := is_marker(values, markers)).any():
+            break
+        if values.dtype.kind == "f":
+            values[on] = np.nextafter(values[on], towards[on].astype(values.dtype))
+        else:
+            values[on] = np.where(up[on], values[on] + 1, values[on] - 1)
+    return values
 
 
 def is_invalid(values: Array, nodata: float | None = None) -> Array:

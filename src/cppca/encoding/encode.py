@@ -16,11 +16,10 @@ import numpy as np
 
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import DecodedCube
-from cppca.encoding.exact.design import design_predictor
-from cppca.encoding.exact.tile import ExactEncoder
+from cppca.encoding.detector import given_tables
 from cppca.encoding.lossy.plan import ScenePlan
 from cppca.encoding.lossy.waves import WaveCoder
-from cppca.encoding.sample import PixelSample, sample_patches
+from cppca.encoding.prepare import prepare_exact, prepare_lossy
 from cppca.encoding.scoring import Comparer
 from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.encoding.spool import Spool
@@ -29,12 +28,14 @@ from cppca.errors import InputError
 from cppca.files import PathLike, atomic_output
 from cppca.formats.arrays import DaskCube
 from cppca.formats.registry import READERS
+from cppca.formats.spectra import per_band
 from cppca.inputs.open import open_input
-from cppca.modes import Coding, Mode
+from cppca.modes import Bounds, Coding, LevelBound, Mode
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.quality import EXACT, RecordedQuality, decibels, sum_good, summarise
+from cppca.screening.detector import DetectorTables
 from cppca.sensing.measurements import Measurements
-from cppca.stream.v2.setup import ExactSetup, LossySetup
+from cppca.stream.v2.setup import LossySetup
 
 # Coded strips beyond this many bytes wait in a file.
 _SPOOL_IN_MEMORY = 1 << 24
@@ -62,13 +63,17 @@ class Encoded:
         What `compare` gives for the `wiener` decoder, measured over the whole cube; infinite if
         `exact`. For `Measurements` there is no original, so it is an estimate.
     ordinary_snr
-        The same without fill, outliers and bands flagged bad. An `snr` target is for this.
+        The same without fill, outliers, junk and flagged bands. An `snr` target is for this.
     max_error, worst_band, worst_band_snr
         The largest error of a sample, and the band with the lowest SNR. None where unknown.
     exact
         Whether every sample comes back equal.
     left_out
         What the input's file holds that a stream cannot carry.
+    junk_bands
+        In a lossy stream, the bands that were found to be loud noise, and coded as flagged ones.
+    tables
+        Whether the stream holds detector tables, given or learned.
 
     Examples
     --------
@@ -92,6 +97,8 @@ class Encoded:
     worst_band_snr: float | None
     exact: bool
     left_out: tuple[str, ...]
+    junk_bands: tuple[int, ...] = ()
+    tables: bool = False
 
 
 def encode(
@@ -104,6 +111,8 @@ def encode(
     design: str | None = None,
     prior: PriorLike = None,
     weights: Any = None,
+    dark: Any = None,
+    gain: Any = None,
     seed: int = 0,
     n_partitions: int | None = None,
     jobs: int | None = None,
@@ -118,8 +127,9 @@ def encode(
         A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube` or a path. Or
         `Measurements`, which with no target lose at most 0.25 dB.
     max_error
-        No valid sample is off by more than this, in stored units: a number, one for each band, or
-        "noise" for each band's own estimated noise. 0 is bit for bit. It takes no other target.
+        No valid sample is off by more than this, in stored units: a number, one for each band, a
+        percentage of its own magnitude such as "1%", or "noise" for the estimated noise of its
+        band at its level. 0 is bit for bit. It takes no other target.
     bits_per_sample
         The whole stream is at most this large, and within 5% of it unless it is exact.
     snr
@@ -135,6 +145,10 @@ def encode(
         At a subrate, axes to measure along: a `Prior`, its path, or "self" for the cube's own.
     weights
         In a lossy stream, one number per band, or "equal" to keep weak bands as well as strong.
+    dark, gain
+        For raw counts, the detector's (columns, bands) tables or their paths, such that
+        counts ≈ gain × light + dark. The counts come back either way. Without a subrate, tables
+        are learned from the cube if none are given and they make the stream smaller.
     jobs, scheduler
         The number of threads, and a Dask address or client to work on. Neither changes a byte.
     progress
@@ -160,7 +174,7 @@ def encode(
     source, stream = open_input(cube).as_uncoded(), io.BytesIO()
     target = _target(source, options, max_error, bits_per_sample, snr)
     with start_workers(jobs, _scheduler(source, scheduler), progress) as workers:
-        _encode(source, target, options, workers, stream, io.BytesIO())
+        _encode(source, target, options, (dark, gain), workers, stream, io.BytesIO())
     return stream.getvalue()
 
 
@@ -175,6 +189,8 @@ def encode_file(
     design: str | None = None,
     prior: PriorLike = None,
     weights: Any = None,
+    dark: Any = None,
+    gain: Any = None,
     seed: int = 0,
     n_partitions: int | None = None,
     overwrite: bool = False,
@@ -186,7 +202,9 @@ def encode_file(
 
     Parameters
     ----------
-    cube, max_error, bits_per_sample, snr, subrate, design, prior, weights, seed, n_partitions
+    cube, max_error, bits_per_sample, snr, subrate, design, prior, weights, dark, gain
+        As for `encode`.
+    seed, n_partitions
         As for `encode`.
     path
         The stream to write, such as "scene.cppca". It appears whole or not at all.
@@ -212,15 +230,15 @@ def encode_file(
         raise InputError(f"A stream is not a {suffix} file; end the output's name with .cppca.")
     source = open_input(cube).as_uncoded()
     target, inputs = _target(source, options, max_error, bits_per_sample, snr), list(source.files)
-    if isinstance(prior, str | os.PathLike) and not options.self_prior:
-        inputs.append(Path(prior))
+    named = (None if options.self_prior else prior, dark, gain)
+    inputs += [Path(name) for name in named if isinstance(name, str | os.PathLike)]
     with (
         atomic_output(path, overwrite=overwrite, protect=inputs) as temporary,
         temporary.open("w+b") as stream,
         tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY, dir=str(temporary.parent)) as scratch,
         start_workers(jobs, _scheduler(source, scheduler), progress) as workers,
     ):
-        return _encode(source, target, options, workers, stream, scratch)
+        return _encode(source, target, options, (dark, gain), workers, stream, scratch)
 
 
 def _target(
@@ -233,6 +251,8 @@ def _target(
             "give snr or bits_per_sample, or no target."
         )
     projected = taken or options.compressive(n_bands)
+    if isinstance(source, Cube):
+        max_error = per_band(max_error, "max_error", n_bands, source.metadata.nanometres())
     given = {"bits_per_sample": bits, "snr": snr, "subrate": options.subrate}
     return choose_target(n_bands, projected, max_error=max_error, **given)
 
@@ -249,6 +269,7 @@ def _encode(
     source: Cube | Measurements,
     target: Target,
     options: SensorOptions,
+    detector: tuple[Any, Any],
     workers: Workers,
     stream: IO[bytes],
     scratch: IO[bytes],
@@ -256,6 +277,8 @@ def _encode(
     if isinstance(source, Measurements):
         assert isinstance(target, LossyTarget)
         options.check_taken(source)
+        if any(table is not None for table in detector):
+            raise InputError("dark and gain correct samples before they are measured; omit them.")
         spool = Spool(source, workers, scratch, fitted=True)
         coder = WaveCoder(ScenePlan.of_measurements(source, workers), target, spool)
         coder.finish()
@@ -266,45 +289,62 @@ def _encode(
             spool, stream, None, (), decibels(totals.signal, totals.error + totals.floor)
         )
 
-    n_bands, validity = source.shape[2], source.validity
+    n_bands = source.shape[2]
     options = options.for_stream(n_bands, source.metadata.nanometres())
+    tables = partial(given_tables, *detector, source.shape[1:])
     if isinstance(target, Bound):
-        return _finish(source, _code_exactly(source, target, workers, scratch), stream)
+        spool = _code_exactly(source, target.bounds, tables(exact=True), workers, scratch)
+        _check_units(spool, target.bounds)
+        return _finish(source, spool, stream)
+    plan, stored, grain = prepare_lossy(source, target, options, tables(exact=False), workers.map)
     spool = Spool(source, workers, scratch, fitted=options.compressive(n_bands))
-    sample = PixelSample.of_cube(source, workers.map)
-    plan = ScenePlan.of_sample(sample, spool.layout, options.build(n_bands, sample), validity)
-    coder, grain = WaveCoder(plan, target, spool), sample.grain
-    del sample
+    coder = WaveCoder(plan, target, spool, stored)
     coder.finish()
     if spool.encoder.setup.mode is Mode.COMPRESSIVE:
         return _confirm(source, coder, spool, workers, stream)
     totals = coder.totals()
     if coder.control.step < _NEARLY_LOSSLESS * grain or target.trial(totals).over:
-        exact = _code_exactly(source, Bound(np.zeros(n_bands)), workers, scratch)
+        exact = _code_exactly(source, np.zeros(n_bands), tables(exact=True), workers, scratch)
         if target.prefers_lossless(exact.size + exact.overhead(exact.size), totals):
             return _finish(source, exact, stream)
     coder.check()
     return _finish(source, spool, stream)
 
 
-def _code_exactly(cube: Cube, target: Bound, workers: Workers, scratch: IO[bytes]) -> Spool:
+def _code_exactly(
+    cube: Cube, bounds: Bounds, tables: DetectorTables | None, workers: Workers, scratch: IO[bytes]
+) -> Spool:
     """Design a predictor from a sample, and code every strip once."""
     spool = Spool(cube, workers, scratch, fitted=False)
-    layout, tile_pixels = spool.layout, len(spool.spans[0]) * cube.shape[1]
-    sample = partial(sample_patches, cube, map=workers.map)
-    predictor = design_predictor(
-        sample, layout.n_bands, target.bounds, layout.n_pixels, tile_pixels
-    )
-    spool.encoder = ExactEncoder(ExactSetup(layout, spool.companions, predictor), cube.validity)
+    tile_pixels = len(spool.spans[0]) * cube.shape[1]
+    spool.encoder = prepare_exact(cube, bounds, tables, spool.companions, tile_pixels, workers.map)
     spool.code(spool.runs)
     return spool
+
+
+def _check_units(spool: Spool, bounds: Bounds) -> None:
+    """Refuse a bound that would erase a cube of floats, as one in counts does to reflectance."""
+    if spool.layout.dtype.kind != "f" or isinstance(bounds, LevelBound) or not spool.signal:
+        return
+    sums = spool.signal.ordinary
+    varying = (sums.lows < sums.highs) & (bounds > 0)
+    low, high = (
+        sums.lows.min(where=varying, initial=np.inf),
+        sums.highs.max(where=varying, initial=-np.inf),
+    )
+    if varying.any() and high - low < (bound := bounds[varying].min()):
+        raise InputError(
+            f"max_error is {bound:g}, but the values only run from {low:g} to {high:g}, so nothing "
+            "would be left of them; give it in their units, or as a percentage such as '1%'."
+        )
 
 
 def _confirm(
     cube: Cube, coder: WaveCoder, spool: Spool, workers: Workers, stream: IO[bytes]
 ) -> Encoded:
     """With few measurements the error depends on the decoder's fit, so decode and compare."""
-    bad_bands = cube.validity.bad_bands
+    bad_bands = spool.encoder.validity.bad_bands if spool.encoder.validity else None
+    assert bad_bands is not None
     for attempt in range(_MOST_DECODES):
         if attempt:
             coder.finish()
@@ -321,9 +361,9 @@ def _finish(cube: Cube, spool: Spool, stream: IO[bytes]) -> Encoded:
     """Write strips whose errors were summed as they were coded."""
     spool.write(stream)
     quality = EXACT
-    if spool.signal:
+    if spool.signal and (validity := spool.encoder.validity):
         errors = [cost.errors for _, cost in sorted(spool.costs.items()) if cost.errors]
-        quality = summarise(spool.signal, reduce(operator.add, errors), cube.validity.bad_bands)
+        quality = summarise(spool.signal, reduce(operator.add, errors), validity.bad_bands)
     return _report(spool, stream, quality, cube.left_out)
 
 
@@ -350,4 +390,6 @@ def _report(
         quality.worst_band_snr if quality else None,
         quality == EXACT,
         left_out,
+        validity.junk_bands if (validity := spool.encoder.validity) else (),
+        setup.tables is not None,
     )

@@ -1,20 +1,20 @@
 """What a stream is asked for: a bound, a size, a quality, or all that its measurements hold."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from cppca.arrays import Array
 from cppca.checks import positive_number
 from cppca.encoding.lossy.rate import Trial
 from cppca.errors import InputError, TargetError
-from cppca.modes import Mode
+from cppca.modes import Bounds, LevelBound, Mode, exact_mode
 
-MaxError: TypeAlias = npt.ArrayLike | Literal["noise"]
+MaxError: TypeAlias = npt.ArrayLike | str
 
 # With no target, quantising adds 0.14 dB to the likely error, and at most 0.16 dB to the least that
 # an estimate allows. The rest of the promised 0.25 dB is for what it does to the decoder's fit.
@@ -24,13 +24,13 @@ _SHARE, _SHARE_OF_LEAST, _LEAST_SHARE = 0.032, 0.038, 0.003
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """No sample is off by more than its band's bound. None stands for each band's own noise."""
+    """No sample is off by more than its bound."""
 
-    bounds: Array | None
+    bounds: Bounds
 
     @property
     def mode(self) -> Mode:
-        return Mode.BOUNDED if self.bounds is None or self.bounds.any() else Mode.LOSSLESS
+        return exact_mode(self.bounds)
 
 
 class Totals(NamedTuple):
@@ -56,6 +56,7 @@ class LossyTarget(ABC):
     flagged_step = 0.03
     #: The least and the greatest slope of the log of the cost against the log of the step.
     slopes = 0.3, 2.0
+    bits_per_sample = math.inf
 
     def cost(self, size: float, error: float) -> float:
         """Which of a strip's bytes and its squared error counts."""
@@ -76,7 +77,7 @@ class LossyTarget(ABC):
 
 @dataclass
 class Size(LossyTarget):
-    bits_per_sample: float
+    bits_per_sample: float = math.inf
     slopes = -8.0, -0.05
 
     def __post_init__(self) -> None:
@@ -168,9 +169,14 @@ def choose_target(n_bands: int, projected: bool, **given: Any) -> Target:
     return Transparent() if projected else Bound(np.zeros(n_bands))
 
 
-def _check_bounds(max_error: Any, n_bands: int) -> Array | None:
-    if isinstance(max_error, str) and max_error == "noise":
-        return None
+def _check_bounds(max_error: Any, n_bands: int) -> Bounds:
+    if isinstance(max_error, str):
+        if max_error == "noise":
+            return LevelBound()
+        if found := re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?%", max_error):
+            if (percent := float(found[1])) >= 100:
+                raise InputError(f"max_error is {max_error}; give a percentage under 100.")
+            return LevelBound(percent) if percent else np.zeros(n_bands)
     try:
         bounds = np.asarray(max_error)
     except ValueError:
@@ -178,7 +184,7 @@ def _check_bounds(max_error: Any, n_bands: int) -> Array | None:
     if bounds.dtype.kind not in "iuf" or not ((bounds >= 0) & np.isfinite(bounds)).all():
         raise InputError(
             f"max_error is {max_error!r:.60}; give a number that is not negative, one such for "
-            "each band, or 'noise'."
+            "each band, a percentage such as '1%', or 'noise'."
         )
     if bounds.shape not in ((), (n_bands,)):
         raise InputError(

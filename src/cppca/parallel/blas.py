@@ -3,12 +3,15 @@
 cppca's own threads fill the cores, and the last bits of a product depend on BLAS's thread count.
 """
 
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from threadpoolctl import get_cached_controller
+
+from cppca.parallel.floats import subnormal_floats
 
 # Builds of OpenBLAS, such as those in NumPy's and SciPy's wheels, decorate its function's name.
 _OPENBLAS_SETTERS = [
@@ -18,32 +21,53 @@ _OPENBLAS_SETTERS = [
 ]
 
 _lock = threading.Lock()
-_n_users = 0
+#: The threads that are at work, once for each call that they are in.
+_users: list[int] = []
 #: By file, each library with one setting for the whole process, and the caller's setting.
 _shared: dict[str, tuple[Any, int]] = {}
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Every thread that works must enter this. Calls may nest, and overlap in any order."""
-    global _n_users
+    """Every thread that works must enter this, which also gives it IEEE 754 arithmetic.
+
+    Calls may nest, and overlap in any order.
+    """
     local: dict[str, tuple[Any, int]] = {}
     with _lock:
-        _n_users += 1
+        _users.append(user := threading.get_ident())
     try:
         with _lock:
             for library in get_cached_controller().lib_controllers:
                 if library.user_api == "blas" and (count := library.num_threads) not in (1, None):
                     (local if _per_thread(library) else _shared)[library.filepath] = library, count
                     _set(library, 1)
-        yield
+        with subnormal_floats():
+            yield
     finally:
         with _lock:
-            _n_users -= 1
+            _users.remove(user)
             _restore(local.values())
-            if not _n_users:
-                _restore(_shared.values())
-                _shared.clear()
+            _restore_shared()
+
+
+def _restore_shared() -> None:
+    if not _users:
+        _restore(_shared.values())
+        _shared.clear()
+
+
+def _after_fork() -> None:
+    """Only the thread that forked lives on in the child, so the others' calls are over."""
+    _users[:] = [user for user in _users if user == threading.get_ident()]
+    _restore_shared()
+    _lock.release()
+
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from another thread.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork
+    )
 
 
 def _per_thread(library: Any) -> bool:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cppca.arrays import Array, as_bits, convert
+from cppca.arrays import Array, as_bits, convert, round_within, type_limits
+from cppca.cube.validity import Validity
+from cppca.screening.detector import DetectorTables
 from cppca.screening.fill import Fills
 from cppca.screening.outliers import band_extremes, far_constants, find_markers, find_spikes
 from cppca.screening.stand_ins import impute
@@ -41,16 +43,34 @@ class SetAside:
     flagged: Array = field(default_factory=_no_indices)
     #: The least and the greatest of the other samples, if known.
     limits: tuple[float, float] | None = None
+    #: What the samples were corrected with before they were measured.
+    tables: DetectorTables | None = None
 
-    def restore(self, pixels: Array, nodata: float | None) -> None:
-        """Put everything back into decoded (pixels, bands), and move valid samples off `nodata`."""
+    def canvas(self, pixels: Array) -> Array:
+        """Where to decode the spectra that `restore` will make these (pixels, bands) of."""
+        if not self.tables:
+            return pixels
+        return np.empty(pixels.shape, np.result_type(pixels.dtype, np.float32))
+
+    def restore(
+        self, pixels: Array, validity: Validity | None, canvas: Array | None = None
+    ) -> None:
+        """Put everything back into decoded (pixels, bands), and keep valid samples valid."""
+        if validity is not None and not isinstance(validity, Validity):  # TRANSITION
+            from cppca.cube.metadata import Metadata
+
+            validity = Validity(Metadata(nodata=validity))
+        if self.tables:
+            assert canvas is not None
+            counts = self.tables.to_counts(canvas)
+            pixels[:] = round_within(counts, pixels.dtype, type_limits(pixels.dtype, counts.dtype))
         if self.limits is not None:
             low, high = np.array(self.limits, pixels.dtype)
             np.clip(pixels, low, high, out=pixels)
         if self.flagged_bands.size:
             pixels[:, self.flagged_bands] = convert(self.flagged, pixels.dtype)
-        if nodata is not None and (clashes := pixels == nodata).any():
-            pixels[clashes] = _neighbour(nodata, pixels.dtype)
+        if validity:
+            validity.keep_valid(pixels)
         pixels[:, self.constant_bands] = self.constants
         for label, fill in enumerate(self.fills, start=1):
             pixels[self.labels == label] = fill
@@ -170,11 +190,3 @@ class _Scene:
 
     def _update(self, spectra: Array) -> None:
         self.spectra, self._extremes = spectra, band_extremes(spectra)
-
-
-def _neighbour(nodata: float, dtype: np.dtype[np.generic]) -> float:
-    """The value next to `nodata`, towards zero."""
-    if dtype.kind == "f":
-        towards = np.array([nodata, 0 if nodata else 1], dtype)
-        return float(np.nextafter(towards[0], towards[1]))
-    return int(nodata) + (-1 if nodata > 0 else 1)

@@ -5,6 +5,8 @@ order written, on every processor.
 """
 
 import logging
+import os
+import threading
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,12 +16,33 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Real = TypeVar("Real", float, np.float32)
 
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy"}
+
+
+class _Compiling(event.Listener):
+    """A fork waits while another thread compiles, since Numba's lock would hang the child."""
+
+    lock = threading.RLock()
+
+    def on_start(self, event: event.Event) -> None:
+        self.lock.acquire()
+
+    def on_end(self, event: event.Event) -> None:
+        self.lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    event.register("numba:compiler_lock", _Compiling())  # type: ignore[no-untyped-call]
+    _release = _Compiling.lock.release
+    os.register_at_fork(
+        before=_Compiling.lock.acquire, after_in_parent=_release, after_in_child=_release
+    )
 
 
 def kernel(function: Function) -> Function:

@@ -5,15 +5,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, leading_axes
+from cppca.encoding.exact.curves import noise_curve, percent_curve, usual_bounds
 from cppca.encoding.exact.fitter import PlaneFit, fit_planes
 from cppca.encoding.exact.lattice import find_lattice, find_strays, last_place
-from cppca.encoding.exact.noise import noise_bounds, residuals
+from cppca.encoding.exact.noise import MOST_DOUBT, measure_noise, white_noise
 from cppca.encoding.exact.tile import find_twins, make_guides
 from cppca.encoding.sample import Patches, Sampler
+from cppca.errors import InputError
+from cppca.modes import Bounds, LevelBound
+from cppca.screening.detector import DetectorTables
 from cppca.stream.v2.exact import pyramid
+from cppca.stream.v2.exact.curve import BoundCurve
 from cppca.stream.v2.exact.levels import MOST_EXPONENT, MOST_LEVEL, CodeSplit, LevelGrid
-from cppca.stream.v2.exact.parameters import GUIDE_STEP, SCALE_CODES, Predictor, ScaledIntegers
+from cppca.stream.v2.exact.parameters import (
+    GUIDE_STEP,
+    SCALE_CODES,
+    Predictor,
+    ScaledIntegers,
+    plane_settings,
+)
 from cppca.stream.v2.exact.prediction import MAX_CODE, PatchWorkspace
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
@@ -28,6 +39,8 @@ _TRAINING_WIDTH, _NOISE_WIDTH = 48, 8
 # none of the bound; or, when it is kept bit for bit, below its noise.
 _BELOW_BOUND = 7
 _BELOW_NOISE = 4
+# On a curve, the unit also stays this far below the bound of all but this share of the samples.
+_BELOW_LEAST, _LEAST_SHARE = 3, 0.01
 # Noise and guides are judged on about this many pixels.
 _THINNED_PIXELS = 1200
 
@@ -51,68 +64,99 @@ class TrainingPatches:
     spectra: Array
     #: (pixels, bands): true for the samples that would be predicted.
     live: Array
+    #: (pixels,): each one's column in the cube.
+    columns: Array
     order: Pyramid
 
     @classmethod
     def of(cls, runs: Sequence[Patches], tile_pixels: int) -> "TrainingPatches":
         """Cut into pieces no larger than a tile, since prediction is poorer near its edges."""
-        spectra, live, orders = [], [], []
-        for values, mask in _apart(runs):
+        spectra, live, columns, orders = [], [], [], []
+        for values, mask, places in _apart(runs):
             for window in pyramid.patches(values.shape, max(tile_pixels, _LEAST_PIECE)):
                 n_rows, n_columns, n_bands = values[window].shape
                 spectra.append(values[window].reshape(-1, n_bands))
                 live.append(kept := mask[window].reshape(-1, n_bands).copy())
                 whole = (kept == kept.any(axis=0)).all(axis=1)
                 kept[find_twins(spectra[-1], whole, n_columns) >> 1] = False
+                columns.append(np.tile(places[window[1]], n_rows))
                 orders.append(pyramid.pyramid(n_rows, n_columns))
         all_spectra, all_live = np.concatenate(spectra), np.concatenate(live)
         _fill_gaps(all_spectra, all_live)
-        return cls(all_spectra, all_live, _joined(orders))
+        return cls(all_spectra, all_live, np.concatenate(columns), _joined(orders))
 
 
 def design_predictor(
-    sample: Sampler, n_bands: int, bounds: Array | None, n_pixels: int, tile_pixels: int
+    sample: Sampler,
+    n_bands: int,
+    bounds: Bounds,
+    n_pixels: int,
+    tile_pixels: int,
+    tables: DetectorTables | None = None,
+    *,
+    refuse: bool = False,
 ) -> Predictor:
     """For `n_pixels` like the sampled ones. The more there are to pay for it, the finer it is.
 
-    `bounds` has one for each band, in stored units. Without them, each band's is its noise.
+    Where noise cannot be told from signal, a bound at the noise is 0, unless told to `refuse`.
     """
     count = min(_TRAINING_PIXELS, max(_LEAST_TRAINING, _TRAINING_SAMPLES // n_bands))
-    if bounds is None:
-        narrow = TrainingPatches.of(sample(count, _NOISE_WIDTH), tile_pixels)
-        bounds = noise_bounds(narrow.spectra, narrow.live)
-    training = TrainingPatches.of(sample(count, _TRAINING_WIDTH), tile_pixels)
+    training, curve = TrainingPatches.of(sample(count, _TRAINING_WIDTH), tile_pixels), None
     with np.errstate(all="ignore"):
-        grid, levels, reaches = _choose_grid(training, np.array(bounds, np.float64) + 0.0)
+        if isinstance(bounds, LevelBound):
+            curve = percent_curve(bounds.percent, n_bands)
+            if not bounds.percent:
+                narrow = TrainingPatches.of(sample(count, _NOISE_WIDTH), tile_pixels)
+                curve = _noise_curve(narrow, tables, refuse)
+            bounds = usual_bounds(curve, _thinned(training.spectra), 0.5)
+        grid, levels, reaches = _choose_grid(training, np.array(bounds, np.float64) + 0.0, curve)
         middles = np.sort(_thinned(levels, 64), axis=0)
         middles = np.clip(middles[len(middles) // 2].astype(np.float64), -MOST_LEVEL, MOST_LEVEL)
         origins = np.where(np.abs(middles) > MAX_CODE // 2, middles, 0).astype(np.int64)
         split = CodeSplit.fitting(levels, origins, reaches)
         codes = ((levels - origins) >> split.shifts).astype(np.float32)
+        if tables:
+            gains, darks = grid.code_tables(split, tables)[..., training.columns].mT
+            codes = np.rint((codes - darks) / gains)
+        steps = split.steps
+        if curve:
+            steps = 2 * np.minimum(bounds // grid.code_scale(split)[1], MAX_CODE) + 1
 
         sensed, order = np.asarray(training.live.any(axis=1)), training.order
-        analysis = _choose_guides(codes[sensed], split.steps)
+        analysis = _choose_guides(codes[sensed], steps)
         n_guides, n_bands = analysis.shape
         holes = np.vstack([~sensed[order.pixels]] * n_guides + [~training.live[order.pixels].T])
         work = PatchWorkspace.start(n_guides + n_bands, np.ascontiguousarray(holes))
         work.codes[n_guides:] = codes[order.pixels].T
         make_guides(analysis, codes.mean(axis=0), work.codes[n_guides:], work.codes[:n_guides])
-        steps = [GUIDE_STEP] * n_guides + split.steps.tolist()
-        fit = fit_planes(work, order, steps, n_guides, n_pixels / len(codes))
+        settings = plane_settings(n_guides, grid, split)
+        steps = np.append([GUIDE_STEP] * n_guides, steps)
+        fit = fit_planes(work, order, settings, steps, n_guides, n_pixels / len(codes))
     return _in_levels(fit, grid, split, np.ldexp(analysis, -split.shifts))
+
+
+def _noise_curve(
+    training: TrainingPatches, tables: DetectorTables | None, refuse: bool
+) -> BoundCurve:
+    spectra = training.spectra
+    spectra = tables.at(training.columns).to_light(spectra) if tables else spectra
+    noise = measure_noise(spectra, training.live, training.order)
+    if noise.doubt > MOST_DOUBT and refuse:
+        raise InputError(
+            f"With these {spectra.shape[1]} bands, noise cannot be told from signal; give "
+            "max_error as a number, one for each band, or a percentage such as '1%'."
+        )
+    return noise_curve(noise._replace(deviations=noise.deviations * (noise.doubt <= MOST_DOUBT)))
 
 
 def _thinned(values: Array, count: int = _THINNED_PIXELS) -> Array:
     return values[:: len(values) // count | 1]
 
 
-def _noise(values: Array) -> Array:
-    noise: Array = np.sqrt(np.mean(residuals(values, slice(None)) ** 2, axis=0))
-    return noise
-
-
-def _choose_grid(training: TrainingPatches, bounds: Array) -> tuple[LevelGrid, Array, Array]:
-    """The grid, and the patches' levels and reaches on it."""
+def _choose_grid(
+    training: TrainingPatches, bounds: Array, curve: BoundCurve | None
+) -> tuple[LevelGrid, Array, Array]:
+    """The grid, and the patches' levels and reaches on it. With a curve, `bounds` are typical."""
     spectra, live = training.spectra, training.live
     lattice = find_lattice(_thinned(spectra)[_thinned(live)])
     exponents = np.zeros(len(bounds), np.int64)
@@ -120,12 +164,17 @@ def _choose_grid(training: TrainingPatches, bounds: Array) -> tuple[LevelGrid, A
         few = _thinned(spectra)
         places = last_place(few, np.median(np.abs(few).astype(np.float64), axis=0))
         units = np.ldexp(np.minimum(bounds, np.finfo(spectra.dtype).max), -_BELOW_BOUND)
+        if curve:
+            least = np.ldexp(usual_bounds(curve, few, _LEAST_SHARE), -_BELOW_LEAST)
+            units = np.minimum(units, least)
         if (bitwise := bounds < places).any():
-            noise = np.ldexp(_noise(few.astype(np.float64)), -_BELOW_NOISE)
+            noise = np.ldexp(white_noise(few.astype(np.float64)), -_BELOW_NOISE)
             units = np.where(bitwise, np.maximum(noise, places), units)
         exponents = np.clip(np.frexp(units)[1] - 1, -MOST_EXPONENT, MOST_EXPONENT).astype(np.int64)
 
-    plain = LevelGrid(spectra.dtype, bounds, exponents)
+    if curve:  # Floats get a reach of 0 levels if their bound is one unit.
+        bounds = np.ldexp(spectra.dtype.kind == "f", exponents, dtype=np.float64) * (bounds > 0)
+    plain = LevelGrid(spectra.dtype, bounds, exponents, curve=curve)
     found = plain.to_levels(spectra, live)
     assert found
     grid = replace(plain, lattice=lattice)
@@ -147,12 +196,9 @@ def _choose_guides(codes: Array, steps: Array) -> Array:
     if not most or (steps == 1).all():
         return np.zeros((0, len(steps)))
     few = _thinned(codes)
-    errors = np.sqrt(_NOISE_WEIGHT * _noise(few) ** 2 + steps**2.0 / 12)
+    errors = np.sqrt(_NOISE_WEIGHT * white_noise(few) ** 2 + steps**2.0 / 12)
     scaled = (codes - codes.mean(axis=0)) / errors.astype(np.float32)
-    # Subspace iteration, since a whole covariance would grow with the square of the bands.
-    axes = _thinned(scaled, most + 8)[: most + 8].T
-    for _ in range(3):
-        axes = np.linalg.qr(scaled.T @ (scaled @ axes / np.abs(axes).max(initial=1)))[0]
+    axes = leading_axes(scaled, most + 8)
     scores = (scaled @ axes).astype(np.float64)
     variances, turns = np.linalg.eigh(scores.T @ scores / len(scores))
     count = min(most, np.count_nonzero(variances > _LEAST_VARIANCE))
@@ -168,7 +214,8 @@ def _in_levels(fit: PlaneFit, grid: LevelGrid, split: CodeSplit, analysis: Array
     exponents = np.maximum(fit.centre_exponents + shifts, np.frexp(centres)[1] - 52)
     stretch = np.ldexp(split.steps / (2.0 * np.maximum(grid.reaches(), 0) + 1), split.shifts)
     scales = fit.scales.copy()
-    scales[n_guides:] += np.rint(SCALE_CODES * np.log2(stretch)).astype(np.int64)
+    if not grid.curve:
+        scales[n_guides:] += np.rint(SCALE_CODES * np.log2(stretch)).astype(np.int64)
     counts = np.array([len(taps.sources) for taps in fit.taps])
     sources, integers, powers = map(np.concatenate, zip(*fit.taps, strict=True))
     return Predictor(
@@ -184,11 +231,12 @@ def _in_levels(fit: PlaneFit, grid: LevelGrid, split: CodeSplit, analysis: Array
     )
 
 
-def _apart(runs: Sequence[Patches]) -> Iterator[tuple[Array, Array]]:
-    """Each patch's spectra and live samples. Those that are all fill count only if all are."""
+def _apart(runs: Sequence[Patches]) -> Iterator[tuple[Array, ...]]:
+    """Each patch's spectra, live samples and columns. Fill counts only if there is no other."""
     for run in [run for run in runs if run.sensed.any()] or runs[:1]:
         seams = np.flatnonzero(np.diff(run.columns) > 1) + 1
-        yield from zip(np.hsplit(run.spectra, seams), np.hsplit(run.live, seams), strict=True)
+        parts = (np.hsplit(array, seams) for array in (run.spectra, run.live, run.columns))
+        yield from zip(*parts, strict=True)
 
 
 def _fill_gaps(spectra: Array, live: Array) -> None:

@@ -18,6 +18,8 @@ from cppca.stream.v2.exact.parameters import (
     scale_of,
 )
 from cppca.stream.v2.exact.prediction import (
+    CENTRE,
+    CURVE,
     N_SPATIAL,
     SPATIAL,
     TAP_GROUP,
@@ -86,16 +88,24 @@ class _Window:
 
 
 def fit_planes(
-    work: PatchWorkspace, order: Pyramid, steps: list[int], n_guides: int, repeats: float
+    work: PatchWorkspace,
+    order: Pyramid,
+    settings: Array,
+    steps: Array,
+    n_guides: int,
+    repeats: float,
 ) -> PlaneFit:
-    """`work` holds the training patches' codes, and the cube is `repeats` times as large."""
+    """`work` holds the training patches' codes, and the cube is `repeats` times as large.
+
+    `settings` are those of `plane_settings`, and `steps` each plane's usual step.
+    """
     n_planes, n_pixels = work.codes.shape
     sensed = np.asarray(~work.holes.all(axis=0), np.float32)
     count, window = max(float(sensed.sum()), 1.0), _Window(n_planes, n_guides, sensed)
     gain = 2 ** min(2 * max(_TAP_BITS / repeats, _CHANCE_BITS) / count, 64)
     grain = _ROUNDING / (count * min(repeats, _MOST_REPEATS))
     model = PatchModel(
-        np.zeros((n_planes, SPATIAL + N_SPATIAL), np.float32),
+        settings.astype(np.float32),
         np.zeros(n_planes + 1, np.int64),
         np.zeros(n_planes * MOST_CHOSEN, np.uint32),
         np.zeros(n_planes * MOST_CHOSEN, np.float32),
@@ -104,7 +114,7 @@ def fit_planes(
     passes = np.flatnonzero(np.diff(order.starts))
     firsts, sums = order.starts[passes], np.zeros((n_planes, len(passes)), np.int64)
     taps, centres, powers, spatial, scale = [], [], [], np.zeros(N_SPATIAL), 1.0
-    for plane, step in enumerate(steps):
+    for plane, step in enumerate(steps.tolist()):
         floor, start = _FLOOR * step * step, int(model.starts[plane])
         mean, variance, target = window.compare(work.codes[plane])
         (slots, integers, exponents), variance = choose_taps(
@@ -122,8 +132,8 @@ def fit_planes(
         np.subtract(work.codes[plane] - np.float32(centres[-1]), details, out=details)
         fit_neighbours(order, details, work.holes[plane], floor, _CHANGE_BITS / repeats, spatial)
         # The scale hardly changes what is decoded, so the last plane's will do for now.
-        model.planes[plane, :SPATIAL] = step, centres[-1], scale, 1
-        model.planes[plane, SPATIAL:] = spatial
+        model.planes[plane, CENTRE:SPATIAL] = centres[-1], scale, 1
+        model.planes[plane, SPATIAL:CURVE] = spatial
         encoder.counts[:] = 0
         run_planes(model, range(plane, plane + 1), order, work, encoder)
         window.add(plane, work.estimates[plane])
@@ -134,7 +144,7 @@ def fit_planes(
         [np.count_nonzero(~part, axis=1) for part in np.hsplit(work.holes, firsts[1:])]
     ).T
     scales = _fit_scales(sums[:, 1:] * repeats, counts[:, 1:] * repeats, TOP_TIER - passes[1:])
-    codes = np.rint(model.planes[:, SPATIAL:].T * SPATIAL_UNIT).astype(np.int64)
+    codes = np.rint(model.planes[:, SPATIAL:CURVE].T * SPATIAL_UNIT).astype(np.int64)
     return PlaneFit(np.array(centres), np.array(powers), *scales, codes, taps)
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cppca.arrays import Array
-from cppca.stream.v2.exact.levels import ON_LATTICE, Lattice, trailing_zeros
+from cppca.arrays import Array, trailing_zeros
+from cppca.stream.v2.exact.levels import ON_LATTICE, Lattice
 
 # Enough to show the smallest gap between values.
 _SEARCHED_VALUES = 1 << 16

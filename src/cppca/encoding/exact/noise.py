@@ -1,72 +1,174 @@
-"""Each band's noise, by multiple regression: what the other bands leave of an ordinary pixel."""
+"""Each band's noise at each level: what the other bands and the neighbouring pixels leave.
+
+Photon noise grows with the light, so its variance is fitted as a straight line in the level.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from cppca.arrays import Array
+from cppca.arrays import Array, equal_slices
+from cppca.stream.v2.exact.pyramid import Pyramid
 
 # A band is regressed on the others of its group, which needs several pixels for each band.
 _MOST_GROUP = 256
 _PIXELS_PER_BAND = 4
 # A pixel is ordinary if its residuals' mean square is within this factor of the median pixel's.
-# That leaves out clouds, glints and anomalies, and also areas so smooth that they hide the noise.
+# That leaves out glints and anomalies, whose spectra the regression does not know.
 _ORDINARY = 2.0
+# One residual counts as at most this many variances. The weights settle in a few rounds.
+_WILD, _N_WEIGHTINGS = 16, 2
 # Keeps the regression solvable when bands repeat each other.
 _RIDGE = 1e-10
-# Errors spread evenly up to this share add a fifth to the noise's variance, which leaves a faint
-# target nine tenths of its contrast.
-_SHARE_OF_NOISE = 0.8
-# Noise is not known to more bits than this, and short numbers make a small setup.
-_SIGNIFICANT_BITS = 5
+# A band's variance is taken as at most this many times that of the bands around it.
+_STANDS_OUT = 1.5
+# Fewer pixels show no noise.
+_FEWEST_PIXELS = 32
+# Junk is judged on so many pixels. Over a quarter of its variance is new in each pixel, and over
+# half in its band. It has at least a quarter of the usual band's spread, or it would do no harm.
+_JUNK_PIXELS, _JUNK_JUMPS, _JUNK_NOISE, _JUNK_SPREAD = 1200, 0.5, 0.7, 0.25
+# Its noise is this many times the usual band's. The worst bands that airborne scenes keep have 30.
+_JUNK_LOUDNESS = 40
+#: With more `doubt` than this, the airborne scenes' estimates were over 1.5 times their noise.
+MOST_DOUBT = 0.4
 
 
-def noise_bounds(spectra: Array, live: Array) -> Array:
-    """Bounds that keep each band's error under its noise, from the live (pixels, bands)."""
-    fraction, exponent = np.frexp(_SHARE_OF_NOISE * band_noise(spectra, live))
-    bounds: Array = np.ldexp(np.rint(fraction * 2**_SIGNIFICANT_BITS), exponent - _SIGNIFICANT_BITS)
-    return bounds
+class Noise(NamedTuple):
+    #: (3, bands): the least sample seen, a level between, and the brightest ordinary one.
+    levels: Array
+    #: (3, bands): the standard deviation at those levels, less its standard error.
+    deviations: Array
+    #: How much signal seems to be left in the estimate, as a share of the noise's variance.
+    doubt: float
 
 
-def band_noise(spectra: Array, live: Array) -> Array:
-    """(bands,): the noise's standard deviation, or 0 in a band that is constant or invalid."""
-    noise = np.zeros(live.shape[1])
-    bands, pixels = np.flatnonzero(live.any(axis=0)), live.any(axis=1)
+def measure_noise(spectra: Array, live: Array, order: Pyramid) -> Noise:
+    """Of the live samples of (pixels, bands). It is 0 in a band that is constant or invalid."""
+    found = np.zeros((2, 3, live.shape[1]))
+    bands, pixels = np.flatnonzero(live.any(axis=0)), np.asarray(live.any(axis=1))
+    if np.count_nonzero(pixels) < _FEWEST_PIXELS:
+        return Noise(found[0], found[1], 0.0)
+    values, live = spectra[:, bands].astype(np.float64), live[:, bands]
     # Stand-ins would blur the fit, so whole pixels are used if there are enough.
-    whole = live[:, bands].all(axis=1)
-    pixels = whole if np.count_nonzero(whole) >= np.count_nonzero(pixels) / 4 else pixels
-    if bands.size:
-        values, live = spectra[pixels][:, bands].astype(np.float64), live[pixels][:, bands]
-        ordinary = np.ones(len(values), bool)
-        for _ in range(3):
-            squares = residuals(values, ordinary) ** 2 * live
-            spread = squares[ordinary].sum(axis=0) / np.maximum(live[ordinary].sum(axis=0), 1)
-            ordinary = _ordinary(squares, spread, live)
-        # With few bands, much of the scene is left unexplained, but neighbours share that.
-        steps = np.diff(values, axis=0, prepend=values[-1:])[ordinary]
-        noise[bands] = np.sqrt(np.minimum(spread, np.mean(steps**2, axis=0) / 2))
-    return noise
+    whole = np.asarray(live.all(axis=1))
+    ordinary = pixels = whole if whole.sum() >= pixels.sum() / 4 else pixels
+    fitted = None
+    for _ in range(2):
+        left, leaks = regress_bands(values, ordinary)
+        line = _VarianceLine(values, left, live & ordinary[:, None], fitted)
+        fitted = line.fitted
+        energy = (line.ratios * live).sum(axis=1) / np.maximum(live.sum(axis=1), 1)
+        # With few bands, chance alone spreads the energies widely.
+        factor = _ORDINARY + 32 / len(bands)
+        ordinary = pixels & (energy <= factor * np.median(energy[pixels]))
+
+    # Signal that the bands leave is shared by neighbours. So may noise be, after resampling, but
+    # only a band that leans hard on a few others is likely to hold signal still.
+    usable, leaks = live & ordinary[:, None], np.minimum(leaks, 1)
+    shared = _shared_with_neighbours(np.sign(line.left) * np.sqrt(line.ratios) * usable, order)
+    doubts = shared * (leaks + 1 / len(bands)) + 2 * leaks / len(bands)
+    low = values.min(axis=0, where=live, initial=np.inf)
+    high = np.maximum(values.max(axis=0, where=usable, initial=-np.inf), low)
+    # The middle level is where the deviation is about the geometric mean of those at the ends.
+    dark, bright = (np.sqrt(line.least_at(level)) + 1e-300 for level in (low, high))
+    levels = np.array([low, low + (high - low) * np.maximum(dark / (dark + bright), 0.1), high])
+    # A band that is noisier than its neighbours at the same level may hold a signal of its own,
+    # such as a gas's.
+    near = sliding_window_view(np.pad(np.arange(len(bands)), 2, "reflect"), 5).T
+    variances = line.least_at(levels[:, None], near) / ((1 + leaks) * (1 + doubts))[near]
+    variances = np.minimum(variances[:, 2], _STANDS_OUT * np.median(variances, axis=1))
+    found[..., bands] = levels, np.sqrt(variances)
+    return Noise(found[0], found[1], float(np.median(doubts)))
 
 
-def residuals(values: Array, fitted: Array | slice) -> Array:
-    """What regressing each band of (pixels, bands) on others leaves, fitted to some pixels."""
+class _VarianceLine:
+    """A gamma regression of (pixels, bands) squares on levels, by reweighted least squares."""
+
+    def __init__(self, values: Array, left: Array, usable: Array, fitted: Array | None) -> None:
+        # In each band's own units, so that single precision is enough.
+        origin = values.mean(axis=0)
+        unit = np.abs(left).mean(axis=0, where=usable | ~usable.any(axis=0)) + 1e-150
+        self.left = (left / unit).astype(np.float32).clip(-1e4, 1e4)
+        levels = ((values - origin) / unit).astype(np.float32).clip(-1e9, 1e9) - self.left
+        squares, ones = self.left**2, np.ones(len(left), np.float32)
+        fitted = np.full_like(squares, 2) if fitted is None else fitted
+        for _ in range(_N_WEIGHTINGS):
+            weights, clipped = usable / fitted**2, np.minimum(squares, _WILD * fitted)
+            total = ones @ weights + 1e-9
+            centre = np.einsum("ij,ij->j", weights, levels) / total
+            height = np.einsum("ij,ij->j", weights, clipped) / total
+            weights *= (gaps := levels - centre)
+            spread = np.einsum("ij,ij->j", weights, gaps) + 1e-9
+            slope = np.maximum(np.einsum("ij,ij->j", weights, clipped) / spread, 0)
+            # A line that nears 0 would give a few samples all the weight.
+            fitted = np.maximum(height + slope * gaps, fitted / 4)
+        self._terms = np.array([origin, unit, centre, height, slope, total, spread])
+        self.fitted = fitted
+        #: Each square over its fitted variance.
+        self.ratios: Array = np.minimum(squares / fitted, _WILD)
+
+    def least_at(self, levels: Array, bands: Array | slice = slice(None)) -> Array:
+        """The variance less its standard error. A squared normal has twice its mean's square."""
+        origin, unit, centre, height, slope, total, spread = self._terms[:, bands]
+        gaps = (levels - origin) / unit - centre
+        error = np.sqrt(2 / total + 2 * gaps**2 / spread)
+        return np.asarray(unit**2 * np.maximum(height + slope * gaps - error, 0))
+
+
+def _shared_with_neighbours(residuals: Array, order: Pyramid) -> Array:
+    """The variance that the four adjacent pixels explain, over that which they leave."""
+    finest = slice(order.starts[-2], None)
+    ordered = residuals[order.pixels]
+    own, around = ordered[finest], ordered[order.neighbours[:, finest]]
+    pairs = (around[::2] + around[1::2]).transpose(2, 0, 1) * (own.T != 0)[:, None]
+    products, total = pairs @ own.T[..., None], np.vecdot(own.T, own.T) + 1e-9
+    explained = (products.mT @ np.linalg.pinv(pairs @ pairs.mT) @ products).ravel()
+    return np.asarray(explained / np.maximum(total - explained, 1e-3 * total))
+
+
+def junk_bands(spectra: Array, columns: Array) -> Array:
+    """Those of sampled (pixels, bands) that are almost all noise, and far louder than the rest."""
+    pairs = np.flatnonzero(np.diff(columns) == 1)
+    if len(pairs := pairs[:: len(pairs) // _JUNK_PIXELS | 1]) < _FEWEST_PIXELS:
+        return pairs[:0]
+    few = spectra[pairs].astype(np.float64)
+    spreads, jumps = few.std(axis=0), (spectra[pairs + 1] - few).std(axis=0) / np.sqrt(2)
+    if not (varying := spreads > 0).any():
+        return pairs[:0]
+    # Neighbours give a quick first look, and tell noise from a band that is just unlike the others.
+    junk = (jumps > _JUNK_JUMPS * spreads) & (spreads > _JUNK_SPREAD * np.median(spreads[varying]))
+    if junk.any():
+        noise = white_noise(few)
+        junk &= (noise > _JUNK_NOISE * spreads) & (
+            noise > _JUNK_LOUDNESS * np.median(noise[varying])
+        )
+    return np.flatnonzero(junk)
+
+
+def white_noise(values: Array) -> Array:
+    """A quick estimate of each band's deviation in (pixels, bands), whatever the level."""
+    return np.asarray(np.sqrt(np.mean(regress_bands(values, slice(None))[0] ** 2, axis=0)))
+
+
+def regress_bands(values: Array, fitted: Array | slice) -> tuple[Array, Array]:
+    """What regressing each band of (pixels, bands) on others leaves, fitted to some pixels.
+
+    And the *leaks*: about how much of the others' noise is in that, as a share of the band's own.
+    """
     n_bands, n_fitted = values.shape[1], len(values[fitted, 0])
     size = max(1, min(_MOST_GROUP, n_fitted // _PIXELS_PER_BAND))
-    left = np.empty(values.shape)
-    for group in np.array_split(np.arange(n_bands), -(-n_bands // size)):
-        bands = slice(group[0], group[-1] + 1)
-        centred = values[:, bands] - values[fitted, bands].mean(axis=0, dtype=np.float64)
-        spread = np.abs(centred[fitted]).max(axis=0)
-        scaled = centred / np.where(spread > 0, spread, 1)
-        products = scaled[fitted].T @ scaled[fitted]
+    left, leaks = np.empty(values.shape), np.empty(n_bands)
+    for bands in equal_slices(n_bands, -(-n_bands // size)):
+        own = values[fitted, bands]
+        scaled = values[:, bands] - own.mean(axis=0, dtype=np.float64)
+        spread = own.max(axis=0).astype(np.float64) - own.min(axis=0)
+        scaled /= np.where(spread > 0, spread, 1)
+        own = scaled[fitted]
+        products = own.T @ own
         inverse = np.linalg.inv(products + np.diag(_RIDGE * (np.diag(products) + 1)))
-        freedom = np.sqrt(n_fitted / max(n_fitted - len(group), 1))
-        left[:, bands] = scaled @ (inverse * (spread * freedom / np.diag(inverse)))
-    return left
-
-
-def _ordinary(squares: Array, spread: Array, live: Array) -> Array:
-    energy = (squares / np.where(spread > 0, spread, 1)).sum(axis=1) / live.sum(axis=1)
-    median = np.sort(energy)[len(energy) // 2]
-    # With few bands, chance alone spreads the energies widely.
-    factor = _ORDINARY + 32 / squares.shape[1]
-    ordinary: Array = (energy <= factor * median) & (energy >= median / factor**3)
-    return ordinary
+        freedom, diagonal = np.sqrt(n_fitted / max(n_fitted - len(spread), 1)), np.diag(inverse)
+        left[:, bands] = scaled @ (inverse * (spread * freedom / diagonal))
+        # The squared partial correlations, less what chance gives.
+        leaks[bands] = inverse**2 @ (1 / diagonal) / diagonal - freedom**2
+    return left, np.maximum(leaks, 0)

@@ -2,25 +2,27 @@
 
 import zlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array, as_bits
-from cppca.cube.validity import Validity
+from cppca.cube.validity import Validity, is_marker, moved_off
 from cppca.encoding.exact.lattice import find_strays
 from cppca.encoding.scoring import TileCost, sum_errors, sum_signal
 from cppca.modes import Mode
 from cppca.screening.aside import SetAside, screen
+from cppca.screening.detector import DetectorTables
 from cppca.sensing.strips import Strip
 from cppca.stream.fields import Fields, raw
 from cppca.stream.v2.aside import pack_aside
 from cppca.stream.v2.entropy.frequencies import BELL, family
 from cppca.stream.v2.entropy.rans import RansEncoder
-from cppca.stream.v2.entropy.series import pack_changes, pack_integers
+from cppca.stream.v2.entropy.series import pack_changes, pack_integers, varint
 from cppca.stream.v2.error_map import pack_errors
 from cppca.stream.v2.exact import tile as spec
 from cppca.stream.v2.exact.holes import Holes, copy_twins, pack_twins
-from cppca.stream.v2.exact.levels import CodeSplit
+from cppca.stream.v2.exact.levels import CodeSplit, LevelGrid
 from cppca.stream.v2.exact.parameters import Predictor
 from cppca.stream.v2.exact.prediction import (
     CENTRE,
@@ -42,21 +44,42 @@ _PROBE_SAMPLES, _PROBE_MARGIN = 2048, 0.8
 _FEWEST_TWIN_BANDS = 8
 
 
-def pack_samples(
-    block: Array, predictor: Predictor, nodata: float | None, invalid: Array | None
-) -> tuple[bytes, Array]:
-    """The payload for (rows, cols, bands) with this invalid mask, and what it decodes to."""
+class CodedSamples(NamedTuple):
+    payload: bytes
+    decoded: Array
+    aside: SetAside
+
+
+def pack_samples(block, predictor, nodata, invalid):  # type: ignore  # TRANSITION
+    from cppca.cube.metadata import Metadata
+
+    return code_samples(block, predictor, Validity(Metadata(nodata=nodata)), invalid)[:2]
+
+
+def code_samples(
+    block: Array,
+    predictor: Predictor,
+    validity: Validity,
+    invalid: Array | None,
+    tables: DetectorTables | None = None,
+) -> CodedSamples:
+    """For (rows, cols, bands) with this invalid mask, and the tables of its columns."""
     block = np.ascontiguousarray(block, predictor.grid.dtype)
+    invalid = tables.with_dead(invalid, block.shape) if tables else invalid
     with np.errstate(all="ignore"):
-        kind, data, decoded = _predicted(block, predictor, nodata, invalid)
-        failed = decoded is not block and not _keeps_bounds(block, decoded, predictor.bounds)
+        kind, (data, decoded, aside) = _predicted(block, predictor, validity, invalid, tables)
+        if decoded is not block and (misses := _misses(block, decoded, predictor.grid)).size:
+            corrections = SetAside(positions=misses, samples=block.take(misses))
+            kind |= spec.CORRECTED
+            data += pack_aside(corrections, block[..., 0].size, block.shape[2], block.dtype)
+            spec.restore(decoded, corrections)
     probe = block.reshape(-1)[: min(_PROBE_SAMPLES, block.size // 32 + 1)]
     forecast = min(len(_verbatim(probe)) / probe.size, block.itemsize) * block.size
-    if failed or _PROBE_MARGIN * forecast < len(data):
+    if _PROBE_MARGIN * forecast < len(data):
         verbatim = _verbatim(block)
-        if failed or len(verbatim) < len(data):
+        if len(verbatim) < len(data):
             kind, data, decoded = spec.VERBATIM, verbatim, block
-    return spec.HEAD.pack(spec.checksum_of(decoded), kind) + data, decoded
+    return CodedSamples(spec.HEAD.pack(spec.checksum_of(decoded), kind) + data, decoded, aside)
 
 
 def find_twins(spectra: Array, whole: Array, n_columns: int) -> Array:
@@ -75,9 +98,13 @@ def find_twins(spectra: Array, whole: Array, n_columns: int) -> Array:
 
 
 def _predicted(
-    block: Array, predictor: Predictor, nodata: float | None, invalid: Array | None
-) -> tuple[int, bytes, Array]:
-    """The flags and the bytes of a predicted tile, and what they decode to."""
+    block: Array,
+    predictor: Predictor,
+    validity: Validity,
+    invalid: Array | None,
+    tables: DetectorTables | None,
+) -> tuple[int, CodedSamples]:
+    """The flags of a predicted tile, and the bytes that follow them."""
     n_rows, n_columns, n_bands = block.shape
     valid = np.True_ if invalid is None else ~invalid
     if (strays := find_strays(predictor.grid.lattice, block, np.asarray(valid))) is not None:
@@ -91,7 +118,7 @@ def _predicted(
     if twins.size:
         kind |= spec.TWINS
         parts.append(pack_twins(twins))
-    limits = _range(spectra, holes) if predictor.bounds.any() else None
+    limits = _range(spectra, holes) if not predictor.grid.lossless else None
     if limits is not None:
         parts.append(raw(limits, block.dtype))
 
@@ -100,23 +127,29 @@ def _predicted(
     for window in patches(block.shape):
         out = None if rebuilt is None else rebuilt[window]
         samples = spectra.reshape(block.shape)[window]
-        parts.append(_pack_patch(samples, holes.within(window), predictor, limits, out))
+        own = tables.at(window[1]) if tables else None
+        parts.append(_pack_patch(samples, holes.within(window), predictor, own, limits, out))
     if rebuilt is None:
-        return kind, b"".join(parts), block
+        return kind, CodedSamples(b"".join(parts), block, aside)
 
     decoded, flat = rebuilt.reshape(-1), spectra.reshape(-1)
     copy_twins(rebuilt.reshape(spectra.shape), twins, n_columns)
-    if nodata is not None and (clashes := np.flatnonzero(decoded == nodata)).size:
+    markers = validity.markers(block.dtype)
+    if markers.size and (clashes := np.flatnonzero(is_marker(decoded, markers))).size:
         kind |= spec.NUDGES
-        parts.append(np.packbits(up := flat[clashes] > nodata, bitorder="little").tobytes())
-        spec.nudge(decoded, clashes, up)
+        if validity.metadata.missing_values:
+            kind |= spec.MARKERS
+            parts.append(varint(len(markers)) + raw(markers, block.dtype))
+        up = flat[clashes] > decoded[clashes]
+        parts.append(np.packbits(up, bitorder="little").tobytes())
+        decoded[clashes] = moved_off(decoded[clashes], markers, up)
     allowance = _SATURATION_SHARE * sum(map(len, parts)) + _SATURATION_BYTES
     if limits is not None and (marks := _saturation(flat, decoded, limits[1], allowance)):
         kind |= spec.SATURATED
         parts.append(marks)
         spec.saturate(decoded, Fields(marks), limits[1])
     spec.restore(rebuilt, aside)
-    return kind, b"".join(parts), rebuilt
+    return kind, CodedSamples(b"".join(parts), rebuilt, aside)
 
 
 def _range(spectra: Array, holes: Holes) -> Array:
@@ -138,19 +171,25 @@ def _saturation(samples: Array, decoded: Array, top: np.generic, allowance: floa
     return marks if len(marks) <= allowance else b""
 
 
-def _keeps_bounds(block: Array, decoded: Array, bounds: Array) -> bool:
-    """Floats and 64-bit integers can be too far from what the predictor expects to be coded."""
-    if block.dtype.kind != "f" and block.itemsize < 8:
-        return True
-    for row, found in zip(block, decoded, strict=True):
+def _misses(block: Array, decoded: Array, grid: LevelGrid) -> Array:
+    """The positions of samples beyond their bounds.
+
+    On a curve, a predicted level may be too high. Floats and 64-bit integers can be too far from
+    what the predictor expects.
+    """
+    if block.dtype.kind != "f" and block.itemsize < 8 and not grid.curve:
+        return np.zeros(0, np.int64)
+    near = as_bits(block) == as_bits(decoded)
+    for row, found, kept in zip(block, decoded, near, strict=True):
+        bounds = grid.curve.promised(row) if grid.curve else grid.bounds
         if block.dtype.kind == "f":
-            near = (np.abs(found.astype(np.float64) - row) <= bounds) & (bounds > 0)
+            kept |= (np.abs(found.astype(np.float64) - row) <= bounds) & (bounds > 0)
         else:
             gaps = as_bits(np.maximum(row, found) - np.minimum(row, found))
-            near = gaps <= np.minimum(bounds, 2.0**63).astype(gaps.dtype)
-        if not (near | (as_bits(row) == as_bits(found))).all():
-            return False
-    return True
+            kept |= gaps <= (
+                bounds if block.itemsize < 8 else np.minimum(bounds, 2.0**63).astype("u8")
+            )
+    return np.flatnonzero(~near)
 
 
 def _verbatim(samples: Array) -> bytes:
@@ -179,18 +218,24 @@ class ExactEncoder:
         assert not isinstance(data, Strip)
         validity, n_pixels = self.validity, len(rows) * len(columns)
         invalid = validity.invalid_mask(rows.start, data)
-        payload, decoded = pack_samples(data, self.setup.predictor, validity.nodata, invalid)
+        predictor, tables = self.setup.predictor, self.setup.tables_at(columns)
+        payload, decoded, aside = code_samples(data, predictor, validity, invalid, tables)
         if self.setup.mode is Mode.LOSSLESS:
             return payload, TileCost(step, len(payload), n_pixels, 0.0)
         data = np.ascontiguousarray(data)
         errors, error_map = sum_errors(data, decoded, validity.bad_bands)
         payload = pack_errors(error_map, np.ones(data.shape[:2], bool)) + payload
-        signal = sum_signal(data, invalid, SetAside())
+        signal = sum_signal(data, invalid, aside)
         return payload, TileCost(step, len(payload), n_pixels, error_map.sum(), signal, errors)
 
 
 def _pack_patch(
-    samples: Array, holes: Holes, predictor: Predictor, limits: Array | None, out: Array | None
+    samples: Array,
+    holes: Holes,
+    predictor: Predictor,
+    tables: DetectorTables | None,
+    limits: Array | None,
+    out: Array | None,
 ) -> bytes:
     """Code (rows, cols, bands), and put what they decode to, within `limits`, in any `out`."""
     n_bands = samples.shape[2]
@@ -198,7 +243,7 @@ def _pack_patch(
         return b""
     split, model = predictor.usual
     if are_codes(predictor):
-        data, work = _code(samples, holes, predictor, model, predictor.gains(predictor.grid, split))
+        data, work = _code(samples, holes, predictor, tables, predictor.grid, split, model)
         if out is not None:
             scatter(work.codes[predictor.n_guides :], out, limits)
         return b"\0" + data
@@ -219,9 +264,7 @@ def _pack_patch(
     if head != b"\0":
         model = predictor.model(grid, split)
     codes, low = split.to_codes(levels, live)
-    data, work = _code(
-        codes.reshape(samples.shape), holes, predictor, model, predictor.gains(grid, split)
-    )
+    data, work = _code(codes.reshape(samples.shape), holes, predictor, tables, grid, split, model)
     if out is not None:
         planes = work.codes[predictor.n_guides :]
         to_samples(planes, grid, split, live, Fields(low + rest), limits, out)
@@ -239,7 +282,13 @@ def _sensed_spectra(samples: Array, holes: Holes) -> Array:
 
 
 def _code(
-    codes: Array, holes: Holes, predictor: Predictor, model: PatchModel, gains: Array
+    codes: Array,
+    holes: Holes,
+    predictor: Predictor,
+    tables: DetectorTables | None,
+    grid: LevelGrid,
+    split: CodeSplit,
+    model: PatchModel,
 ) -> tuple[bytes, PatchWorkspace]:
     n_rows, n_columns, n_bands = codes.shape
     n_guides, order = predictor.n_guides, pyramid(n_rows, n_columns)
@@ -247,10 +296,15 @@ def _code(
     guides, bands = work.codes[:n_guides], work.codes[n_guides:]
     bands[:] = codes[np.divmod(order.pixels, n_columns)].T
     guides[:] = 0
+    if tables:
+        model = model._replace(tables=grid.code_tables(split, tables))
     if predictor.analysis is not None and n_guides:
         centres = model.planes[n_guides:, CENTRE]
         bands[holes.bands] = centres[holes.bands, None]
-        make_guides(predictor.analysis / gains, centres, bands, guides)
+        if tables:
+            gains, darks = model.tables.take(order.pixels % n_columns, axis=2)
+            bands = (bands - darks) / gains
+        make_guides(predictor.analysis / predictor.gains(grid, split), centres, bands, guides)
     encoder = RansEncoder.start(family(BELL), work.codes.size)
     run_planes(model, range(len(model.planes)), order, work, encoder)
     return encoder.finish(), work

@@ -52,7 +52,7 @@ class LossyEncoder:
             assert validity
             block = np.ascontiguousarray(data)
             invalid = validity.invalid_mask(rows.start, block)
-            spectra, aside = screen(block, invalid, validity.bad_bands, self.typical)
+            spectra, aside = self.screen(block, invalid, columns)
             signal = sum_signal(block, invalid, aside)
             measured = signal.ordinary.counts > 0
             measured[aside.flagged_bands] = measured[aside.constant_bands] = False
@@ -71,7 +71,7 @@ class LossyEncoder:
 
         if block is not None and validity and setup.sensor.invertible:
             out = np.empty_like(block)
-            to_spectra(decoded, setup.sensor, validity.nodata, out.reshape(-1, block.shape[2]))
+            to_spectra(decoded, setup.sensor, validity, out.reshape(-1, block.shape[2]))
             errors, error_map = sum_errors(block, out, validity.bad_bands)
         else:  # Spectra need a decoder's fit, so their errors are estimated from the planes'.
             gaps, blocks = strip.values[sensed], error_blocks(*sensed.shape)
@@ -83,6 +83,24 @@ class LossyEncoder:
         payload = pack_tile(decoded, usual, setup.layout, planes.step, coded)
         error = float(error_map.sum())
         return payload, TileCost(step, len(payload), strip.n_sensed, error, signal, errors)
+
+    def screen(self, block: Array, invalid: Array | None, columns: range) -> tuple[Array, SetAside]:
+        """The spectra that the sensor measures, and what is set aside."""
+        assert self.validity
+        tables, bad_bands = self.setup.tables_at(columns), self.validity.bad_bands
+        if not tables:
+            return screen(block, invalid, bad_bands, self.typical)
+        spectra, aside = screen(
+            block, tables.with_dead(invalid, block.shape), bad_bands, self.typical
+        )
+        missing = None
+        if aside.positions.size:
+            missing = np.zeros(spectra.shape, bool)
+            missing.ravel()[aside.positions] = missing[np.flatnonzero(aside.labels)] = True
+        light = tables.to_light(spectra.reshape(block.shape), missing).reshape(spectra.shape)
+        unmeasured = np.append(aside.constant_bands, bad_bands)
+        light[:, unmeasured] = self.typical[unmeasured]
+        return light, replace(aside, tables=tables)
 
     def _measure(
         self, first_row: int, spectra: Array, aside: SetAside, pattern: Array, precision: type[Any]

@@ -66,7 +66,7 @@ class Version1Setup:
         return _unpack_strip(self, payload, rows)
 
 
-def parse_setup(payload: bytes) -> Version1Setup:
+def parse_setup(payload: bytes, pieces: object = None) -> Version1Setup:
     fields = Fields(payload)
     head = fields.unpack(_HEAD)
     n_rows, n_columns, *counts, code, custom_code, flags, seed, noise, base, unit = head

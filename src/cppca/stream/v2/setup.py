@@ -1,15 +1,18 @@
 """The setup: everything that tiles need besides their own data."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import check_cube
+from cppca.cube.validity import Validity
 from cppca.errors import InputError
-from cppca.modes import Mode
+from cppca.modes import Bounds, Mode, exact_mode
+from cppca.screening.detector import DetectorTables
 from cppca.sensing.designs import DESIGNS
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import check_rank
@@ -32,9 +35,10 @@ from cppca.stream.v2.exact.tile import unpack_samples
 from cppca.stream.v2.lossy.basis import Basis
 from cppca.stream.v2.lossy.spectra import to_spectra
 from cppca.stream.v2.lossy.tile import unpack_tile
+from cppca.stream.v2.tables import Pieces, StoredTables
 
 _CUBE = struct.Struct("<IIH2sB")
-_FLAT, _EXACT = 1, 2
+_FLAT, _EXACT, _TABLES = 1, 2, 4
 _SENSOR = struct.Struct("<HIIHB2sBQd")
 # In place of the type of a camera's own matrices.
 _SEEDED = b"\0\0"
@@ -45,6 +49,10 @@ class _Setup:
     layout: Layout
     #: What describes the companion arrays, as JSON.
     companions: str
+    tables: StoredTables | None = field(default=None, kw_only=True)
+
+    def tables_at(self, columns: range) -> DetectorTables | None:
+        return self.tables.at(columns) if self.tables else None
 
     def _describe(self, flags: int) -> bytes:
         layout = self.layout
@@ -52,8 +60,9 @@ class _Setup:
         text = f"{metadata}\n{self.companions}".removesuffix("\n").encode()
         if len(text) > MAX_METADATA:
             raise InputError(f"The metadata is over {MAX_METADATA:,} bytes; drop some of it.")
-        head = _CUBE.pack(*layout.shape, type_code(layout.dtype), flags + _FLAT * layout.flat)
-        return head + deflated(text)
+        flags += _FLAT * layout.flat + _TABLES * bool(self.tables)
+        head = _CUBE.pack(*layout.shape, type_code(layout.dtype), flags)
+        return head + deflated(text) + (self.tables.header if self.tables else b"")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,16 +78,22 @@ class ExactSetup(_Setup):
 
     @property
     def mode(self) -> Mode:
-        return Mode.BOUNDED if self.bounds.any() else Mode.LOSSLESS
+        return exact_mode(self.bounds)
 
     @property
-    def bounds(self) -> Array:
+    def bounds(self) -> Bounds:
         return self.predictor.bounds
 
-    def unpack_samples(self, payload: bytes, out: Array, nodata: float | None) -> Array:
+    def describe_bounds(self) -> Any:
+        grid = self.predictor.grid
+        return grid.curve.describe() if grid.curve else grid.bounds.tolist()
+
+    def unpack_samples(
+        self, payload: bytes, out: Array, nodata: float | None, columns: range = range(0)
+    ) -> Array:
         fields, grid = Fields(payload), out.shape[:2]
-        errors = unpack_errors(fields, *grid) if self.bounds.any() else np.zeros(grid)
-        unpack_samples(fields.rest(), self.predictor, out, nodata)
+        errors = unpack_errors(fields, *grid) if self.mode is Mode.BOUNDED else np.zeros(grid)
+        unpack_samples(fields.rest(), self.predictor, out, nodata, self.tables_at(columns))
         return errors
 
 
@@ -116,26 +131,34 @@ class LossySetup(_Setup):
         return np.ascontiguousarray(whole[:, columns.start :])
 
     def unpack(self, payload: bytes, rows: range, columns: range) -> tuple[Strip, float]:
-        return unpack_tile(payload, rows, self.pattern(rows, columns), self.layout, self.projection)
+        pattern = self.pattern(rows, columns)
+        strip, step = unpack_tile(payload, rows, pattern, self.layout, self.projection)
+        if self.tables and self.tables.at(columns):
+            # Tiles are joined before they become spectra, so each carries the whole tables.
+            strip = replace(strip, aside=replace(strip.aside, tables=self.tables.whole))
+        return strip, step
 
-    def to_spectra(self, strip: Strip, nodata: float | None, out: Array) -> None:
-        to_spectra(strip, self.sensor, nodata, out)
+    def to_spectra(self, strip: Strip, validity: Validity, out: Array) -> None:
+        to_spectra(strip, self.sensor, validity, out)
 
 
-def parse_setup(payload: bytes) -> ExactSetup | LossySetup:
+def parse_setup(payload: bytes, pieces: Pieces = lambda identity: ()) -> ExactSetup | LossySetup:
     fields = Fields(payload)
     n_rows, n_columns, n_bands, code, flags = fields.unpack(_CUBE)
     dtype = sample_type(code)
     check_cube((max(1, n_rows), n_columns, n_bands), dtype)
-    ensure(flags <= _FLAT + _EXACT and (n_columns == 1 or not flags & _FLAT), "it has bad flags")
+    ensure(flags < 2 * _TABLES and (n_columns == 1 or not flags & _FLAT), "it has bad flags")
     metadata, _, companions = fields.inflated(MAX_METADATA).rest().decode().partition("\n")
     layout = Layout(n_rows, n_columns, n_bands, dtype, bool(flags & _FLAT), metadata or "{}")
+    tables = StoredTables.parse(fields, n_columns, n_bands, pieces) if flags & _TABLES else None
     setup: ExactSetup | LossySetup
     if flags & _EXACT:
-        setup = ExactSetup(layout, companions, Predictor.parse(fields, n_bands, dtype))
+        setup = ExactSetup(
+            layout, companions, Predictor.parse(fields, n_bands, dtype), tables=tables
+        )
     else:
         sensor = _unpack_sensor(fields, n_bands)
-        setup = LossySetup(layout, companions, sensor, Basis.parse(fields, sensor))
+        setup = LossySetup(layout, companions, sensor, Basis.parse(fields, sensor), tables=tables)
     ensure(not fields, "it is longer than its contents")
     return setup
 

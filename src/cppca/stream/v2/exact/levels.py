@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, trailing_zeros
+from cppca.screening.detector import DetectorTables
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.entropy.bits import pack_digits, unpack_digits
 from cppca.stream.v2.entropy.series import (
@@ -19,6 +20,7 @@ from cppca.stream.v2.entropy.series import (
     unpack_changes,
     unpack_integers,
 )
+from cppca.stream.v2.exact.curve import BoundCurve, pack_floats, unpack_floats
 from cppca.stream.v2.exact.prediction import MAX_CODE
 
 #: The reach of a band of floats whose bits below its unit are sent as they are.
@@ -30,6 +32,7 @@ MOST_LEVEL = 2.0**62
 MOST_EXPONENT = 1000
 #: A float this share of the spacing from a lattice's value is on it.
 ON_LATTICE = 0.25
+_CURVED, _LATTICED = 64, 128
 _LATTICE = struct.Struct("<3d?")
 #: It brings any level within the range of codes.
 MOST_SHIFT = 43
@@ -70,24 +73,24 @@ class LevelGrid:
     #: (bands,): a band's unit is 2 to this power. It is 0 for integers.
     exponents: Array
     lattice: Lattice | None = None
+    #: With a curve, `bounds` covers only the rounding to levels, and the curve sets the steps.
+    curve: BoundCurve | None = None
 
     @property
     def payload(self) -> bytes:
-        bits = self.bounds.view(np.int64)
-        zeros = trailing_zeros(bits)
-        data = bytes([zeros | (self.lattice is not None) << 7]) + pack_changes(bits >> zeros)
+        data = pack_floats(self.bounds, _LATTICED * bool(self.lattice) + _CURVED * bool(self.curve))
         data += pack_changes(self.exponents) if self.dtype.kind == "f" else b""
-        return data + (_LATTICE.pack(*self.lattice) if self.lattice else b"")
+        data += _LATTICE.pack(*self.lattice) if self.lattice else b""
+        return data + (self.curve.payload if self.curve else b"")
 
     @classmethod
     def parse(cls, fields: Fields, n_bands: int, dtype: np.dtype[Any]) -> "LevelGrid":
-        has_lattice, zeros = divmod(fields.take(1)[0], 128)
-        bounds = (unpack_changes(fields, n_bands) << zeros % 64).view(np.float64)
-        ensure(zeros < 64 and (bounds >= 0).all(), "its bounds are not valid")
+        bounds, flags = unpack_floats(fields, n_bands)
+        ensure((bounds >= 0).all(), "its bounds are not valid")
         exponents = np.zeros(n_bands, np.int64)
         if dtype.kind == "f":
             exponents = unpack_exponents(fields, n_bands)
-        lattice = Lattice(*fields.unpack(_LATTICE)) if has_lattice else None
+        lattice = Lattice(*fields.unpack(_LATTICE)) if flags & _LATTICED else None
         if lattice:
             least = 2.0**-500 if dtype.kind == "f" else 1
             most = 2.0**500 if dtype.kind == "f" else 2.0**53
@@ -95,12 +98,29 @@ class LevelGrid:
             ensure(
                 valid and (dtype.kind == "f" or lattice.divisor == 1), "its lattice is not valid"
             )
-        return cls(dtype, bounds, exponents, lattice)
+        curve = BoundCurve.parse(fields, n_bands) if flags & _CURVED else None
+        return cls(dtype, bounds, exponents, lattice, curve)
+
+    @property
+    def lossless(self) -> bool:
+        return not (self.curve or self.bounds.any())
 
     def units(self) -> Array:
         if self.lattice:
             return np.full(len(self.bounds), self.lattice.spacing)
         return np.ldexp(1.0, self.exponents)
+
+    def code_scale(self, split: "CodeSplit") -> tuple[Array, Array]:
+        """For each band, the sample that code 0 stands for, and the gap between codes."""
+        units, origin = self.units(), self.lattice.origin if self.lattice else 0.0
+        with np.errstate(over="ignore"):
+            return origin + split.origins * units, np.ldexp(units, split.shifts)
+
+    def code_tables(self, split: "CodeSplit", tables: DetectorTables) -> Array:
+        """(2, bands, columns): the gains, and the dark levels in codes."""
+        zeros, units = self.code_scale(split)
+        darks = np.clip((tables.darks + (tables.gains - 1) * zeros) / units, -MAX_CODE, MAX_CODE)
+        return np.array([tables.gains.T, darks.T], np.float32)
 
     def reaches(self) -> Array:
         """Each band's reach if no rounding to the stored type adds to the error."""
@@ -180,7 +200,7 @@ class LevelGrid:
         # The cube's own formula may round differently: correct the last bits of each value.
         exact = live & (reaches == 0)
         corrections = (_bits(samples) - _bits(nearest))[exact]
-        if not corrections.any():
+        if self.curve or not corrections.any():
             return levels, reaches, b"\0"
         _, firsts, which = np.unique(levels[exact], return_index=True, return_inverse=True)
         if (corrections[firsts][which] != corrections).any():
@@ -196,12 +216,6 @@ class LevelGrid:
         widths = np.frexp(np.maximum(ceilings.astype(np.int64) - floors - 1, 0))[1]
         sign = (levels < 0).astype(floors.dtype) << (8 * floors.itemsize - 1)
         return floors | sign, np.minimum(widths, 63) * (levels != 0)
-
-
-def trailing_zeros(values: Array) -> int:
-    """How many low bits are 0 in all of some integers, up to 63."""
-    every = int(np.bitwise_or.reduce(values, axis=None)) | 1 << 63
-    return (every & -every).bit_length() - 1
 
 
 def unpack_exponents(fields: Fields, count: int) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.modes import Bounds
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.entropy.series import (
     pack_changes,
@@ -14,11 +15,14 @@ from cppca.stream.v2.entropy.series import (
     unpack_changes,
     unpack_integers,
 )
-from cppca.stream.v2.exact.levels import MOST_LEVEL, CodeSplit, LevelGrid, unpack_exponents
+from cppca.stream.v2.exact.curve import FIRST_WIDTH, HEIGHT, SECOND_WIDTH, START
+from cppca.stream.v2.exact.levels import BITWISE, MOST_LEVEL, CodeSplit, LevelGrid, unpack_exponents
 from cppca.stream.v2.exact.prediction import (
     CENTRE,
+    CURVE,
     GROWTH,
     MAX_CODE,
+    N_SETTINGS,
     N_SPATIAL,
     SCALE,
     SPATIAL,
@@ -74,12 +78,12 @@ class Predictor:
     analysis: Array | None = None
 
     @property
-    def bounds(self) -> Array:
-        return self.grid.bounds
+    def bounds(self) -> Bounds:
+        return self.grid.curve.bound if self.grid.curve else self.grid.bounds
 
     @property
     def n_guides(self) -> int:
-        return len(self.scales) - len(self.bounds)
+        return len(self.scales) - len(self.grid.bounds)
 
     @cached_property
     def payload(self) -> bytes:
@@ -166,17 +170,17 @@ class Predictor:
         """The same predictions, in codes of this split of this grid's levels."""
         n_guides, (plane, rank) = self.n_guides, _places(self.tap_counts)
         gains = np.concatenate([np.ones(n_guides), self.gains(grid, split)])
-        planes = np.empty((len(gains), SPATIAL + N_SPATIAL))
-        planes[:, STEP] = np.concatenate([np.full(n_guides, GUIDE_STEP), split.steps])
+        planes = plane_settings(n_guides, grid, split)
         centres = np.ldexp(self._centres(grid) - split.origins, -split.shifts)
         centres = np.concatenate([self.centres.values()[:n_guides], centres])
         planes[:, CENTRE] = np.clip(centres, -MAX_CODE, MAX_CODE)
         steps = 2.0 * np.maximum(self.grid.reaches(), 0) + 1
         planes[:, SCALE] = scale_of(self.scales)
-        planes[n_guides:, SCALE] *= steps * gains[n_guides:] / split.steps
+        if not grid.curve:
+            planes[n_guides:, SCALE] *= steps * gains[n_guides:] / split.steps
         planes[:, SCALE] = np.clip(planes[:, SCALE], *SCALES)
         planes[:, GROWTH] = 1 + self.growths / GROWTH_UNIT
-        planes[:, SPATIAL:] = self.spatial.T / SPATIAL_UNIT
+        planes[:, SPATIAL:CURVE] = self.spatial.T / SPATIAL_UNIT
 
         # Taps of no weight, which read the first plane, fill each plane's last group.
         starts = np.cumsum([0, *(-(-self.tap_counts // TAP_GROUP) * TAP_GROUP)])
@@ -202,6 +206,22 @@ class Predictor:
             with np.errstate(over="ignore"):
                 centres = centres * self._ratios(grid) + self.grid.lattice.origin / grid.units()
         return np.asarray(np.clip(centres, -MOST_LEVEL, MOST_LEVEL))
+
+
+def plane_settings(n_guides: int, grid: LevelGrid, split: CodeSplit) -> Array:
+    """`PatchModel.planes` with just the steps and the curves."""
+    planes = np.zeros((n_guides + len(grid.bounds), N_SETTINGS))
+    planes[:, STEP] = np.concatenate([np.full(n_guides, GUIDE_STEP), split.steps])
+    if grid.curve:
+        zeros, units = grid.code_scale(split)
+        terms = grid.curve.terms.copy()
+        terms[START] -= zeros
+        terms[HEIGHT] -= 0 if grid.lattice else grid.bounds
+        with np.errstate(over="ignore"):
+            terms[[START, HEIGHT, FIRST_WIDTH, SECOND_WIDTH]] /= units
+        planes[n_guides:, CURVE:] = np.clip(terms, -_MOST_WEIGHT, _MOST_WEIGHT).T
+        planes[n_guides:, STEP] = split.reaches == BITWISE
+    return planes
 
 
 def scale_of(codes: Any) -> Any:

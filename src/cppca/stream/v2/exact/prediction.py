@@ -12,9 +12,10 @@ from numpy import float32
 
 from cppca.arrays import Array
 from cppca.stream.fields import Fields
-from cppca.stream.jit import kernel
+from cppca.stream.jit import kernel, smaller
 from cppca.stream.v2.entropy.frequencies import BELL, N_TABLES, family, table_for
 from cppca.stream.v2.entropy.rans import RansDecoder, RansEncoder, put_run, take_run
+from cppca.stream.v2.exact.curve import N_TERMS
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
 #: Codes stay within ± this, where float32 quantises them without a slip.
@@ -24,6 +25,9 @@ TAP_GROUP = 4
 #: neighbours at tier 0, for diagonal ones, and for the two pairs at the other tiers.
 STEP, CENTRE, SCALE, GROWTH, SPATIAL = range(5)
 N_SPATIAL = 5
+#: The rest are the terms of the plane's reach, as a curve of the predicted code.
+CURVE = SPATIAL + N_SPATIAL
+N_SETTINGS = CURVE + N_TERMS
 
 # Context modelling. An error's size is predicted from a fast and a slow running sum of the sizes at
 # that pixel, and from its neighbours'. Halving or doubling any of these numbers changes the
@@ -47,13 +51,15 @@ _ZERO, _HALF, _ONE, _LIMIT = float32(0), float32(0.5), float32(1), float32(MAX_C
 class PatchModel(NamedTuple):
     """A predictor in the units of one patch's codes."""
 
-    #: (planes, SPATIAL + N_SPATIAL) float32
+    #: (planes, N_SETTINGS) float32. A step of 0 means that the curve gives it.
     planes: Array
     #: (planes + 1,): where each plane's taps start. Each has a multiple of `TAP_GROUP`.
     starts: Array
     #: For each tap, the earlier plane that it reads, and its float32 weight.
     sources: Array
     weights: Array
+    #: (2, bands, the patch's columns) float32: a code is gain × light + dark. Often of no bands.
+    tables: Array = np.zeros((2, 0, 1), float32)
 
 
 class PatchWorkspace(NamedTuple):
@@ -75,7 +81,7 @@ class PatchWorkspace(NamedTuple):
     def start(cls, n_planes: int, holes: Array) -> "PatchWorkspace":
         n_pixels = holes.shape[1]
         codes, estimates = np.empty((2, n_planes, n_pixels), float32)
-        rows, usual = np.zeros((7, n_pixels), float32), np.zeros((2, TOP_TIER + 1), float32)
+        rows, usual = np.zeros((10, n_pixels), float32), np.zeros((2, TOP_TIER + 1), float32)
         errors, numbers = np.empty(n_pixels, np.int32), np.empty(n_pixels, np.uint16)
         return cls(codes, estimates, holes, rows, usual, errors, numbers)
 
@@ -121,6 +127,16 @@ def _within(value: float32, low: float32, high: float32) -> float32:
 
 
 @kernel
+def _follow_curve(terms: Array, guesses: Array, steps: Array) -> None:
+    start, height, below, first, first_width, second, second_width = terms
+    for pixel in range(len(guesses)):
+        above = guesses[pixel] - start
+        reach = height + below * smaller(above, _ZERO) + first * _within(above, _ZERO, first_width)
+        reach += second * _within(above - first_width, _ZERO, second_width)
+        steps[pixel] = float32(2) * np.floor(_within(reach, _ZERO, _LIMIT)) + _ONE
+
+
+@kernel
 def _run(
     model: PatchModel,
     first: int,
@@ -134,11 +150,17 @@ def _run(
     rows, usual, errors, numbers = work.rows, work.usual, work.errors, work.numbers
     base, detail, guess, expected = rows[0], rows[1], rows[2], rows[3]
     size, fast, slow, neighbours = rows[4], rows[5], rows[6], order.neighbours
+    steps, gains, darks, tables = rows[7], rows[8], rows[9], model.tables
+    gains[:], first_band = _ONE, len(model.planes) - tables.shape[1]
+    columns = order.pixels[: len(base) * (tables.shape[1] > 0)] % np.uint32(tables.shape[2])
     for plane in range(first, stop):
         codes, estimates, settings = work.codes[plane], work.estimates[plane], model.planes[plane]
         holes = work.holes[plane % len(work.holes)]
-        step, centre = settings[STEP], settings[CENTRE]
-        offset, shrink = np.int32(N_TABLES if step == 1 else 0), _HALF - _HALF / step
+        steps[:], centre = settings[STEP], settings[CENTRE]
+        if plane >= first_band:
+            band_gains, band_darks = tables[0, plane - first_band], tables[1, plane - first_band]
+            for pixel in range(len(columns)):
+                gains[pixel], darks[pixel] = band_gains[columns[pixel]], band_darks[columns[pixel]]
         seen = foreseen = np.int64(_PLANE_PRIOR * _PARTS)
         blend(model, plane, work.estimates, base)
         for tier in range(TOP_TIER, -1, -1):
@@ -165,9 +187,14 @@ def _run(
                     guess[pixel] = expected[pixel] = 0
             factor = scale / total
             for pixel in run:
-                guess[pixel] = _within(base[pixel] + guess[pixel] + centre, -_LIMIT, _LIMIT)
+                light = base[pixel] + guess[pixel] + centre
+                guess[pixel] = _within(light * gains[pixel] + darks[pixel], -_LIMIT, _LIMIT)
+            if not settings[STEP]:
+                _follow_curve(settings[CURVE:], guess[start:end], steps[start:end])
+            for pixel in run:
                 sizes = fast[pixel] + _SLOW_WEIGHT * slow[pixel] + expected[pixel]
                 expected[pixel] = (sizes + _PIXEL_PRIOR) * factor
+                offset = np.int32(N_TABLES if steps[pixel] == _ONE else 0)
                 number = table_for(expected[pixel] * ratio) + offset
                 numbers[pixel] = 0 if holes[pixel] else number
 
@@ -177,15 +204,17 @@ def _run(
             else:
                 for pixel in run:
                     rounded = np.rint(guess[pixel])
-                    error = np.rint((codes[pixel] - rounded) / step)
+                    error = np.rint((codes[pixel] - rounded) / steps[pixel])
                     error = -error if guess[pixel] < rounded else error
                     errors[pixel] = np.int32(_ZERO if holes[pixel] else error)
                 put_run(encoder, errors[start:end], numbers[start:end])
             for pixel in run:
                 rounded, error = np.rint(guess[pixel]), float32(errors[pixel])
-                code = rounded + (-error if guess[pixel] < rounded else error) * step
+                code = rounded + (-error if guess[pixel] < rounded else error) * steps[pixel]
+                shrink = _HALF - _HALF / steps[pixel]
                 share = shrink / (_ONE + _SHRINK_FADE * (expected[pixel] * ratio))
-                estimate = code - (code - guess[pixel]) * share - centre
+                belief = code - (code - guess[pixel]) * share
+                estimate = (belief - darks[pixel]) / gains[pixel] - centre
                 codes[pixel], estimates[pixel] = code, estimate
                 detail[pixel] = estimate - base[pixel]
 

@@ -7,12 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.validity import is_marker, moved_off
 from cppca.screening.aside import SetAside
+from cppca.screening.detector import DetectorTables
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.aside import unpack_aside
 from cppca.stream.v2.entropy.frequencies import BELL, family
 from cppca.stream.v2.entropy.rans import RansDecoder
-from cppca.stream.v2.entropy.series import unpack_changes, unpack_integers
+from cppca.stream.v2.entropy.series import take_varint, unpack_changes, unpack_integers
 from cppca.stream.v2.exact.holes import Holes, copy_twins, unpack_twins
 from cppca.stream.v2.exact.levels import BITWISE, MOST_SHIFT, CodeSplit, LevelGrid
 from cppca.stream.v2.exact.parameters import Predictor
@@ -21,61 +23,74 @@ from cppca.stream.v2.exact.pyramid import patches, pyramid
 
 #: A tile starts with the checksum of its decoded samples, and these flags.
 HEAD = struct.Struct("<IB")
-VERBATIM, TWINS, NUDGES, SATURATED = 1, 2, 4, 8
+VERBATIM, TWINS, NUDGES, SATURATED, MARKERS, CORRECTED = 1, 2, 4, 8, 16, 32
 #: The flags in a patch's first byte.
 OFF_LATTICE, ADJUSTED = 1, 2
 
 
-def unpack_samples(payload: bytes, predictor: Predictor, out: Array, nodata: float | None) -> None:
-    """Fill C-contiguous (rows, cols, bands) from a tile's payload."""
+def unpack_samples(
+    payload: bytes,
+    predictor: Predictor,
+    out: Array,
+    nodata: float | None,
+    tables: DetectorTables | None = None,
+) -> None:
+    """Fill C-contiguous (rows, cols, bands) from a tile's payload, with its columns' tables."""
     fields = Fields(payload)
     checksum, kind = fields.unpack(HEAD)
-    ensure(kind == VERBATIM or kind & ~(2 * SATURATED - 2) == 0, "it is of an unknown kind")
+    ensure(kind == VERBATIM or kind & ~(2 * CORRECTED - 2) == 0, "it is of an unknown kind")
     if kind == VERBATIM:
         planes = fields.inflated(out.nbytes).array(out.nbytes, np.uint8).reshape(out.itemsize, -1)
         out.reshape(-1)[:] = planes.T.ravel().view(out.dtype.newbyteorder("<"))
     else:
         with np.errstate(all="ignore"):
-            _unpack_predicted(fields, kind, predictor, out, nodata)
+            _unpack_predicted(fields, kind, predictor, out, nodata, tables)
     ensure(not fields and checksum_of(out) == checksum, "it does not decode to what was coded")
 
 
 def _unpack_predicted(
-    fields: Fields, kind: int, predictor: Predictor, out: Array, nodata: float | None
+    fields: Fields,
+    kind: int,
+    predictor: Predictor,
+    out: Array,
+    nodata: float | None,
+    tables: DetectorTables | None,
 ) -> None:
-    n_rows, n_columns, n_bands = out.shape
-    aside = unpack_aside(fields, n_rows * n_columns, n_bands, out.dtype)
-    ensure(not aside.flagged_bands.size, "it has flagged bands, which an exact tile cannot")
+    (n_rows, n_columns, n_bands), aside = out.shape, _unpack_aside(fields, out)
     twins = unpack_twins(fields, n_rows, n_columns) if kind & TWINS else np.zeros(0, np.int64)
-    limits = fields.array(2, out.dtype) if predictor.bounds.any() else None
+    limits = fields.array(2, out.dtype) if not predictor.grid.lossless else None
     holes = Holes.of(aside, out.shape, twins)
     for window in patches(out.shape):
         if holes.pixels[window].all():
             out[window] = 0
-        unpack_patch(fields, holes.within(window), predictor, limits, out[window])
+        own = tables.at(window[1]) if tables else None
+        unpack_patch(fields, holes.within(window), predictor, own, limits, out[window])
 
     decoded = out.reshape(-1)
     copy_twins(out.reshape(-1, n_bands), twins, n_columns)
     if kind & NUDGES:
-        clashes = np.flatnonzero(decoded == nodata)
+        markers = np.array([] if nodata is None else [nodata], out.dtype)
+        if kind & MARKERS:
+            markers = fields.array(take_varint(fields), out.dtype)
+        clashes = np.flatnonzero(is_marker(decoded, markers))
         signs = fields.array((len(clashes) + 7) // 8, np.uint8)
-        nudge(decoded, clashes, np.unpackbits(signs, count=len(clashes), bitorder="little") > 0)
+        up = np.unpackbits(signs, count=len(clashes), bitorder="little") > 0
+        decoded[clashes] = moved_off(decoded[clashes], markers, up)
     if kind & SATURATED and limits is not None:
         saturate(decoded, fields, limits[1])
     restore(out, aside)
+    if kind & CORRECTED:
+        restore(out, _unpack_aside(fields, out))
+
+
+def _unpack_aside(fields: Fields, out: Array) -> SetAside:
+    aside = unpack_aside(fields, out[..., 0].size, out.shape[2], out.dtype)
+    ensure(not aside.flagged_bands.size, "it has flagged bands, which an exact tile cannot")
+    return aside
 
 
 def restore(block: Array, aside: SetAside) -> None:
     replace(aside, limits=None).restore(block.reshape(-1, block.shape[2]), None)
-
-
-def nudge(decoded: Array, clashes: Array, up: Array) -> None:
-    """Move samples that landed on the no-data value to the next value towards their own."""
-    values = decoded[clashes]
-    if decoded.dtype.kind == "f":
-        decoded[clashes] = np.nextafter(values, np.where(up, np.inf, -np.inf).astype(values.dtype))
-    else:
-        decoded[clashes] = np.where(up, values + 1, values - 1)
 
 
 def saturate(decoded: Array, fields: Fields, top: np.generic) -> None:
@@ -89,7 +104,12 @@ def checksum_of(block: Array) -> int:
 
 
 def unpack_patch(
-    fields: Fields, holes: Holes, predictor: Predictor, limits: Array | None, out: Array
+    fields: Fields,
+    holes: Holes,
+    predictor: Predictor,
+    tables: DetectorTables | None,
+    limits: Array | None,
+    out: Array,
 ) -> None:
     n_rows, n_columns, n_bands = out.shape
     if holes.pixels.all():
@@ -107,6 +127,8 @@ def unpack_patch(
         ensure((valid & (less <= grid.reaches() - least)).all(), "its levels are not valid")
         split = CodeSplit(predictor.origins(grid), shifts, grid.reaches() - less)
         model = predictor.model(grid, split)
+    if tables:
+        model = model._replace(tables=grid.code_tables(split, tables))
 
     order = pyramid(n_rows, n_columns)
     work = PatchWorkspace.start(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array, slices, type_limits
+from cppca.cube.validity import Validity
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.jit import kernel, larger, smaller
@@ -69,19 +70,24 @@ def to_planes(
     return planes
 
 
-def to_spectra(strip: Strip, sensor: Sensor, nodata: float | None, out: Array) -> None:
+def to_spectra(strip: Strip, sensor: Sensor, validity: Validity | None, out: Array) -> None:
     """Fill (pixels, bands) `out`, rounded and clipped to its type, with all that was set aside."""
     aside, precision = strip.aside, strip.values.dtype
-    limits = type_limits(out.dtype, precision)
+    canvas = aside.canvas(out)
+    limits = type_limits(canvas.dtype, precision)
     # Clipping to the tile's own range here saves a pass, if this precision holds it exactly.
-    if aside.limits and all(abs(end) < _EXACT and end == int(end) for end in aside.limits):
+    if (
+        canvas is out
+        and aside.limits
+        and all(abs(end) < _EXACT and end == int(end) for end in aside.limits)
+    ):
         limits, aside = np.array(aside.limits, precision), replace(aside, limits=None)
-    if out.dtype == np.float16:  # Numba has no such type.
+    if canvas.dtype == np.float16:  # Numba has no such type.
         _multiply(strip, sensor, limits, wider := np.empty(out.shape, precision))
         out[:] = wider
     else:
-        _multiply(strip, sensor, limits, out)
-    aside.restore(out, nodata)
+        _multiply(strip, sensor, limits, canvas)
+    aside.restore(out, validity, canvas)
 
 
 def _multiply(strip: Strip, sensor: Sensor, limits: Array | None, out: Array) -> None:
