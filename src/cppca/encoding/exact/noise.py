@@ -23,6 +23,8 @@ _WILD, _N_WEIGHTINGS = 16, 2
 _RIDGE = 1e-10
 # A band's variance is taken as at most this many times that of the bands around it.
 _STANDS_OUT = 1.5
+# These quantiles of a normal distribution lie 1.3 standard deviations apart.
+_TAIL = np.array([[0.005], [0.1]])
 # Fewer pixels show no noise.
 _FEWEST_PIXELS = 32
 # Junk is judged on so many pixels. Over a quarter of its variance is new in each pixel, and over
@@ -78,6 +80,10 @@ def measure_noise(spectra: Array, live: Array, order: Pyramid) -> Noise:
     near = sliding_window_view(np.pad(np.arange(len(bands)), 2, "reflect"), 5).T
     variances = line.least_at(levels[:, None], near) / ((1 + leaks) * (1 + doubts))[near]
     variances = np.minimum(variances[:, 2], _STANDS_OUT * np.median(variances, axis=1))
+    # Signal can only spread the darkest values further than their noise does.
+    places = (live.sum(axis=0) * _TAIL).astype(np.int64)
+    tail = np.take_along_axis(np.sort(np.where(live, values, np.inf), axis=0), places, axis=0)
+    variances[0] = np.minimum(variances[0], np.ptp(tail, axis=0) ** 2)
     found[..., bands] = levels, np.sqrt(variances)
     return Noise(found[0], found[1], float(np.median(doubts)))
 

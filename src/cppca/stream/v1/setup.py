@@ -48,7 +48,7 @@ class Version1Setup:
     offset_codes: Array
     #: (axes, bands) integers that the random directions are turned to follow.
     basis_axes: Array
-    companions = ""
+    companions, tables = "", None
     #: Even with every band, the matrices are random.
     direct = False
 
