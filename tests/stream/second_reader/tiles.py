@@ -33,7 +33,12 @@ class LossyTile:
         self.values, self.distortion = planes.transpose(1, 2, 0), step**2 * 2 ** (codes / 2)
         self.flagged = np.zeros((h, w, 0))
         if count := len(self.aside.flagged):
-            centres, units, lows, highs = np.reshape(source.unpack(f"{4 * count}d"), (4, count))
+            if flags & 4:
+                lows, highs = source.unpack("2d")
+                units = 2.0 ** (np.array(source.changes(count)) / 8)
+                centres = np.array(source.changes(count)) / 16 * units
+            else:
+                centres, units, lows, highs = np.reshape(source.unpack(f"{4 * count}d"), (4, count))
             planes = read_planes(source, h, w, count)[0].transpose(1, 2, 0)
             self.flagged = np.clip(centres + units * planes, lows, highs)
         assert source.at == len(payload)

@@ -15,9 +15,10 @@ from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Strip, measure_strip
 from cppca.stream.fields import Fields, raw
 from cppca.stream.v2.aside import pack_aside
+from cppca.stream.v2.entropy.series import pack_changes
 from cppca.stream.v2.error_map import error_blocks, pack_errors
 from cppca.stream.v2.lossy.spectra import to_planes, to_spectra
-from cppca.stream.v2.lossy.tile import pack_tile, unpack_flagged, widened
+from cppca.stream.v2.lossy.tile import CENTRE_PARTS, UNIT_CODES, pack_tile, unpack_flagged, widened
 from cppca.stream.v2.setup import LossySetup
 
 # Saturated samples may take as many bytes as a tile's planes, and this many more.
@@ -54,6 +55,9 @@ class LossyEncoder:
             invalid = validity.invalid_mask(rows.start, block)
             spectra, aside = self.screen(block, invalid, columns)
             signal = sum_signal(block, invalid, aside)
+            if len(spectra) == len(aside.constants) // block.shape[2] == 1:
+                # All of a lone pixel is set aside. As fill it needs no planes, so it fits a packet.
+                aside = SetAside(aside.constants[None], np.ones(1, np.uint8))
             measured = signal.ordinary.counts > 0
             measured[aside.flagged_bands] = measured[aside.constant_bands] = False
             extremes = np.append(signal.ordinary.lows[measured], signal.ordinary.highs[measured])
@@ -129,9 +133,16 @@ class LossyEncoder:
         centres, units = values.mean(axis=0), values.std(axis=0) * max(self.flagged_step, 1e-9)
         # No finer than the cube's type or a double resolves, and never 0.
         units = np.maximum(units, finest + 1e-13 * np.abs(centres)) + 1e-300
-        payload = raw(np.array([centres, units, values.min(axis=0), values.max(axis=0)]), "f8")
+        codes = np.rint(UNIT_CODES * np.log2(units))
+        units = 2.0 ** (codes / UNIT_CODES)
+        parts = np.rint(CENTRE_PARTS * centres / units)
+        centres, payload = (
+            parts / CENTRE_PARTS * units,
+            raw(np.array([values.min(), values.max()]), "f8"),
+        )
+        payload += pack_changes(codes) + pack_changes(parts)
         payload += pack_planes(((values - centres) / units).reshape(*shape, -1), 1.0).payload
-        decoded = unpack_flagged(Fields(payload), shape, aside.flagged_bands)
+        decoded = unpack_flagged(Fields(payload), shape, aside.flagged_bands, brief=True)
         return payload, replace(aside, flagged=decoded)
 
     def _limited(self, aside: SetAside, block: Array, extremes: Array, n_bytes: int) -> SetAside:

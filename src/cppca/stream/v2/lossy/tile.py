@@ -14,7 +14,9 @@ from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
 from cppca.stream.v2.error_map import unpack_errors
 from cppca.stream.v2.lossy.planes import unpack_planes
 
-_LIMITED, _LISTED = 1, 2
+_LIMITED, _LISTED, _BRIEF = 1, 2, 4
+#: A flagged band's unit is stored in these parts of an octave, and its centre in those of the unit.
+UNIT_CODES, CENTRE_PARTS = 8, 16
 # The most steps that a value may span in single precision.
 _SINGLE_RANGE = 2.0**16
 # Distortions are stored as powers of √2 of the squared step.
@@ -28,9 +30,10 @@ def pack_tile(strip: Strip, usual: Array, layout: Layout, step: float, coded: by
     assert strip.distortion is not None
     codes = 2 * np.log2(strip.distortion / step**2 + 2.0 ** (_LEAST_CODE / 2))
     limits = np.array(aside.limits or (), layout.dtype)
+    brief = _BRIEF * bool(aside.flagged_bands.size)
     return b"".join(
         [
-            bytes([_LIMITED * bool(limits.size) + _LISTED * bool(shifts.any())]),
+            bytes([_LIMITED * bool(limits.size) + _LISTED * bool(shifts.any()) + brief]),
             pack_aside(aside, usual.size, layout.n_bands, layout.dtype),
             raw(limits, layout.dtype),
             pack_changes(shifts.ravel()) if shifts.any() else b"",
@@ -46,7 +49,7 @@ def unpack_tile(
     """The tile, and its step."""
     fields, (n_partitions, _, n_measurements) = Fields(payload), projection.matrices.shape
     (flags,), (n_rows, n_columns) = fields.take(1), usual.shape
-    ensure(flags <= _LIMITED + _LISTED, "it has unknown flags")
+    ensure(flags < 2 * _BRIEF, "it has unknown flags")
     aside = unpack_aside(fields, usual.size, layout.n_bands, layout.dtype)
     if flags & _LIMITED:
         low, high = fields.array(2, layout.dtype)
@@ -63,7 +66,8 @@ def unpack_tile(
     errors = unpack_errors(fields, n_rows, n_columns)
     values, step = unpack_planes(fields, n_rows, n_columns, n_measurements)
     if aside.flagged_bands.size:
-        aside = replace(aside, flagged=unpack_flagged(fields, usual.shape, aside.flagged_bands))
+        flagged = unpack_flagged(fields, usual.shape, aside.flagged_bands, bool(flags & _BRIEF))
+        aside = replace(aside, flagged=flagged)
     ensure(not fields, "it is longer than its contents")
     distortion = step**2 * 2 ** (codes / 2)
     values = widened(values, step, projection)
@@ -76,8 +80,15 @@ def widened(values: Array, step: float, projection: Projection) -> Array:
     return values if single else values.astype(np.float64)
 
 
-def unpack_flagged(fields: Fields, shape: tuple[int, ...], bands: Array) -> Array:
-    scales = fields.array(4 * len(bands), "f8").reshape(4, -1)
+def unpack_flagged(fields: Fields, shape: tuple[int, ...], bands: Array, brief: bool) -> Array:
+    """(pixels, bands). Version 2 has no `brief` form: it gives each band four doubles."""
+    if brief:
+        limits, codes = fields.array(2, "f8"), unpack_changes(fields, len(bands))
+        units = 2.0 ** np.clip(codes / UNIT_CODES, -1000, 500)
+        centres = unpack_changes(fields, len(bands)) / CENTRE_PARTS * units
+        scales = np.array(np.broadcast_arrays(centres, units, *limits))
+    else:
+        scales = fields.array(4 * len(bands), "f8").reshape(4, -1)
     ensure((np.abs(scales) < MAX_MAGNITUDE).all(), "its flagged bands are out of range")
     centres, units, lows, highs = scales
     values, _ = unpack_planes(fields, shape[0], shape[1], len(bands))
