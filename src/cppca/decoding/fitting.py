@@ -198,7 +198,7 @@ class FittedDecoder:
         segments, totals, done = [], [], 0
         for part in parts:
             data, model, estimate = part.statistics, part.model, None
-            if self._estimates and isinstance(model, Gaussian):
+            if self._estimates and isinstance(model, Gaussian) and not self._method.single_model:
                 fitted, seeded = not self._given, sensor.custom is None
                 estimate = estimate_error(
                     data, model, sensor.importance, fitted=fitted, seeded=seeded, map=workers.map

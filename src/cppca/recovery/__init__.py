@@ -80,7 +80,8 @@ def _fit_classic(
     for block in remaining:
         n_blocks, total = n_blocks + 1, total + block
     model = classic.fit(total, "heuristic" if n_components is None else n_components)
-    return [Part(n_blocks, total, model)]
+    chosen = n_components is None or isinstance(n_components, str)
+    return [Part(n_blocks, total, classic.at_least_smooth(model, total) if chosen else model)]
 
 
 DECODERS = {

@@ -9,8 +9,12 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.checks import MAX_BANDS, positive_number, whole_number
 from cppca.errors import InputError
+from cppca.recovery.estimate.leave_one_out import PartitionErrors
+from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Model
 from cppca.recovery.statistics import Statistics
+from cppca.recovery.wiener.fit import fit_gaussian
+from cppca.recovery.wiener.start import smooth_prior
 from cppca.sensing.moments import eigenpairs
 from cppca.sensing.strips import Projection
 
@@ -25,6 +29,8 @@ _KRYLOV_STEPS, _AXES_AT_ONCE = 40, 64
 _UNEVEN, _UNSEEN = 3, 1e-3
 # A ridge, as a share of the mean coverage: it keeps the axes out of unmeasured directions.
 _RIDGE = 1e-2
+# The axes are kept if they promise under this share of the smooth prior's error. Both are estimates.
+_CLEARLY_LESS = 0.8
 
 
 def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) -> int:
@@ -113,6 +119,35 @@ def fit(statistics: Statistics, n_components: Components = "heuristic") -> Subsp
     if n_components == "validate":
         axes = axes[:, : _validated_count(data, mean, axes)]
     return with_axes(data, mean, axes)
+
+
+def at_least_smooth(model: Subspace, statistics: Statistics) -> Model:
+    """`model`, unless the smooth prior would recover more; then the Wiener fit.
+
+    Leave-one-out errors settle most cases with no such fit. For them, least squares is the filter
+    of a Gaussian that has next to no variance outside the axes.
+    """
+    if not statistics.n_pixels or statistics.projection.invertible:
+        return model
+    data, n_bands = statistics.occupied().unquantised(), len(model.mean)
+    if not data.well_posed:
+        return fit_gaussian(data)
+    scale = 1e6 * (np.trace(model.moments) + model.mean @ model.mean) or 1.0
+    own = Gaussian(model.mean, scale * (model.axes @ model.axes.T + 1e-6 * np.eye(n_bands)))
+    smooth, some = Gaussian(np.zeros(n_bands), scale * smooth_prior(n_bands)), data.shares()[0]
+    errors = [PartitionErrors.of(some, each, 1.0, map).squares.sum() for each in (own, smooth)]
+    if errors[0] <= _CLEARLY_LESS * errors[1]:
+        return model
+    best = fit_gaussian(data)
+    errors = [_distance(each, best, data) for each in (model, smooth)]
+    return model if errors[0] <= _CLEARLY_LESS * errors[1] else best
+
+
+def _distance(first: Model, second: Model, data: Statistics) -> float:
+    """The summed squared difference between two models' estimates of the spectra."""
+    gains, offsets = map(np.subtract, first.filter(data.projection), second.filter(data.projection))
+    means = (data.means[:, None] @ gains)[:, 0] + offsets
+    return float(np.vdot(data.scatter @ gains, gains) + data.counts @ np.vecdot(means, means))
 
 
 def with_axes(data: Statistics, mean: Array, axes: Array) -> Subspace:

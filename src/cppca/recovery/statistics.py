@@ -17,9 +17,11 @@ from cppca.sensing.partitions import UNSENSED, batches
 from cppca.sensing.strips import Projection, Strip
 
 # The fields that are of all pixels together, and so simply add.
-_TOTALS = ("distortion", "varying", "fill", "beside", "coding_error")
+_TOTALS = ("distortion", "varying", "fill", "beside", "coding_error", "n_patches")
 # Tuned: a direction with under this share of the mean coverage is too seldom measured to fit.
 _LEAST_COVERAGE = 0.04
+# Tuned: how many patches must see each direction, or a fit takes their differences for structure.
+_LEAST_LOOKS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,8 @@ class Statistics:
     beside: Array | float = 0.0
     #: The summed squared error of coding as the encoder measured it, or NaN if it did not.
     coding_error: float = np.nan
+    #: Connected areas of one partition. The pixels of one are alike, and tell little more than one.
+    n_patches: float = 0.0
 
     @classmethod
     def of(cls, strip: Strip) -> "Statistics":
@@ -80,6 +84,7 @@ class Statistics:
             _fill_moments(strip.aside, n_bands),
             _aside_band_sums(strip.aside, sensed.ravel(), n_bands),
             float(coded[sensed].sum()) if coded is not None else np.nan if sensed.any() else 0.0,
+            _count_patches(strip),
         )
 
     @cached_property
@@ -134,6 +139,7 @@ class Statistics:
             scatter=self.scatter[partitions],
             distortion=self.distortion * share,
             coding_error=self.coding_error * share,
+            n_patches=self.n_patches * share,
         )
 
     def shares(self) -> list["Statistics"]:
@@ -178,6 +184,21 @@ class Statistics:
         except np.linalg.LinAlgError:
             return False
         return True
+
+    @property
+    def n_samples(self) -> float:
+        """About how many independent spectra there are, to tell one matrix's view from another's."""
+        _, n_bands, n_measurements = self.projection.matrices.shape
+        n_partitions = int(np.count_nonzero(self.counts))
+        one_view = n_partitions == 1 or n_measurements == n_bands
+        return self.n_pixels if one_view else max(self.n_patches, n_partitions)
+
+    @property
+    def well_posed(self) -> bool:
+        """Whether the measurements fix the covariance, with no help from a prior."""
+        _, n_bands, n_measurements = self.projection.matrices.shape
+        enough = self.n_samples * n_measurements >= _LEAST_LOOKS * n_bands
+        return self.projection.invertible or (enough and self.covered)
 
     def least_squares_mean(self) -> Array:
         """The spectrum whose projections lie nearest to the partitions' means."""
@@ -250,6 +271,16 @@ def pool(parts: Iterable[Statistics]) -> Statistics:
 
 def _totals(parts: list[Statistics]) -> dict[str, Any]:
     return {name: reduce(operator.add, (getattr(p, name) for p in parts)) for name in _TOTALS}
+
+
+def _count_patches(strip: Strip) -> int:
+    """By their top left corners. Those in a strip's first row may go on from the strip above."""
+    own = strip.assignment
+    corners = own != UNSENSED
+    corners[0] &= strip.first_row == 0
+    corners[1:] &= (own[1:] != own[:-1]) & (own[:-1] != UNSENSED)
+    corners[:, 1:] &= (own[:, 1:] != own[:, :-1]) & (own[:, :-1] != UNSENSED)
+    return int(np.count_nonzero(corners))
 
 
 def _fill_moments(aside: SetAside, n_bands: int) -> Moments:

@@ -25,6 +25,7 @@ from cppca.recovery.wiener.start import (
     direct_guess,
     is_noiseless,
     smooth_guess,
+    smooth_prior,
 )
 from cppca.sensing.moments import smooth_kernel
 
@@ -42,6 +43,9 @@ _PLENTY = 200
 RIDGE = 1e-3
 # Single precision serves until the weakest direction has this share of the variance.
 _SINGLE = 1e-10
+# Tuned on five kinds of matrix, for a fit from the prior: its most steps, the factor by which each
+# one's damping falls, and the weight of the prior, to which that of one spectrum is added.
+_MOST_STEPS, _EASING, _PRIOR_WEIGHT = 20, 0.75, 0.015
 
 
 def fit_gaussian(
@@ -55,6 +59,9 @@ def fit_gaussian(
     if data.projection.invertible:
         mean, covariance = sample_moments(data)
         return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * _total(data, mean)))
+    if not data.well_posed:
+        n_steps = most_rounds and min(_MOST_STEPS, len(_BOOSTS) * max(2, affordable_rounds(data)))
+        return _from_prior(data, n_steps, map)
     mean = data.least_squares_mean() if start is None else start.mean
     total, direct = _total(data, mean), can_guess_directly(data)
     most_rounds = min(most_rounds, max(affordable_rounds(data), 0 if direct else 2))
@@ -79,12 +86,46 @@ def sample_moments(data: Statistics) -> tuple[Array, Array]:
     return mean, scatter.sum(axis=0) / data.n_pixels
 
 
+def misfit(data: Statistics, model: Gaussian) -> float:
+    """The mean square of the values once `model` has whitened them, which is 1 if it is right."""
+    whiteners = whiten(model.measured_covariance(data.projection))
+    squares = np.vdot(whiteners @ data.scatter_about(model.mean), whiteners)
+    return float(squares / max(1, data.counts @ data.projection.used.sum(axis=1)))
+
+
 def _total(data: Statistics, mean: Array) -> float:
     """About the summed variance of the bands; never 0."""
     gaps = np.square(data.gaps(mean)).sum(axis=1)
     squares = np.einsum("jkk->", data.scatter) + data.counts @ gaps
     total = squares / max(1, data.counts @ data.projection.used.sum(axis=1)) * len(mean)
     return float(max(total, (1e-15 * np.abs(mean).max()) ** 2)) or 1.0
+
+
+def _from_prior(data: Statistics, n_steps: int, map: Map) -> Gaussian:
+    """Expectation-maximisation (EM) from the smooth prior, regularised by stopping early.
+
+    EM changes only what was measured, so unseen directions keep the prior's regression on the
+    others. A step with damping d does the work of 1 / d steps of EM, and there are no more of
+    those than independent spectra.
+    """
+    n_bands = len(data.varying)
+    mean, prior = np.zeros(n_bands), smooth_prior(n_bands)
+    covariance, total = prior, _total(data, mean)
+    total *= max(misfit(data, Gaussian(mean, prior * total)), LEAST_VARIANCE)
+    dampings = _EASING ** np.arange(n_steps)
+    for damping in dampings[np.cumsum(1 / dampings) <= data.n_samples]:
+        root = np.linalg.cholesky(lifted(covariance, LEAST_VARIANCE))
+        expected, observed, gradient, _ = _summed(data.shares(), root, mean, total, map)
+        gap = observed - expected - np.outer(gradient, gradient)
+        expected += damping * (np.eye(n_bands) - expected)
+        mean = mean + np.sqrt(total) * (root @ np.linalg.solve(expected, gradient))
+        # The prior is scaled to what is left of it, so that it sets no floor under the error.
+        whitener = invert(root.copy())
+        scale = n_bands / np.vdot(whitener @ prior, whitener) / np.sqrt(damping)
+        factor = scaling_step(expected, gap, 0.0, 0)[0]
+        covariance = root @ (factor @ factor.T if damping < 1 else np.eye(n_bands) + gap) @ root.T
+        covariance += (_PRIOR_WEIGHT + 1 / data.n_samples) * scale * prior
+    return Gaussian(mean, lifted(covariance * total, LEAST_VARIANCE * total))
 
 
 def _improve(
@@ -101,12 +142,10 @@ def _improve(
     identity, taper = np.eye(n_bands), smooth_kernel(n_bands, n_bands / 10).astype(np.float32)
     for number, boost in enumerate(_BOOSTS * most_rounds, start=1):
         root = np.linalg.cholesky(lifted(covariance, LEAST_VARIANCE))
-        parts = map(partial(_moments, root=root, mean=mean, total=total), shares)
-        sums = reduce(operator.add, parts).astype(np.float64) / sum(s.n_pixels for s in shares)
-        expected, observed, gradient = sums[:n_bands], sums[n_bands:-2], sums[-2]
+        expected, observed, gradient, cost = _summed(shares, root, mean, total, map)
         # A step takes each direction to be measured as often as G says. An outlier's direction
         # is known from one partition alone, where the step overshoots and would never settle.
-        costs.append(sums[-1, 0])
+        costs.append(cost)
         if len(costs) > _UNDAMPED_STEPS and costs[-1] > costs[-3]:
             damping += _DAMPING * (1 - damping)
         gap = observed - expected
@@ -175,8 +214,17 @@ def _precision(root: Array) -> type[np.floating[Any]]:
     return np.float32 if root.diagonal().min() ** 2 > _SINGLE else np.float64
 
 
+def _summed(
+    shares: list[Statistics], root: Array, mean: Array, total: float, map: Map
+) -> tuple[Array, Array, Array, float]:
+    """Means over the pixels: G, H, the mean's gradient, and −2 log-likelihood."""
+    parts = map(partial(_moments, root=root, mean=mean, total=total), shares)
+    sums = reduce(operator.add, parts).astype(np.float64) / sum(s.n_pixels for s in shares)
+    return sums[: len(root)], sums[len(root) : -2], sums[-2], sums[-1, 0]
+
+
 def _moments(data: Statistics, root: Array, mean: Array, total: float) -> Array:
-    """Stacked sums over the pixels: G, H, the mean's gradient, and a row of −2 log-likelihood."""
+    """One share's part of `_summed`, as stacked rows."""
     projection, precision = data.projection, _precision(root)
     rows = times(
         data.single_rows if precision is np.float32 else projection.matrices.mT,

@@ -83,6 +83,11 @@ def _rescaled(factors: Array, white: float, data: Statistics, mean: Array) -> Ar
     return np.asarray((turns * np.sqrt(variances)[:, None]) @ factors)
 
 
+def smooth_prior(n_bands: int) -> Array:
+    """The second moment of spectra that are known only to be smooth, with a trace of one."""
+    return (smooth_kernel(n_bands, n_bands / 2) + 1) / (2 * n_bands)
+
+
 def smooth_guess(data: Statistics, mean: Array, total: float) -> Array:
     """Smooth spectra, except along learned axes, whose covariance is measured outright."""
     matrices, n_learned = data.projection.matrices, data.projection.n_learned
