@@ -1,6 +1,7 @@
 """The .npz files that sensor builders exchange with cppca: matrices out, measurements in."""
 
 import math
+import os
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -113,11 +114,16 @@ def _fixed_point(sensor: Sensor, bits: int) -> tuple[Array, float]:
 
 def holds_measurements(path: Any) -> bool:
     """Whether this is a .npz of measurements, rather than of a cube."""
-    if not (isinstance(path, str | Path) and Path(path).suffix.lower() == ".npz"):
-        return False
-    with reading(path), zipfile.ZipFile(path) as archive:
-        names = set(archive.namelist())
+    names = _names(path) if isinstance(path, str | Path) else set()
     return "values.npy" in names and bool(names & {"matrices.npy", "seed.npy"})
+
+
+def _names(path: PathLike) -> set[str]:
+    """The members of a .npz; none if it is another kind of file."""
+    if Path(path).suffix.lower() != ".npz":
+        return set()
+    with reading(path), zipfile.ZipFile(path) as archive:
+        return set(archive.namelist())
 
 
 @single_threaded_blas()
@@ -150,10 +156,42 @@ def load_measurements(path: PathLike) -> Measurements:
             f"{path} holds no measurements: it needs the arrays `values` and `matrices`. "
             "If it is a cube, encode it first."
         )
+    measurements = likeliest(_candidates(_read_arrays(path)))
+    measurements.files = (Path(path).absolute(),)
+    return measurements
+
+
+def open_sensor(given: Sensor | PathLike) -> tuple[list[Sensor], float]:
+    """A sensor and any coarse fixed-point form of it, and the scale of its integer sums."""
+    if isinstance(given, Sensor):
+        return [given], _fixed_point(given, _ENOUGH_BITS)[1] if given.custom is None else 1.0
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(
+            f"sensor is a {type(given).__name__}; give the result of `cppca.make_sensor`, or the "
+            "file that `cppca export` wrote."
+        )
+    if "matrices.npy" not in _names(given):
+        raise FileError(f"{given} holds no `matrices`; write a sensor's .npz with `cppca export`.")
+    arrays = _read_arrays(given, leave={"values", "assignment"})
+    arrays["values"] = np.zeros((1, *arrays["matrices"].shape[-1:]))
+    scale = positive_number("fixed_scale", _scalar(arrays, "fixed_scale") or 1)
+    return [measurements.sensor for measurements in _candidates(arrays)], scale
+
+
+def likeliest(candidates: list[Measurements]) -> Measurements:
+    """Of the same values with different matrices, those with the matrices that took them."""
+    return min(candidates, key=_expected_error) if len(candidates) > 1 else candidates[0]
+
+
+def _read_arrays(path: PathLike, leave: Iterable[str] = ()) -> dict[str, Array]:
     with reading(path), Path(path).open("rb") as file, np.load(file, allow_pickle=False) as archive:
         if max(entry.file_size for entry in archive.zip.infolist()) > _MAX_ARRAY_BYTES:
             raise FileError(f"{path} holds an array of over 16 GiB; split the flight line.")
-        arrays = {key: archive[key] for key in _KEYS if key in archive}
+        return {key: archive[key] for key in _KEYS.difference(leave) if key in archive}
+
+
+def _candidates(arrays: dict[str, Array]) -> list[Measurements]:
+    """The values with the file's matrices, and with its fixed-point ones if those are coarse."""
     noise = _scalar(arrays, "noise_variance") or 0.0
     values, assignment = arrays["values"], arrays.get("assignment")
     sensor = _seeded_sensor(arrays) if "seed" in arrays else None
@@ -161,11 +199,10 @@ def load_measurements(path: PathLike) -> Measurements:
         measurements = Measurements(values, arrays["matrices"], assignment, noise_variance=noise)
     else:
         measurements = Measurements.from_sensor(values, sensor, assignment, noise_variance=noise)
-    if (rounded := _coarse_matrices(arrays, measurements.sensor)) is not None:
-        fixed = Measurements(values, rounded, measurements.assignment, noise_variance=noise)
-        measurements = min(measurements, fixed, key=_expected_error)
-    measurements.files = (Path(path).absolute(),)
-    return measurements
+    if (rounded := _coarse_matrices(arrays, measurements.sensor)) is None:
+        return [measurements]
+    fixed = Measurements(values, rounded, measurements.assignment, noise_variance=noise)
+    return [measurements, fixed]
 
 
 def _coarse_matrices(arrays: dict[str, Array], sensor: Sensor) -> Array | None:

@@ -12,7 +12,7 @@ from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.decoding import sections
 from cppca.decoding.models import ModelLike, as_sensed, open_model
-from cppca.decoding.sources import Source
+from cppca.decoding.sources import Source, validity_of
 from cppca.errors import InputError
 from cppca.parallel import Workers
 from cppca.recovery import Decoder, find_decoder
@@ -118,7 +118,10 @@ class FittedDecoder:
         sensor = source.sensor
         self.options = options = (options or DecoderOptions()).checked_for(sensor)
         self.source, self._method, self._estimates = source, options.decoder, estimate
-        self._given = None if options.model is None else as_sensed(options.model, source)
+        self._given = None
+        if options.model is not None:  # An encoder may flag more bands than the metadata does.
+            flagged = np.union1d(validity_of(source).bad_bands, source.strip(0).aside.flagged_bands)
+            self._given = as_sensed(options.model, sensor, flagged.astype(int))
         single = self._method.single_model
         self._sections = sections.sections_of(source, single_model=single)
         self._compacts = sections.is_sparse(source) and not single

@@ -12,12 +12,12 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import MAX_BANDS, real_array
-from cppca.decoding.sources import Source, validity_of
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
 from cppca.parallel.blas import single_threaded_blas
 from cppca.recovery.gaussian import Gaussian
 from cppca.sensing.moments import eigenpairs
+from cppca.sensing.sensor import Sensor
 
 _KEYS = ("mean", "covariance", "n_pixels")
 # How far rounding to single precision can take a covariance from symmetric and positive.
@@ -155,11 +155,11 @@ def open_model(model: ModelLike, n_bands: int) -> SceneModel:
     return model
 
 
-def as_sensed(given: ModelLike, source: Source) -> Gaussian:
-    """The Gaussian of what a source's sensor sees: weighted spectra, with 0 in flagged bands."""
-    model = open_model(given, source.sensor.n_bands)
-    factors = source.sensor.weighted(np.ones((model.n_bands, 1)))[:, 0]
-    factors[validity_of(source).bad_bands] = 0
+def as_sensed(given: ModelLike, sensor: Sensor, bad_bands: Array) -> Gaussian:
+    """The Gaussian of what a sensor sees: weighted spectra, with 0 in flagged bands."""
+    model = open_model(given, sensor.n_bands)
+    factors = sensor.weighted(np.ones((model.n_bands, 1)))[:, 0]
+    factors[bad_bands] = 0
     variances, axes = np.linalg.eigh(model.covariance * np.outer(factors, factors))
     # An eigenvalue floor: a few pixels understate the weakest directions, or leave them at 0.
     n_pixels = model.n_pixels or math.inf

@@ -11,6 +11,7 @@ from cppca.arrays import Array, convert
 from cppca.caching import Cache
 from cppca.decoding.delivery import Buffers, Rendered, Renderer
 from cppca.decoding.fitting import FilterJob, FittedDecoder, Segment
+from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
 from cppca.recovery import Refinement, Refiner, Scene
 from cppca.recovery.estimate.cross_validation import ErrorMapper
@@ -112,11 +113,11 @@ class Spectra(_Filtered):
 
     def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: float | None) -> None:
         super().__init__(decoder, Readout.unweighted(decoder.source.sensor.weights), dtype)
-        self.nodata = nodata
+        self.nodata, self._validity = nodata, validity_of(decoder.source)
 
     def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
-        self._filter(job, index, strip, out)
-        strip.aside.restore(out, self.nodata)
+        self._filter(job, index, strip, canvas := strip.aside.canvas(out))
+        strip.aside.restore(out, self._validity, canvas)
 
 
 class RefinedSpectra(Spectra):
@@ -143,20 +144,21 @@ class RefinedSpectra(Spectra):
         strips = {index: self._decoder.strip(index) for index in range(first, last + 1)}
         run, own = join(list(strips.values()), top, bottom), range(start - top, stop - top)
         strips = {index: strips[index] for index in job.strips}
-        outs = {index: buffers(spans[index]) for index in job.strips}
+        finals = {index: buffers(spans[index]) for index in job.strips}
+        outs = {index: strips[index].aside.canvas(out) for index, out in finals.items()}
         for down, across, spectra in refinement.tiles(run, own):
             for index, out in outs.items():
                 shift = spans[index].start - start - down.start
                 if (part := spectra[max(0, shift) : max(0, shift + len(out))]).size:
                     place = out[max(0, -shift) :][: len(part), across]
                     part = self._sensor.unweighted(part)
-                    place[:] = part if part.dtype == self.dtype else convert(part, self.dtype)
+                    place[:] = part if part.dtype == out.dtype else convert(part, out.dtype)
             del spectra, part  # Before the next tile is made.
         for index, out in outs.items():
             flat = out.reshape(-1, self.shape[2])
             self._leave_strays(job, index, strips[index], flat)
-            strips[index].aside.restore(flat, self.nodata)
-            yield spans[index], out
+            strips[index].aside.restore(finals[index].reshape(flat.shape), self._validity, flat)
+            yield spans[index], finals[index]
 
     def _leave_strays(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         """Pixels like the next segment's were not learned, so they get `wiener`'s spectra."""

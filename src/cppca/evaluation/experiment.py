@@ -299,7 +299,7 @@ class _Trials:
         cube = np.ascontiguousarray(values).reshape(self._cube.shape)
         for index, rows in enumerate(measurements.spans):
             pixels = cube[rows.start : rows.stop].reshape(-1, measurements.n_bands)
-            measurements.strip(index).aside.restore(pixels, self._cube.metadata.nodata)
+            measurements.strip(index).aside.restore(pixels, self._cube.validity)
         return cube
 
     def _compare(self, values: Array) -> Comparison:

@@ -29,8 +29,9 @@ _KRYLOV_STEPS, _AXES_AT_ONCE = 40, 64
 _UNEVEN, _UNSEEN = 3, 1e-3
 # A ridge, as a share of the mean coverage: it keeps the axes out of unmeasured directions.
 _RIDGE = 1e-2
-# The axes are kept if they promise under this share of the smooth prior's error. Both are estimates.
-_CLEARLY_LESS = 0.8
+# The axes are kept if they promise under this share of the smooth prior's error: by leave-one-out
+# residuals, which flatter them where partitions are few, or else by the Wiener fit.
+_SURELY_LESS, _LESS = 0.35, 0.8
 
 
 def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) -> int:
@@ -136,11 +137,11 @@ def at_least_smooth(model: Subspace, statistics: Statistics) -> Model:
     own = Gaussian(model.mean, scale * (model.axes @ model.axes.T + 1e-6 * np.eye(n_bands)))
     smooth, some = Gaussian(np.zeros(n_bands), scale * smooth_prior(n_bands)), data.shares()[0]
     errors = [PartitionErrors.of(some, each, 1.0, map).squares.sum() for each in (own, smooth)]
-    if errors[0] <= _CLEARLY_LESS * errors[1]:
+    if errors[0] <= _SURELY_LESS * errors[1]:
         return model
     best = fit_gaussian(data)
     errors = [_distance(each, best, data) for each in (model, smooth)]
-    return model if errors[0] <= _CLEARLY_LESS * errors[1] else best
+    return model if errors[0] <= _LESS * errors[1] else best
 
 
 def _distance(first: Model, second: Model, data: Statistics) -> float:

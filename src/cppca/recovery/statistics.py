@@ -187,7 +187,7 @@ class Statistics:
 
     @property
     def n_samples(self) -> float:
-        """About how many independent spectra there are, to tell one matrix's view from another's."""
+        """About how many independent spectra relate one matrix's view to another's."""
         _, n_bands, n_measurements = self.projection.matrices.shape
         n_partitions = int(np.count_nonzero(self.counts))
         one_view = n_partitions == 1 or n_measurements == n_bands

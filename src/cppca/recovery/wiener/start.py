@@ -85,7 +85,7 @@ def _rescaled(factors: Array, white: float, data: Statistics, mean: Array) -> Ar
 
 def smooth_prior(n_bands: int) -> Array:
     """The second moment of spectra that are known only to be smooth, with a trace of one."""
-    return (smooth_kernel(n_bands, n_bands / 2) + 1) / (2 * n_bands)
+    return np.asarray((smooth_kernel(n_bands, n_bands / 2) + 1) / (2 * n_bands))
 
 
 def smooth_guess(data: Statistics, mean: Array, total: float) -> Array:
