@@ -24,8 +24,8 @@ LAYERS = {
     "encoding": 6,
     "evaluation": 7,
     "integrations": 7,
-    "batches": 7,
-    "cli": 8,
+    "batches": 8,
+    "cli": 9,
 }
 
 

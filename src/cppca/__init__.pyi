@@ -44,6 +44,7 @@ from .evaluation.scene import synthetic_scene as synthetic_scene
 from .inputs.info import info as info
 from .inputs.open import read as read
 from .inputs.open import write as write
+from .inputs.quicklook import quicklook as quicklook
 from .integrations.transformer import CPPCA as CPPCA
 from .integrations.zarr_codec import ZarrCodec as ZarrCodec
 from .recovery.classic import heuristic_components as heuristic_components

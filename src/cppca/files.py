@@ -4,20 +4,26 @@ import os
 import secrets
 import shutil
 import stat
+import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, Any, TypeAlias
 
-from cppca.errors import CPPCAError, FileError
+from cppca.addresses import Address, locate
+from cppca.errors import CPPCAError, FileError, InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 # A lock is held for a few renames, so one that lasts this long was left by a killed writer.
 _LOCK_SECONDS = 5.0
+_EXISTS = (
+    "already exists; replace it with --overwrite (overwrite=True in Python), or use another name."
+)
+_COPY_BYTES = 1 << 20
 
 
 @contextmanager
@@ -58,6 +64,10 @@ def check_output(
     `protect` lists the inputs. `folder` says that the output is a folder, not a file.
     """
     with writing(path):
+        if isinstance(address := locate(path), Address):
+            if not overwrite and address.exists():
+                raise FileError(f"{path} {_EXISTS}")
+            return
         target = _real(path)
         found = _status(target)
         for source in map(_real, protect):
@@ -74,19 +84,31 @@ def check_output(
             kind = "a folder" if folder else "an ordinary file"
             raise FileError(f"{path} exists and is not {kind}; use another name.")
         if not overwrite:
-            raise FileError(
-                f"{path} already exists; replace it with --overwrite (overwrite=True in Python), "
-                "or use another name."
-            )
+            raise FileError(f"{path} {_EXISTS}")
 
 
 @contextmanager
 def atomic_output(
-    path: PathLike, *, overwrite: bool = False, protect: Iterable[PathLike] = ()
+    path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Iterable[PathLike] = ()
 ) -> Iterator[Path]:
-    """Yield a temporary path, with the same suffix, that becomes `path` on success."""
-    with atomic_outputs([path], overwrite=overwrite, protect=protect) as (temporary,):
-        yield temporary
+    """Yield a temporary path that becomes `path` on success, or is sent to an address or a file."""
+    if isinstance(path, str | os.PathLike) and not isinstance(locate(path), Address):
+        with atomic_outputs([path], overwrite=overwrite, protect=protect) as (temporary,):
+            yield temporary
+        return
+    with (
+        growing_output(path, overwrite=overwrite) as append,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        with writing(folder):
+            yield (temporary := Path(folder, "output"))
+        if isinstance(path, str):
+            with writing(path):
+                Address(path).call("put_file", str(temporary))
+            return
+        with temporary.open("rb") as file:
+            while data := file.read(_COPY_BYTES):
+                append(data)
 
 
 @contextmanager
@@ -106,7 +128,7 @@ def atomic_outputs(
     for path in paths:
         check(path)
     targets = [_real(path) for path in paths]
-    scratch = targets[-1].with_name(f".cppca-{secrets.token_hex(6)}.partial")
+    scratch = scratch_for(targets[-1])
     temporaries = [scratch / f"{index}{Path(path).suffix}" for index, path in enumerate(paths)]
     try:
         with writing(paths[0]):
@@ -122,28 +144,55 @@ def atomic_outputs(
 
 @contextmanager
 def growing_output(
-    path: PathLike, *, overwrite: bool = False, protect: Iterable[PathLike] = ()
+    path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Iterable[PathLike] = ()
 ) -> Iterator[Callable[[bytes], None]]:
     """Yield a function that adds bytes to a file, which is kept whatever happens next.
 
     The file appears, or replaces an old one, with its first bytes.
     """
-    inputs, file = tuple(protect), None
-    check_output(path, overwrite=overwrite, protect=inputs)
+    inputs, named = tuple(protect), path if isinstance(path, str | os.PathLike) else ""
+    file: Any = None if named else path
+    if named:
+        check_output(named, overwrite=overwrite, protect=inputs)
+    else:
+        try:
+            file.write(b"")
+        except (AttributeError, OSError, TypeError, ValueError):
+            raise InputError("Give a path, or a file that is open with mode 'wb'.") from None
 
     def append(data: bytes) -> None:
         nonlocal file
-        with writing(path):
-            if file is None:
-                with atomic_output(path, overwrite=overwrite, protect=inputs) as temporary:
+        with writing(named or "the file"):
+            if file is None and isinstance(address := locate(named), Address):
+                file = stack.enter_context(address.call("open", mode="wb"))
+            elif file is None:
+                with atomic_output(named, overwrite=overwrite, protect=inputs) as temporary:
                     temporary.write_bytes(data)
-                file = stack.enter_context(Path(path).open("ab", buffering=0))  # noqa: SIM115
+                file = stack.enter_context(_real(named).open("ab", buffering=0))
                 return
             while data:
-                data = data[file.write(data) :]
+                data = data[file.write(data) or len(data) :]
 
     with ExitStack() as stack:
         yield append
+
+
+def scratch_for(output: Path) -> Path:
+    """A new name for a folder in which to make an output."""
+    return output.with_name(f"{lock_of(output).stem}-{secrets.token_hex(6)}.partial")
+
+
+def lock_of(output: Path) -> Path:
+    return output.with_name(f".cppca-{zlib.crc32(os.fsencode(output.name)):08x}.lock")
+
+
+def clear_leftovers(outputs: Iterable[Path]) -> None:
+    """Remove what killed writers left of outputs that have since been made."""
+    locks = {lock_of(_real(output)) for output in outputs}
+    for folder in {lock.parent for lock in locks}:
+        for left in folder.glob(".cppca-*"):
+            if left.with_name(left.name[: len(".cppca-01234567")] + ".lock") in locks:
+                shutil.rmtree(left, ignore_errors=True)
 
 
 def _publish(moves: list[tuple[Path, Path]], scratch: Path) -> None:
@@ -161,22 +210,16 @@ def _publish(moves: list[tuple[Path, Path]], scratch: Path) -> None:
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """Take turns with other writers of `path`. Making a folder is atomic on every file system."""
-    lock = path.with_name(f".cppca-{zlib.crc32(os.fsencode(path.name)):08x}.lock")
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while True:
-        try:
+    lock, deadline = lock_of(path), time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(FileExistsError):
             lock.mkdir()
             break
-        except FileExistsError:
-            if time.monotonic() > deadline:
-                raise FileError(
-                    f"Another program is writing {path}. If none is, delete the folder {lock}."
-                ) from None
-            time.sleep(0.01)
+        time.sleep(0.01)
     try:
         yield
     finally:
-        lock.rmdir()
+        shutil.rmtree(lock, ignore_errors=True)
 
 
 def _status(path: Path) -> os.stat_result | None:
@@ -188,7 +231,7 @@ def _status(path: Path) -> os.stat_result | None:
 
 
 def _real(path: PathLike) -> Path:
-    return Path(os.path.realpath(path))
+    return Path(os.path.realpath(locate(path)))
 
 
 def _cause(error: BaseException) -> str:

@@ -1,86 +1,58 @@
-"""Encode or decode many files. A journal of what each output came from tells what is done."""
+"""Encode or decode many files, and tell which are done.
+
+A stream says itself what it was made from. For other formats, a journal keeps that.
+"""
 
 import hashlib
 import json
 import math
-import os
-import tempfile
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shutil
+from collections import deque
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from pathlib import Path, PurePath
+from typing import Any
 
 from cppca.arrays import spans
-from cppca.batches.running import Outcome, Resources, run_all
+from cppca.batches.names import name_outputs, names_in
+from cppca.batches.running import Outcome, Resources, Source, run_all
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import decode_file
 from cppca.decoding.sources import open_source
 from cppca.encoding.encode import encode_file
-from cppca.errors import CPPCAError, FileError, InputError
-from cppca.files import reading, writing
-from cppca.formats.registry import ENVI_DATA_SUFFIXES, WRITERS
-from cppca.inputs.info import info
-from cppca.inputs.open import open_input, read
+from cppca.encoding.recipe import Recipe, digest_files, spell_options
+from cppca.errors import CPPCAError, FileError
+from cppca.evaluation.metrics import compare
+from cppca.files import clear_leftovers, lock_of, reading, scratch_for, writing
+from cppca.formats.registry import ENVI_DATA_SUFFIXES
+from cppca.inputs.open import Input, open_input, read
+from cppca.stream.container.ending import checksum_of, closes
+from cppca.stream.container.packets import END, find_packets
 
 _JOURNAL = ".cppca-journal"
-_REPLACE = "replace it with --overwrite, or use another folder"
+# Another processor decodes a lossy stream to within this SNR, or rounds a few integers otherwise.
+_ALIKE_SNR, _ALIKE_RMSE = 80, 0.1
 
 
-class Entry(NamedTuple):
-    """Digests of an input, of the options, and of the output that they gave."""
-
-    source: str
-    options: str
-    output: str
-
-
-def _read_entries(path: Path) -> dict[str, Entry]:
-    """The latest entry for each output's name. A line that a kill cut short is passed over."""
+def _read_journal(path: Path) -> dict[str, list[str]]:
+    """By an output's name, digests of its input, its options and itself. A cut line is dropped."""
     entries = {}
     with reading(path):
         lines = path.read_bytes().splitlines() if path.exists() else []
     for line in lines:
         with suppress(ValueError, TypeError):
             name, *digests = json.loads(line)
-            entries[name] = Entry(*digests)
+            entries[name] = digests
     return entries
-
-
-def _digest_files(paths: Iterable[Path]) -> str:
-    """Of the contents of files and folders, wherever they lie and whatever their dates."""
-    total = hashlib.sha256()
-    for path in paths:
-        with reading(path):
-            for part in sorted(path.rglob("*")) if path.is_dir() else [path]:
-                if not part.is_dir():
-                    total.update(os.fsencode(part.relative_to(path).as_posix()))
-                    with part.open("rb") as file:
-                        total.update(hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()
-
-
-def _digest_options(options: Mapping[str, Any]) -> str:
-    """Of the options that were given. One that is a Path stands for its file's contents."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, Path):
-            return _digest_files([value])
-        return value.tolist() if isinstance(value, np.ndarray) else repr(value)
-
-    given = {name: value for name, value in options.items() if value is not None}
-    return hashlib.sha256(json.dumps(given, sort_keys=True, default=plain).encode()).hexdigest()
 
 
 @dataclass(eq=False)
 class Conversion:
-    """Turns each input into the file of `folder` that has its stem and `suffix`."""
+    """Turns each input into a file under `folder` with `suffix`, or else with its source's name."""
 
     folder: Path
-    suffix: str
+    suffix: str | None
     #: Those of `encode_file` or `decode_file` that decide the output's bytes.
     options: Mapping[str, Any]
     overwrite: bool = False
@@ -91,108 +63,136 @@ class Conversion:
     def _encodes(self) -> bool:
         return self.suffix == ".cppca"
 
-    def run(self, sources: Sequence[Path], resources: Resources) -> Iterator[Outcome]:
+    def run(self, homes: Mapping[Source, PurePath], resources: Resources) -> Iterator[Outcome]:
         """The outcome of each input. Paths must be absolute, since a cluster's folder differs."""
-        self._refuse_clashes(sources)
-        self._options_digest = _digest_options({**self.options, **self.layout})
+        # A file's last stream would give its name to whichever is chosen.
+        suffix = self.suffix or (None if self.options["stream"] is None else ".hdr")
+        self._outputs = name_outputs({s: self.folder / home for s, home in homes.items()}, suffix)
+        options = spell_options({**self.options, **self.layout})
+        self._options_digest = hashlib.sha256(options.encode()).hexdigest()
         with writing(self.folder):
             if self.folder.exists() and not self.folder.is_dir():
                 raise FileError(f"{self.folder} is a file; give --into the name of a folder.")
             self.folder.mkdir(parents=True, exist_ok=True)
-        self._entries = _read_entries(journal := self.folder / _JOURNAL)
+        self._entries, made = _read_journal(journal := self.folder / _JOURNAL), []
         task = "Encoding" if self._encodes else "Decoding"
-        for outcome in run_all(task, self, sources, resources):
-            if outcome.entry and outcome.output:
+        for outcome in run_all(task, self, list(homes), resources):
+            made += [outcome.output] if outcome.output else []
+            if outcome.entry:
                 with writing(journal), journal.open("a", encoding="ascii") as file:
-                    file.write(json.dumps([outcome.output.name, *outcome.entry]) + "\n")
+                    file.write(json.dumps(outcome.entry) + "\n")
             yield outcome
+        clear_leftovers(made)
 
-    def output_of(self, source: Path) -> Path:
-        name = Path(source.stem or source.resolve().name)
-        # ENVI's headers are called x.hdr or x.img.hdr.
-        stem = name.stem if name.suffix.lower() in ENVI_DATA_SUFFIXES else name.name
-        return self.folder / (stem + self.suffix)
-
-    def __call__(self, source: Path, resources: Resources, most_samples: float) -> Outcome | None:
+    def __call__(self, source: Source, resources: Resources, most: float) -> Outcome | None:
         if self._encodes:
-            opened: Any = open_input(source, **self.layout).content
-            shape = opened.shape if isinstance(opened, Cube) else opened.layout.shape
+            opened: Any = open_input(source, **self.layout)
+            content = opened.content
         else:
             opening = {name: self.options[name] for name in ("salvage", "stream")}
-            opened, shape = source, open_source(source, verify=False, **opening).layout.shape
-        if math.prod(shape) > most_samples:
+            opened = content = open_source(source, jobs=resources.jobs, **opening)
+        if math.prod((content if isinstance(content, Cube) else content.layout).shape) > most:
             return None
-        output = self.output_of(source)
-        origin = _digest_files(getattr(opened, "files", ()) or [source]), self._options_digest
-        known, overwrite = self._entries.get(output.name), self.overwrite
-        if known and not overwrite and output.exists():
-            if self._digest(output) == known.output:
-                if known[:2] == origin:
-                    return Outcome(source, "skipped", output)
-                cause = "from another input" if known.source != origin[0] else "with other options"
-                raise FileError(f"{output} was made {cause}; {_REPLACE}.")
-            # A file that still reads may hold someone's changes, so it is not replaced unasked.
-            overwrite = known[:2] == origin and not self._is_sound(output)
-        if output.exists() and not overwrite:
-            entry = Entry(*origin, self._confirm(opened, output, resources))
-            return Outcome(source, "skipped", output, entry=entry)
-        result = self._convert(opened, output, overwrite, resources)
-        return Outcome(source, "done", output, result, entry=Entry(*origin, self._digest(output)))
-
-    def _confirm(self, opened: Any, output: Path, resources: Resources) -> str:
-        """An output that the journal does not vouch for is done if making it again gives it."""
-        with tempfile.TemporaryDirectory(".partial", ".cppca-", self.folder) as scratch:
-            self._convert(opened, Path(scratch, output.name), False, resources)
-            digest = self._digest(Path(scratch, output.name))
-        if digest != self._digest(output):
-            raise FileError(
-                f"{output} exists, and is not what this input and these options give; {_REPLACE}."
+        output, result = self._outputs[source], None
+        name = output.relative_to(self.folder).as_posix()
+        known, origin = self._entries.get(name, []), []
+        if known or not self._encodes:  # Release 2.0.0 kept its streams in the journal too.
+            origin = [
+                digest_files(content.files) if content.files else source,
+                self._options_digest,
+            ]
+        if not output.exists():
+            # A writer that is killed while it holds the lock can leave a part of its output.
+            result = self._convert(
+                opened, output, self.overwrite or lock_of(output).exists(), resources
             )
-        return digest
+        else:
+            ours, intact = self._inspect(opened, output) if self._encodes else (False, False)
+            if not ours and known and known[:2] == origin:
+                intact = known[2:] == [self._digest(output)]
+                # A file that still reads may hold someone's changes, so it is not replaced unasked.
+                ours = intact or not _is_readable(output)
+            if self.overwrite or (ours and not intact):
+                result = self._convert(opened, output, True, resources)
+            elif ours:
+                return Outcome(source, "skipped", output)
+            else:
+                self._confirm(opened, output, resources)
+        if self.suffix is None:
+            _rename_data(output, names_in(source))
+        entry = None if self._encodes else [name, *origin, self._digest(output)]
+        return Outcome(source, "done" if result else "skipped", output, result, entry=entry)
+
+    def _inspect(self, opened: Input, stream: Path) -> tuple[bool, bool]:
+        """Whether a stream was made from this input with these options, and whether it is whole."""
+        source: Any = opened.as_uncoded()
+        checksum = checksum_of(_blocks(source) if isinstance(source, Cube) else [source.values])
+        identity = Recipe(opened.names, self.options).identity(source, checksum)
+        with reading(stream), stream.open("rb") as file:
+            packets = list(find_packets(file, verify=True))
+            if {packet.stream for packet in packets} != {identity}:
+                return False, False
+            filled = sum(packet.stop - packet.start for packet in packets) == stream.stat().st_size
+            end = packets[-1]
+            return True, filled and end.kind == END and closes(packets, end.read(file) or b"")
+
+    def _confirm(self, opened: Any, output: Path, resources: Resources) -> None:
+        """An output that nothing vouches for is done if making it again gives its cube."""
+        with writing(output):
+            (scratch := scratch_for(output)).mkdir()
+        try:
+            self._convert(opened, again := scratch / output.name, False, resources)
+            with suppress(CPPCAError):
+                first, second = read(again), read(output)
+                found = compare(first, second, jobs=resources.jobs)
+                rounded = (
+                    first.dtype.kind != "f" and found.max_error <= 1 and found.rmse < _ALIKE_RMSE
+                )
+                near = (rounded or found.snr > _ALIKE_SNR) and not found.n_lost + found.n_invented
+                lossy = not self._encodes and not (hasattr(opened, "mode") and opened.mode.exact)
+                alike = (
+                    vars(first.metadata) == vars(second.metadata) and first.dtype == second.dtype
+                )
+                if alike and (found.exact or (lossy and near)):
+                    return
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        raise FileError(
+            f"{output} exists, and is not what this input and these options give; "
+            "replace it with --overwrite, or use another folder."
+        )
 
     def _digest(self, output: Path) -> str:
         with suppress(CPPCAError):
-            return _digest_files([output] if self._encodes else read(output).files)
+            return digest_files([output] if self._encodes else read(output).files)
         return ""
 
-    def _refuse_clashes(self, sources: Sequence[Path]) -> None:
-        # Archives move to file systems that ignore case, and how accents are composed.
-        def key(path: Path) -> str:
-            return unicodedata.normalize("NFC", os.path.realpath(path)).casefold()
-
-        inputs, makers = {key(source): source for source in sources}, dict[str, Path]()
-        for source in sources:
-            output = self.output_of(source)
-            if (name := key(output)) in makers:
-                raise InputError(
-                    f"{makers[name]} and {source} would both become {output.name}; "
-                    "give only one of them, or rename one."
-                )
-            if name in inputs:
-                raise InputError(f"The output {output} is an input too; use another folder.")
-            makers[name] = source
-
     def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any:
+        with writing(output):
+            output.parent.mkdir(parents=True, exist_ok=True)
         convert: Any = encode_file if self._encodes else decode_file
         return convert(opened, output, overwrite=overwrite, **resources._asdict(), **self.options)
 
-    def _is_sound(self, output: Path) -> bool:
-        """Whether all of an output can be read."""
-        with suppress(CPPCAError):
-            if self._encodes:
-                return bool(info(output, verify=True))
-            cube = read(output)
-            for rows in spans(len(cube), cube.read_height):
-                cube.read_rows(rows.start, rows.stop)
-            return True
-        return False
+
+def _rename_data(header: Path, names: list[str]) -> None:
+    """Give an ENVI data file, and any beside it, the name that its source's had."""
+    usual = (header.stem + suffix for suffix in ("", *ENVI_DATA_SUFFIXES))
+    if (
+        names[1:]
+        and names[1].lower() in map(str.lower, usual)
+        and not header.with_name(names[1]).exists()
+    ):
+        data = (files := read(header).files)[0]
+        for file in {file for file in files if file.name.startswith(data.name)} - {header}:
+            file.rename(file.with_name(file.name.replace(data.name, names[1], 1)))
 
 
-def suffix_of(format_name: str) -> str:
-    """The ending of a format's files, from that ending or from the format's own name."""
-    word = format_name.lower().lstrip(".")
-    for suffix, name in WRITERS.items():
-        if word in (suffix[1:], name):
-            return suffix
-    endings = ", ".join(suffix[1:] for suffix in WRITERS)
-    raise InputError(f"There is no format {format_name!r} to write; give one of {endings}.")
+def _blocks(cube: Cube) -> Iterator[Any]:
+    return (cube.read_rows(rows.start, rows.stop) for rows in spans(len(cube), cube.read_height))
+
+
+def _is_readable(output: Path) -> bool:
+    with suppress(CPPCAError):
+        deque(_blocks(read(output)), 0)
+        return True
+    return False

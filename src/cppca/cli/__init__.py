@@ -18,7 +18,7 @@ from cppca.errors import CPPCAError, describe
 # Loading NumPy and Numba makes about this many objects, none of them garbage.
 _OBJECTS_AT_START = 200_000
 # In the order of --help.
-_EVERYDAY = quality.demo, encode.encode, decode.decode, info.info, quality.compare
+_EVERYDAY = quality.demo, encode.encode, decode.decode, info.info, info.quicklook, quality.compare
 _ANALYSIS = analysis.detect, analysis.fit, analysis.learn
 _RESEARCH = sensor.stream, sensor.export, quality.sweep
 
@@ -54,14 +54,14 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="cppca")
 def main() -> None:
-    """Compressive hyperspectral imaging: keep random projections of each spectrum, and recover
-    the cube from those alone. It also stores cubes without loss, within a bound on every sample,
-    or at a size or a quality.
+    """Store hyperspectral cubes without loss, within a bound on every sample, or at a size or a
+    quality. For compressive imaging, keep random projections of each spectrum, and recover the
+    cube from those alone.
 
     \b
     Start with:
       cppca demo
-      cppca encode scene.hdr scene.cppca --subrate 0.2
+      cppca encode scene.hdr scene.cppca
       cppca decode scene.cppca out.hdr
       cppca compare scene.hdr out.hdr --report report.html
 

@@ -8,15 +8,15 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, option
+from cppca.cli.options import FILE, STREAM, option
 from cppca.files import atomic_output, check_output
 
 # `fit` says how many components hold this share of the variance.
 _MOST_VARIANCE = 0.999
 
 
-@click.command()
-@click.argument("source", type=FILE)
+@click.command(cls=options.Sectioned)
+@click.argument("source", type=STREAM)
 @click.argument("output", type=FILE)
 @option("--target", "What it adds to a spectrum: one number a band, as text, CSV or .npy.", FILE)
 @option("--subtract-mean", "Subtract the scene's mean from a material's own spectrum.", bool)
@@ -60,7 +60,7 @@ def detect(source: Path, output: Path, target: Path | None, as_json: bool, **giv
 
 
 @click.command()
-@click.argument("source", type=FILE)
+@click.argument("source", type=STREAM)
 @click.argument("model", type=FILE)
 @options.cube_to_file
 def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
@@ -90,7 +90,7 @@ def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any)
 
 
 @click.command()
-@click.argument("sources", metavar="INPUT...", type=FILE, nargs=-1, required=True)
+@click.argument("sources", metavar="INPUT...", type=STREAM, nargs=-1, required=True)
 @option("-o, --output", "The prior to write, such as site.prior.", FILE, required=True)
 @options.cube_to_file
 def learn(sources: tuple[Path, ...], output: Path, as_json: bool, **given: Any) -> None:

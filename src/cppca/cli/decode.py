@@ -1,6 +1,7 @@
 """decode: streams to cubes."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,8 @@ import click
 
 import cppca
 from cppca.cli import many, options, printing
-from cppca.cli.options import FILE, option, parsed
-from cppca.files import check_output
+from cppca.cli.options import FILE, STREAM, option, parsed
+from cppca.files import check_output, clear_leftovers
 
 
 def _span(text: str) -> slice:
@@ -18,15 +19,25 @@ def _span(text: str) -> slice:
 
 
 def _bands(text: str) -> Any:
-    return _span(text) if ":" in text else [int(band) for band in text.split(",")]
+    bands = [_span(item) if ":" in item else int(item) for item in text.split(",")]
+    return bands[0] if ":" in text and not bands[1:] else bands
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(item) for item in text.split(",")]
+
+
+def _wavelengths(text: str) -> list[list[float]]:
+    items = text.split(",") if re.search("[-:]", text) else [text]
+    return [_numbers(re.sub("[-:]", ",", item).removesuffix("nm")) for item in items]
 
 
 def _components(text: str) -> Any:
     return text if text in ("heuristic", "validate") else int(text)
 
 
-@click.command()
-@click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=FILE, nargs=-1)
+@click.command(cls=options.Sectioned)
+@click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=STREAM, nargs=-1)
 @option(
     "--method NAME",
     "For a lossy stream: wiener; adaptive, slower and better at a subrate; or classic, "
@@ -41,13 +52,23 @@ def _components(text: str) -> Any:
 @option("--model", "A model from `cppca fit`, in place of fitting one.", FILE)
 @option("--rows A:B", "Only rows A to B − 1.", parsed(_span, "100:200"))
 @option("--columns A:B", "Only these columns.", parsed(_span, "100:200"))
-@option("--bands A:B|I,J,K", "Only these bands.", parsed(_bands, "10:20 or 29,19,9"))
+@option(
+    "--bands LIST", "Only these bands, such as 29,19,9 or 0:10,20:30.", parsed(_bands, "0:10,15")
+)
+@option(
+    "--bbox W,S,E,N", "Only this box, in map units or degrees.", parsed(_numbers, "13,52,14,53")
+)
+@option(
+    "--wavelengths A:B,...", "Only bands in these ranges of nm.", parsed(_wavelengths, "450:900")
+)
 @option("--components N", "Write the first N principal-component images in place of the cube.", int)
 @option("--error-map", "Also write each pixel's estimated RMS error to this file.", FILE)
 @option("--salvage", "Recover a damaged stream's intact parts; lost pixels become no-data.", bool)
 @options.stream
 @many.into
-@option("--format ENDING", "With --into: hdr (ENVI), tif, nc, zarr or npy.  [default: hdr]")
+@option(
+    "--format ENDING", "With --into: hdr (ENVI), tif, nc, zarr or npy.  [default: the source's]"
+)
 @option("--device", "For adaptive: cpu or cuda.", default="cpu")
 @options.jobs
 @options.scheduler
@@ -56,23 +77,23 @@ def decode(paths: tuple[Path, ...], into: Path | None, format: str | None, **giv
     """Recover a cube from a stream, and say how good it is.
 
     The name of OUTPUT chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy. STREAM may also
-    be a .npz of your own measurements.
+    be an address, such as https:// or s3://, or a .npz of your own measurements.
 
     \b
     Examples:
       cppca decode scene.cppca out.hdr --error-map errors.tif
       cppca decode scene.cppca part.tif --rows 100:200 --bands 29,19,9
       cppca decode scene.cppca pcs.tif --components 3
-      cppca decode archive/*.cppca --into restored --format tif
+      cppca decode archive --into restored
     """
     protected = options.read_files(given)
     if into:
-        from cppca.batches.conversions import suffix_of
+        from cppca.batches.names import suffix_of
 
         if given["error_map"]:
             raise click.UsageError("--error-map names one file, so it cannot go with --into.")
         wording = many.Wording("Decoded", _figures, _remarks)
-        return many.convert(paths, into, suffix_of(format or "hdr"), given, wording)
+        return many.convert(paths, into, format and suffix_of(format), given, wording)
     if format:
         raise click.UsageError("--format goes with --into; OUTPUT's name chooses its format.")
     (source, output), as_json = many.one_pair(paths), given.pop("as_json")
@@ -80,6 +101,7 @@ def decode(paths: tuple[Path, ...], into: Path | None, format: str | None, **giv
         check_output(path, overwrite=True, protect=protected, folder=path.is_dir())
     with printing.progress_bars() as progress:
         result = cppca.decode_file(source, output, progress=progress, **given)
+    clear_leftovers([] if given["overwrite"] else [output])
     lines = {"Wrote": f"{output} ({' × '.join(map(str, result.shape))})"}
     lines |= {"Coding": str(result.coding), **_quality(result), **_losses(result)}
     printing.show(_figures(result) | {"method": given["method"]}, lines, as_json)

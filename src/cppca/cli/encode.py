@@ -8,8 +8,8 @@ import click
 
 import cppca
 from cppca.cli import many, options, printing
-from cppca.cli.options import FILE, option
-from cppca.files import check_output
+from cppca.cli.options import STREAM, option
+from cppca.files import check_output, clear_leftovers
 
 _SMALLER = {
     "lossless": "For a smaller file, give --max-error, --snr or --bits-per-sample.",
@@ -19,8 +19,8 @@ _NO_BOUND = "A lossy file can hide weak features. To bound every sample, give on
 _MET_EXACTLY = "A lossless file meets the target at no more cost."
 
 
-@click.command()
-@click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=FILE, nargs=-1)
+@click.command(cls=options.Sectioned)
+@click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=STREAM, nargs=-1)
 @options.max_error
 @option("--snr DB", "The quality to reach, such as 40.", float)
 @option("--bits-per-sample B", "The whole file is at most this large.", float)
@@ -49,8 +49,8 @@ def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
       cppca encode scene.hdr scene.cppca
       cppca encode scene.hdr scene.cppca --max-error noise
       cppca encode scene.tif scene.cppca --bits-per-sample 0.5
+      cppca encode products --into archive
       cppca encode scene.hdr scene.cppca --subrate 0.2
-      cppca encode *.hdr --into archive
     """
     protected = options.read_files(given)
     if into:
@@ -62,10 +62,11 @@ def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
 
     cube = open_input(source, **options.take_reading(given))
     check_output(output, overwrite=True, protect=[*cube.content.files, *protected])
-    if output.exists() and output.stat().st_size and not is_cppca(output):
+    if not is_cppca(output) and output.exists() and output.stat().st_size:
         raise many.looks_like_input(output)
     with printing.progress_bars() as progress:
         result = cppca.encode_file(cube, output, progress=progress, **given)
+    clear_leftovers([] if given["overwrite"] else [output])
     lines = {"Wrote": output, **_lines(result, given)}
     if earlier := earlier_loss(cube.as_uncoded()):
         lines["Input"] = f"Already coded ({earlier}); the figures above do not count that loss."

@@ -1,4 +1,4 @@
-"""info: describe and check files."""
+"""info and quicklook: describe, check and show files."""
 
 import math
 from functools import partial
@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from cppca.cli import many, options, printing
-from cppca.cli.options import FILE, option
+from cppca.cli.options import FILE, STREAM, option
+from cppca.files import atomic_output
 
 
-@click.command()
-@click.argument("sources", metavar="FILE...", type=FILE, nargs=-1, required=True)
+@click.command(cls=options.Sectioned)
+@click.argument("sources", metavar="FILE|FOLDER...", type=STREAM, nargs=-1, required=True)
 @option("--verify", "Check every byte of a stream. Damage is an error that names the loss.", bool)
 @options.stream
 @options.reading
@@ -20,35 +21,73 @@ from cppca.cli.options import FILE, option
 @options.scheduler
 @options.as_json
 def info(sources: tuple[Path, ...], scheduler: str | None, as_json: bool, **given: Any) -> None:
-    """Describe a stream, a prior or a cube, or check many.
+    """Describe a stream, a prior or a cube, or all that a folder holds.
 
     \b
     Examples:
       cppca info scene.cppca
-      cppca info archive/*.cppca --verify
+      cppca info archive --verify
     """
+    from cppca.batches.products import find_products
     from cppca.batches.running import Resources, describe_file, run_all
 
     layout, jobs = options.take_reading(given), given.pop("jobs")
     describe = partial(describe_file, given, layout)
-    if len(sources) == 1:
+    kinds = ("stream", "prior") if given["verify"] else ("stream", "prior", "cube")
+    products: Any = [sources[0].absolute()]
+    others: Any = []
+    if sources[1:] or sources[0].is_dir():
+        products, others = find_products([source.absolute() for source in sources], kinds, layout)
+    if not sources[1:] and list(products) == [sources[0].absolute()]:
         facts = describe(sources[0], Resources(jobs)).result
         return printing.show(facts, _lines(facts), as_json)
     wording = many.Wording("Described", dict, lambda facts: [_in_brief(facts)])
     if given["verify"]:
         wording = many.Wording("Verified", dict, lambda _: [])
-    many.report(partial(run_all, "Checking", describe), sources, wording, jobs, scheduler, as_json)
+    run = partial(run_all, "Checking", describe, list(products))
+    many.report(run, sources, products, others, wording, jobs, scheduler, as_json)
+
+
+@click.command(cls=options.Sectioned)
+@click.argument("source", type=STREAM)
+@click.argument("output", type=FILE)
+@option("--salvage", "Show what is intact of a damaged stream.", bool)
+@options.stream
+@options.reading
+@options.writing
+def quicklook(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Draw a cube or a stream in colour, as a PNG in which no-data is transparent.
+
+    \b
+    Example:
+      cppca quicklook scene.cppca scene.png
+    """
+    from cppca.cube.picture import to_png
+    from cppca.inputs.open import open_input
+
+    if output.suffix.lower() != ".png":
+        raise click.ClickException(f"A quicklook is a PNG; name it {output.stem}.png.")
+    cube = open_input(source, **given).as_cube()
+    with atomic_output(output, overwrite=overwrite, protect=cube.files) as temporary:
+        temporary.write_bytes(to_png(picture := cube.picture()))
+    lines = {"Wrote": f"{output} ({picture.shape[0]} × {picture.shape[1]})"}
+    printing.show({"shape": picture.shape}, lines, as_json)
 
 
 def _text(name: str, value: Any) -> str:
     if isinstance(value, list):
-        joint = {"shape": " × ", "wavelength_range_nm": " to "}.get(name, ", ")
-        return joint.join(_text("", item) for item in value)
+        joint = {"shape": " × ", "wavelength_range_nm": " to ", "left_out": "; "}.get(name, ", ")
+        return joint.join(_text(name, item) for item in value)
     if isinstance(value, bool):
         return "yes" if value else "no"
     if name.endswith("snr"):
         return printing.decibels(value)
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    if name == "crs":
+        from cppca.cube.place import crs_name
+
+        return crs_name(value)
+    digits = 10 if name in ("bounds", "nodata", "bound") else 6
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def _lines(facts: dict[str, Any]) -> dict[str, str]:
@@ -63,12 +102,14 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
     for name, value in facts.items():
         if value not in (None, []) and not (name.endswith("snr") and value == math.inf):
             title = "measured snr" if name == "snr" else name.replace("_", " ")
-            lines[title.capitalize().replace("snr", "SNR")] = _text(name, value)
+            lines[title.capitalize().replace("snr", "SNR").replace("Crs", "CRS")] = _text(
+                name, value
+            )
     return lines
 
 
 def _in_brief(facts: dict[str, Any]) -> str:
     if "streams" in facts:
         return f"{len(facts['streams'])} streams"
-    names = ("kind", "shape", "dtype", "coding", "damage")
+    names = ("kind", "shape", "dtype", "coding", "crs", "source", "damage")
     return ", ".join(_text(name, facts[name]) for name in names if facts.get(name))

@@ -1,7 +1,8 @@
 """Many inputs to one command: which arguments are what, and the summary."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,11 +12,11 @@ from cppca.cli import options, printing
 
 into = options.option(
     "--into FOLDER",
-    "Take every argument as an input, and write the outputs here. "
-    "Run again, it skips those that are done.",
+    "Take every argument as an input, or a folder of them, and write the outputs here in a like "
+    "tree. Run again, it skips those that are done.",
     options.FILE,
 )
-_INTO_HINT = "For several inputs, add --into FOLDER."
+_INTO_HINT = "For several inputs or a folder of them, add --into FOLDER."
 
 
 def one_pair(paths: Sequence[Path]) -> tuple[Path, Path]:
@@ -23,6 +24,8 @@ def one_pair(paths: Sequence[Path]) -> tuple[Path, Path]:
     if len(paths) != 2:
         raise click.UsageError(f"Give one input and one output. {_INTO_HINT}")
     source, output = paths
+    if output.is_dir() and output.suffix.lower() != ".zarr":
+        raise click.UsageError(f"{output} is a folder; to write in it, put --into before it.")
     # A pattern such as *.img that matches two files looks just like an input and an output.
     if source.suffix.lower() == output.suffix.lower() and output.exists():
         raise looks_like_input(output)
@@ -48,53 +51,67 @@ class Wording(NamedTuple):
 
 
 def convert(
-    sources: Sequence[Path], into: Path, suffix: str, given: dict[str, Any], wording: Wording
+    sources: Sequence[Path], into: Path, suffix: str | None, given: dict[str, Any], wording: Wording
 ) -> None:
     """Turn each source into a file with this suffix, as the options that were `given` say."""
     from cppca.batches.conversions import Conversion
+    from cppca.batches.products import find_products
 
+    if not sources:
+        raise click.UsageError("Give at least one input.")
     layout, overwrite = options.take_reading(given), given.pop("overwrite")
     running = {name: given.pop(name) for name in ("jobs", "scheduler", "as_json")}
     conversion = Conversion(into.absolute(), suffix, given, overwrite, layout)
-    report(conversion.run, sources, wording, **running)
+    kinds = ["cube" if suffix == ".cppca" else "stream"]
+    products, others = find_products([path.absolute() for path in sources], kinds, layout, into)
+    report(partial(conversion.run, products), sources, products, others, wording, **running)
 
 
 def report(
     run: Callable[..., Any],
-    sources: Sequence[Path],
+    arguments: Sequence[Path],
+    products: Iterable[Any],
+    others: list[Any],
     wording: Wording,
     jobs: int | None,
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    """Run over `sources`, name each failure as it happens, and sum up."""
+    """Run over the products, name each failure as it happens, and sum up with the `others`."""
     from cppca.batches.running import Resources
 
-    if not sources:
-        raise click.UsageError("Give at least one input.")
-    absolute, outcomes = [source.absolute() for source in sources], {}
-    named = dict(zip(absolute, sources, strict=True))
+    outcomes = {other.source: other for other in others}
+    # Files are shown as the arguments spell them, or the folders that hold them.
+    spelled = {path.absolute(): path for path in arguments}
+
+    def shown(path: Any) -> Any:
+        above = [p for p in (path, *path.parents) if p in spelled] if isinstance(path, Path) else []
+        return spelled[above[0]] / path.relative_to(above[0]) if above else path
+
     with (
         printing.progress_bars() as progress,
-        closing(run(absolute, Resources(jobs, scheduler, progress))) as results,
+        closing(run(Resources(jobs, scheduler, progress))) as results,
     ):
         for outcome in results:
             outcomes[outcome.source] = outcome
             if outcome.error:
-                printing.warn(f"Error in {named[outcome.source]}: {outcome.error}")
+                printing.warn(f"Error in {shown(outcome.source)}: {outcome.error}")
     files = []
-    for path, source in named.items():
-        outcome = outcomes[path]
+    for path in (*products, *(other.source for other in others)):
+        outcome, source = outcomes[path], shown(path)
         facts = {"input": str(source), "status": outcome.status, "error": outcome.error}
         facts |= {"output": str(outcome.output)} if outcome.output else {}
         files.append(facts | (wording.figures(outcome.result) if outcome.result else {}))
-        for remark in wording.remarks(outcome.result) if outcome.result and not as_json else ():
+        remarks = wording.remarks(outcome.result) if outcome.result else []
+        for remark in () if as_json else remarks + ["left alone"] * (outcome.status == "ignored"):
             click.echo(f"{source}: {remark}")
     statuses = [outcome.status for outcome in outcomes.values()]
-    counts = {status: statuses.count(status) for status in ("done", "skipped", "failed")}
+    counts = {status: statuses.count(status) for status in ("done", "skipped", "failed", "ignored")}
     lines = {wording.done: printing.count(counts["done"], "file")}
     if counts["skipped"]:
         lines["Skipped"] = f"{printing.count(counts['skipped'], 'file')}, already done and intact"
+    if counts["ignored"]:
+        lines["Left alone"] = printing.count(counts["ignored"], "other file")
     if counts["failed"]:
         lines["Failed"] = printing.count(counts["failed"], "file")
     if made := [outcome.result for outcome in outcomes.values() if outcome.result]:

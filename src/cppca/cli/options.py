@@ -8,8 +8,45 @@ from typing import Any
 
 import click
 
-FILE = click.Path(path_type=Path, readable=False)
+from cppca.addresses import Address, locate
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata", "bad_bands")
+_SECTIONS = {
+    "For an input that does not describe itself": _READING,
+    "For research, and compressive sensors": (
+        *("subrate", "design", "prior", "seed", "n_partitions"),
+        *("method", "n_components", "model", "device"),
+    ),
+}
+
+
+class _Location(click.Path):
+    """A path; or, where a stream is meant, an address too."""
+
+    def __init__(self, *, stream: bool) -> None:
+        super().__init__(path_type=Path, readable=False)
+        self._stream = stream
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if isinstance(address := locate(value), Address) and not self._stream:
+            self.fail("only a stream can be at an address; give a path", param, ctx)
+        return address if "://" in str(value) else super().convert(value, param, ctx)
+
+
+FILE, STREAM = _Location(stream=False), _Location(stream=True)
+
+
+class Sectioned(click.Command):
+    """Its --help lists the everyday options first."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {p.name: p.get_help_record(ctx) for p in self.get_params(ctx)}
+        later = {title: [records.pop(n, None) for n in names] for title, names in _SECTIONS.items()}
+        for title, section in {"Options": list(records.values()), **later}.items():
+            if any(section):
+                with formatter.section(title):
+                    formatter.write_dl(list(filter(None, section)))
 
 
 def option(usage: str, text: str, kind: Any = None, name: str = "", **settings: Any) -> Decorator:
@@ -72,7 +109,6 @@ reading = together(
 #: The last options of any command that writes a file, and of one that also reads a cube.
 writing = together(overwrite, as_json)
 cube_to_file = together(reading, jobs, writing)
-_READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata", "bad_bands")
 _FILE_OR_WORD = {"max_error": "noise", "weights": "equal", "prior": "self", "model": None}
 
 

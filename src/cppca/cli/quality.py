@@ -8,7 +8,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, option, parsed
+from cppca.cli.options import FILE, STREAM, option, parsed
 from cppca.files import atomic_outputs, writing
 
 _DEMO_TITLES = {"classic": "The paper's decoder", "wiener": "Our decoder"}
@@ -80,9 +80,9 @@ def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) ->
     printing.show(figures, lines, as_json)
 
 
-@click.command()
-@click.argument("original", type=FILE)
-@click.argument("decoded", type=FILE)
+@click.command(cls=options.Sectioned)
+@click.argument("original", type=STREAM)
+@click.argument("decoded", type=STREAM)
 @option("--report", "Also write an HTML page of images, band errors and spectra.", FILE)
 @options.cube_to_file
 def compare(original: Path, decoded: Path, as_json: bool, **given: Any) -> None:
@@ -108,7 +108,7 @@ def compare(original: Path, decoded: Path, as_json: bool, **given: Any) -> None:
 
 
 @click.command()
-@click.argument("sources", metavar="CUBE...", type=FILE, nargs=-1, required=True)
+@click.argument("sources", metavar="CUBE...", type=STREAM, nargs=-1, required=True)
 @option("-o, --output NAME", "Write NAME.json and the plot NAME.png.", FILE, default="sweep")
 @option(
     "--subrates LIST",

@@ -11,11 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from cppca.addresses import Address, locate
 from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.checks import whole_number
+from cppca.cube.bands import bands_between
 from cppca.cube.companions import window_companions
 from cppca.cube.cube import Cube
+from cppca.cube.place import window_in
 from cppca.decoding.analysis import SnrEstimate, estimated_snr, principal_axes, recorded_snr
 from cppca.decoding.delivery import DirectRows, Renderer, Sink, Window
 from cppca.decoding.fitting import DecoderOptions, FittedDecoder
@@ -153,6 +156,10 @@ class DecodedCube(Cube):
         """Give every row to `sink`."""
         self._renderer.to_sink(Window.of(self.shape), workers, sink)
 
+    def picture(self) -> Array:
+        stored = self.source.overview() if isinstance(self.source, StreamReader) else None
+        return super().picture() if stored is None else stored
+
     def warn_of_damage(self) -> None:
         if self.damage:
             mark = f" Lost pixels hold {self.metadata.nodata}." if self.lost_pixels else ""
@@ -227,6 +234,8 @@ def decode(
     rows: Any = None,
     columns: Any = None,
     bands: Any = None,
+    bbox: Any = None,
+    wavelengths: Any = None,
     salvage: bool = False,
     stream: int | None = None,
     device: str = "cpu",
@@ -239,13 +248,18 @@ def decode(
     Parameters
     ----------
     data
-        A stream as bytes, a path or a seekable binary file; or measurements.
+        A stream as bytes, a path, an fsspec address or a seekable binary file; or measurements.
     method, n_components, model, device
         As for `reconstruct`. A lossless or bounded stream gives the same samples with any.
     rows, columns
         Only this window: slices or (start, stop) pairs, counting from 0.
     bands
-        Only these bands: a slice or a list.
+        Only these bands: a slice, or a list of numbers and slices.
+    bbox
+        In place of rows and columns: (west, south, east, north), in the cube's coordinate system
+        or else in degrees. The window holds every pixel that the box touches.
+    wavelengths
+        In place of bands: (low, high) in nm, or a list of such ranges. Bands keep their order.
     salvage
         Whether a damaged stream gives what is intact. Lost pixels then hold a no-data value, as
         `DecodedCube` describes, and a logged warning names them and it.
@@ -275,11 +289,26 @@ def decode(
         stream=stream,
         device=device,
         jobs=jobs,
-        verify=rows is None,
+        verify=rows is None and bbox is None,
     )
-    values = cube.read_window(Window.of(cube.shape, rows, columns, bands), scheduler, progress)
+    window = _choose(cube, rows, columns, bands, bbox, wavelengths)
+    values = cube.read_window(window, scheduler, progress)
     cube.warn_of_damage()
     return values[:, 0] if cube.flat else values
+
+
+def _choose(cube: Cube, rows: Any, columns: Any, bands: Any, bbox: Any, wavelengths: Any) -> Window:
+    if bbox is not None:
+        if rows is not None or columns is not None:
+            raise InputError("bbox takes the place of rows and columns; give one or the other.")
+        rows, columns = window_in(cube, bbox)
+    if wavelengths is not None:
+        if bands is not None:
+            raise InputError("wavelengths takes the place of bands; give one or the other.")
+        several = np.iterable(wavelengths) and any(map(np.iterable, wavelengths))
+        ranges = wavelengths if several else [wavelengths]
+        bands = np.unique(np.concatenate([bands_between(cube.metadata, each) for each in ranges]))
+    return Window.of(cube.shape, rows, columns, bands)
 
 
 @dataclass(frozen=True)
@@ -334,6 +363,8 @@ def decode_file(
     rows: Any = None,
     columns: Any = None,
     bands: Any = None,
+    bbox: Any = None,
+    wavelengths: Any = None,
     components: int | None = None,
     error_map: PathLike | None = None,
     salvage: bool = False,
@@ -348,7 +379,8 @@ def decode_file(
 
     Parameters
     ----------
-    data, method, n_components, model, rows, columns, bands, salvage, stream, device
+    data, method, n_components, model, rows, columns, bands, bbox, wavelengths, salvage, stream,
+    device
         As for `decode`.
     path
         Its name chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy.
@@ -372,7 +404,7 @@ def decode_file(
     >>> cppca.decode_file(data, "components.npy", components=3).shape
     (40, 30, 3)
     """
-    if components is not None and bands is not None:
+    if components is not None and (bands is not None or wavelengths is not None):
         raise InputError("components and bands were given together; choose one of them.")
     if components is not None and n_components is None and method == "classic":
         n_components = components
@@ -385,9 +417,10 @@ def decode_file(
         stream=stream,
         device=device,
         jobs=jobs,
-        verify=rows is None,
+        verify=rows is None and bbox is None,
     )
-    source, window, names = cube.source, Window.of(cube.shape, rows, columns, bands), []
+    source, names = cube.source, []
+    window = _choose(cube, rows, columns, bands, bbox, wavelengths)
     if components is not None:
         count = whole_number("components", components, 1, cube.shape[2])
         names = [f"PC {number + 1}" for number in range(count)]
@@ -420,7 +453,8 @@ def decode_file(
         if names:
             axes, _, mean = principal_axes(decoder, len(names), workers)
             renderer = Scores(decoder, axes, mean, np.float32)
-        renderer.to_sink(Window.of(renderer.shape, rows, columns, bands), workers, writer)
+        shown = replace(window, bands=tuple(range(len(names)))) if names else window
+        renderer.to_sink(shown, workers, writer)
         if error_map is not None:
             Errors(decoder).to_sink(replace(window, bands=(0,)), workers, error_writer)
         estimate = recorded or (estimated_snr(decoder, window.rows, workers) if has_snr else None)
@@ -431,7 +465,7 @@ def decode_file(
         "against an input that had already lost something": earlier_loss(source),
     }
     return Decoded(
-        (*window.shape[:2], len(names or window.bands)),
+        shown.shape,
         estimate,
         recorded is not None,
         metadata.coding,
@@ -452,6 +486,8 @@ def create_output(
 
     Given `names`, it holds float bands of those names, at the same place on the map.
     """
+    if isinstance(locate(path), Address):
+        raise InputError(f"Only streams are written to an address; give a path in place of {path}.")
     kept = ("shape", "dtype", "metadata", "companions", "flat", "row_chunk")
     output = {name: getattr(cube, name) for name in kept} | changes
     if names:

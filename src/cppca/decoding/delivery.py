@@ -43,11 +43,14 @@ class Window:
     def of(
         cls, shape: tuple[int, ...], rows: Any = None, columns: Any = None, bands: Any = None
     ) -> "Window":
-        """From slices or (start, stop) pairs; the bands are a slice or a list."""
-        if bands is None or isinstance(bands, slice):
-            chosen = list(range(shape[2])[bands or slice(None)])
-        else:
-            chosen = np.atleast_1d(bands).tolist()
+        """From slices or (start, stop) pairs; the bands are a slice, or a list of any of them."""
+        every, chosen = range(shape[2]), list[Any]()
+        for item in (
+            bands if isinstance(bands, list | tuple) else [every if bands is None else bands]
+        ):
+            item = every[item] if isinstance(item, slice) else item
+            # A pair could be two bands or a range, so it is refused, as is a range of no band.
+            chosen += [None] if type(item) is tuple else np.atleast_1d(item).tolist() or [None]
         if not chosen or not all(type(b) is int and -shape[2] <= b < shape[2] for b in chosen):
             raise InputError(f"bands is {bands!r}; give band numbers from 0 to {shape[2] - 1}.")
         spans = _span("rows", rows, shape[0]), _span("columns", columns, shape[1])

@@ -10,6 +10,7 @@ from typing import IO, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from cppca.addresses import locate
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
@@ -92,8 +93,8 @@ def open_source(
         return source
     data: Any = source
     if isinstance(source, str | os.PathLike):
-        data = Path(source).expanduser().absolute()
-        if data.suffix.lower() == ".npz":
+        data = locate(source)
+        if isinstance(data, Path) and data.suffix.lower() == ".npz":
             return load_measurements(data)
     elif isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)

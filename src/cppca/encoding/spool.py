@@ -1,5 +1,6 @@
 """A whole cube's coded parts, held until all of them are settled and then written as a stream."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from typing import IO, Any, TypeAlias
@@ -8,8 +9,10 @@ import numpy as np
 
 from cppca.arrays import Array, spans
 from cppca.cube.cube import Cube
+from cppca.cube.picture import View, stretch
 from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lossy.tile import LossyEncoder
+from cppca.encoding.recipe import Recipe, join_checksums
 from cppca.encoding.scoring import TileCost
 from cppca.formats.arrays import DaskCube
 from cppca.parallel import Workers
@@ -18,7 +21,8 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
 from cppca.stream.container.companions import companion_spans, describe_companions, pack_part
-from cppca.stream.container.ending import END_SIZE
+from cppca.stream.container.ending import END_SIZE, Origin, checksum_of
+from cppca.stream.container.overview import pack_overview
 from cppca.stream.container.packets import HEADER_SIZE
 from cppca.stream.container.writer import StreamWriter, setup_size
 
@@ -30,6 +34,8 @@ _RUN_BYTES = 1 << 26
 _SPACING = 256
 # A smaller stream is read in about one request anyway, and needs no index.
 _INDEXED_BYTES = 1 << 20
+# Any other has an overview of at most this share of its size, and of these bytes a pixel.
+_OVERVIEW_SHARE, _OVERVIEW_RATE = 0.004, 0.4
 
 
 class Spool:
@@ -39,7 +45,13 @@ class Spool:
     encoder: TileEncoder
 
     def __init__(
-        self, source: Cube | Measurements, workers: Workers, scratch: IO[bytes], *, fitted: bool
+        self,
+        source: Cube | Measurements,
+        workers: Workers,
+        scratch: IO[bytes],
+        recipe: Recipe | None = None,
+        *,
+        fitted: bool,
     ) -> None:
         self._source, self._workers, self._scratch = source, workers, scratch
         self.layout = Layout.of(source) if isinstance(source, Cube) else source.layout
@@ -49,8 +61,14 @@ class Spool:
         self._places: dict[int, tuple[int, int]] = {}
         #: Of the strips that are coded, if the original is at hand.
         self.signal: SignalSums | None = None
+        #: Of each strip of a cube: the checksum of its samples, and its part of the overview.
+        self._glimpses: dict[int, tuple[int, Any]] = {}
+        self._recipe, self._view = recipe or Recipe(), None
+        self._origin = Origin(None, self._recipe.names, getattr(source, "left_out", ()))
         together, companions = 1, {}
         if isinstance(source, Cube):
+            large = self.layout.n_samples * source.dtype.itemsize > _INDEXED_BYTES
+            self._view = View.of(source) if large else None
             height = min(source.row_chunk, source.rows_in(_RUN_BYTES))
             together, companions = height // len(self.spans[0]), source.companions
         #: The numbers of strips that are best read together.
@@ -74,8 +92,10 @@ class Spool:
         """Code these runs of strips, or code them again."""
         runs = sorted(runs, key=lambda run: run.start)
         tasks = ((self.spans[run.start : run.stop], self._fetch(run), step) for run in runs)
-        for run, coded in zip(runs, self._workers.spread(_code, self.encoder, tasks), strict=True):
-            for index, (payload, cost) in zip(run, coded, strict=True):
+        results = self._workers.spread(_code, (self.encoder, self._view), tasks)
+        for run, coded in zip(runs, results, strict=True):
+            for index, (payload, cost, glimpse) in zip(run, coded, strict=True):
+                self._glimpses[index] = glimpse
                 if cost.signal and index not in self.costs:
                     self.signal = self.signal + cost.signal if self.signal else cost.signal
                 self.costs[index] = cost._replace(signal=None)
@@ -89,13 +109,17 @@ class Spool:
         index = HEADER_SIZE * (1 + n_packets + n_copies) if size > _INDEXED_BYTES else 0
         setups = n_copies * setup_size(self.encoder.setup.payload)
         companions = sum(part[3] for part in self._parts)
-        return setups + companions + HEADER_SIZE * n_packets + index + END_SIZE
+        ending = self._overview_room(size) + index + END_SIZE + len(self._origin.pack())
+        return setups + companions + HEADER_SIZE * n_packets + ending
 
     def write(self, stream: IO[bytes]) -> None:
         """The whole stream, in place of anything that `stream` holds."""
         setup, size = self.encoder.setup.payload, self.size
         checksums = np.array([self._places[i][1] for i in range(len(self.spans))], "<u4")
-        identity = zlib.crc32(checksums.data, zlib.crc32(setup))
+        identity, checksum = zlib.crc32(checksums.data, zlib.crc32(setup)), self._checksum()
+        if self._recipe.names:  # Every packet then tells a later run that it is done.
+            identity = self._recipe.identity(self._source, checksum)
+        self._origin = self._origin._replace(checksum=checksum)
         self._writer = writer = StreamWriter(identity, indexed=size > _INDEXED_BYTES)
         stream.seek(0)
         writer.use(setup)
@@ -107,12 +131,36 @@ class Spool:
             stream.write(writer.setup() if index in copies else b"")
             payload = self._read(self._places[index][0], self.costs[index].size)
             stream.write(writer.tile(rows, columns, payload))
-        stream.write(writer.setup() + writer.index() + writer.end(None))
+        stream.write(writer.setup())
+        if room := self._overview_room(size):
+            picture = stretch(
+                np.concatenate([part for _, (_, part) in sorted(self._glimpses.items())])
+            )
+            if overview := pack_overview(picture, room - 2 * HEADER_SIZE):
+                stream.write(writer.overview(len(picture), picture.shape[1], overview))
+        stream.write(writer.index() + writer.end(None, self._origin))
         stream.truncate()
 
     def record(self, quality: RecordedQuality | None, stream: IO[bytes]) -> int:
         """Put the quality in the last packet of the stream that was written. Returns its size."""
-        return stream.seek(self._writer.n_bytes) + stream.write(self._writer.end(quality))
+        end = self._writer.end(quality, self._origin)
+        return stream.seek(self._writer.n_bytes) + stream.write(end)
+
+    def _checksum(self) -> int:
+        if isinstance(self._source, Measurements):
+            return checksum_of([self._source.values])
+        checksum, row_bytes = 0, math.prod(self.layout.shape[1:]) * self.layout.dtype.itemsize
+        for index, rows in enumerate(self.spans):
+            checksum = join_checksums(checksum, self._glimpses[index][0], len(rows) * row_bytes)
+        return checksum
+
+    def _overview_room(self, size: float) -> int:
+        """The most bytes for the overview, with its header and the index's copy of that."""
+        if self._view is None or size <= _INDEXED_BYTES:
+            return 0
+        n_pixels = self.layout.n_pixels / self._view.stride**2
+        least = _OVERVIEW_SHARE * _INDEXED_BYTES
+        return int(min(_OVERVIEW_SHARE * size, max(least, _OVERVIEW_RATE * n_pixels)))
 
     def _read(self, place: int, length: int) -> bytes:
         self._scratch.seek(place)
@@ -137,19 +185,19 @@ class Spool:
 
 
 def _code(
-    encoder: TileEncoder, task: tuple[Sequence[range], Cube | Array | Sequence[Strip], float]
-) -> list[tuple[bytes, TileCost]]:
+    shared: tuple[TileEncoder, View | None],
+    task: tuple[Sequence[range], Cube | Array | Sequence[Strip], float],
+) -> list[tuple[bytes, TileCost, tuple[int, Any]]]:
     """Code consecutive strips, given their cube, their rows or their measurements."""
-    strips, data, step = task
-    top = strips[0].start
+    (encoder, view), (strips, data, step) = shared, task
+    top, columns, coded = strips[0].start, range(encoder.setup.layout.n_columns), []
     if isinstance(data, Cube):
         data = data.read_rows(top, strips[-1].stop)
-    parts: Sequence[Array | Strip] = (
-        [data[span.start - top : span.stop - top] for span in strips]
-        if isinstance(data, np.ndarray)
-        else data
-    )
-    columns = range(encoder.setup.layout.n_columns)
-    return [
-        encoder.code(span, columns, part, step) for span, part in zip(strips, parts, strict=True)
-    ]
+    for number, span in enumerate(strips):
+        if not isinstance(data, np.ndarray):
+            coded.append((*encoder.code(span, columns, data[number], step), (0, None)))
+            continue
+        block = np.ascontiguousarray(data[span.start - top : span.stop - top])
+        glimpse: tuple[int, Any] = checksum_of([block]), view and view.take(span.start, block)
+        coded.append((*encoder.code(span, columns, block, step), glimpse))
+    return coded

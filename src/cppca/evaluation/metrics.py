@@ -10,6 +10,7 @@ import numpy as np
 
 from cppca.arrays import Array, slices, spans
 from cppca.cube.cube import Cube
+from cppca.cube.picture import colour_bands
 from cppca.errors import InputError
 from cppca.evaluation.differences import find_differences
 from cppca.inputs.open import open_input
@@ -20,8 +21,6 @@ from cppca.quality import ComparisonSums, band_decibels, compare_pixels, decibel
 _CHUNK_SAMPLES = 1 << 18
 # About the pixels across a picture in the report.
 _PREVIEW_SIDE = 768
-# Near infrared, red and green.
-_FALSE_COLOUR_NM = (850.0, 660.0, 560.0)
 
 
 class BandError(NamedTuple):
@@ -160,7 +159,7 @@ class Reference:
             raise InputError("The original has no valid sample, so there is nothing to compare.")
         self._mean = sums / np.maximum(counts, 1)
         self._stride = -(-max(cube.shape[:2]) // _PREVIEW_SIDE)
-        self._colours = _false_colour(cube, np.flatnonzero(counts))
+        self._colours = colour_bands(cube.metadata, counts > 0)
 
     def compare(self, decoded: Cube, workers: Workers) -> Comparison:
         cube = self._cube
@@ -247,14 +246,3 @@ class Reference:
         hidden = False if invalid is None else invalid[0][colours] | invalid[1][colours]
         images = [np.where(hidden, np.nan, values[colours]) for values in (first, second)]
         return sums, worst, np.dstack([*images, errors[shown]])
-
-
-def _false_colour(cube: Cube, usable: Array) -> list[int]:
-    """Near infrared, red and green if the cube has them, or else three bands spread out."""
-    if (flags := cube.metadata.good_bands) and np.take(flags, usable).any():
-        usable = usable[np.take(flags, usable)]
-    if nanometres := cube.metadata.nanometres():
-        gaps = np.abs(np.take(nanometres, usable)[:, None] - _FALSE_COLOUR_NM)
-        if gaps.min(axis=0).max() < 60:
-            return [int(band) for band in usable[gaps.argmin(axis=0)]]
-    return [int(usable[int(share * len(usable))]) for share in (0.7, 0.3, 0.1)]

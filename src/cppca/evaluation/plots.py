@@ -11,6 +11,7 @@ from matplotlib.image import AxesImage
 
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
+from cppca.cube.picture import stretch
 from cppca.evaluation.experiment import Sweep
 from cppca.evaluation.metrics import Comparison, Preview
 
@@ -68,9 +69,8 @@ def _show(panel: Axes, title: str, image: Array, stride: int, **style: Any) -> A
 
 def _show_colours(panel: Axes, title: str, values: Array, preview: Preview) -> None:
     """Three bands, stretched as suits the original."""
-    low, high = np.array([_limits(band, 1, 99) for band in preview.original.transpose(2, 0, 1)]).T
-    colours = np.nan_to_num(np.clip((values - low) / (high - low), 0, 1))
-    _show(panel, title, np.dstack([colours, np.isfinite(values).any(axis=2)]), preview.stride)
+    picture = stretch(values, preview.original)
+    _show(panel, title, np.dstack([picture, np.uint8(255) * picture.any(axis=2)]), preview.stride)
 
 
 def _show_errors(maps: Mapping[str, tuple[Axes, Preview]]) -> None:

@@ -5,17 +5,22 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
+from cppca.addresses import locate
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
-from cppca.decoding.sources import earlier_loss, metadata_of, strips_of
-from cppca.errors import InputError
+from cppca.cube.place import bounds_of, crs_code
+from cppca.decoding.sources import earlier_loss, metadata_of
+from cppca.errors import InputError, StreamError
 from cppca.files import reading
 from cppca.inputs.open import is_cppca, open_input
+from cppca.modes import Mode
 from cppca.parallel import start_workers
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
+from cppca.sensing.sensor import Sensor
 from cppca.stream.container.companions import companion_spans
 from cppca.stream.container.contents import SeveralStreams
+from cppca.stream.container.ending import checksum_of
 from cppca.stream.container.packets import HEADER_SIZE, PRIOR, VERSION, parse_header
 from cppca.stream.container.reader import StreamReader
 from cppca.stream.priors import load_prior
@@ -32,6 +37,7 @@ def info(
         A stream, a prior, measurements or a cube.
     verify
         Whether to check every byte of a stream or a prior. Damage is then a `StreamError`.
+        A lossless stream's samples are checked against its source's checksum too.
     stream
         Which stream to describe in a file that holds several. Without it, such a file has the
         kind "streams", and the list "streams" says what is left of each.
@@ -41,8 +47,8 @@ def info(
     Returns
     -------
     dict
-        "kind", "shape", "dtype" and so on; for a stream also its "mode", "coding", "bytes" and
-        the errors that its encoder recorded.
+        "kind", "shape", "dtype", "crs", "bounds" (west, south, east, north), "wavelength_range_nm"
+        and so on. A stream also has its "source", "mode" and "bytes", and its mode's own fields.
 
     Examples
     --------
@@ -70,17 +76,58 @@ def info(
     if isinstance(opened, Cube):
         if verify:
             raise InputError("Only streams and priors have checksums; leave out --verify.")
-        return {"kind": "cube", **_cube(opened, opened.metadata)}
+        return {"kind": "cube", **_cube(opened, opened.metadata, opened.companions)}
     return _describe(opened, verify, jobs)
 
 
 def _describe(
     opened: Measurements | StreamReader, verify: bool, jobs: int | None
 ) -> dict[str, Any]:
-    layout, sensor = opened.layout, strips_of(opened).sensor
+    if not isinstance(opened, StreamReader):
+        return {
+            "kind": "measurements",
+            **_cube(opened.layout, metadata_of(opened)),
+            **_sensor(opened.sensor),
+        }
+    if verify:
+        _verify(opened, jobs)
+    layout, origin, n_strips = opened.layout, opened.origin, len(opened.spans)
     facts = {
-        "kind": "measurements",
-        **_cube(layout, metadata_of(opened)),
+        "kind": "stream",
+        **_cube(layout, metadata_of(opened), opened.companions),
+        "source": origin.names[0] if origin.names else None,
+        "source_checksum": None if origin.checksum is None else f"crc32:{origin.checksum:08x}",
+        "left_out": list(origin.left_out),
+        "format_version": opened.version,
+        "mode": opened.mode.value,
+        "input_coding": earlier_loss(opened),
+    }
+    if opened.mode is Mode.BOUNDED:
+        facts["bound"] = float(opened.setup.bounds.max())
+    elif opened.mode is Mode.TRANSFORM:
+        facts |= {
+            "learned_axes": opened.setup.n_axes,
+            "weighted": opened.sensor.weights is not None,
+        }
+    elif opened.mode is Mode.COMPRESSIVE:
+        facts |= _sensor(opened.sensor)
+    if not opened.mode.exact:
+        facts["step"] = opened.step(n_strips // 2)
+    if opened.quality and opened.mode is not Mode.LOSSLESS:
+        facts |= opened.quality._asdict()
+    return facts | {
+        "bytes": opened.n_bytes,
+        "bits_per_sample": 8 * opened.n_bytes / layout.n_samples,
+        "ratio": layout.n_samples * layout.dtype.itemsize / opened.n_bytes,
+        "strips": n_strips,
+        "companions": list(opened.companions) or None,
+        "damage": opened.damage,
+        "verified": verify,
+    }
+
+
+def _sensor(sensor: Sensor) -> dict[str, Any]:
+    return {
         "measurements": sensor.n_measurements,
         "subrate": sensor.n_measurements / sensor.n_bands,
         "partitions": sensor.n_partitions,
@@ -89,54 +136,39 @@ def _describe(
         "seed": sensor.seed if sensor.custom is None else None,
         "weighted": sensor.weights is not None,
     }
-    if not isinstance(opened, StreamReader):
-        return facts
-    if verify:
-        _verify(opened, jobs)
-    exact, n_strips = opened.mode.exact, len(opened.spans)
-    if opened.setup.direct:  # There are no random matrices.
-        n_axes = 0 if exact else opened.setup.n_axes
-        facts |= {"learned_axes": n_axes, "design": None, "seed": None, "partitions": 1}
-    return facts | {
-        "kind": "stream",
-        "format_version": opened.version,
-        "mode": opened.mode.value,
-        "input_coding": earlier_loss(opened),
-        "bound": float(opened.setup.bounds.max()) if exact else None,
-        **(opened.quality._asdict() if opened.quality else {}),
-        "bytes": opened.n_bytes,
-        "bits_per_sample": 8 * opened.n_bytes / layout.n_samples,
-        "ratio": layout.n_samples * layout.dtype.itemsize / opened.n_bytes,
-        "strips": n_strips,
-        "step": None if exact else opened.step(n_strips // 2),
-        "companions": list(opened.companions) or None,
-        "damage": opened.damage,
-        "verified": verify,
-    }
 
 
 def _verify(reader: StreamReader, jobs: int | None) -> None:
     reader.refuse_damage()
-    check: Any = reader.samples if reader.mode.exact else reader.strip
     with start_workers(jobs) as workers:
-        deque(workers.map(check, range(len(reader.spans))), 0)
+        if reader.mode.exact:
+            found = checksum_of(s for s, _ in workers.map(reader.samples, range(len(reader.spans))))
+            if reader.mode is Mode.LOSSLESS and reader.origin.checksum not in (None, found):
+                raise StreamError(
+                    f"{reader.name} does not decode to its source's samples; encode that again."
+                )
+        else:
+            deque(workers.map(reader.strip, range(len(reader.spans))), 0)
+    reader.overview()
     for companion in reader.companions.values():
         deque((companion.values[s.start : s.stop] for s in companion_spans(companion)), 0)
 
 
 def _prior_version(source: Any) -> int | None:
     """The format version of a file that is a prior, going by its name or its first bytes."""
-    if not isinstance(source, str | os.PathLike):
+    if not (isinstance(source, str | os.PathLike) and isinstance(path := locate(source), Path)):
         return None
-    if (named := Path(source).suffix == ".prior") or is_cppca(Path(source)):
-        with reading(source), Path(source).expanduser().open("rb") as file:
+    if (named := path.suffix == ".prior") or is_cppca(path):
+        with reading(source), path.open("rb") as file:
             first = parse_header(file.read(HEADER_SIZE), 0)
         if named or (first and first.kind == PRIOR):
             return first.version if first else VERSION
     return None
 
 
-def _cube(cube: Cube | Layout, metadata: Metadata) -> dict[str, Any]:
+def _cube(cube: Cube | Layout, metadata: Metadata, companions: Any = None) -> dict[str, Any]:
+    bounds = bounds_of(cube.shape, metadata, companions or {})
+    crs = metadata.crs if metadata.transform or not bounds else "EPSG:4326"
     return {
         "shape": list(cube.shape[:: 2 if cube.flat else 1]),
         "dtype": str(cube.dtype),
@@ -145,6 +177,8 @@ def _cube(cube: Cube | Layout, metadata: Metadata) -> dict[str, Any]:
         "nodata": metadata.nodata,
         "bad_bands": (metadata.good_bands or ()).count(False),
         "georeferenced": metadata.transform is not None,
+        "crs": crs and (crs_code(crs) or crs),
+        "bounds": bounds,
     }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy.typing as npt
 
+from cppca.addresses import Address, locate
 from cppca.arrays import spans
 from cppca.cube.bands import BandChoice
 from cppca.cube.cube import Cube, presented
@@ -19,6 +20,7 @@ from cppca.errors import InputError
 from cppca.files import PathLike, reading
 from cppca.formats import registry
 from cppca.formats.arrays import as_cube
+from cppca.formats.envi.pairs import is_header
 from cppca.sensing.measurements import Measurements
 from cppca.stream.container.packets import MAGIC
 from cppca.stream.container.reader import StreamReader
@@ -29,6 +31,20 @@ class Input:
     """An opened input, as what it is, and as what each task wants."""
 
     content: Cube | Measurements | StreamReader
+    #: Whether it is all of a file, rather than values that may have been taken from one.
+    whole: bool = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What a stream records as its source. A copy of a stream keeps that one's."""
+        content = self.content.source if isinstance(self.content, DecodedCube) else self.content
+        if isinstance(content, StreamReader) and content.origin.names:
+            return content.origin.names
+        files = content.files if self.whole else ()
+        paired = files and files[0].suffix.lower() not in registry.READERS
+        return tuple(
+            file.name for file in [*filter(is_header, files if paired else ()), *files[:1]]
+        )
 
     def as_cube(self) -> Cube:
         """A stream or measurements are decoded as they are read."""
@@ -56,20 +72,24 @@ def open_input(
     if isinstance(source, Input):
         return source
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser().absolute()
+        path = locate(source)
+        if isinstance(path, Address) and path.suffix.lower() in registry.READERS:
+            raise InputError(f"Only streams are read at an address; download {path.name} first.")
         if not (is_cppca(path) or holds_measurements(path)):
             return Input(registry.read(source, **options))
         source = path
     if given := [name for name, value in options.items() if value is not None]:
         raise InputError(f"The option {given[0]} applies only to a cube's file; leave it out.")
-    decodable = Measurements | StreamReader | Path | bytes | bytearray | memoryview
+    decodable = Measurements | StreamReader | Path | Address | bytes | bytearray | memoryview
     if isinstance(source, decodable) or hasattr(source, "read"):
         return Input(open_source(source, salvage=salvage, verify=verify, stream=stream))
-    return Input(as_cube(source))
+    return Input(as_cube(source), isinstance(source, Cube))
 
 
-def is_cppca(path: Path) -> bool:
+def is_cppca(path: Path | Address) -> bool:
     """Whether cppca wrote this file, going by its name or its first bytes."""
+    if isinstance(path, Address):
+        return True
     if (named := path.suffix.lower() == ".cppca") or not path.is_file():
         return named
     with reading(path), path.open("rb") as file:

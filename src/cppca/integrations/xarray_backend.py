@@ -3,13 +3,15 @@
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray
 from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
+from xarray.indexes import PandasIndex
+
+from cppca.addresses import locate
 
 _CHUNK_BYTES = 1 << 26  # Half of Dask's default limit on a chunk.
 
@@ -21,6 +23,25 @@ class _LazyValues(BackendArray):
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         support = indexing.IndexingSupport.BASIC
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+
+class _UnsortedIndex(PandasIndex):
+    """Wavelengths that double back, as where two detectors overlap. pandas would refuse these."""
+
+    def sel(self, labels: dict[Any, Any], method: Any = None, tolerance: Any = None) -> Any:
+        (label,), values = labels.values(), self.index.to_numpy()
+        if method is None and not isinstance(label, slice):
+            return super().sel(labels, method, tolerance)
+        distinct, firsts = np.unique(values, return_index=True)
+        found = PandasIndex(distinct, self.dim).sel(labels, method, tolerance)
+        chosen = found.dim_indexers[self.dim]
+        if isinstance(label, slice):
+            found.dim_indexers[self.dim] = np.flatnonzero(np.isin(values, distinct[chosen]))
+        else:
+            found.dim_indexers[self.dim] = (
+                chosen.copy(data=firsts[chosen]) if hasattr(chosen, "dims") else firsts[chosen]
+            )
+        return found
 
 
 def _index_companion(values: Any, key: tuple[Any, ...]) -> Any:
@@ -57,9 +78,7 @@ class StreamBackend(BackendEntrypoint):
         from cppca.formats.containers.netcdf import is_default_fill
         from cppca.formats.containers.write_cf import CUBE, lay_out
 
-        named = isinstance(filename_or_obj, str | os.PathLike)
-        source = Path(filename_or_obj).expanduser() if named else filename_or_obj
-        cube = DecodedCube(source, method=method, salvage=salvage, stream=stream)
+        cube = DecodedCube(filename_or_obj, method=method, salvage=salvage, stream=stream)
         sizes, attributes, variables, groups = lay_out(cube)
         dims = tuple(sizes)[: cube.ndim]
         attributes.pop("coordinates", None)
@@ -89,12 +108,16 @@ class StreamBackend(BackendEntrypoint):
             use_cftime=use_cftime,
             drop_variables=drop_variables,
         )
+        if (bands := dataset.indexes.get(dims[-1])) is not None and not (
+            bands.is_monotonic_increasing or bands.is_monotonic_decreasing
+        ):
+            dataset = dataset.drop_indexes(dims[-1]).set_xindex(dims[-1], _UnsortedIndex)
         dataset.set_close(_close)
         return dataset
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if isinstance(filename_or_obj, str | os.PathLike):
-            return Path(filename_or_obj).suffix.lower() == ".cppca"
+            return locate(filename_or_obj).suffix.lower() == ".cppca"
         if not (hasattr(filename_or_obj, "seekable") and filename_or_obj.seekable()):
             return False
         from cppca.stream.container.packets import MAGIC

@@ -14,7 +14,7 @@ from cppca.checks import MAX_ROW_SAMPLES, check_cube, whole_number
 from cppca.errors import InputError, StreamError
 from cppca.sensing.layout import Layout
 from cppca.stream.container import ending
-from cppca.stream.container.packets import COMPANION, END, PRIOR, SETUP, TILE, Packet
+from cppca.stream.container.packets import COMPANION, END, OVERVIEW, PRIOR, SETUP, TILE, Packet
 from cppca.stream.container.source import StreamFile
 from cppca.stream.v1 import framing
 
@@ -157,8 +157,12 @@ class Contents:
         self._name, self.setups, own = passes.source.name, passes.setups, passes.choose(stream)
         self.version, self.n_bytes = own[0].version, sum(p.stop - p.start for p in own)
         self._end = next((packet for packet in own if packet.kind == END), None)
-        #: The end packet's payload, if it vouches for all the others.
-        self.ending = self._end.read(file) if self._end and self._end is own[-1] else None
+        self.overview = next((packet for packet in own if packet.kind == OVERVIEW), None)
+        payload = self._end and self._end.read(file)
+        #: The end packet and its payload, even if others are lost.
+        self.end = (self._end, payload) if self._end and payload else None
+        #: That payload, if it vouches for all the other packets.
+        self.ending = payload if self._end is own[-1] else None
         alone = len(passes.streams) > 1 or self.n_bytes == file.seek(0, io.SEEK_END)
         unbroken = self.n_bytes == own[-1].stop - own[0].start
         if not (self.ending and alone and unbroken and _CLOSES[self.version](own, self.ending)):

@@ -11,7 +11,7 @@ from cppca.errors import StreamError
 MAGIC = b"CPPCA"
 #: The version that is written.
 VERSION = 3
-SETUP, TILE, COMPANION, INDEX, END, PRIOR = b"S", b"R", b"C", b"I", b"E", b"P"
+SETUP, TILE, COMPANION, INDEX, END, PRIOR, OVERVIEW = b"S", b"R", b"C", b"I", b"E", b"P", b"V"
 MAX_PAYLOAD = 1 << 30
 
 _PREFIX = len(MAGIC) + 1

@@ -11,6 +11,7 @@ from typing import IO, Any, Protocol
 
 import numpy as np
 
+from cppca.addresses import Address
 from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.cube.metadata import Metadata
@@ -23,8 +24,9 @@ from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.container.companions import open_companions
 from cppca.stream.container.contents import Contents, Passes, describe_rows, read_setup
-from cppca.stream.container.ending import read_index, read_quality
+from cppca.stream.container.ending import Origin, read_index, read_quality
 from cppca.stream.container.mosaic import join_tiles
+from cppca.stream.container.overview import unpack_overview
 from cppca.stream.container.packets import TILE, Packet, find_packets
 from cppca.stream.container.source import StreamFile
 
@@ -70,7 +72,7 @@ class StreamReader:
 
     def __init__(
         self,
-        source: bytes | Path | IO[bytes] | Passes,
+        source: bytes | Path | Address | IO[bytes] | Passes,
         *,
         salvage: bool = False,
         verify: bool = False,
@@ -136,6 +138,13 @@ class StreamReader:
                 out[:, columns] = part
         return out, errors
 
+    def overview(self) -> Array | None:
+        """The picture that the stream carries, if it does and shows no pixel that is lost."""
+        if (found := self._contents.overview) is None or self.lost_pixels:
+            return None
+        with self._checking(None):
+            return unpack_overview(self._payload(found), found.first_row, found.first_column)
+
     def _survey(self, passes: Passes, stream: int | None, unsound: Container[Packet] = ()) -> None:
         """Learn all about the stream but its samples."""
         with self._file.open() as file:
@@ -157,6 +166,7 @@ class StreamReader:
             stored = Metadata.from_json(self.layout.metadata, bands=n_bands)
             self.metadata = stored.checked_for(n_bands, dtype)
             self._nodata = self.metadata.nodata
+            self.origin = Origin.of(*contents.end) if contents.end else Origin()
             parts = {
                 number: {part.rows: partial(self._payload, part) for part in found.values()}
                 for number, found in contents.companions.items()

@@ -4,8 +4,17 @@ import sys
 import zlib
 
 from cppca.quality import RecordedQuality
-from cppca.stream.container.ending import pack_end
-from cppca.stream.container.packets import COMPANION, END, HEADER_SIZE, INDEX, SETUP, TILE, Packet
+from cppca.stream.container.ending import Origin, pack_end
+from cppca.stream.container.packets import (
+    COMPANION,
+    END,
+    HEADER_SIZE,
+    INDEX,
+    OVERVIEW,
+    SETUP,
+    TILE,
+    Packet,
+)
 
 
 def setup_size(payload: bytes, packet_bytes: int | None = None) -> int:
@@ -52,15 +61,22 @@ class StreamWriter:
         """Part of a companion array: this span of its first axis."""
         return self._packet(Packet(COMPANION, 0, number, span.start, len(span)), payload)
 
+    def overview(self, n_rows: int, n_columns: int, payload: bytes) -> bytes:
+        return self._packet(Packet(OVERVIEW, first_row=n_rows, first_column=n_columns), payload)
+
     def index(self) -> bytes:
         data = self._packet(Packet(INDEX), b"".join(self._headers)) if self._headers else b""
         self._index_size = len(data)
         return data
 
-    def end(self, quality: RecordedQuality | None) -> bytes:
-        """The last packet. It is always of one size, and may be asked for again to replace it."""
+    def end(self, quality: RecordedQuality | None, origin: Origin | None = None) -> bytes:
+        """The last packet. Its size does not depend on the quality, so it can be replaced."""
         payload = pack_end(self.n_bytes, self._digest, self._index_size, quality)
-        return Packet(END, self._identity, first_row=self.n_rows).sealed(payload).header + payload
+        head = Packet(END, self._identity, first_row=self.n_rows)
+        if origin:
+            head = head._replace(first_column=origin.checksum or 0, n_columns=1)
+            payload += origin.pack()
+        return head.sealed(payload).header + payload
 
     def _packet(self, packet: Packet, payload: bytes) -> bytes:
         header = packet._replace(stream=self._identity).sealed(payload).header
