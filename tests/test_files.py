@@ -71,7 +71,9 @@ def test_racing_writers_leave_one_whole_pair(tmp_path):
     assert first == second
 
 
-def test_a_lock_left_by_a_killed_writer_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_LOCK_SECONDS", 0)
-    with files._locked(tmp_path / "header"), pytest.raises(FileError, match=r"delete.*\.lock"):
-        write_pair(tmp_path, "new")
+def test_a_lock_left_by_a_killed_writer_is_taken_over(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_LOCK_SECONDS", 0.02)
+    files.lock_of(tmp_path / "header").mkdir()
+    with files.atomic_output(tmp_path / "header") as temporary:
+        temporary.write_text("new")
+    assert [path.name for path in tmp_path.iterdir()] == ["header"]

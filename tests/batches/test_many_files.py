@@ -13,7 +13,8 @@ from click.testing import CliRunner
 
 import cppca
 from cppca.batches import running
-from cppca.batches.conversions import Conversion, suffix_of
+from cppca.batches.conversions import Conversion
+from cppca.batches.names import suffix_of
 from cppca.cli import main
 
 NAMES = ["a.hdr", "b é.tif", "c.v2.npy"]

@@ -1,6 +1,7 @@
 """encode: cubes to streams."""
 
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ _MET_EXACTLY = "A lossless file meets the target at no more cost."
 @option("--prior FILE", "At a subrate: a prior from `cppca learn`, or 'self' for the cube's own.")
 @options.seeding
 @option("--weights equal|FILE", "If lossy, protect weak bands: 'equal', or a weight for each band.")
+@options.detector
 @many.into
 @options.reading
 @options.jobs
@@ -74,7 +76,15 @@ def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
 
 
 def _remarks(result: "cppca.Encoded") -> list[str]:
-    return [f"Left out: {item}" for item in result.left_out]
+    junk = [_junk(result)] if result.junk_bands else []
+    return junk + [f"Left out: {item}" for item in result.left_out]
+
+
+def _junk(result: "cppca.Encoded") -> str:
+    runs = groupby(enumerate(result.junk_bands), lambda pair: pair[1] - pair[0])
+    ends = ([band for _, band in run] for _, run in runs)
+    listed = ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in ends)
+    return listed and f"Bands {listed} are loud noise, so they are coded apart, as if flagged bad."
 
 
 def _figures(result: "cppca.Encoded") -> dict[str, Any]:
@@ -97,10 +107,12 @@ def _lines(result: "cppca.Encoded", given: dict[str, Any]) -> dict[str, str]:
     lines[name] = printing.decibels(result.expected_snr, result.exact)
     if result.max_error:
         if (ordinary := printing.decibels(result.ordinary_snr)) != lines[name]:
-            lines[name] += f"; {ordinary} without fill, outliers and flagged bands"
+            lines[name] += f"; {ordinary} without fill, outliers, junk and flagged bands"
         lines["Largest error"] = f"{result.max_error:.4g}"
         if result.worst_band is not None:
             lines["Worst band"] = f"{result.worst_band} ({result.worst_band_snr:.1f} dB)"
+    lines["Junk bands"] = _junk(result)
+    lines["Detector"] = "Its tables of gain and dark level are in the stream." * result.tables
     lines["Left out"] = "; ".join(result.left_out)
     lines["Note"] = _SMALLER.get(result.mode, _NO_BOUND if result.max_error else "")
     if result.mode == "lossless" and (given["snr"] or given["bits_per_sample"] or given["subrate"]):

@@ -99,7 +99,7 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
     if facts.get("input_coding"):
         facts = facts | {"input_coding": f"{facts['input_coding']}; errors below add to that loss"}
     lines = {}
-    for name, value in facts.items():
+    for name, value in (facts | {"error_bounds": None}).items():  # Those are for --json.
         if value not in (None, []) and not (name.endswith("snr") and value == math.inf):
             title = "measured snr" if name == "snr" else name.replace("_", " ")
             lines[title.capitalize().replace("snr", "SNR").replace("Crs", "CRS")] = _text(

@@ -14,8 +14,8 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata", "bad_bands")
 _SECTIONS = {
     "For an input that does not describe itself": _READING,
-    "For research, and compressive sensors": (
-        *("subrate", "design", "prior", "seed", "n_partitions"),
+    "For research and sensors": (
+        *("subrate", "design", "prior", "seed", "n_partitions", "dark", "gain"),
         *("method", "n_components", "model", "device"),
     ),
 }
@@ -89,9 +89,13 @@ bands = option("--bands", "Bands in a pixel.", int, required=True)
 stream = option("--stream N", "Which stream of a file that holds several, from 0.", int)
 nodata = option("--nodata VALUE", "The no-data value, if not declared.", parsed(_number, "-9999"))
 max_error = option(
-    "--max-error E|noise|FILE",
-    "No sample is off by more than E, in stored units; by more than its band's noise; or by "
-    "more than its band's number in FILE.",
+    "--max-error E|P%|noise|FILE",
+    "No sample is off by more than E, in stored units; by P% of its own magnitude; by the noise "
+    "at its level; or by its band's number in FILE.",
+)
+detector = together(
+    option("--dark FILE", "For raw counts: the detector's dark levels, (columns, bands).", FILE),
+    option("--gain FILE", "Its gains, such that counts = gain × light + dark.", FILE),
 )
 seeding = together(
     option("--seed", "Seed of the random matrices.", int, default=0),
@@ -109,7 +113,7 @@ reading = together(
 #: The last options of any command that writes a file, and of one that also reads a cube.
 writing = together(overwrite, as_json)
 cube_to_file = together(reading, jobs, writing)
-_FILE_OR_WORD = {"max_error": "noise", "weights": "equal", "prior": "self", "model": None}
+_FILE_OR_WORD = {"max_error": "noise", "weights": "equal", "prior": "self"}
 
 
 def design(usual: str, default: str | None = None) -> Decorator:
@@ -133,12 +137,13 @@ def read_files(options: dict[str, Any]) -> list[Path]:
         if options.get("max_error"):
             options["max_error"] = _number(options["max_error"])
     files = []
-    for name, word in _FILE_OR_WORD.items():
-        if not isinstance(text := options.get(name), str | Path) or text == word:
+    for name in (*_FILE_OR_WORD, "model", "dark", "gain"):
+        text, word = options.get(name), _FILE_OR_WORD.get(name)
+        if not isinstance(text, str | Path) or text == word or str(text).endswith("%"):
             continue
         holds_numbers = name in ("max_error", "weights")
         if holds_numbers and not Path(text).exists():
-            number = "a number, " if name == "max_error" else ""
+            number = "a number, a percentage, " if name == "max_error" else ""
             raise click.BadParameter(
                 f"{text} does not exist; give {number}'{word}' or a file of one number a band",
                 param_hint=f"--{name.replace('_', '-')}",

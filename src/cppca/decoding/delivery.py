@@ -200,4 +200,4 @@ class DirectRows(Renderer):
             self._reader.samples(index, out)
         else:
             pixels = out.reshape(-1, self.shape[2])
-            self._reader.setup.to_spectra(self._reader.strip(index), self.nodata, pixels)
+            self._reader.setup.to_spectra(self._reader.strip(index), self._reader.validity, pixels)

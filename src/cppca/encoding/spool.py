@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -108,6 +109,8 @@ class Spool:
         n_copies, n_packets = 2 + len(self._extra_copies(size)), len(self.spans) + len(self._parts)
         index = HEADER_SIZE * (1 + n_packets + n_copies) if size > _INDEXED_BYTES else 0
         setups = n_copies * setup_size(self.encoder.setup.payload)
+        if tables := self.encoder.setup.tables:  # Two copies, and their headers in any index.
+            setups += 2 * (HEADER_SIZE * (1 + bool(index)) + len(tables.payload))
         companions = sum(part[3] for part in self._parts)
         ending = self._overview_room(size) + index + END_SIZE + len(self._origin.pack())
         return setups + companions + HEADER_SIZE * n_packets + ending
@@ -123,7 +126,9 @@ class Spool:
         self._writer = writer = StreamWriter(identity, indexed=size > _INDEXED_BYTES)
         stream.seek(0)
         writer.use(setup)
-        stream.write(writer.setup())
+        tables = self.encoder.setup.tables
+        copy = partial(writer.tables, tables.identity, tables.pieces(math.inf)) if tables else bytes
+        stream.write(writer.setup() + copy())
         for number, span, place, length in self._parts:
             stream.write(writer.companion(number, span, self._read(place, length)))
         copies, columns = self._extra_copies(size), range(self.layout.n_columns)
@@ -131,7 +136,7 @@ class Spool:
             stream.write(writer.setup() if index in copies else b"")
             payload = self._read(self._places[index][0], self.costs[index].size)
             stream.write(writer.tile(rows, columns, payload))
-        stream.write(writer.setup())
+        stream.write(copy() + writer.setup())
         if room := self._overview_room(size):
             picture = stretch(
                 np.concatenate([part for _, (_, part) in sorted(self._glimpses.items())])

@@ -13,7 +13,7 @@ from cppca.decoding.sources import earlier_loss, metadata_of
 from cppca.errors import InputError, StreamError
 from cppca.files import reading
 from cppca.inputs.open import is_cppca, open_input
-from cppca.modes import Mode
+from cppca.modes import LevelBound, Mode
 from cppca.parallel import start_workers
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
@@ -103,13 +103,16 @@ def _describe(
         "input_coding": earlier_loss(opened),
     }
     if opened.mode is Mode.BOUNDED:
-        facts["bound"] = float(opened.setup.bounds.max())
-    elif opened.mode is Mode.TRANSFORM:
+        facts["bound"] = (
+            None if isinstance(bounds := opened.setup.bounds, LevelBound) else float(bounds.max())
+        )
+        facts["error_bounds"] = opened.describe_bounds()
+    elif opened.mode is Mode.TRANSFORM and opened.setup.direct:
         facts |= {
             "learned_axes": opened.setup.n_axes,
             "weighted": opened.sensor.weights is not None,
         }
-    elif opened.mode is Mode.COMPRESSIVE:
+    elif not opened.mode.exact:
         facts |= _sensor(opened.sensor)
     if not opened.mode.exact:
         facts["step"] = opened.step(n_strips // 2)
@@ -120,6 +123,7 @@ def _describe(
         "bits_per_sample": 8 * opened.n_bytes / layout.n_samples,
         "ratio": layout.n_samples * layout.dtype.itemsize / opened.n_bytes,
         "strips": n_strips,
+        "detector_tables": getattr(opened.setup, "tables", None) is not None,
         "companions": list(opened.companions) or None,
         "damage": opened.damage,
         "verified": verify,

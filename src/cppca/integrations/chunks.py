@@ -13,7 +13,7 @@ from cppca.checks import check_cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import is_invalid
 from cppca.encoding.exact.design import design_predictor
-from cppca.encoding.exact.tile import pack_samples
+from cppca.encoding.exact.tile import code_samples
 from cppca.encoding.sample import sample_patches
 from cppca.errors import StreamError
 from cppca.formats.arrays import as_cube
@@ -185,7 +185,7 @@ def _pack_tiles(block: Array, nodata: Any) -> bytes:
     parts = [_COUNT.pack(height), predictor.payload]
     for rows in slices(n_rows, height):
         invalid = cube.validity.invalid_mask(rows.start, block[rows])
-        payload, _ = pack_samples(block[rows], predictor, nodata, invalid)
+        payload = code_samples(block[rows], predictor, cube.validity, invalid).payload
         parts += [_COUNT.pack(len(payload)), payload]
     return b"".join(parts)
 

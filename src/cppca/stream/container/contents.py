@@ -14,7 +14,16 @@ from cppca.checks import MAX_ROW_SAMPLES, check_cube, whole_number
 from cppca.errors import InputError, StreamError
 from cppca.sensing.layout import Layout
 from cppca.stream.container import ending
-from cppca.stream.container.packets import COMPANION, END, OVERVIEW, PRIOR, SETUP, TILE, Packet
+from cppca.stream.container.packets import (
+    COMPANION,
+    END,
+    OVERVIEW,
+    PRIOR,
+    SETUP,
+    TABLES,
+    TILE,
+    Packet,
+)
 from cppca.stream.container.source import StreamFile
 from cppca.stream.v1 import framing
 
@@ -171,6 +180,10 @@ class Contents:
         if not self._tiles:
             raise StreamError(_why_empty(self._name, own))
         self.first_setup = min(self._tiles, key=lambda tile: tile.first_row).setup
+        #: The pieces of the detector tables, by their identity and their first integer.
+        self.tables: dict[int, dict[int, Packet]] = defaultdict(dict)
+        for piece in (packet for packet in own if packet.kind == TABLES):
+            self.tables[piece.setup][piece.first_column] = piece
         #: The parts of each companion array, by its number and their first index.
         self.companions: dict[int, dict[int, Packet]] = defaultdict(dict)
         for part in (packet for packet in own if packet.kind == COMPANION):

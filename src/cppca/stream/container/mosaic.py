@@ -73,4 +73,5 @@ def _join_asides(
         flagged_bands,
         flagged,
         limits=(min(low for low, _ in limits), max(high for _, high in limits)) if limits else None,
+        tables=asides[0].tables,
     )

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -17,7 +17,7 @@ from cppca.caching import Cache
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.errors import InputError, StreamError
-from cppca.modes import Coding, Mode
+from cppca.modes import Bounds, Coding, LevelBound, Mode
 from cppca.parallel import start_workers
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
@@ -46,9 +46,14 @@ class Setup(Protocol):
     direct: bool
 
     # In an exact mode:
-    bounds: Array
+    bounds: Bounds
 
-    def unpack_samples(self, payload: bytes, out: Array, nodata: float | None) -> Array:
+    def describe_bounds(self) -> Any:
+        """In plain values."""
+
+    def unpack_samples(
+        self, payload: bytes, out: Array, nodata: float | None, columns: range
+    ) -> Array:
         """Put a tile of samples in `out`, and return each pixel's squared error."""
 
     # In a lossy mode:
@@ -59,7 +64,7 @@ class Setup(Protocol):
     def unpack(self, payload: bytes, rows: range, columns: range) -> tuple[Strip, float]:
         """A tile of measurements, and the step that they were quantised with."""
 
-    def to_spectra(self, strip: Strip, nodata: float | None, out: Array) -> None:
+    def to_spectra(self, strip: Strip, validity: Validity, out: Array) -> None:
         """If `direct`, put a strip's spectra in (pixels, bands) `out`."""
 
 
@@ -138,6 +143,17 @@ class StreamReader:
                 out[:, columns] = part
         return out, errors
 
+    def describe_bounds(self) -> Any:
+        """In plain values. Where they follow the noise, each run of rows has its own."""
+        if not isinstance(bounds := self.setup.bounds, LevelBound) or bounds.percent:
+            return self.setup.describe_bounds()
+        runs = (list(run) for _, run in groupby(self._contents.strips, lambda s: s[0].setup))
+        return [
+            {"rows": [run[0][0].first_row, run[-1][0].rows.stop]}
+            | self._setup_of(run[0][0]).describe_bounds()
+            for run in runs
+        ]
+
     def overview(self) -> Array | None:
         """The picture that the stream carries, if it does and shows no pixel that is lost."""
         if (found := self._contents.overview) is None or self.lost_pixels:
@@ -212,7 +228,9 @@ class StreamReader:
         if out is None or out.dtype != dtype or not out.flags.c_contiguous:
             out = np.empty((tile.n_rows, tile.n_columns, self.layout.n_bands), dtype)
         with self._checking(tile):
-            return out, self._setup_of(tile).unpack_samples(self._payload(tile), out, self._nodata)
+            return out, self._setup_of(tile).unpack_samples(
+                self._payload(tile), out, self._nodata, tile.columns
+            )
 
     def _unpack(self, tile: Packet) -> tuple[Strip, float]:
         with self._checking(tile):
@@ -240,8 +258,12 @@ class StreamReader:
         # Every version's setup needs Numba, so it is imported late. Version 3 only adds to 2.
         version = importlib.import_module(f"cppca.stream.v{min(self._contents.version, 2)}.setup")
         with self._checking(None):
-            setup: Setup = version.parse_setup(payload)
+            setup: Setup = version.parse_setup(payload, self._table_pieces)
         return setup
+
+    def _table_pieces(self, identity: int) -> list[tuple[range, bytes]]:
+        pieces = self._contents.tables[identity].values()
+        return [(piece.columns, self._payload(piece)) for piece in pieces]
 
     def _payload(self, found: Packet) -> bytes:
         with self._file.open() as file:
@@ -292,6 +314,6 @@ def _by_every_byte(file: IO[bytes]) -> list[Packet]:
 def _constants(setup: Setup) -> tuple[Any, ...]:
     """What no change of setup may alter. A sensor may be steered, but keeps its sizes."""
     if setup.mode.exact:
-        return setup.layout, setup.bounds.tobytes()
+        return setup.layout, np.array(setup.bounds).tobytes()
     weights = None if setup.sensor.weights is None else setup.sensor.weights.tobytes()
     return setup.layout, setup.mode, setup.sensor.n_measurements, weights

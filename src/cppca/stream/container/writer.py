@@ -2,6 +2,7 @@
 
 import sys
 import zlib
+from collections.abc import Iterable
 
 from cppca.quality import RecordedQuality
 from cppca.stream.container.ending import Origin, pack_end
@@ -12,6 +13,7 @@ from cppca.stream.container.packets import (
     INDEX,
     OVERVIEW,
     SETUP,
+    TABLES,
     TILE,
     Packet,
 )
@@ -50,6 +52,13 @@ class StreamWriter:
                 self._setup[start : start + self._room],
             )
             for start in range(0, size, self._room)
+        )
+
+    def tables(self, identity: int, pieces: Iterable[tuple[range, bytes]]) -> bytes:
+        """A copy of some detector tables."""
+        return b"".join(
+            self._packet(Packet(TABLES, 0, identity, 0, 0, span.start, len(span)), payload)
+            for span, payload in pieces
         )
 
     def tile(self, rows: range, columns: range, payload: bytes) -> bytes:
