@@ -79,7 +79,7 @@ class StreamBackend(BackendEntrypoint):
         from cppca.formats.containers.write_cf import CUBE, lay_out
 
         cube = DecodedCube(filename_or_obj, method=method, salvage=salvage, stream=stream)
-        sizes, attributes, variables, groups = lay_out(cube)
+        sizes, attributes, variables, groups, *_ = lay_out(cube)
         dims = tuple(sizes)[: cube.ndim]
         attributes.pop("coordinates", None)
         if is_default_fill(cube.metadata, cube.dtype):
