@@ -19,6 +19,7 @@ from cppca.errors import InputError
 from cppca.inputs.open import open_input
 from cppca.modes import Bounds, LevelBound
 from cppca.recovery.model import Map
+from cppca.screening.aside import screen_light
 from cppca.screening.detector import DetectorTables
 from cppca.sensing.sensor import Sensor
 from cppca.stream.v2.tables import StoredTables
@@ -41,7 +42,7 @@ _BALANCE = 24
 # Coders already gain from a pattern's being the same in about this many rows.
 _ROWS_SEEN = 4
 # Learned tables must save this many times their bytes, and this many bits a sample.
-_MARGIN, _LEAST_SAVING = 1.5, 0.02
+_MARGIN, _LEAST_SAVING = 2, 0.02
 # They take at most this share of a size.
 _BUDGET_SHARE = 1 / 3
 _CHUNK_PIXELS = 2048
@@ -173,15 +174,13 @@ def _shrunk(estimates: Array, variances: Array, usable: Array) -> Array:
 
 def corrected(sample: PixelSample, tables: DetectorTables) -> PixelSample:
     """The sample's light. A constant band, as a flagged one is there, stays constant."""
-    parts = []
-    for pixels in slices(len(sample.spectra), _CHUNK_PIXELS):
-        own = tables.at(sample.columns[pixels])
-        parts.append(own.to_light(sample.spectra[None, pixels], own.dead[None])[0])
-    if not parts:
+    spectra, columns = sample.spectra, sample.columns
+    if not len(spectra):
         return sample
-    light, constant = np.concatenate(parts), (sample.spectra == sample.spectra[0]).all(axis=0)
-    light[:, constant] = sample.spectra[0, constant]
-    return replace(sample, spectra=light)
+    chunks = slices(len(spectra), _CHUNK_PIXELS)
+    light = np.concatenate([tables.at(columns[part]).to_light(spectra[part]) for part in chunks])
+    np.copyto(light, spectra[0], where=(spectra == spectra[0]).all(axis=0))
+    return replace(sample, spectra=screen_light(light, tables.dead[columns])[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,9 +226,8 @@ class TablePlan:
         while 2 * len(stored.payload) > _BUDGET_SHARE * budget and stored.integers.any():
             stored = self._store(step := 1.5 * step)
         cost = 2 * 8 * (len(stored.payload) + len(stored.header)) / (n_rows * stored.dead.size)
-        return (
-            stored if given or self._saving(errors, old) > _MARGIN * cost + _LEAST_SAVING else None
-        )
+        saving = self._excess(errors, old) - self._excess(errors, stored.whole)
+        return stored if given or saving > _MARGIN * cost + _LEAST_SAVING else None
 
     def _store(self, step: Array) -> StoredTables:
         gains, level = self.tables.gains, shortened(self.level, 6)
@@ -242,8 +240,8 @@ class TablePlan:
         terms = np.array([*units, usual_dark, usual_gain, level])
         return StoredTables.of(terms, integers.astype(np.int32), self.tables.dead)
 
-    def _saving(self, errors: Array, old: DetectorTables | None) -> float:
-        """The bits a sample that they save over `old` tables or none, by reverse water-filling."""
+    def _excess(self, errors: Array, old: DetectorTables | None) -> float:
+        """The bits a sample that other tables, or none, cost more, by reverse water-filling."""
         gains = self.tables.gains - (old.gains if old else 1)
         darks = self.tables.darks - (old.darks if old else 0) + gains * self.level
         pattern = np.var(darks, axis=0) + np.var(gains, axis=0) * self.spread**2

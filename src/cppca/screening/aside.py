@@ -56,10 +56,6 @@ class SetAside:
         self, pixels: Array, validity: Validity | None, canvas: Array | None = None
     ) -> None:
         """Put everything back into decoded (pixels, bands), and keep valid samples valid."""
-        if validity is not None and not isinstance(validity, Validity):  # TRANSITION
-            from cppca.cube.metadata import Metadata
-
-            validity = Validity(Metadata(nodata=validity))
         if self.tables:
             assert canvas is not None
             counts = self.tables.to_counts(canvas)
@@ -132,6 +128,15 @@ def screen(
         flagged_bands=flagged_bands,
         flagged=flagged,
     )
+
+
+def screen_light(light: Array, missing: Array) -> tuple[Array, Array]:
+    """Corrected (pixels, bands) with stand-ins, and the positions of those.
+
+    The `missing` samples get them, and so do outliers that the detector's pattern had hidden.
+    """
+    clean, aside = screen(light[None], missing[None] if missing.any() else None)
+    return clean, aside.positions
 
 
 def _with_fills(pixels: Array, fills: Fills, positions: Array) -> SetAside:

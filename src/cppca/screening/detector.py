@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.screening.stand_ins import impute
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,17 +26,13 @@ class DetectorTables:
             return invalid
         return np.broadcast_to(self.dead, shape) if invalid is None else invalid | self.dead
 
-    def to_light(self, counts: Array, missing: Array | None = None) -> Array:
-        """Of (rows, columns, bands), with new stand-ins for the `missing` samples."""
+    def to_light(self, counts: Array) -> Array:
+        """Of (..., columns, bands)."""
         working = np.result_type(counts.dtype, np.float32)
         with np.errstate(all="ignore"):  # Fill may be anything.
             light: Array = np.subtract(counts, self.darks.astype(working), dtype=working)
             light /= self.gains.astype(working)
-        if missing is None or not missing.any():
-            return light
-        pixels, missing = (array.reshape(-1, counts.shape[2]) for array in (light, missing))
-        usable = np.flatnonzero(~missing.all(axis=0))
-        return impute(pixels, missing, usable, None).reshape(counts.shape)
+        return light
 
     def to_counts(self, light: Array) -> Array:
         """In place, for the (pixels, bands) floats of whole rows."""

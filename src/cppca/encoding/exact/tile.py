@@ -50,12 +50,6 @@ class CodedSamples(NamedTuple):
     aside: SetAside
 
 
-def pack_samples(block, predictor, nodata, invalid):  # type: ignore  # TRANSITION
-    from cppca.cube.metadata import Metadata
-
-    return code_samples(block, predictor, Validity(Metadata(nodata=nodata)), invalid)[:2]
-
-
 def code_samples(
     block: Array,
     predictor: Predictor,

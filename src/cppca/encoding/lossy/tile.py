@@ -10,7 +10,7 @@ from cppca.arrays import Array, convert, precision_for
 from cppca.cube.validity import Validity
 from cppca.encoding.lossy.planes import pack_planes
 from cppca.encoding.scoring import TileCost, sum_errors, sum_signal
-from cppca.screening.aside import SetAside, screen
+from cppca.screening.aside import SetAside, screen, screen_light
 from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.strips import Strip, measure_strip
 from cppca.stream.fields import Fields, raw
@@ -97,14 +97,21 @@ class LossyEncoder:
         spectra, aside = screen(
             block, tables.with_dead(invalid, block.shape), bad_bands, self.typical
         )
-        missing = None
-        if aside.positions.size:
-            missing = np.zeros(spectra.shape, bool)
-            missing.ravel()[aside.positions] = missing[np.flatnonzero(aside.labels)] = True
-        light = tables.to_light(spectra.reshape(block.shape), missing).reshape(spectra.shape)
-        unmeasured = np.append(aside.constant_bands, bad_bands)
+        light = tables.to_light(spectra.reshape(block.shape)).reshape(spectra.shape)
+        missing, unmeasured = (
+            np.zeros(light.shape, bool),
+            np.append(aside.constant_bands, bad_bands),
+        )
+        missing.ravel()[aside.positions] = True
+        light[np.flatnonzero(aside.labels)] = light[
+            aside.labels.argmin() if aside.labels.size else 0
+        ]
         light[:, unmeasured] = self.typical[unmeasured]
-        return light, replace(aside, tables=tables)
+        light, found = screen_light(light, missing)
+        positions = np.union1d(aside.positions, found)
+        return light, replace(
+            aside, positions=positions, samples=block.take(positions), tables=tables
+        )
 
     def _measure(
         self, first_row: int, spectra: Array, aside: SetAside, pattern: Array, precision: type[Any]
