@@ -34,6 +34,8 @@ class BandSums:
     scatter: Array
     lows: Array
     highs: Array
+    #: What the means are counted from, since a double would round those of 64-bit integers.
+    base: Array | float = 0.0
 
     @classmethod
     def about(cls, origins: Array, counts: Array, sums: Array, extremes: Array) -> "BandSums":
@@ -45,11 +47,12 @@ class BandSums:
 
     def __add__(self, other: "BandSums") -> "BandSums":
         """Chan's pairwise update, which does not cancel as raw sums of squares would."""
-        counts, gaps = self.counts + other.counts, other.means - self.means
+        counts, base = self.counts + other.counts, np.where(self.counts, self.base, other.base)
+        gaps = (other.base - base) + other.means - self.means
         share = other.counts / np.maximum(counts, 1)
         scatter = self.scatter + other.scatter + gaps**2 * share * self.counts
         extremes = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
-        return BandSums(counts, self.means + share * gaps, scatter, *extremes)
+        return BandSums(counts, self.means + share * gaps, scatter, *extremes, base)
 
     @property
     def signal(self) -> Array:
@@ -151,7 +154,7 @@ def compare_pixels(
         ours, theirs = first[~valid], second[~valid]
         n_unequal = int(np.sum((ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))))
         first, second = np.where(valid, first, 0), np.where(valid, second, 0)
-    (values, remainders), (misses, others) = _doubles(first), _doubles(second)
+    (values, remainders), (misses, others) = split_doubles(first), split_doubles(second)
     misses -= values
     misses += others - remainders
     lengths, errors = np.vecdot(values, values), np.vecdot(misses, misses)
@@ -181,7 +184,7 @@ def compare_pixels(
     return total, np.sqrt(errors / np.where(counts > 0, counts, np.nan))
 
 
-def _doubles(values: Array) -> tuple[Array, Array | float]:
+def split_doubles(values: Array) -> tuple[Array, Array | float]:
     """The nearest doubles, and what they miss of 64-bit integers."""
     nearest = values.astype(np.float64)
     if values.dtype.kind == "f" or values.itemsize < 8:

@@ -70,7 +70,7 @@ def test_info_gives_bounds_that_hold():
     data = cppca.encode(counts.astype("f4") / 7, max_error="noise")
     errors, (curve,) = (
         np.abs(cppca.decode(data) - counts.astype("f4") / 7),
-        cppca.info(data)["bounds"],
+        cppca.info(data)["error_bounds"],
     )
     assert curve["rows"] == [0, len(counts)]
     for band, (levels, bounds) in enumerate(zip(curve["levels"], curve["bounds"], strict=True)):

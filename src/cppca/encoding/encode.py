@@ -6,6 +6,7 @@ import operator
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -14,12 +15,14 @@ from typing import IO, Any
 
 import numpy as np
 
+from cppca.addresses import locate
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import DecodedCube
 from cppca.encoding.detector import given_tables
 from cppca.encoding.lossy.plan import ScenePlan
 from cppca.encoding.lossy.waves import WaveCoder
 from cppca.encoding.prepare import prepare_exact, prepare_lossy
+from cppca.encoding.recipe import Recipe
 from cppca.encoding.scoring import Comparer
 from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.encoding.spool import Spool
@@ -171,16 +174,19 @@ def encode(
     True
     """
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
-    source, stream = open_input(cube).as_uncoded(), io.BytesIO()
-    target = _target(source, options, max_error, bits_per_sample, snr)
+    source, stream = (opened := open_input(cube)).as_uncoded(), io.BytesIO()
+    asked = {"max_error": max_error, "bits_per_sample": bits_per_sample, "snr": snr}
+    target = _target(source, options, **asked)
+    recipe = Recipe(opened.names, vars(options) | asked | {"dark": dark, "gain": gain})
     with start_workers(jobs, _scheduler(source, scheduler), progress) as workers:
-        _encode(source, target, options, (dark, gain), workers, stream, io.BytesIO())
+        new_spool = partial(Spool, source, workers, io.BytesIO(), recipe)
+        _encode(source, target, options, (dark, gain), workers, stream, new_spool)
     return stream.getvalue()
 
 
 def encode_file(
     cube: Any,
-    path: PathLike,
+    path: PathLike | IO[bytes],
     *,
     max_error: MaxError | None = None,
     bits_per_sample: float | None = None,
@@ -207,7 +213,8 @@ def encode_file(
     seed, n_partitions
         As for `encode`.
     path
-        The stream to write, such as "scene.cppca". It appears whole or not at all.
+        The stream to write, such as "scene.cppca". It appears whole or not at all. It may be an
+        fsspec address or an open binary file, and is then made in the temporary folder first.
     overwrite
         Whether a file of that name may be replaced. An input never is.
     jobs, scheduler, progress
@@ -226,10 +233,12 @@ def encode_file(
     ('transform', 30)
     """
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
-    if (suffix := Path(path).suffix.lower()) in READERS:
+    if isinstance(path, str | os.PathLike) and (suffix := locate(path).suffix.lower()) in READERS:
         raise InputError(f"A stream is not a {suffix} file; end the output's name with .cppca.")
-    source = open_input(cube).as_uncoded()
-    target, inputs = _target(source, options, max_error, bits_per_sample, snr), list(source.files)
+    source = (opened := open_input(cube)).as_uncoded()
+    asked = {"max_error": max_error, "bits_per_sample": bits_per_sample, "snr": snr}
+    target, inputs = _target(source, options, **asked), list(source.files)
+    recipe = Recipe(opened.names, vars(options) | asked | {"dark": dark, "gain": gain})
     named = (None if options.self_prior else prior, dark, gain)
     inputs += [Path(name) for name in named if isinstance(name, str | os.PathLike)]
     with (
@@ -238,11 +247,12 @@ def encode_file(
         tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY, dir=str(temporary.parent)) as scratch,
         start_workers(jobs, _scheduler(source, scheduler), progress) as workers,
     ):
-        return _encode(source, target, options, (dark, gain), workers, stream, scratch)
+        new_spool = partial(Spool, source, workers, scratch, recipe)
+        return _encode(source, target, options, (dark, gain), workers, stream, new_spool)
 
 
 def _target(
-    source: Cube | Measurements, options: SensorOptions, max_error: Any, bits: Any, snr: Any
+    source: Cube | Measurements, options: SensorOptions, max_error: Any, **lossy: Any
 ) -> Target:
     n_bands, taken = source.shape[-1], isinstance(source, Measurements)
     if taken and max_error is not None:
@@ -253,7 +263,7 @@ def _target(
     projected = taken or options.compressive(n_bands)
     if isinstance(source, Cube):
         max_error = per_band(max_error, "max_error", n_bands, source.metadata.nanometres())
-    given = {"bits_per_sample": bits, "snr": snr, "subrate": options.subrate}
+    given = lossy | {"subrate": options.subrate}
     return choose_target(n_bands, projected, max_error=max_error, **given)
 
 
@@ -272,14 +282,14 @@ def _encode(
     detector: tuple[Any, Any],
     workers: Workers,
     stream: IO[bytes],
-    scratch: IO[bytes],
+    new_spool: Callable[..., Spool],
 ) -> Encoded:
     if isinstance(source, Measurements):
         assert isinstance(target, LossyTarget)
         options.check_taken(source)
         if any(table is not None for table in detector):
             raise InputError("dark and gain correct samples before they are measured; omit them.")
-        spool = Spool(source, workers, scratch, fitted=True)
+        spool = new_spool(fitted=True)
         coder = WaveCoder(ScenePlan.of_measurements(source, workers), target, spool)
         coder.finish()
         coder.check()
@@ -293,18 +303,18 @@ def _encode(
     options = options.for_stream(n_bands, source.metadata.nanometres())
     tables = partial(given_tables, *detector, source.shape[1:])
     if isinstance(target, Bound):
-        spool = _code_exactly(source, target.bounds, tables(exact=True), workers, scratch)
+        spool = _code_exactly(source, target.bounds, tables(exact=True), workers, new_spool)
         _check_units(spool, target.bounds)
         return _finish(source, spool, stream)
     plan, stored, grain = prepare_lossy(source, target, options, tables(exact=False), workers.map)
-    spool = Spool(source, workers, scratch, fitted=options.compressive(n_bands))
+    spool = new_spool(fitted=options.compressive(n_bands))
     coder = WaveCoder(plan, target, spool, stored)
     coder.finish()
     if spool.encoder.setup.mode is Mode.COMPRESSIVE:
         return _confirm(source, coder, spool, workers, stream)
     totals = coder.totals()
     if coder.control.step < _NEARLY_LOSSLESS * grain or target.trial(totals).over:
-        exact = _code_exactly(source, np.zeros(n_bands), tables(exact=True), workers, scratch)
+        exact = _code_exactly(source, np.zeros(n_bands), tables(exact=True), workers, new_spool)
         if target.prefers_lossless(exact.size + exact.overhead(exact.size), totals):
             return _finish(source, exact, stream)
     coder.check()
@@ -312,10 +322,14 @@ def _encode(
 
 
 def _code_exactly(
-    cube: Cube, bounds: Bounds, tables: DetectorTables | None, workers: Workers, scratch: IO[bytes]
+    cube: Cube,
+    bounds: Bounds,
+    tables: DetectorTables | None,
+    workers: Workers,
+    new_spool: Callable[..., Spool],
 ) -> Spool:
     """Design a predictor from a sample, and code every strip once."""
-    spool = Spool(cube, workers, scratch, fitted=False)
+    spool = new_spool(fitted=False)
     tile_pixels = len(spool.spans[0]) * cube.shape[1]
     spool.encoder = prepare_exact(cube, bounds, tables, spool.companions, tile_pixels, workers.map)
     spool.code(spool.runs)

@@ -1,6 +1,7 @@
 """What a tile costs and loses. Its sums are those of `compare`, but from compiled loops."""
 
 import operator
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
-from cppca.quality import BandSums, ErrorSums, SignalSums
+from cppca.quality import BandSums, ErrorSums, SignalSums, split_doubles
 from cppca.screening.aside import SetAside
 from cppca.stream.jit import kernel, larger, smaller
 from cppca.stream.v2.error_map import error_blocks
@@ -41,6 +42,16 @@ def sum_signal(block: Array, invalid: Array | None, aside: SetAside) -> SignalSu
 
 def sum_bands(pixels: Array, left_out: Array | None) -> BandSums:
     """Of (pixels, bands). Sums are about one of each band's own samples, so they do not cancel."""
+    if pixels.dtype.kind != "f" and pixels.itemsize == 8:  # A double would round these.
+        nearest, rest = split_doubles(pixels)
+        first = 0 if left_out is None else left_out.argmin(axis=0)
+        base = nearest[first, np.arange(pixels.shape[1])]
+        near = sum_bands(nearest - base + rest, left_out)
+        lows, highs = base + near.lows, base + near.highs
+        highs = np.where(
+            (lows == highs) & (near.lows < near.highs), np.nextafter(highs, np.inf), highs
+        )
+        return replace(near, lows=lows, highs=highs, base=base)
     origins, counts = pixels[0], np.full(pixels.shape[1], float(len(pixels)))
     if left_out is not None:
         # The origin adds nothing to any sum, so it takes the place of what is left out.
