@@ -244,3 +244,10 @@ def test_help_loads_no_numerical_library():
     )
     assert b"Examples:" in done.stdout
     assert b"numpy" not in done.stderr
+
+
+def test_help_begins_with_what_loses_nothing_and_ends_with_research(call):
+    assert re.search(rb"cppca encode \S+ \S+\n", call("--help"))
+    everyday, research = call("encode", "--help").split(b"\nOptions:")[1].split(b"For research")
+    assert (b"--into" in everyday, b"--subrate" in everyday) == (True, False)
+    assert b"--subrate" in research

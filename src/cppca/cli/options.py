@@ -41,7 +41,8 @@ class Sectioned(click.Command):
     """Its --help lists the everyday options first."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {p.name: p.get_help_record(ctx) for p in self.get_params(ctx)}
+        given = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
+        records = {each.name: each.get_help_record(ctx) for each in given}
         later = {title: [records.pop(n, None) for n in names] for title, names in _SECTIONS.items()}
         for title, section in {"Options": list(records.values()), **later}.items():
             if any(section):

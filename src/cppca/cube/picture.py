@@ -66,7 +66,8 @@ def colour_bands(metadata: Metadata, usable: Array) -> list[int]:
             return [int(band) for band in bands[gaps.argmin(axis=0)]]
     if len(usable) == 3 and not nanometres:  # An ordinary picture.
         return [0, 1, 2]
-    return [int(bands[int(share * len(bands))]) for share in (0.7, 0.4, 0.15)]
+    # In a spectrum from 400 to 2500 nm, these miss the bands that water vapour darkens.
+    return [int(bands[int(share * len(bands))]) for share in (0.8, 0.4, 0.15)]
 
 
 def stretch(values: Array, like: Array | None = None) -> Array:

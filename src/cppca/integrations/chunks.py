@@ -99,15 +99,14 @@ def find_band_axis(chunk: Array, fill: Array) -> int:
     """Zarr tells a codec no names. But bands far apart show the same detail, and rows do not."""
     likeness = np.zeros(chunk.ndim)
     likeness[-1] = _USUAL_AXIS_LEAD
-    axes = np.flatnonzero(np.array(chunk.shape) > 1)
-    # A table looks alike both ways. Of more than three axes the first are time, which repeats too.
-    for axis in axes[-3:].tolist() if len(axes) > 2 else ():
+    # Of more than three axes the first are time, which repeats too. A table looks alike both ways.
+    axes = [axis for axis, size in enumerate(chunk.shape) if size > 1][-3:]
+    for axis in axes if len(axes) == 3 else ():
         spread = np.unique(np.linspace(0, chunk.shape[axis] - 1, _TRIED_PLANES).astype(int))
-        planes = np.moveaxis(chunk.take(spread, axis), axis, 0)
-        detail = np.where(is_invalid(planes, fill.item()), np.nan, planes)
-        for other in np.flatnonzero(np.array(planes.shape[1:]) > 1):
-            detail = np.diff(detail, axis=int(other) + 1)
-        detail = np.nan_to_num(detail.reshape(len(spread), -1)).astype(float)
+        planes, (down, across) = chunk.take(spread, axis), set(axes) - {axis}
+        planes = np.where(is_invalid(planes, fill.item()), np.nan, planes).astype(float)
+        detail = np.moveaxis(np.diff(np.diff(planes, axis=down), axis=across), axis, 0)
+        detail = np.nan_to_num(detail.reshape(len(spread), -1))
         if len(detail := detail[detail.std(axis=1) > 0]) > 1:
             # The share of each plane's detail that another explains, less what chance would.
             shares = (np.corrcoef(detail) - np.eye(len(detail))) ** 2
