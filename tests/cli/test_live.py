@@ -110,3 +110,21 @@ def test_the_options_reach_the_encoder(call, small):
         == 72
     )
     assert cppca.compare(small, "s.cppca").snr > 30
+
+
+def test_a_sensors_sums_are_streamed_with_a_model_from_the_ground(run, tmp_path, small, snr):
+    run("export", "sensor.npz", "--bands", "40", "--subrate", "0.3")
+    cppca.fit(small).save(tmp_path / "site.model")
+    with np.load(tmp_path / "sensor.npz") as sensor:
+        rows, columns = np.indices(small.shape[:2])
+        partitions = (columns + sensor["row_shift"] * rows) % sensor["n_partitions"]
+        matrices = sensor["fixed_matrices"].astype(np.int64)[partitions]
+    np.einsum("rcb,rcbk->rck", small, matrices).astype(">i8").tofile(tmp_path / "sums.raw")
+    options = shlex.split(
+        "--sensor sensor.npz --columns 90 --dtype >i8 --step 8 --model site.model"
+    )
+    facts = run("stream", "sums.raw", "s.cppca", *options, "--json")
+    assert facts["bits_per_sample"] == 8 * (tmp_path / "s.cppca").stat().st_size / small.size
+    assert snr(small, cppca.decode(tmp_path / "s.cppca")) > 35
+    run("stream", "sums.raw", "t.cppca", *options, "--subrate", "1", fails="--subrate cannot")
+    run("stream", "sums.raw", "t.cppca", *options[2:], fails="--bands")

@@ -1,10 +1,14 @@
+import io
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import cppca
+from cppca.encoding.lines import lossy, setups
+from cppca.stream.container.packets import find_packets
 
 
 def encode_lines(cube, **options):
@@ -68,7 +72,13 @@ def test_misuse_is_refused(small):
         {"max_error": 1, "bits_per_sample": 1},
         {"latency": 0},
         {"subrate": 0.2},
-        {"step": 1},
+        {"step": 0},
+        {"step": 1, "bits_per_sample": 1},
+        {"step": 1, "max_error": 1},
+        {"model": (model := cppca.fit(small))},
+        {"model": model, "max_error": 1},
+        {"model": model, "step": 1, "subrate": 0.5, "prior": "self"},
+        {"model": cppca.fit(small[..., :30]), "step": 1},
         {"bits_per_sample": 0},
         {"bits_per_sample": 1, "prior": "self"},
     ):
@@ -132,3 +142,179 @@ print(*sorted(name for name in loaded - sys.stdlib_module_names if name[0] != "_
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert {"cppca", "numba", "numpy"} <= set(output.split())
     assert not {"click", "dask", "h5py", "matplotlib", "rasterio", "xarray"} & set(output.split())
+
+
+@pytest.fixture(scope="module")
+def grounds(small):
+    """64 lines of each kind of ground, with photon noise."""
+    land = small[:64, :64] - small.min(axis=(0, 1)).astype(float)
+    swell = np.outer(np.sin(np.arange(64) / 9), np.cos(np.arange(64) / 13))[..., None]
+    light = {
+        "land": land,
+        "sea": np.linspace(300, 10, 40) * (1 + 0.02 * swell),
+        "cloud": (land.max(axis=(0, 1)) + 700) * (1 + 0.2 * swell),
+    }
+    noise = np.random.default_rng(0).standard_normal(land.shape)
+    return {
+        k: np.rint(v + 100 + np.sqrt(v / 10 + 4) * noise).astype("u2") for k, v in light.items()
+    }
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"max_error": 2}, {"step": 8}, {"subrate": 0.4, "step": 4}]
+)
+@pytest.mark.parametrize("early", [0, 5])
+def test_a_new_kind_of_ground_is_learned_within_two_strips(grounds, options, early):
+    order = ["land", "land", "cloud", "sea", "land", "sea", "cloud", "land"]
+    cube = np.concatenate([grounds[name] for name in order])[early:]
+    sizes = np.array([len(chunk) for chunk in encode_lines(cube, **options)[1]])
+    for stop in range(192, len(cube) + 17, 64):
+        alone = encode_lines(cube[stop - 64 : stop - 16], **options)[1]
+        assert sizes[stop - 48 : stop - 16].sum() < 1.05 * len(b"".join(alone[16:48])), stop
+
+
+@pytest.fixture
+def designs(monkeypatch):
+    """The calls of the functions that learn on board."""
+    calls = Mock(
+        design_predictor=Mock(wraps=setups.design_predictor),
+        fit_gaussian=Mock(wraps=lossy.fit_gaussian),
+    )
+    for owner, name in (setups, "design_predictor"), (lossy, "fit_gaussian"):
+        monkeypatch.setattr(owner, name, getattr(calls, name))
+    return calls.mock_calls
+
+
+def test_a_change_is_noticed_even_if_it_costs_what_was_promised():
+    """Noise, and then a steady pattern under a third of it, which the first setup cannot use."""
+    random = np.random.default_rng(0)
+    noise, pattern = random.standard_normal((2, 400, 64, 24))
+    cube = np.where(np.arange(400)[:, None, None] < 320, 20 * noise, 6 * noise)
+    cube[320:] += 19 * pattern[320:, :, :1]
+    sizes = [len(chunk) for chunk in encode_lines(np.rint(cube).astype("i2"))[1]]
+    assert sum(sizes[336:400]) < 0.8 * sum(sizes[256:320])
+
+
+@pytest.mark.parametrize("options", [{}, {"subrate": 0.3, "step": 8}])
+def test_a_steady_scene_is_seldom_learned(grounds, designs, options):
+    encode_lines(np.tile(grounds["land"][:32], (32, 2, 1)), **options)
+    assert 2 <= len(designs) <= 8
+
+
+def test_a_step_alone_gives_a_steady_error(grounds):
+    cube = np.concatenate(list(grounds.values()))
+    encoder, chunks = encode_lines(cube, step=6)
+    errors = np.square(cppca.decode(b"".join(chunks)) - cube.astype(float)).reshape(12, -1)
+    assert encoder.sensor.n_measurements == 40
+    assert np.sqrt(errors.mean(axis=1)) == pytest.approx(0.3 * 6, rel=0.15)
+
+
+@pytest.mark.parametrize("subrate", [None, 0.4])
+def test_a_model_spares_the_fit_and_a_wrong_one_costs_only_bytes(small, snr, designs, subrate):
+    def coded(model):
+        data = b"".join(encode_lines(small, subrate=subrate, step=8, model=model)[1])
+        return len(data), snr(small, cppca.decode(data))
+
+    size, quality = coded(None)
+    designs.clear()
+    right = coded(cppca.fit(small))
+    assert right[0] < 1.05 * size
+    assert right[1] > quality - 0.1
+    for other in small[..., ::-1], small / 1e4, small * 1e6:
+        wrong = coded(cppca.fit(other))
+        assert wrong[0] > right[0]
+        assert wrong[1] > quality - 0.2
+    assert not designs
+
+
+def test_a_model_keeps_a_budget_with_weights_and_flagged_bands(line, small, snr):
+    metadata = cppca.Metadata(good_bands=(False, *[True] * 39))
+    options = {"bits_per_sample": 1, "weights": np.linspace(1, 2, 40), "metadata": metadata}
+    encoder, chunks = encode_lines(line[:164], model=cppca.fit(small), **options)
+    assert len(b"".join(chunks)) <= line[:164].size / 8 + encoder.allowance
+    learned = cppca.decode(b"".join(encode_lines(line[:164], **options)[1]))
+    assert snr(line[:164], cppca.decode(b"".join(chunks))) > snr(line[:164], learned) - 0.5
+
+
+def sense(cube, sensor, matrices):
+    return np.einsum("rcb,rcbk->rck", cube, matrices[sensor.assignment(0, *cube.shape[:2])])
+
+
+def from_sensor(sensor, values, **options):
+    encoder = cppca.StreamEncoder.from_sensor(sensor, values.shape[1], **options)
+    return b"".join(encoder.push(line) for line in values) + encoder.finish()
+
+
+@pytest.mark.parametrize(("design", "bits"), [("smooth", 16), ("uniform", 6), ("sums", 16)])
+def test_a_sensors_own_values_go_in_as_floats_or_as_sums(small, snr, tmp_path, design, bits):
+    sensor, path = cppca.make_sensor(40, subrate=0.3, design=design), tmp_path / "sensor.npz"
+    cppca.export_sensor(sensor, path, bits=bits)
+    with np.load(path) as arrays:
+        sums = sense(small, sensor, arrays["fixed_matrices"].astype(np.int64))
+        cases = [(path, sums), (path, sums / arrays["fixed_scale"])]
+    cases.append((path, sense(small, sensor, sensor.matrices)))
+    cases += [(sensor, sums)] if bits == 16 else []
+    usual = b"".join(encode_lines(small, subrate=0.3, step=8, design=design)[1])
+    for given, values in cases:
+        data = from_sensor(given, values, step=8)
+        assert snr(small, cppca.decode(data)) > snr(small, cppca.decode(usual)) - 0.5
+        assert bits < 16 or len(data) < 1.03 * len(usual)
+
+
+@pytest.mark.parametrize("options", [{"step": 8}, {"bits_per_sample": 1, "packet_bytes": 700}])
+def test_a_sensors_lost_values_cost_their_pixels_alone(small, snr, options):
+    weights, prior = np.linspace(1, 2, 40), cppca.learn_prior(small)
+    sensor = cppca.make_sensor(40, subrate=0.3, weights=weights, prior=prior)
+    values = np.ma.masked_array(sense(small, sensor, sensor.matrices))
+    values[:16], values[20, 30, 2], values[50, 7, 0] = np.nan, np.inf, np.ma.masked
+    decoded = cppca.decode(from_sensor(sensor, values, model=cppca.fit(small), **options))
+    lost = np.isnan(decoded).all(axis=2)
+    assert np.argwhere(lost[16:]).tolist() == [[4, 30], [34, 7]]
+    assert lost[:16].all()
+    assert snr(small[~lost], decoded[~lost]) > 38
+
+
+def test_a_cameras_own_masks_take_integers_as_they_are(small, snr, tmp_path):
+    masks = np.random.default_rng(0).integers(0, 2, (30, 40, 14))
+    sensor = cppca.Measurements(np.zeros((1, 14)), masks).sensor
+    values = sense(small, sensor, masks)
+    np.savez(tmp_path / "masks.npz", matrices=masks)
+    data = from_sensor(tmp_path / "masks.npz", values, step=2)
+    assert data == from_sensor(sensor, values, step=2)
+    unquantised = cppca.reconstruct(cppca.Measurements(values, masks))
+    assert snr(small, cppca.decode(data)) > snr(small, unquantised) - 0.2
+
+
+def test_misuse_of_a_sensor_is_refused(tmp_path):
+    sensor, start = cppca.make_sensor(40, subrate=0.3), cppca.StreamEncoder.from_sensor
+    np.savez(tmp_path / "other.npz", cube=np.zeros(3))
+    flags = cppca.Metadata(good_bands=(False, *[True] * 39))
+    for message, misuse in {
+        "step or bits_per_sample": lambda: start(sensor, 9),
+        "make_sensor": lambda: start(sensor.matrices, 9, step=1),
+        "cppca export": lambda: start(tmp_path / "other.npz", 9, step=1),
+        "flagged": lambda: start(sensor, 9, step=1, metadata=flags),
+        r"\(9, 12\)": lambda: start(sensor, 9, step=1).push(np.zeros((9, 40))),
+        "wider sums": lambda: start(sensor, 9, step=1).push(np.zeros((9, 12), "i2")),
+    }.items():
+        with pytest.raises(cppca.CPPCAError, match=message):
+            misuse()
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"max_error": 4}, {"bits_per_sample": 2}, {"step": 2}, {"subrate": 0.2, "step": 2}],
+)
+def test_packets_of_1024_bytes_hold_224_bands_in_every_mode(snr, dtype, options):
+    cube = np.asarray(cppca.synthetic_scene(6, 20, 224)).clip(0).astype(dtype)
+    if dtype == "f4":
+        cube += np.random.default_rng(0).random(cube.shape, "f4")
+        cube[:, :3] = cube[0, 0]
+    options = options | {"metadata": cppca.Metadata(good_bands=tuple(np.arange(224) % 5 > 0))}
+    data = b"".join(encode_lines(cube, packet_bytes=1024, **options)[1])
+    assert max(p.stop - p.start for p in find_packets(io.BytesIO(data), verify=True)) <= 1024
+    whole = cppca.decode(b"".join(encode_lines(cube, **options)[1]))
+    assert snr(cube, cppca.decode(data)) >= snr(cube, whole) - (
+        6 if "bits_per_sample" in options else 1
+    )

@@ -10,29 +10,36 @@ import click
 
 import cppca
 from cppca.cli import options, printing, signals
-from cppca.cli.options import FILE, option
+from cppca.cli.options import FILE, STREAM, option
 from cppca.files import growing_output, reading
 
 if TYPE_CHECKING:
-    from cppca.encoding.lines.recording import Recording
+    from cppca.encoding.lines.recording import RawLines, Recording
 
 
-@click.command()
+@click.command(cls=options.Sectioned)
 @click.argument("source", metavar="INPUT", type=FILE)
-@click.argument("output", type=FILE)
+@click.argument("output", type=STREAM)
 @option("--columns", "Pixels in a line.", int, required=True)
-@options.bands
+@option("--bands", "Bands in a pixel.  [required without --sensor]", int)
 @option("--dtype TYPE", "The sample type, such as uint16 or '>i2'.", required=True)
 @option(
     "--interleave",
-    "bil if a line comes band after band; bip if pixel after pixel.",
+    "bil if a line comes band after band; bip if pixel after pixel.  "
+    "[required, but bip by default with --sensor]",
     click.Choice(["bil", "bip"], case_sensitive=False),
-    required=True,
+)
+@option(
+    "--sensor",
+    "The input is this `cppca export` sensor's values: floats, or the integer sums of its "
+    "fixed-point matrices.",
+    FILE,
 )
 @options.max_error
 @option("--bits-per-sample B", "A budget, exceeded only by a fixed allowance for headers.", float)
-@option("--subrate R", "The share of measurements to keep.  [default with a budget: 1]", float)
-@option("--step", "At a subrate, the quantiser's step in place of a budget.", float)
+@option("--step", "A steady quality in place of a budget: the quantiser's step.", float)
+@option("--subrate R", "With a budget or a step, the share of measurements to keep.", float)
+@option("--model", "With a budget or a step: a model from `cppca fit`, in place of learning.", FILE)
 @options.design("smooth, at a subrate")
 @option("--prior FILE", "At a subrate: a `cppca learn` prior, or 'self' to follow earlier lines.")
 @options.seeding
@@ -57,8 +64,6 @@ def stream(source: Path, output: Path, overwrite: bool, as_json: bool, **given: 
       camera | cppca stream - - --columns 614 --bands 224 --dtype int16 \\
           --interleave bil --max-error 8 --packet-bytes 4096 | downlink
     """
-    columns, bands, dtype = given.pop("columns"), given.pop("bands"), given.pop("dtype")
-    interleave, nodata = given.pop("interleave"), given.pop("nodata")
     piped, received = str(output) == "-", list[int]()
     if piped and sys.stdout.isatty():
         raise click.UsageError("The stream is binary; send it to a file or a pipe.")
@@ -74,14 +79,12 @@ def stream(source: Path, output: Path, overwrite: bool, as_json: bool, **given: 
         with reading(source):
             lines: Any = stack.enter_context(click.open_file(source, "rb"))
         stack.enter_context(signals.on_stop(stop))
-        from cppca.encoding.lines.recording import RawLines, record
+        from cppca.encoding.lines.recording import record
 
-        protect = [source, *options.read_files(given)]
-        metadata = cppca.Metadata(nodata=nodata, interleave=interleave)
-        encoder = cppca.StreamEncoder(columns, bands, dtype, metadata=metadata, **given)
+        protect = [source, *options.read_files(given), *filter(None, [given["sensor"]])]
+        encoder, raw = _encoder(**given)
         file = growing_output(output, overwrite=overwrite, protect=protect)
         write = _to_stdout if piped else stack.enter_context(file)
-        raw = RawLines(columns, bands, dtype, interleave)
         recording = record(lines, raw, encoder, write, lambda: bool(received))
         if isinstance(recording.error, BrokenPipeError):
             raise recording.error
@@ -97,12 +100,12 @@ def stream(source: Path, output: Path, overwrite: bool, as_json: bool, **given: 
     if recording.left_over:
         raise click.ClickException(
             f"The input ended {recording.left_over:,} bytes into a line of {raw.line_bytes:,}; "
-            f"check --columns, --bands and --dtype. {held}"
+            f"check --columns, --{'sensor' if given['sensor'] else 'bands'} and --dtype. {held}"
         )
     if not recording.n_lines:
         raise click.ClickException(f"The input is empty; check what sends it. {held}")
     if not piped:
-        bits = 8 * recording.n_bytes / (recording.n_lines * columns * bands)
+        bits = 8 * recording.n_bytes / (recording.n_lines * raw.n_columns * encoder.sensor.n_bands)
         ratio = recording.n_lines * raw.line_bytes / recording.n_bytes
         size = {"n_bytes": recording.n_bytes, "bits_per_sample": bits, "ratio": ratio}
         text = {
@@ -112,6 +115,35 @@ def stream(source: Path, output: Path, overwrite: bool, as_json: bool, **given: 
         }
         facts = {"n_lines": recording.n_lines, **size, "guarantee": encoder.guarantee}
         printing.show(facts, text, as_json)
+
+
+def _encoder(
+    columns: int,
+    bands: int | None,
+    dtype: str,
+    interleave: str | None,
+    sensor: Path | None,
+    **given: Any,
+) -> tuple["cppca.StreamEncoder", "RawLines"]:
+    """The encoder, and how its lines arrive."""
+    from cppca.encoding.lines.recording import RawLines
+
+    metadata = cppca.Metadata(nodata=given.pop("nodata"), interleave=interleave)
+    if sensor is None:
+        if bands is None or interleave is None:
+            raise click.UsageError(f"Missing option '--{'interleave' if bands else 'bands'}'.")
+        encoder = cppca.StreamEncoder(columns, bands, dtype, metadata=metadata, **given)
+        return encoder, RawLines(columns, bands, dtype, interleave)
+    for name in ("max_error", "subrate", "design", "prior", "seed", "n_partitions", "weights"):
+        if (value := given.pop(name)) is not None and (name != "seed" or value):
+            flag = name.removeprefix("n_").replace("_", "-")
+            raise click.UsageError(
+                f"--{flag} cannot apply to what --sensor measured; leave it out."
+            )
+    encoder = cppca.StreamEncoder.from_sensor(sensor, columns, metadata=metadata, **given)
+    if bands not in (None, encoder.sensor.n_bands):
+        raise click.UsageError(f"{sensor} has {encoder.sensor.n_bands} bands; leave out --bands.")
+    return encoder, RawLines(columns, encoder.sensor.n_measurements, dtype, interleave or "bip")
 
 
 def _to_stdout(data: bytes) -> None:

@@ -143,6 +143,11 @@ class PixelSample:
         return max(abs(float(self.spectra.min(initial=0))), float(self.spectra.max(initial=0)))
 
     @property
+    def ceiling(self) -> float:
+        """The largest value, at which a sensor may saturate."""
+        return float(self.spectra.max()) if self.spectra.size else -np.inf
+
+    @property
     def grain(self) -> float:
         """The least gap between the values of a band, as in floats that hold whole numbers."""
         values = np.sort(self.spectra[:: max(1, len(self.spectra) // _CHUNK_PIXELS)], axis=0)

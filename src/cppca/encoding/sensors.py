@@ -11,6 +11,7 @@ from cppca.checks import MAX_BANDS, whole_number
 from cppca.encoding.sample import PixelSample
 from cppca.errors import InputError
 from cppca.files import PathLike
+from cppca.formats.spectra import per_band
 from cppca.parallel.blas import single_threaded_blas
 from cppca.sensing.designs import MAX_SEED, check_design
 from cppca.sensing.measurements import Measurements
@@ -65,7 +66,7 @@ class SensorOptions:
         if weights is not None and not self.equal_weights:
             if isinstance(weights, str):
                 raise InputError(f"weights is {weights!r}; give 'equal', or one number per band.")
-            weights = check_weights(weights, n_bands)
+            weights = check_weights(per_band(weights, "weights", n_bands, wavelengths), n_bands)
         if prior is not None and not self.self_prior:
             prior = load_prior(prior) if isinstance(prior, str | os.PathLike) else prior
             if not isinstance(prior, Prior):

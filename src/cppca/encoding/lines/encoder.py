@@ -2,38 +2,36 @@
 
 import math
 import zlib
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from cppca.arrays import Array
-from cppca.checks import (
-    MAX_BANDS,
-    MAX_COLUMNS,
-    MAX_ROW_SAMPLES,
-    check_cube,
-    positive_number,
-    real_array,
-    whole_number,
-)
+from cppca.checks import MAX_BANDS, MAX_COLUMNS, MAX_ROW_SAMPLES, check_cube, whole_number
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
-from cppca.encoding.lines.setups import MAX_STEP, ExactLines, LineCoder, LossyLines, StripBudget
+from cppca.decoding.camera_files import open_sensor
+from cppca.decoding.models import ModelLike
+from cppca.encoding.lines.lossy import LossyLines
+from cppca.encoding.lines.measured import MeasuredLines
+from cppca.encoding.lines.setups import ExactLines, LineCoder, StripBudget
 from cppca.encoding.lines.steering import Steering
-from cppca.encoding.lines.tiling import CodedTile, least_packet
-from cppca.encoding.lossy.basis import choose_basis
+from cppca.encoding.lines.tiling import CodedTile, check_packet
 from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.encoding.targets import Bound, MaxError, choose_target
 from cppca.errors import InputError
+from cppca.files import PathLike
+from cppca.formats.spectra import per_band
 from cppca.modes import Coding, Mode
 from cppca.parallel.blas import single_threaded_blas
 from cppca.quality import EXACT, ErrorSums, SignalSums, summarise
 from cppca.sensing.layout import Layout
+from cppca.sensing.sensor import Sensor
 from cppca.stream.container.ending import END_SIZE
-from cppca.stream.container.packets import MAX_PAYLOAD
 from cppca.stream.container.writer import StreamWriter, setup_size
-from cppca.stream.v2.setup import LossySetup
 
 # By default a strip holds at least this many pixels, to pay for its headers.
 _STRIP_PIXELS = 512
@@ -49,21 +47,26 @@ _RESERVE = 256
 class StreamEncoder:
     """Feed it lines with `push`, send on the bytes that it returns, and end with `finish`.
 
-    With no target nothing is lost. Otherwise give `max_error`, or `bits_per_sample`, or a
-    `subrate` with either a `step` or `bits_per_sample`.
+    With no target nothing is lost. Otherwise give `max_error`; or `step` or `bits_per_sample`, with
+    or without a `subrate`. `from_sensor` makes an encoder for values that are measured already.
 
     Parameters
     ----------
     n_columns, n_bands, dtype
         A line is (n_columns, n_bands) samples of this type.
     max_error
-        No valid sample is off by more than this: a number, one for each band, or "noise" for
-        each band's noise as the first strip shows it.
+        No valid sample is off by more than this: a number, one for each band, a percentage such
+        as "1%", or "noise".
     bits_per_sample
         The bytes so far never exceed bits_per_sample × samples so far / 8 + `allowance`.
-    subrate, step
-        Keep round(subrate × bands) random projections of each pixel, and quantise them with this
-        step, in the units of the samples.
+    step
+        A steady quality: the quantiser's step, in the units of the samples. It adds an RMS error of
+        about 0.3 step or less.
+    subrate
+        Keep only round(subrate × bands) random projections of each pixel.
+    model
+        With a step or a budget: a `SceneModel` or its path, so that nothing is fitted on board.
+        One of the wrong scene makes a step cost more bytes.
     design, seed, n_partitions, weights
         As for `encode`; the weights are numbers.
     prior
@@ -101,6 +104,7 @@ class StreamEncoder:
         bits_per_sample: float | None = None,
         subrate: float | None = None,
         step: float | None = None,
+        model: ModelLike | None = None,
         design: str | None = None,
         prior: PriorLike = None,
         weights: Any = None,
@@ -110,6 +114,102 @@ class StreamEncoder:
         packet_bytes: int | None = None,
         metadata: Metadata | None = None,
     ) -> None:
+        self._start(n_columns, n_bands, dtype, latency, metadata)
+        layout, validity = self._layout, self._validity
+        n_bands, wavelengths = layout.n_bands, validity.metadata.nanometres()
+        max_error = per_band(max_error, "max_error", n_bands, wavelengths)
+        lossy = {"bits_per_sample": bits_per_sample, "subrate": subrate, "step": step}
+        projected = any(value is not None for value in (*lossy.values(), model))
+        target = choose_target(n_bands, projected, max_error=max_error, model=model, **lossy)
+        options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
+        if options.self_prior and not options.compressive(n_bands):
+            raise InputError("prior='self' steers random projections; give a subrate under 1.")
+        if options.self_prior and model is not None:
+            raise InputError(
+                "prior='self' fits on board, and a model is given to spare that; choose one."
+            )
+        options = options.for_stream(n_bands, wavelengths)
+        steering = Steering(n_bands, options) if options.self_prior else None
+        self.sensor = steering.sensor if steering else options.build(n_bands)
+        # With any loss, a double takes no more than a float.
+        width = min(layout.dtype.itemsize, 4 if projected or max_error is not None else 8)
+        self._packet_bytes = check_packet(packet_bytes, n_bands * width)
+        self._coder: LineCoder
+        if isinstance(target, Bound):
+            self._coder = ExactLines(layout, validity, self._packet_bytes, target.bounds)
+            self._line_bytes, self.allowance = math.inf, 0
+        else:
+            self._aim(partial(LossyLines, steering or self.sensor), bits_per_sample, step, model)
+
+    @classmethod
+    @single_threaded_blas()
+    def from_sensor(
+        cls,
+        sensor: Sensor | PathLike,
+        n_columns: int,
+        *,
+        bits_per_sample: float | None = None,
+        step: float | None = None,
+        model: ModelLike | None = None,
+        latency: int | None = None,
+        packet_bytes: int | None = None,
+        metadata: Metadata | None = None,
+    ) -> "StreamEncoder":
+        """An encoder for hardware that takes the measurements itself. It decodes to float32.
+
+        Push lines of (n_columns, K) values. Floats are `spectrum @ sensor.matrices[partition]`, and
+        a pixel with a NaN or a masked value is lost. Integers are the sums of the `fixed_matrices`
+        that `export_sensor` writes.
+
+        Parameters
+        ----------
+        sensor : Sensor or path
+            What `make_sensor` returned, whose fixed-point matrices then have 16 bits; or the .npz
+            of `export_sensor`, or one with a camera's own `matrices`.
+        n_columns, bits_per_sample, step, model, latency, packet_bytes, metadata
+            As for the class. A budget counts the samples of the decoded cube.
+
+        Examples
+        --------
+        >>> import cppca, numpy as np
+        >>> scene = np.asarray(cppca.synthetic_scene(32, 40, 20))
+        >>> sensor = cppca.make_sensor(20, subrate=0.3)
+        >>> matrices = sensor.matrices[sensor.assignment(0, 32, 40)]
+        >>> values = np.einsum("rcb,rcbk->rck", scene, matrices)
+        >>> encoder = cppca.StreamEncoder.from_sensor(sensor, 40, step=8)
+        >>> cppca.decode(encoder.push(values) + encoder.finish()).shape
+        (32, 40, 20)
+        """
+        self, (sensors, scale) = cls.__new__(cls), open_sensor(sensor)
+        self.sensor = sensors[0]
+        self._start(n_columns, self.sensor.n_bands, np.float32, latency, metadata)
+        if self._validity.bad_bands.size:
+            raise InputError("The sensor has mixed in the bands flagged bad; leave the flags out.")
+        self._packet_bytes = check_packet(packet_bytes, 8 * self.sensor.n_measurements)
+        self._aim(partial(MeasuredLines, sensors, scale), bits_per_sample, step, model)
+        return self
+
+    def _aim(
+        self, lines: Callable[..., LossyLines], bits: Any, step: Any, model: ModelLike | None
+    ) -> None:
+        """Start a lossy coder."""
+        if (step is None) == (bits is None):
+            raise InputError("A lossy stream needs either a step or bits_per_sample; give one.")
+        layout = self._layout
+        target = choose_target(layout.n_bands, True, bits_per_sample=bits)
+        self._coder = coder = lines(layout, self._validity, self._packet_bytes, target, step, model)
+        self._line_bytes = (bits or math.inf) * layout.n_columns * layout.n_bands / 8
+        self.allowance = coder.allowance()
+
+    def _start(
+        self,
+        n_columns: int,
+        n_bands: int,
+        dtype: Any,
+        latency: int | None,
+        metadata: Metadata | None,
+    ) -> None:
+        """Check the shape of the lines, and begin with none."""
         n_columns = whole_number("n_columns", n_columns, 1, MAX_COLUMNS)
         n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
         try:
@@ -118,51 +218,11 @@ class StreamEncoder:
             raise InputError(f"dtype is {dtype!r}; give a NumPy type such as 'uint16'.") from None
         check_cube((1, n_columns, n_bands), sample_type)
         metadata = (metadata or Metadata()).checked_for(n_bands, sample_type)
-        self._layout = layout = Layout(
-            0, n_columns, n_bands, sample_type, False, metadata.to_json()
-        )
-        self._validity, self._packet_bytes = Validity(metadata), packet_bytes
-        latency = layout.strip_height(_STRIP_PIXELS) if latency is None else latency
+        self._layout = Layout(0, n_columns, n_bands, sample_type, False, metadata.to_json())
+        self._validity = Validity(metadata)
+        latency = self._layout.strip_height(_STRIP_PIXELS) if latency is None else latency
         most = min(_MOST_LINES, MAX_ROW_SAMPLES // (n_columns * n_bands))
         self.latency = whole_number("latency", latency, 1, most)
-
-        lossy = {"bits_per_sample": bits_per_sample, "subrate": subrate, "step": step}
-        projected = subrate is not None or step is not None
-        target = choose_target(n_bands, projected, max_error=max_error, **lossy)
-        exact = isinstance(target, Bound)
-        if not exact and ((step is None) == (bits_per_sample is None) or (step and not subrate)):
-            raise InputError(
-                "Give a subrate with either a step or bits_per_sample; or bits_per_sample alone; "
-                "or max_error; or none of these, to lose nothing."
-            )
-        options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
-        if options.self_prior and not options.compressive(n_bands):
-            raise InputError("prior='self' steers random projections; give a subrate under 1.")
-        options = options.for_stream(n_bands, metadata.nanometres())
-        steering = Steering(n_bands, options) if options.self_prior else None
-        self.sensor = steering.sensor if steering else options.build(n_bands)
-        if packet_bytes is not None:
-            n_planes = 0 if exact else self.sensor.n_measurements
-            least = least_packet(layout, n_planes, 0 if exact else len(self._validity.bad_bands))
-            if whole_number("packet_bytes", packet_bytes, 1, MAX_PAYLOAD) < least:
-                raise InputError(
-                    f"packet_bytes is too small to hold one pixel; give at least {least}."
-                )
-        self._coder: LineCoder
-        self.allowance = 0
-        if isinstance(target, Bound):
-            self._coder = ExactLines(layout, self._validity, packet_bytes, target.bounds)
-        else:
-            step = None if step is None else positive_number("step", step, MAX_STEP)
-            self._coder = LossyLines(
-                layout, self._validity, packet_bytes, steering or self.sensor, target, step
-            )
-            basis = choose_basis(self.sensor, np.zeros(n_bands), np.eye(n_bands), MAX_STEP, 1)
-            bare = LossySetup(layout, "", self.sensor, basis).payload
-            # Two bare setups, a rough mean spectrum in each, and the first strip's headers.
-            self.allowance = 2 * setup_size(bare, packet_bytes) + 32 * n_bands + 1024
-        self._line_bytes = (bits_per_sample or math.inf) * n_columns * n_bands / 8
-
         self._held: list[Array] = []
         self._pending = bytearray()
         self._writer: StreamWriter | None = None
@@ -186,10 +246,10 @@ class StreamEncoder:
         """Take one (cols, bands) line or a (lines, cols, bands) block. Return finished bytes."""
         if not self._open:
             raise InputError("This stream is finished; make a new StreamEncoder for another.")
-        block = self._checked(lines)
-        check_cube((self.n_lines + len(block), *block.shape[1:]), block.dtype)
+        block = self._coder.checked(lines)
+        check_cube((self.n_lines + len(block), *self._layout.shape[1:]), self._layout.dtype)
         for line in block:
-            self._held.append(line.astype(self._layout.dtype))
+            self._held.append(line.astype(self._coder.dtype, order="C"))
             if len(self._held) == self.latency:
                 self._flush()
         return self._take()
@@ -211,21 +271,6 @@ class StreamEncoder:
     def _take(self) -> bytes:
         data, self._pending = bytes(self._pending), bytearray()
         return data
-
-    def _checked(self, lines: Any) -> Array:
-        layout = self._layout
-        if np.ma.is_masked(lines):
-            if self._validity.nodata is None and layout.dtype.kind != "f":
-                raise InputError("Masked integer lines need metadata=Metadata(nodata=...).")
-            lines = lines.filled(np.nan if self._validity.nodata is None else self._validity.nodata)
-        block = real_array("lines", lines)
-        block = block[None] if block.ndim == 2 else block
-        if block.shape[1:] != layout.shape[1:] or not np.can_cast(block.dtype, layout.dtype):
-            raise InputError(
-                f"The lines are {block.dtype} of shape {block.shape}; give {layout.dtype} of "
-                f"shape {layout.shape[1:]}, or a stack of those."
-            )
-        return block
 
     @single_threaded_blas()
     def _flush(self) -> None:

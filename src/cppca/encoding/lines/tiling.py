@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cppca.arrays import Array
+from cppca.checks import whole_number
 from cppca.encoding.scoring import TileCost
-from cppca.errors import TargetError
-from cppca.sensing.layout import Layout
-from cppca.stream.container.packets import HEADER_SIZE
+from cppca.errors import InputError, TargetError
+from cppca.stream.container.packets import HEADER_SIZE, MAX_PAYLOAD
 
 # A tile is cut to take this share of a packet, so that few have to be coded twice. About this many
 # of its bytes do not grow with its pixels.
 _FULLNESS, _FIXED = 0.95, 64
-# What a tile of one pixel may need besides its samples, and for each band that is flagged bad.
-_TILE_BYTES, _FLAGGED_BYTES = 96, 36
+# What a tile of one pixel may need besides its samples.
+_TILE_BYTES = 80
 
 Code = Callable[[range, range, Array, float], tuple[bytes, TileCost]]
 
@@ -26,10 +26,14 @@ class CodedTile(NamedTuple):
     cost: TileCost
 
 
-def least_packet(layout: Layout, n_planes: int, n_flagged: int) -> int:
-    """The bytes of a packet that holds any one pixel."""
-    samples = math.ceil(layout.n_bands * (1.5 * layout.dtype.itemsize + 1))
-    return HEADER_SIZE + _TILE_BYTES + samples + 2 * n_planes + _FLAGGED_BYTES * n_flagged
+def check_packet(packet_bytes: int | None, pixel_bytes: int) -> int | None:
+    """Refuse a size of packet that would not hold one pixel as it came."""
+    if packet_bytes is None:
+        return None
+    least = HEADER_SIZE + _TILE_BYTES + pixel_bytes
+    if (size := whole_number("packet_bytes", packet_bytes, 1, MAX_PAYLOAD)) < least:
+        raise InputError(f"packet_bytes is too small to hold one pixel; give at least {least}.")
+    return size
 
 
 def size_of(tiles: list[CodedTile]) -> int:
@@ -55,7 +59,8 @@ class Tiler:
             self.n_pixels = len(rows) * len(columns) * ratio
             if len(payload) <= self._room:
                 tiles.append(CodedTile(rows, columns, payload, cost))
-                start = columns.stop
+                # A lone pixel is stored whole, so it says little of what two would take.
+                start, self.n_pixels = columns.stop, max(self.n_pixels, 2)
             elif len(columns) == 1 and len(rows) > 1:
                 half = len(rows) // 2
                 top = self.cut(code, first_row, block[:half], step)

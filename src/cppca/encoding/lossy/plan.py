@@ -29,6 +29,8 @@ from cppca.stream.v2.setup import LossySetup
 
 # What a sensor misses is first judged on this many samples, and later by decoding the stream.
 _TRIAL_SAMPLES = 1 << 21
+# Enough partitions to tell how errors in each plane grow.
+_GAIN_PARTITIONS = 12
 # The rate model keeps this many parts of the scene apart, if each has enough squares of pixels to
 # show its variances.
 _N_PARTS, _PART_SQUARES, _FEWEST_SQUARES = 24, 32, 12
@@ -70,8 +72,7 @@ class ScenePlan:
             errors = sensor.unweighted(errors)
             errors -= sample.spectra[few]
             unmeasured = np.einsum("ij,ij,j->", errors, errors, variances > 0) / max(1, len(errors))
-        ceiling = float(sample.spectra.max()) if moments.count else -math.inf
-        signal, peak = float(variances.sum()), sample.peak
+        signal, peak, ceiling = float(variances.sum()), sample.peak, sample.ceiling
         return cls(layout, sensor, model, signal, unmeasured, peak, validity, ceiling, squares)
 
     @classmethod
@@ -83,10 +84,17 @@ class ScenePlan:
             moments += Moments(count, segment.model.mean, count * segment.model.spread())
             errors += segment.estimate.error, segment.estimate.low
         likely, least = errors / moments.count
-        model, variances = Gaussian(moments.mean, moments.covariance), moments.covariance.diagonal()
-        peak = float((np.abs(moments.mean) + 4 * np.sqrt(variances)).max())
-        signal = float(np.sum(variances * sensor.importance))
-        return cls(measurements.layout, sensor, model, signal, likely, peak, doubt=likely - least)
+        plan = cls.of_model(Gaussian(moments.mean, moments.covariance), measurements.layout, sensor)
+        return replace(plan, unmeasured=likely, doubt=likely - least)
+
+    @classmethod
+    def of_model(
+        cls, model: Gaussian, layout: Layout, sensor: Sensor, peak: float = 0.0
+    ) -> "ScenePlan":
+        """Enough for a size or a step, which do not depend on what is left unmeasured."""
+        variances = model.covariance.diagonal()
+        peak = max(peak, float((np.abs(model.mean) + 4 * np.sqrt(variances)).max()))
+        return cls(layout, sensor, model, float(np.sum(variances * sensor.importance)), 0.0, peak)
 
     @property
     def spacing(self) -> float:
@@ -125,7 +133,8 @@ class ScenePlan:
         sensor, mean, covariance = self.sensor, self.model.mean, self.model.covariance
         basis = choose_basis(sensor, mean, covariance, step, n_pixels, self.squares, self._pairs)
         setup = LossySetup(self.layout, companions, sensor, basis)
-        gains = amplification(self.model, setup.projection, sensor.importance).mean(axis=0)
+        some = setup.projection.select(np.s_[:: sensor.n_partitions // _GAIN_PARTITIONS | 1])
+        gains = amplification(self.model, some, sensor.importance).mean(axis=0)
         typical = sensor.unweighted(mean)
         return LossyEncoder(
             setup, self.validity, typical, self.peak, self.ceiling, gains, flagged_step
