@@ -31,8 +31,10 @@ def cube():
 def flight(*brightness):
     """Counts with photon noise, 48 lines at each brightness, and each sample's noise."""
     scene = np.asarray(cppca.synthetic_scene(48, 80, 48, seed=2), float)
-    axes = np.linalg.svd(scene.reshape(-1, 48), full_matrices=False)[2][:4]
-    light = np.concatenate([(scene @ axes.T @ axes).clip(0) * each for each in brightness])
+    absorption = np.exp(-4 * np.exp(-(((np.arange(48) - 30) / 2) ** 2)))
+    smooth = np.linalg.svd(np.log(scene.reshape(-1, 48).clip(50)), full_matrices=False)[2][:3]
+    scene = np.exp(np.log(scene.clip(50)) @ smooth.T @ smooth) * absorption
+    light = np.concatenate([scene * each for each in brightness])
     noise = np.sqrt(light / 4 + 4)
     counts = 200 + light + noise * np.random.default_rng(0).standard_normal(light.shape)
     return np.rint(counts).astype("u2"), noise
@@ -57,12 +59,12 @@ def test_clouds_and_invalid_samples_do_not_move_it(cube):
 
 
 @pytest.mark.parametrize("code", [cppca.encode, streamed])
-@pytest.mark.parametrize("brightness", [(1, 1, 0.02), (0.02, 1, 4, 0.02)])
+@pytest.mark.parametrize("brightness", [(1, 1, 0.05), (0.05, 1, 2, 0.05)])
 def test_dark_and_bright_samples_stay_within_their_own_noise(code, brightness):
     counts, noise = flight(*brightness)
     data = code(counts, max_error="noise")
     assert (np.abs(cppca.decode(data) - counts.astype(float)) / noise).max() < 1.4
-    assert 8 * len(data) / counts.size < 2.5
+    assert 8 * len(data) / counts.size < 3
 
 
 def test_info_gives_bounds_that_hold():

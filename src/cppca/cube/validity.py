@@ -13,6 +13,8 @@ from cppca.cube.metadata import Metadata
 
 # Floats this large are markers such as −3.4e38, declared or not, and their squares overflow.
 _HUGE = 1e30
+# Of adjacent markers, which bounds the time that a forged list takes.
+_LONGEST_RUN = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +89,7 @@ def is_marker(values: Array, markers: Array) -> Array:
 def moved_off(values: Array, markers: Array, up: Array) -> Array:
     """Each value moved up or down to the next of its type that is no marker. Integers wrap."""
     values, towards = values.copy(), np.where(up, np.inf, -np.inf)
-    for _ in markers:
+    for _ in markers[:_LONGEST_RUN]:
         if not (on := is_marker(values, markers)).any():
             break
         if values.dtype.kind == "f":

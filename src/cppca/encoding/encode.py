@@ -313,7 +313,10 @@ def _encode(
     if spool.encoder.setup.mode is Mode.COMPRESSIVE:
         return _confirm(source, coder, spool, workers, stream)
     totals = coder.totals()
-    if coder.control.step < _NEARLY_LOSSLESS * grain or target.trial(totals).over:
+    if (
+        coder.control.step < _NEARLY_LOSSLESS * max(grain, plan.steps.finest)
+        or target.trial(totals).over
+    ):
         exact = _code_exactly(source, np.zeros(n_bands), tables(exact=True), workers, new_spool)
         if target.prefers_lossless(exact.size + exact.overhead(exact.size), totals):
             return _finish(source, exact, stream)

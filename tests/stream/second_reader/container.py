@@ -9,7 +9,7 @@ import numpy as np
 from .basis import gram_schmidt, read_basis
 from .coded import Bytes
 from .designs import DESIGNS
-from .exact import Predictor, read_tile
+from .exact import Predictor, read_tile, short_floats
 from .tiles import LossyTile, read_error_map
 
 
@@ -34,7 +34,7 @@ def packets(data):
 
 
 class Setup:
-    def __init__(self, payload):
+    def __init__(self, payload, every=()):
         source = Bytes(payload)
         self.n_rows, self.n_columns, self.n_bands, code, flags = source.unpack("IIH2sB")
         self.code, self.flat, self.exact = code.decode(), flags & 1, flags & 2
@@ -44,11 +44,21 @@ class Setup:
             json.loads(companions or "[]"),
         )
         self.nodata = float(self.metadata["nodata"]) if "nodata" in self.metadata else None
+        self.tables = self.read_tables(source, every) if flags & 4 else None
         if self.exact:
             self.predictor = Predictor(source, self.n_bands, self.code)
         else:
             self.read_sensor(source)
         assert source.at == len(payload)
+
+    def read_tables(self, source, every):
+        (identity,), integers = source.unpack("I"), np.zeros((self.n_columns, 2, self.n_bands))
+        q, u, dark, gain, level = (np.array(short_floats(source, self.n_bands)) for _ in range(5))
+        for _, kind, (a, _, _, d, e), payload in every:
+            if (kind, a) == (b"T", identity):
+                integers.flat[d : d + e] = Bytes(payload).changes(e)
+        j, i = integers.swapaxes(0, 1)
+        return np.array([np.clip(gain + i * u, 1 / 8, 8), dark + j * q - i * u * level])
 
     def read_sensor(self, source):
         k, j, self.shift, n_learned, design, custom, weighted, seed, noise = source.unpack(
@@ -67,12 +77,13 @@ class Setup:
         sensors = [gram_schmidt(np.array(directions, float)) for directions in rows]
         self.offset, self.matrices = read_basis(source, sensors, n_learned, self.invertible)
 
-    def samples(self, payload, h, w):
-        source = Bytes(payload)
-        if any(self.predictor.bounds):
+    def samples(self, payload, h, columns):
+        source, w = Bytes(payload), len(columns)
+        tables = None if self.tables is None else self.tables[:, columns]
+        if not self.predictor.lossless:
             read_error_map(source, h, w)
         nodata = self.nodata if self.nodata is None or self.code[0] == "f" else int(self.nodata)
-        data = read_tile(payload[source.at :], self.predictor, h, w, nodata)
+        data = read_tile(payload[source.at :], self.predictor, h, w, nodata, tables)
         return np.frombuffer(data, "<" + self.code).reshape(h, w, -1)
 
     def tile(self, payload, rows, columns):
@@ -96,7 +107,7 @@ class Stream:
             for key, found in pieces.items()
         }
         assert all(zlib.crc32(payload) == key for key, payload in payloads.items())
-        setups = {key: Setup(payload) for key, payload in payloads.items()}
+        setups = {key: Setup(payload, every) for key, payload in payloads.items()}
         self.setup = first = next(iter(setups.values()))
         shape = self.read_end(every, len(data)), first.n_columns, first.n_bands
         self.samples, self.values = np.zeros(shape, first.code), np.zeros(shape)
@@ -128,7 +139,7 @@ class Stream:
     def read_tile(self, setup, payload, rows, columns):
         place = np.ix_(rows, columns)
         if setup.exact:
-            self.samples[place] = setup.samples(payload, len(rows), len(columns))
+            self.samples[place] = setup.samples(payload, len(rows), columns)
             return
         tile = setup.tile(payload, rows, columns)
         self.values[place] = np.einsum(
@@ -136,6 +147,8 @@ class Stream:
         )
         if setup.invertible:
             spectra = (self.values[place] + setup.offset) / setup.weights
+            if setup.tables is not None:
+                spectra = spectra * setup.tables[0, columns] + setup.tables[1, columns]
             self.samples[place] = tile.finish(spectra, setup.nodata)
 
 

@@ -44,12 +44,20 @@ class Type:
         )
 
 
+def short_floats(source, count):
+    zeros = source.byte() % 64
+    return [Type("f8").value(value << zeros) for value in source.changes(count)]
+
+
 class Predictor:
     def __init__(self, source, n_bands, code):
-        self.type, self.n_bands, first = Type(code), n_bands, source.byte()
-        self.bounds = [Type("f8").value(value << first % 128) for value in source.changes(n_bands)]
+        self.type, self.n_bands, first = Type(code), n_bands, source.data[source.at]
+        self.bounds = short_floats(source, n_bands)
         self.exponents = source.changes(n_bands) if self.type.float else [0] * n_bands
         self.lattice = source.unpack("3dB") if first >= 128 else None
+        self.promise = source.unpack("2d") if first & 64 else None
+        self.curves = [short_floats(source, n_bands) for _ in range(7 if first & 64 else 0)]
+        self.lossless = not (any(self.bounds) or self.curves)
         self.n_guides = guides = source.byte()
         columns = [source.changes(guides + n_bands) for _ in range(9)]
         exponents, scales, growths, *spatial, counts = columns
@@ -87,8 +95,8 @@ def cut(count, most):
     return [range(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def read_tile(payload, predictor, n_rows, n_columns, nodata):
-    """The decoded samples, as little-endian bytes."""
+def read_tile(payload, predictor, n_rows, n_columns, nodata, tables=None):
+    """The decoded samples, as little-endian bytes. `tables` are (2, columns, bands): g and d."""
     source, kind, n_bands = Bytes(payload), predictor.type, predictor.n_bands
     checksum, flags = source.unpack("IB")
     if flags == 1:
@@ -96,20 +104,20 @@ def read_tile(payload, predictor, n_rows, n_columns, nodata):
         count = len(planes) // kind.size
         data = b"".join(planes[index::count] for index in range(count))
     else:
-        bits = read_predicted(source, flags, predictor, n_rows, n_columns, nodata)
+        bits = read_predicted(source, flags, predictor, n_rows, n_columns, nodata, tables)
         data = b"".join(value.to_bytes(kind.size, "little") for value in bits)
     assert zlib.crc32(data) == checksum and source.at == len(payload)
     assert len(data) == n_rows * n_columns * n_bands * kind.size
     return data
 
 
-def read_predicted(source, flags, predictor, n_rows, n_columns, nodata):
+def read_predicted(source, flags, predictor, n_rows, n_columns, nodata, tables):
     kind, n_bands = predictor.type, predictor.n_bands
     aside, twins, pixel = Aside(source, n_rows * n_columns, n_bands, kind.size), {}, 0
     for move in source.series(source.varint()) if flags & 2 else []:
         pixel += move + 1 if move >= 0 else -move
         twins[pixel] = pixel - (1 if move >= 0 else n_columns)
-    limits = [kind.take(source), kind.take(source)] if any(predictor.bounds) else None
+    limits = None if predictor.lossless else [kind.take(source), kind.take(source)]
 
     bits, most = [0] * (n_rows * n_columns * n_bands), min(2560, 2**21 // n_bands)
     down = cut(n_rows, max(32, most // n_columns))
@@ -123,23 +131,28 @@ def read_predicted(source, flags, predictor, n_rows, n_columns, nodata):
             not (empty[i // n_bands] or i % n_bands in aside.constants or place in aside.singles)
             for i, place in enumerate(places)
         ]
-        found = read_patch(source, predictor, len(columns), empty, live)
+        own = None if tables is None else tables[:, columns]
+        found = read_patch(source, predictor, len(columns), empty, live, own)
         for place, value in zip(places, found, strict=True):
             bits[place] = within(kind, value, limits)
 
     for pixel, original in twins.items():
         bits[pixel * n_bands : (pixel + 1) * n_bands] = bits[original * n_bands :][:n_bands]
     if flags & 4:
-        marker = kind.value(kind.bits(nodata)) if kind.float else nodata
-        clashes = [place for place, value in enumerate(bits) if kind.value(value) == marker]
+        markers = [kind.take(source) for _ in range(source.varint())] if flags & 16 else None
+        markers = list(map(kind.value, markers or [kind.bits(nodata)]))
+        clashes = [place for place, value in enumerate(bits) if kind.value(value) in markers]
         for place, up in zip(clashes, source.plain([1] * len(clashes)), strict=True):
-            bits[place] = kind.next(bits[place], bool(up))
+            while kind.value(bits[place]) in markers:
+                bits[place] = kind.next(bits[place], bool(up))
     if flags & 8:
         least, top = kind.value(kind.take(source)), kind.value(limits[1])
         near = [place for place, value in enumerate(bits) if least <= kind.value(value) < top]
         for place, total in zip(near, accumulate(source.series(len(near))), strict=True):
             bits[place] = limits[1] if total % 2 else bits[place]
     aside.put_into(bits)
+    if flags & 32:
+        Aside(source, n_rows * n_columns, n_bands, kind.size).put_into(bits)
     return bits
 
 
@@ -156,13 +169,14 @@ def within(kind, sample, limits):
     return limits[(sample - high) % 2**64 <= (low - sample) % 2**64]
 
 
-def read_patch(source, predictor, width, empty, live):
+def read_patch(source, predictor, width, empty, live, tables):
     kind, n_bands, guides = predictor.type, predictor.n_bands, predictor.n_guides
     flags = source.byte()
     shifts, less = (source.changes(n_bands) if flags & 2 else [0] * n_bands for _ in range(2))
     lattice, bands = None if flags & 1 else predictor.lattice, []
     gains, steps = [1] * guides, [15] * guides
     centres, scales = predictor.centres[:guides], predictor.scales[:guides]
+    curves, elements = [None] * guides, [[(1, 0)] * width] * guides
     for band, shift in enumerate(shifts):
         own_unit, own_reach = predictor.grid(band, predictor.lattice)
         unit, reach = predictor.grid(band, lattice)
@@ -175,12 +189,23 @@ def read_patch(source, predictor, width, empty, live):
         steps.append(2 * min(max(reach - (1 << shift >> 1), 0) >> shift, 2**21) + 1)
         centres.append((middle - origin) * 2.0**-shift)
         stretch = (2.0 * max(own_reach, 0) + 1) * gains[-1] / steps[-1]
-        scales.append(predictor.scales[guides + band] * stretch)
+        scales.append(predictor.scales[guides + band] * (1 if predictor.curves else stretch))
+        zero, gap = origin * unit + (lattice[0] if lattice else 0), unit * 2**shift
+        pairs = [(1, 0)] * width if tables is None else tables[:, :, band].T.tolist()
+        elements.append([(f32(g), f32(clip((d + (g - 1) * zero) / gap, 2**21))) for g, d in pairs])
+        curves.append(None)
+        if predictor.curves and reach != -1:
+            start, height, below, first, w1, second, w2 = (term[band] for term in predictor.curves)
+            height -= 0 if lattice else predictor.bounds[band]
+            terms = (start - zero) / gap, height / gap, below, first, w1 / gap, second, w2 / gap
+            curves[-1] = [f32(clip(term, 2**40)) for term in terms]
         bands.append((unit, reach, origin, shift, min(shift, max(reach, 0).bit_length())))
 
     planes = [
         {
             "step": steps[p],
+            "curve": curves[p],
+            "elements": elements[p],
             "centre": f32(clip(centres[p], 2**21)),
             "scale": f32(min(max(scales[p], 2**-12), 2**22)),
             "growth": predictor.growths[p],

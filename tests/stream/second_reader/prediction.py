@@ -39,6 +39,15 @@ def tiers_of(height, width):
     return tiers
 
 
+def step_at(guess, start, height, below, first, first_width, second, second_width):
+    above = add(guess, -start)
+    parts = min(above, 0), min(max(above, 0), first_width)
+    parts += (min(max(add(above, -first_width), 0), second_width),)
+    slopes = below, first, second
+    reach = add(height, *(f32(slope * part) for slope, part in zip(slopes, parts, strict=True)))
+    return 2 * int(min(max(reach, 0), 2**21)) + 1
+
+
 def predict(planes, width, next_value):
     """Each plane's codes, in row order."""
     count = len(planes[0]["holes"])
@@ -47,7 +56,7 @@ def predict(planes, width, next_value):
     usual_fast, usual_slow = [0.0] * 9, [0.0] * 9
     for plane in planes:
         step, centre, weights = plane["step"], plane["centre"], plane["spatial"]
-        seen, foreseen, shrink = 65536, 65536, f32(0.5 - f32(0.5 / step))
+        seen = foreseen = 65536
         beliefs.append([0.0] * count)
         codes.append([0] * count)
         for tier in range(8, -1, -1):
@@ -68,7 +77,10 @@ def predict(planes, width, next_value):
                         f32(p * add(detail[a], detail[b])), f32(q * add(detail[c], detail[d]))
                     )
                     around = add(add(size[a], size[b]), add(size[c], size[d]))
-                guess = min(max(add(base, near, centre), -(2**21)), 2**21)
+                gain, dark = plane["elements"][i % width]
+                guess = min(max(add(f32(add(base, near, centre) * gain), dark), -(2**21)), 2**21)
+                step = step_at(guess, *plane["curve"]) if plane["curve"] else step
+                shrink = f32(0.5 - f32(0.5 / step))
                 expected = f32(add(fast[i], 0.25 * slow[i], around, 4) * f32(s / total))
                 mean, hole = f32(expected * ratio), plane["holes"][i]
                 table = (int.from_bytes(SINGLE.pack(mean), "little") >> 21) - 468
@@ -77,7 +89,8 @@ def predict(planes, width, next_value):
                     round(guess) + (-error if guess < round(guess) else error) * step
                 )
                 share = f32(shrink / add(1, f32(6 * mean)))
-                beliefs[-1][i] = add(code, -f32(f32(code - guess) * share), -centre)
+                light = f32(add(code, -f32(f32(code - guess) * share), -dark) / gain)
+                beliefs[-1][i] = add(light, -centre)
                 detail[i] = add(beliefs[-1][i], -base)
                 m = mean if hole else abs(error)
                 size[i] = f32(min(max(m, 2**-20), add(f32(12 * mean), 1)) * trust)
