@@ -63,8 +63,8 @@ def test_dead_and_hot_elements_harm_nothing(counts, given):
     data = cppca.encode(spoiled, **tables)
     assert np.array_equal(cppca.decode(data), spoiled)
     assert len(data) < 1.01 * len(cppca.encode(counts))
-    errors = [squared_error(c, cppca.encode(c, bits_per_sample=1, **tables)) for c in (spoiled,)]
-    assert errors[0] < 1.2 * squared_error(counts, cppca.encode(counts, bits_per_sample=1))
+    error = squared_error(spoiled, cppca.encode(spoiled, bits_per_sample=1, **tables))
+    assert error < 1.2 * squared_error(counts, cppca.encode(counts, bits_per_sample=1))
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [("f4", 1e-4), ("f8", 0.37), ("i4", 4096), ("u2", 4)])

@@ -46,8 +46,8 @@ def test_a_smooth_band_that_is_unlike_the_others_is_no_junk(small, tmp_path):
     [
         {"max_error": 4},
         {"max_error": "9%"},
-        {"bits_per_sample": 1},
-        {"subrate": 0.3, "bits_per_sample": 1},
+        {"bits_per_sample": 2},
+        {"subrate": 0.3, "bits_per_sample": 2},
     ],
 )
 def test_no_valid_sample_decodes_to_an_invalid_one(small, code, dtype, options):

@@ -53,9 +53,9 @@ def test_clouds_and_invalid_samples_do_not_move_it(cube):
     spoiled = cube.copy()
     spoiled[:16] = 3 * spoiled[:16] + 4000
     spoiled[30, :, 7], spoiled[40, 5], spoiled[..., 20] = np.nan, -9999, 0
-    found = noise_of(spoiled, -9999)[0]
-    assert found[20] == 0
-    assert np.delete(found, 20) == pytest.approx(np.delete(NOISE, 20), rel=0.5)
+    shares = noise_of(spoiled, -9999) / NOISE
+    assert not shares[:, 20].any()
+    assert shares.max() < 1.2 and np.median(shares) > 0.8
 
 
 @pytest.mark.parametrize("code", [cppca.encode, streamed])

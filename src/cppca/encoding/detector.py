@@ -25,8 +25,11 @@ from cppca.sensing.sensor import Sensor
 from cppca.stream.v2.tables import StoredTables
 
 # The scene is rebuilt from this many axes, or a quarter of the bands. More would take the pattern
-# for scene, and fewer the scene for pattern.
-_N_AXES, _N_PASSES = 10, 3
+# for scene, and fewer the scene for pattern. More passes let the gains drift.
+_N_AXES, _N_PASSES = 10, 2
+# A weak axis is shrunk, since the pattern along it does more harm than the scene's share of a mean
+# over about this many independent rows.
+_SCENE_AVERAGED = 8
 # The search for a pattern looks at so many pixels, in patches this wide. It has found one if pixels
 # differ this much more in variance across the track than along it.
 _PROBE_PIXELS, _PROBE_WIDTH, _LEAST_CONTRAST = 1024, 32, 1.3
@@ -144,6 +147,11 @@ def learn_tables(runs: Sequence[Patches]) -> DetectorTables:
         whitening = ~dead / (gains * noise)
         whitened = (changes[few] * whitening[few[0]]).astype(np.float32)
         axes = leading_axes(whitened, min(_N_AXES, len(noise) // 4))
+        variances, turns = np.linalg.eigh(np.atleast_2d(np.cov(whitened @ axes, rowvar=False)))
+        shares = variances / (
+            variances + _SCENE_AVERAGED * np.median(np.var(darks / noise, axis=0)) + 1e-20
+        )
+        axes = axes @ turns * np.sqrt(shares.clip(0))
         scores = changes @ (whitening[..., None] * axes).astype(np.float32)
         spectra = (axes.T * noise).astype(np.float32)
         levels = ((offsets - darks) * whitening) @ axes @ spectra
