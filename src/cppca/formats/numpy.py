@@ -60,7 +60,7 @@ def create(output: Output) -> Iterator[Writer]:
     rows, columns, bands = output.shape
     shape = (rows * columns, bands) if output.flat else output.shape
     header = {"descr": output.dtype.str, "fortran_order": False, "shape": shape}
-    fields = [name for name in output.metadata.present() if name not in ("interleave", "coding")]
+    fields = [f for f in output.metadata.present() if f not in ("interleave", "coding", "layout")]
     lost = [f"the metadata ({', '.join(fields)})"] if fields else []
     with output.staged() as (path,):
         with path.open("wb") as file:

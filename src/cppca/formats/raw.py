@@ -51,6 +51,13 @@ class RawArray:
         for index, run in enumerate(runs):
             yield self.offset + (index * self.shape[axis] + start) * step, run.data
 
+    def write(self, block: Array, axis: int, start: int) -> None:
+        """Store a contiguous block that begins at `start` on `axis`, and is whole on the others."""
+        with self.path.open("r+b") as file:
+            for position, run in self.runs(block, axis, start):
+                file.seek(position)
+                file.write(run)
+
     def __getitem__(self, key: tuple[slice, ...]) -> Array:
         """Read slices of step 1, of which at most one cuts its axis."""
         spans = [range(size)[part] for size, part in zip(self.shape, key, strict=True)]
@@ -78,11 +85,7 @@ def raw_writer(output: Output, path: Path, dtype: Any, interleave: str, offset: 
 
 
 def _store(array: RawArray, interleave: str, start: int, block: Array) -> None:
-    block, row_axis = arranged(block, interleave, array.dtype), INTERLEAVE_ORDERS[interleave][0]
-    with array.path.open("r+b") as file:
-        for position, run in array.runs(block, row_axis, start):
-            file.seek(position)
-            file.write(run)
+    array.write(arranged(block, interleave, array.dtype), INTERLEAVE_ORDERS[interleave][0], start)
 
 
 def read(path: Path, *, shape: Any = None, dtype: Any = None, interleave: Any = None) -> Cube:

@@ -60,6 +60,9 @@ class Metadata:
         `{"value": ..., "attributes": {...}}`.
     envi
         The other keys of an ENVI header.
+    layout
+        A NetCDF or Zarr source's names and order, which a copy in its format takes. It is left out
+        of comparisons. Set it to `{}` for the usual names.
 
     Examples
     --------
@@ -91,6 +94,7 @@ class Metadata:
     variables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     envi: Mapping[str, str] = field(default_factory=dict)
     tags: Mapping[str, Any] = field(default_factory=dict)
+    layout: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, (convert, expected) in FIELDS.items():
@@ -106,7 +110,7 @@ class Metadata:
 
     def __eq__(self, other: object) -> bool:
         # Dictionaries compare by identity first, so a no-data value of NaN equals itself.
-        ignored = {"coding": None}
+        ignored = {"coding": None, "layout": None}
         return isinstance(other, Metadata) and vars(self) | ignored == vars(other) | ignored
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from cppca.cube.metadata.text import decode_text
 
 NUMBER_LISTS = ("wavelengths", "fwhm", "scales", "offsets")
 PER_BAND = (*NUMBER_LISTS, "good_bands", "band_names")
-MAPPINGS = ("rpcs", "attributes", "band_attributes", "variables", "envi", "tags")
+MAPPINGS = ("rpcs", "attributes", "band_attributes", "variables", "envi", "tags", "layout")
 _MAX_DEPTH = 8  # A limit on the nesting of attributes, which may come from a damaged stream.
 
 
@@ -126,7 +126,9 @@ FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(NUMBER_LISTS, (_each(_finite), "a list of finite numbers")),
     **dict.fromkeys(("wavelength_units", "crs", "coding"), (lambda v: _text(v) or None, "text")),
     **dict.fromkeys(("envi", "rpcs"), (_named(_text), "a mapping of text to text")),
-    **dict.fromkeys(("tags", "attributes"), (_named(to_plain), "a mapping of text to JSON values")),
+    **dict.fromkeys(
+        ("tags", "attributes", "layout"), (_named(to_plain), "a mapping of text to JSON values")
+    ),
     "band_attributes": (_named(_each(to_plain)), "a mapping of text to lists"),
     "variables": (_named(_variable), 'a mapping of text to {"value": ..., "attributes": {...}}'),
     "good_bands": (_each(lambda v: bool(_valid(v, v in (0, 1)))), "a list of True and False"),

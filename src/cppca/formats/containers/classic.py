@@ -76,7 +76,7 @@ def list_classic(path: Path) -> tuple[Container, Extent]:
         store = LazyArray(shape, dtype, partial(_fetch, path, shape, dtype, start, strides))
         variables.append(Variable(name, store, tuple(name for name, _ in axes), attributes))
     padded = min(end + -end % 4, max(end, path.stat().st_size))
-    return Container(variables, {"": tags}), Extent(path, padded, 0)
+    return Container(variables, {"": tags}, format="netcdf"), Extent(path, padded, 0)
 
 
 def _fetch(path: Path, shape: Any, dtype: Any, start: int, strides: Any, key: Any) -> Array:

@@ -34,6 +34,8 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
             _check_sources(path, dataset)
             if dataset.id.get_create_plist().fill_value_defined() == _STATED_FILL and cube.is_real:
                 cube = with_default_fill(cube, dataset.fillvalue.item() or None)
+        is_netcdf = "_NCProperties" in file.attrs or path.suffix.lower() in (".nc", ".nc4")
+        container.format = "netcdf" * (is_netcdf and all(cube.dimensions or [""]))
     cube, known = adapt(cube, container)
     return open_variable(path, cube, container, axes, **known)
 

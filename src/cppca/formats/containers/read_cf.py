@@ -1,7 +1,7 @@
 """A container's variable as a cube. Its other variables become metadata or companions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,8 +26,9 @@ from cppca.formats.bands import (
     take_shared,
 )
 from cppca.formats.containers.find_cube import AXES, find_order, find_series, is_spectral, named
-from cppca.formats.containers.position import take_position, upright_axes
-from cppca.formats.containers.variables import Container, Variable
+from cppca.formats.containers.own_names import record
+from cppca.formats.containers.position import PIXEL_INDICES, take_position, upright_axes
+from cppca.formats.containers.variables import ROLES, Container, Variable, without
 from cppca.formats.containers.write_cf import CONVENTIONS, STATED_WAVELENGTHS, label
 from cppca.formats.description import PACKING, Description, describe
 
@@ -35,7 +36,6 @@ from cppca.formats.description import PACKING, Description, describe
 _LIBRARY_KEYS = ("_ARRAY_DIMENSIONS", "MATLAB_class")
 _LAYOUT_KEYS = (*_LIBRARY_KEYS, "coordinates", "GDAL", AXES)
 _WRITTEN_AS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "good_bands"}
-_ROLES = ("rows", "cols", "bands")
 # An array with more than this share of the cube's bytes is a product of its own: storing it
 # losslessly would outweigh the coded cube. Maps, one-byte flags and small tables always travel.
 _LARGEST_SHARE, _SMALL_TABLE_BYTES = 1 / 4, 1 << 20
@@ -48,14 +48,18 @@ def open_variable(
     path: Path, variable: Variable, container: Container, axes: Axes, **known: Any
 ) -> Cube:
     """`known` are the fields of its metadata that the caller has found."""
-    variable = named(variable, container).squeezed(3)
+    source = named(variable, container)
+    variable = source.squeezed(3)
     if len(variable.shape) == 2 and not axes and names_an_image(variable.dimensions):
         variable = variable.viewed([0, 1, None])  # One band, and not a table of spectra.
     order = find_order(variable, container, axes)
     cube = StoredCube(variable.store, order, files=[path], chunks=variable.store.chunks)
     if path.is_file():
         cube.extents = (Extent(path, sum(stored_bytes(v.store) for v in container.variables)),)
-    return annotate(cube, variable, order, container, **known)
+    annotate(cube, variable, order, container, **known)
+    if container.format:
+        cube.metadata = replace(cube.metadata, layout=record(cube, source, order, container))
+    return cube
 
 
 def annotate(
@@ -66,21 +70,25 @@ def annotate(
     # The variables in the cube's own group come first.
     others = [other for other in container.variables if other.name not in own]
     others.sort(key=lambda other: other.group != variable.group)
-    groups = {name: _without(found, _LAYOUT_KEYS) for name, found in container.groups.items()}
+    groups = {name: without(found, _LAYOUT_KEYS) for name, found in container.groups.items()}
     per_band = by_key([member.attributes for member in variable.members])
     shared = take_shared(per_band, list(per_band))
-    attributes = _without({**variable.attributes, **shared}, _LAYOUT_KEYS)
+    attributes = without({**variable.attributes, **shared}, _LAYOUT_KEYS)
     *pixel_names, band_name = ((variable.dimensions or ("",) * 3)[axis] for axis in order)
 
     packed = [name for name, key in PACKING.items() if number(attributes, key) is not None]
     coordinate = (other for other in others if other.dimensions == (other.leaf,) == (band_name,))
     if names_a_time(band_name) or any(vector.axis for vector in coordinate):
         packed += ["wavelengths", "fwhm"]
-    found = _take_vectors(others, band_name, pixel_names, cube.shape[2], packed)
+    found = _take_vectors(others, band_name, pixel_names, cube.shape[2], packed, container)
     if variable.members:
         found["band_names"] = [member.leaf for member in variable.members]
     if not cube.flat:
+        before = list(others)
         found |= take_position(attributes, pixel_names, others, container.left_out)
+        for taken in (other for other in before if other not in others):
+            key = taken.leaf if taken.leaf in PIXEL_INDICES else "spatial_ref"
+            container.origins["made", key] = taken
     above = [groups[name] for name in sorted(groups)[::-1] if variable.name.startswith(name)]
     missing = number(attributes, "missing_value")
     stated = Description(found | known, attributes, per_band, above, default_nodata=missing)
@@ -89,7 +97,7 @@ def annotate(
     cube.metadata = replace(metadata, tags=tags | {name: v for name, v in groups.items() if v})
     cube.left_out = tuple(container.left_out)
     if others or metadata.variables:
-        _attach_others(cube, variable, order, others)
+        _attach_others(cube, variable, order, others, container)
     return cube
 
 
@@ -99,6 +107,7 @@ def _take_vectors(
     pixels: Sequence[str],
     bands: int,
     unwanted: Sequence[str],
+    container: Container,
 ) -> dict[str, Any]:
     """Remove the per-band vectors that are fields of Metadata, and return those fields.
 
@@ -127,11 +136,13 @@ def _take_vectors(
         field = field_of(key)
         if field == "wavelengths" and vector.leaf == dimension and is_index:
             others.remove(vector)
+            container.origins["made", "wavelength"] = vector
         if field in (*found, *unwanted) or not (fields := read_list(key, values, bands)):
             continue
         found |= fields
+        container.origins["field", str(field)] = vector
         others[:] = [other for other in others if other is not vector]
-        extra = _without(vector.attributes, (*_LAYOUT_KEYS, "_FillValue", *PACKING.values()))
+        extra = without(vector.attributes, (*_LAYOUT_KEYS, "_FillValue", *PACKING.values()))
         if field in ("wavelengths", "fwhm") and units:
             found[f"{field.removesuffix('s')}_units"] = units
             extra = {key: value for key, value in extra.items() if value != units}
@@ -140,9 +151,11 @@ def _take_vectors(
     return found
 
 
-def _attach_others(cube: Cube, source: Variable, order: Order, others: Sequence[Variable]) -> None:
+def _attach_others(
+    cube: Cube, source: Variable, order: Order, others: Sequence[Variable], container: Container
+) -> None:
     """Carry each other variable as metadata or as a companion, or else name it as left out."""
-    roles = ("rows", "bands") if cube.flat else _ROLES
+    roles = ("rows", "bands") if cube.flat else ROLES
     axes = tuple(roles[order.index(axis)] for axis in range(len(order)))
     # A writer makes these coordinates again, so only their further attributes are kept.
     made = upright_axes(cube.shape) | label(cube.shape, cube.metadata).variables
@@ -158,7 +171,7 @@ def _attach_others(cube: Cube, source: Variable, order: Order, others: Sequence[
         # The cube moves to the root of a file that is written, and takes its neighbours along.
         name = variable.name.removeprefix(source.group)
         name = variable.name if name in taken else name
-        attributes = _without(variable.attributes, _LIBRARY_KEYS)
+        attributes = without(variable.attributes, _LIBRARY_KEYS)
         along_cube = any(axis and axis in source.dimensions for axis in variable.dimensions)
         try:
             if variable.is_text or (variable.size == 1 and not along_cube):
@@ -167,23 +180,22 @@ def _attach_others(cube: Cube, source: Variable, order: Order, others: Sequence[
                     per_band[name] = value
                 else:
                     variables[name] = {"value": value} | _further(attributes, {})
+                container.origins["carried", name] = variable
                 continue
             companion = replace(_companion(variable, source, axes, cube), attributes=attributes)
         except ValueError:
             companion = None
-        is_axis = companion and len(companion.dims) == 1 and companion.dims[0] in _ROLES
+        is_axis = companion and len(companion.dims) == 1 and companion.dims[0] in ROLES
         if is_axis and name in made and np.array_equal(variable.values().ravel(), made[name][1]):
             variables[name] = _further(attributes, made[name][2])
+            container.origins["made", name] = variable
         elif companion and len(cube.companions) < _MAX_COMPANIONS:
             cube.companions[name] = companion
+            container.origins["carried", name] = variable
         else:
             cube.left_out += (f"the variable {variable.name} {variable.shape}",)
     variables = {name: kept for name, kept in variables.items() if kept}
     cube.metadata = replace(cube.metadata, variables=variables, band_attributes=per_band)
-
-
-def _without(attributes: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    return {key: value for key, value in attributes.items() if key not in keys}
 
 
 def _further(attributes: dict[str, Any], made: dict[str, Any]) -> dict[str, Any]:
@@ -210,7 +222,7 @@ def _companion(variable: Variable, source: Variable, axes: Sequence[str], cube: 
     if not variable.is_real or not variable.size or len(variable.shape) > 3:
         raise ValueError(variable.name)
     dims = _dims(variable, source, axes)
-    order = sorted(range(len(dims)), key=lambda i: (*_ROLES, dims[i]).index(dims[i]))
+    order = sorted(range(len(dims)), key=lambda i: (*ROLES, dims[i]).index(dims[i]))
     dtype = np.dtype("u1") if variable.store.dtype == bool else variable.store.dtype
     values = AxisView(variable.store, order, dtype.newbyteorder("="))
     n_bytes = variable.size * dtype.itemsize
@@ -225,7 +237,7 @@ def _dims(variable: Variable, source: Variable, axes: Sequence[str]) -> list[str
     """Each axis's role in the cube, going by its name or else by its length; or its own name."""
     shape = variable.shape
     names = variable.dimensions or ("",) * len(shape)
-    dims = [f"{name}_" if name in _ROLES else name for name in names]
+    dims = [f"{name}_" if name in ROLES else name for name in names]
     dims = [name or f"{variable.leaf}_{axis}" for axis, name in enumerate(dims)]
     if any(names) and any(name and name != "bands" for name in source.dimensions):
         shared = dict(zip(zip(source.dimensions, source.shape, strict=True), axes, strict=True))

@@ -18,6 +18,7 @@ from cppca.formats.description import SAMPLE_VALUED
 
 #: Variables to write, as xarray takes them: (dimensions, values, attributes) by name.
 Coordinates: TypeAlias = dict[str, tuple[tuple[str, ...], Any, dict[str, Any]]]
+ROLES = ("rows", "cols", "bands")
 _AXIS_KEYS = ("axis", "standard_name", "units", "_CoordinateAxisType")
 _AXES = {
     "X": r"^x |projection_x_|longitude|degrees?_?e|geox|lon$",
@@ -90,11 +91,18 @@ class Variable:
 
 @dataclass
 class Container:
-    """A file's variables, each group's attributes ("" is the root's), and what is left out."""
+    """A file's variables, each group's attributes ("" is the root's), and what is left out.
+
+    `format` is "netcdf" or "zarr" if a copy in that format is to keep its names. Reading notes in
+    `origins` what each variable became: a "field" of Metadata, a coordinate that is "made" from
+    those, or something "carried"; and under which name.
+    """
 
     variables: list[Variable]
     groups: dict[str, dict[str, Any]] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
+    format: str = ""
+    origins: dict[tuple[str, str], Variable] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.groups = {name: self._plain(name, found) for name, found in self.groups.items()}
@@ -107,6 +115,10 @@ class Container:
         lost = [key for key in map(str, attributes) if key not in kept]
         self.left_out += [f"the attribute {key} of {owner or 'the file'}" for key in lost]
         return kept
+
+
+def without(mapping: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}
 
 
 def plain_attributes(attributes: Mapping[Any, Any]) -> dict[str, Any]:
