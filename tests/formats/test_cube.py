@@ -125,7 +125,7 @@ def test_a_mask_needs_a_value_to_spare():
 
 @pytest.mark.parametrize("wrap", [np.asarray, partial(da.from_array, chunks=3)])
 def test_a_data_array_brings_its_labels(values, metadata, wrap):
-    dims, attributes, coordinates, _ = label(values.shape, metadata)
+    dims, attributes, coordinates, _, *_ = label(values.shape, metadata)
     array = xr.DataArray(wrap(values), coordinates, tuple(dims), attrs=attributes)
     cube = pickle.loads(pickle.dumps(as_cube(array.transpose("wavelength", "x", "y"))))
     assert cube.metadata == metadata

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 import xarray as xr
+import zarr
 from numpy.testing import assert_array_equal
 
 import cppca
@@ -148,3 +149,20 @@ def test_the_special_pixels_of_isis_are_marked(tmp_path, tiff, values):
     values[3, 3, 1] = -32764  # Saturated.
     tiff(values, "x.cub", "ISIS3").close()
     assert_array_equal(marks(read(tmp_path / "x.cub")), values[1:] == -32764)
+
+
+def test_every_declared_value_is_invalid(tmp_path, envi, values):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["r"] = values
+        file["r"].attrs.update(NoData=7, _FillValue=-1, fill_value=9)
+    for path in (tmp_path / "x.h5", envi(values, "data ignore value = {-1, 7, 9}")):
+        found = read(path).metadata
+        assert (found.nodata, found.missing_values) == (-1, (7, 9))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stores_own_fill_value_is_nodata(tmp_path, values, version):
+    zarr.create_array(tmp_path / "x.zarr", data=values, fill_value=-99, zarr_format=version)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("r", data=values, fillvalue=-99)
+    assert [read(tmp_path / name).metadata.nodata for name in ("x.zarr", "x.h5")] == [-99, -99]

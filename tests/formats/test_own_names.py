@@ -53,12 +53,12 @@ PRODUCTS["map"].rho.attrs["grid_mapping"] = "proj"
 
 
 def saved(folder, name, kind):
-    """The product in a file, and how to decode that to its own format."""
-    path, options = folder / ("x.zarr" if kind == "zarr" else "x.nc"), {}
+    """The product in a file, and a name for a copy in that format."""
+    path = folder / ("x.zarr" if kind == "zarr" else "x.nc")
     if kind == "zarr":
         PRODUCTS[name].to_zarr(path, zarr_format=2)
     else:
-        PRODUCTS[name].to_netcdf(path, engine=kind, **options)
+        PRODUCTS[name].to_netcdf(path, engine=kind)
     return path, path.with_stem("y")
 
 
@@ -83,7 +83,7 @@ def test_a_product_comes_back_identical(tmp_path, name, kind):
 @pytest.mark.parametrize("name", ["map", "swath", "series"])
 def test_a_window_keeps_the_names_and_its_place(tmp_path, name):
     source, copy = saved(tmp_path, name, "h5netcdf")
-    window = {"rows": slice(2, 6), "cols": slice(1, 5), "bands": [1, 2, 3]}
+    window = {"rows": slice(2, 6), "columns": slice(1, 5), "bands": [1, 2, 3]}
     cppca.decode_file(cppca.encode(source), copy, **window)
     assert_array_equal(cppca.read(copy), VALUES[2:6, 1:, 1:])
     found, wanted = cppca.read(copy).metadata, cppca.read(source).metadata.window(*window.values())

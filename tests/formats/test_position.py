@@ -274,3 +274,70 @@ def test_gdal_finds_a_swaths_coordinates(tmp_path, values, convert, gdal):
     with gdal(tmp_path / "y.nc") as file:
         assert "lat" in file.tags(ns="GEOLOCATION")["Y_DATASET"]
         assert_array_equal(file.read(1), values[..., 0])
+
+
+CONIC = {
+    "grid_mapping_name": "lambert_conformal_conic",
+    "standard_parallel": [35.0, 50.0],
+    "longitude_of_central_meridian": 10.0,
+    "latitude_of_projection_origin": 42.0,
+}
+LCC = "+proj=lcc +lat_1=35 +lat_2=50 +lon_0=10 +lat_0=42"
+GEOSTATIONARY = {
+    "grid_mapping_name": "geostationary",
+    "perspective_point_height": 35786e3,
+    "longitude_of_projection_origin": 0.0,
+    "sweep_angle_axis": "x",
+}
+
+
+@pytest.mark.parametrize(
+    ("mapping", "units", "size", "system"),
+    [
+        (CONIC | {"false_easting": 400.0}, "km", 1e3, f"{LCC} +x_0=4e5"),
+        (CONIC, "US_survey_feet", 1200 / 3937, LCC),
+        (CONIC, "100 km", 1e5, LCC),
+        (CONIC | {"earth_radius": 6371229.0}, "meters", 1, f"{LCC} +R=6371229"),
+        (CONIC | {"semi_major_axis": 6371229.0}, "m", 1, f"{LCC} +R=6371229"),
+        (CONIC | {"semi_major_axis": 637e4, "inverse_flattening": 0}, "m", 1, f"{LCC} +R=637e4"),
+        (CONIC | {"standard_parallel": 35}, "m", 1, LCC.replace("=50", "=35")),
+        ({"crs_wkt": pyproj.CRS(f"{LCC} +units=km").to_wkt()}, "m", 1, LCC),
+        ({"crs_wkt": pyproj.CRS(f"{LCC} +units=km").to_wkt()}, "km", 1e3, LCC),
+        (GEOSTATIONARY, "microradian", 35.786, "+proj=geos +h=35786e3 +sweep=x"),
+        (GEOSTATIONARY, "rad", 35786e3, "+proj=geos +h=35786e3 +sweep=x"),
+    ],
+)
+def test_units_spheres_and_parallels_follow_cf(tmp_path, values, mapping, units, size, system):
+    metres = {"i": 9e5 - 3e3 * np.arange(7), "j": -7e5 + 3e3 * np.arange(5)}
+    axes = {
+        f"{name}_place": (name, metres[name] / size, {"units": units, "axis": axis})
+        for name, axis in zip("ij", "YX", strict=True)
+    }
+    found = read(netcdf(tmp_path / "x.nc", values, axes, mapping, ("i", "j", "band"))).metadata
+    corner = pyproj.Proj(found.crs, preserve_units=True)(*place(found.transform, 0.5, 0.5), True)
+    assert corner == pytest.approx(pyproj.Proj(system)(-7e5, 9e5, inverse=True), abs=1e-7)
+
+
+@pytest.mark.parametrize("listed", ["geo: lat lon utm: x y", "utm: y x geo: lat lon"])
+def test_of_several_grid_mappings_that_of_the_axes_counts(values, listed):
+    systems = {"geo": 4326, "utm": 32633}
+    coords = {n: ((), 0, {"crs_wkt": pyproj.CRS(code).to_wkt()}) for n, code in systems.items()}
+    array = xr.DataArray(values, coords | AXES, ("y", "x", "band"), attrs={"grid_mapping": listed})
+    assert (as_cube(array).metadata.crs, as_cube(array).metadata.transform) == ("EPSG:32633", UTM)
+
+
+@pytest.mark.parametrize(
+    ("mapping", "units"),
+    [
+        ({"grid_mapping_name": "homemade"}, "m"),
+        ({"grid_mapping_name": "lambert_conformal_conic"}, "m"),
+        (CONIC, "furlongs"),
+        (CONIC, "degrees_north"),
+        ({"grid_mapping_name": "latitude_longitude"}, "m"),
+    ],
+)
+def test_a_position_that_cannot_be_worked_out_is_left_out(tmp_path, values, mapping, units):
+    axes = {name: (name, centres, {"units": units}) for name, centres in AXES.items()}
+    cube = read(netcdf(tmp_path / "x.nc", values, axes, mapping))
+    assert (cube.metadata.crs, cube.metadata.transform) == (None, None)
+    assert cube.left_out[0].startswith("the position")

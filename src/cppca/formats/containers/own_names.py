@@ -24,14 +24,7 @@ from cppca.formats.containers import write_cf
 from cppca.formats.containers.find_cube import AXES
 from cppca.formats.containers.position import PLACE_KEYS, take_position, upright_axes
 from cppca.formats.containers.variables import ROLES, Container, Variable, without
-from cppca.formats.description import (
-    NODATA,
-    PACKING,
-    PIXEL_TOLERANCE,
-    VALUE_KEYS,
-    Description,
-    describe,
-)
+from cppca.formats.description import NODATA, PACKING, PIXEL_TOLERANCE, VALUE_KEYS
 from cppca.formats.writer import Output
 
 _USUAL_NAMES = {0: "y", 1: "x", 2: "band"}
@@ -63,7 +56,11 @@ def record(cube: Cube, source: Variable, order: Order, container: Container) -> 
         if variable.is_real:
             found["dtype"] = variable.store.dtype.name
         if kind != "carried":
-            unused = ["_ARRAY_DIMENSIONS", *(PACKING.values() if kind == "field" else ())]
+            unused = [
+                "_ARRAY_DIMENSIONS",
+                "_Encoding",
+                *(PACKING.values() if kind == "field" else ()),
+            ]
             found["attributes"] = without(variable.attributes, unused)
         return found | ({"value": variable.texts()} if key == "spatial_ref" else {})
 
@@ -96,24 +93,27 @@ def lay_out(output: Output, format_name: str) -> write_cf.CFDataset:
 
 
 def _restore(output: Output, layout: Mapping[str, Any]) -> write_cf.CFDataset:
-    metadata, entries, is_series = output.metadata, layout["variables"], layout["series"]
+    metadata, entries = output.metadata, layout["variables"]
     naming, attributes = _naming(output, layout), dict(layout["attributes"])
-    per_band, fields = _members(metadata, attributes, entries) if is_series else ({}, set())
-    fields |= _still_stated(output, [attributes, *naming.groups.values()])
+    carried, lists = [entry["key"] for entry in entries], _restate(metadata, attributes)
+    fields = {entry["key"] for entry in entries if entry["kind"] == "field"} | {*lists.values()}
+    fields |= {f for group in naming.groups.values() for f in _restate(metadata, group).values()}
+    per_band = {}
+    if layout["series"]:
+        per_band = without(metadata.band_attributes, carried) | _members(metadata, lists)
+        fields |= {"band_names", *PACKING, *wavelengths_in(metadata.band_names or ())}
     arrays = _arrays(output, entries)
     said: dict[str, Any] = {"crs": None, "transform": None, "gcps": None, "rpcs": {}}
     if not _still_placed(metadata, attributes, arrays, naming.dims):
         stale = [entry["name"] for entry in entries if entry["kind"] == "made"]
         said, attributes = {}, without(attributes, PLACE_KEYS)
         arrays = without(arrays, [*stale, *naming.dims[:2]])
-    fields |= {entry["key"] for entry in entries if entry["kind"] == "field"}
     said |= dict.fromkeys(fields | ({"wavelength_units"} if "wavelengths" in fields else set()))
     for name, tags in metadata.tags.items():
         if name and name in naming.groups and isinstance(tags, dict):
             naming.groups[name] |= tags
         else:
             naming.groups[""][name] = tags
-    carried = [entry["key"] for entry in entries]
     rest = replace(
         metadata,
         **said,
@@ -201,33 +201,21 @@ def _as_stored(value: Any, entry: Mapping[str, Any]) -> Any:
     return values.reshape(shape) if shape.count(-1) < 2 and entry["dims"] else values
 
 
-def _members(
-    metadata: Metadata, attributes: dict[str, Any], entries: Sequence[Any]
-) -> tuple[dict[str, Any], set[str]]:
-    """The attributes that differ within a series, as lists; and the fields that it thus states."""
-    fields = {key: field for key in attributes if (field := field_of(key))}
-    fields |= {key: field for field, key in PACKING.items()}
-    lists = without(metadata.band_attributes, [entry["key"] for entry in entries])
+def _restate(metadata: Metadata, attributes: dict[str, Any]) -> dict[str, str]:
+    """Give attributes that stand for fields their present values. Returns each one's field."""
+    fields = {key: "nodata" if NODATA.fullmatch(key) else field_of(key) for key in attributes}
     for key, field in fields.items():
-        attributes.pop(key, None)
-        if values := getattr(metadata, field):
-            lists[key] = write_cf.as_given(values) if field in PACKING else values
-    named = wavelengths_in(metadata.band_names or ()).get("wavelengths", ())
-    in_names = ["wavelengths"] * (tuple(named) == metadata.wavelengths)
-    return lists, {*fields.values(), "band_names", *in_names}
+        if field and numbers(attributes[key]) != numbers(value := getattr(metadata, field)):
+            attributes[key] = value
+    return {key: field for key, field in fields.items() if field in PER_BAND}
 
 
-def _still_stated(output: Output, owners: Sequence[dict[str, Any]]) -> set[str]:
-    """The fields that the attributes of the cube and its groups give. Stale ones are removed."""
-    own, *others = map(dict, owners)
-    read = describe(Description({}, own, elsewhere=others), output.shape[2], output.dtype)
-    names = (*PER_BAND, "nodata", "reflectance_scale")
-    right = {name for name in names if getattr(read, name) == getattr(output.metadata, name)}
-    for owner in owners:
-        for key in [*owner]:
-            if ("nodata" if NODATA.fullmatch(key) else field_of(key)) not in (None, *right):
-                del owner[key]
-    return {name for name in right - {"nodata"} if getattr(read, name)}
+def _members(metadata: Metadata, lists: Mapping[str, str]) -> dict[str, Any]:
+    """The attributes that differ within a series, as lists. `lists` gives their fields."""
+    found = {key: getattr(metadata, field) for key, field in lists.items()}
+    for field, key in PACKING.items():
+        found[key] = write_cf.as_given(getattr(metadata, field) or ())
+    return {key: values for key, values in found.items() if values is not None and len(values)}
 
 
 def _still_placed(

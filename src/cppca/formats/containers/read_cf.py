@@ -33,7 +33,7 @@ from cppca.formats.containers.write_cf import CONVENTIONS, STATED_WAVELENGTHS, l
 from cppca.formats.description import PACKING, Description, describe
 
 # These describe how the source was laid out or made, and would be untrue of a copy.
-_LIBRARY_KEYS = ("_ARRAY_DIMENSIONS", "MATLAB_class")
+_LIBRARY_KEYS = ("_ARRAY_DIMENSIONS", "MATLAB_class", "_Encoding")
 _LAYOUT_KEYS = (*_LIBRARY_KEYS, "coordinates", "GDAL", AXES)
 _WRITTEN_AS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "good_bands"}
 # An array with more than this share of the cube's bytes is a product of its own: storing it

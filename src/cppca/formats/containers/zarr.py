@@ -53,7 +53,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     left_out = [f"{side.name}, which is GDAL's" for side in path.glob("*.aux.xml")]
     variables = [_variable(name, members[name], groups) for name in arrays]
     container = Container(variables, groups, left_out, "zarr")
-    found = find_cube(path, container, variable or _finest_level(groups))
+    found = find_cube(path, container, variable or _ome_image(groups.get("", {}))[0])
     cube = open_variable(path, found, container, axes)
     if not grouped:  # One array, which no group holds.
         cube.metadata = replace(cube.metadata, layout={**cube.metadata.layout, "bare": True})
@@ -66,11 +66,13 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     return cube
 
 
-def _finest_level(groups: Mapping[str, Any]) -> str | None:
-    """The first image of a store that is an OME-Zarr pyramid."""
-    with suppress(KeyError, IndexError, TypeError):
-        return str(groups[""].get("ome", groups[""])["multiscales"][0]["datasets"][0]["path"])
-    return None
+def _ome_image(attributes: Mapping[str, Any]) -> tuple[str | None, list[str]]:
+    """If a group is an OME-Zarr pyramid, its finest level and its axes, which once were fixed."""
+    with suppress(KeyError, IndexError, TypeError, AttributeError):
+        image = attributes.get("ome", attributes)["multiscales"][0]
+        names = [a if isinstance(a, str) else str(a["name"]) for a in image.get("axes", "tczyx")]
+        return str(image["datasets"][0]["path"]), names
+    return None, []
 
 
 @contextmanager
@@ -171,14 +173,6 @@ def _variable(name: str, array: Any, groups: Mapping[str, Any]) -> Variable:
     is_stated = dimensions and array.metadata.zarr_format == 2
     if array.dtype.kind in "iuf" and fill is not None and (is_stated or abs(float(fill)) > 0):
         attributes.setdefault("_FillValue", fill)
-    dimensions = dimensions or _ome_axes(groups.get(name.rpartition("/")[0], {}), array.ndim)
+    if len(names := _ome_image(groups.get(name.rpartition("/")[0], {}))[1]) == array.ndim:
+        dimensions = dimensions or names
     return Variable(name, array, tuple(axis or "" for axis in dimensions or ()), attributes)
-
-
-def _ome_axes(attributes: Mapping[str, Any], rank: int) -> list[str] | None:
-    """OME-Zarr names the axes of a group's images. Before version 0.3 they were always five."""
-    with suppress(KeyError, IndexError, TypeError, AttributeError):
-        stated = attributes.get("ome", attributes)["multiscales"][0].get("axes", "tczyx")
-        names = [axis if isinstance(axis, str) else str(axis["name"]) for axis in stated]
-        return names if len(names) == rank else None
-    return None

@@ -20,7 +20,9 @@ _LINE_BREAK = re.compile(r"\r\n?|\n")
 _KEY = re.compile(r"^([^=\n]*+)=(?:\s*+(?=\{))?", re.MULTILINE)
 _BRACED = re.compile(r"\{(?:[^{}]++|\{[^{}]*+\})*+\}")
 # A list of numbers without braces may still run over several lines.
-_PLAIN = re.compile(r"\[[^][=]*+\].*|.*(?:\n[-+.,\d][-+.,;eE\d \t\])]*+$)*+", re.MULTILINE)
+_PLAIN = re.compile(
+    r"(?:array\()?\[[^][=]*+\].*|.*(?:\n[-+.,\d][-+.,;eE\d \t\])]*+$)*+", re.MULTILINE
+)
 _NO_BRACES = str.maketrans("{}", "()")
 # Long lines are wrapped, since GDAL drops one of over about 10,000 characters and all after it.
 _LONG_LINE = 2000

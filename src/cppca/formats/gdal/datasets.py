@@ -32,7 +32,7 @@ rasterio = require("rasterio", extra="geotiff", purpose="GeoTIFF, or another of 
 DRIVERS = (
     *("GTiff", "JP2OpenJPEG", "PNG", "JPEG", "BMP", "PNM"),
     *("ISIS3", "ISIS2", "PDS", "PDS4", "VICAR"),
-    *("EHdr", "GenBin", "HFA", "LAN", "ERS", "PCIDSK", "NITF", "RRASTER"),
+    *("EHdr", "HFA", "LAN", "ERS", "PCIDSK", "NITF", "RRASTER"),
 )
 #: A tag for no-data, which rasterio passes as a double that cannot hold every 64-bit integer.
 WIDE_NODATA = "exact_nodata"

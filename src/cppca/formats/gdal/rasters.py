@@ -14,9 +14,10 @@ from cppca.cube.metadata import Metadata
 from cppca.cube.stored import StoredCube, stacked
 from cppca.errors import FileError
 from cppca.formats.bands import in_one_unit, take_bands
+from cppca.formats.containers.variables import plain_attributes
 from cppca.formats.gdal import datasets
 from cppca.formats.gdal.datasets import opened, rasterio, spectral_bands
-from cppca.formats.gdal.labels import check_label
+from cppca.formats.gdal.labels import examine, read_label
 
 _LABEL_SUFFIXES = (".lbl", ".LBL", ".xml")
 
@@ -24,6 +25,8 @@ _LABEL_SUFFIXES = (".lbl", ".LBL", ".xml")
 def find(path: Path) -> Path | None:
     """The file if GDAL reads it, or else a label beside it that describes it."""
     for candidate in (path, *(path.with_suffix(suffix) for suffix in _LABEL_SUFFIXES)):
+        if candidate.is_file():
+            read_label(candidate)
         with suppress(rasterio.errors.RasterioError), opened(candidate) as dataset:
             described = [Path(file).name.lower() for file in dataset.files]
             if candidate == path or path.name.lower() in described:
@@ -33,10 +36,11 @@ def find(path: Path) -> Path | None:
 
 def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     """`variable` is the number of one image, from 1. GDAL's order of axes is bands, rows, cols."""
+    read_label(path)
     with opened(path) as dataset:
         names = [name for key, name in dataset.tags(ns="SUBDATASETS").items() if "_NAME" in key]
         files = list(dict.fromkeys([path, *map(Path, dataset.files)]))
-        extent, stated, left_out = check_label(dataset) if not names else (None, {}, ())
+        extent, stated, left_out = examine(dataset) if not names else (None, {}, ())
     shapes = {}
     for number, name in enumerate(names := names or [str(path)], 1):
         with opened(name) as dataset:
@@ -89,7 +93,7 @@ def read_images(
         kept = Metadata(nodata=metadata.nodata, tags=metadata.tags, interleave=metadata.interleave)
         if cube.companions or kept != metadata:
             cube.left_out += ("the position, masks and band descriptions, which fit other axes",)
-        lists, tags = dict[str, Any](), dict(kept.tags)
+        lists, tags = dict[str, Any](), {**kept.tags, **plain_attributes(notes or {})}
         take_bands(tags, cube.shape[2], lists)
         metadata, cube.companions = replace(kept, tags=tags, **in_one_unit(lists)), {}
     cube.metadata = metadata

@@ -3,13 +3,14 @@
 import logging
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cppca.cube.axes import Axes
+from cppca.cube.axes import Axes, kept_axes
 from cppca.cube.cube import Cube, Extent
 from cppca.errors import FileError, require
 from cppca.formats.gdal.rasters import choose_part, read_images
@@ -65,7 +66,7 @@ def read(path: Path, variable: str | None, axes: Axes) -> Cube:
     if stated:
         tags = {key: value for key, value in cube.metadata.tags.items() if key != _DESCRIPTION}
         cube.metadata = replace(cube.metadata, tags=tags)
-    cube.left_out += (*left_out, *["the rest of the OME-XML"] * tiff.is_ome)
+    cube.left_out += (*left_out, *["the OME-XML"] * tiff.is_ome)
     cube.extents = (extent,)
     return cube
 
@@ -75,44 +76,32 @@ def _stacks(tiff: Any) -> dict[str, tuple[list[Any], tuple[int, ...], str]]:
 
     Pages that state no stack of their own form one with all others of their size and type.
     """
-    found: dict[Any, tuple[list[Any], tuple[int, ...], str]] = {}
-    for index, series in enumerate(tiff.series):
-        if any(page is None for page in series):
+    found, loose = [], defaultdict(list)
+    for series in tiff.series:
+        if None in (pages := list(series)):
             raise FileError(f"{tiff.filename} lacks some of its images; copy all of its files.")
-        page = series.keyframe
-        if found and (page.is_reduced or page.is_mask):
+        if series.kind not in ("generic", "uniform") and series.ndim > 2:
+            kept = kept_axes(series.shape, series.axes)
+            letters = "".join(series.axes[axis] for axis in kept)
+            found.append((pages, tuple(series.shape[axis] for axis in kept), letters))
             continue
-        if series.kind in ("generic", "uniform") or series.ndim == 2:
-            for level in series.levels:
-                for page in (p for p in level if not (found and p.keyframe.is_reduced)):
-                    key = page.shape, page.dtype
-                    pages = [*found.get(key, [[]])[0], page]
-                    found[key] = pages, (len(pages), *page.shape), f"I{page.keyframe.axes}"
-        else:
-            found[index] = list(series), series.shape, series.axes
-    stacks = {}
-    for key, (pages, shape, letters) in found.items():
-        if isinstance(key, tuple):
-            pages.sort(key=lambda page: page.index)
-            shape, letters = (shape, letters) if pages[1:] else (shape[1:], letters[1:])
-        numbers = sorted(page.index + 1 for page in pages if page.parent is tiff) or [0]
-        name = "-".join(map(str, dict.fromkeys([numbers[0], numbers[-1]])))
-        stacks[name] = pages, shape, letters
-    return stacks
+        for page in (page for level in series.levels for page in level):
+            if not (page.index and (page.keyframe.is_reduced or page.keyframe.is_mask)):
+                loose[page.shape, page.dtype].append(page)
+    for pages in loose.values():
+        pages.sort(key=lambda page: page.index)
+        count = (len(pages),) * (len(pages) > 1)
+        found.append((pages, count + pages[0].shape, "I" * len(count) + pages[0].keyframe.axes))
+    numbers = [[page.index + 1 for page in pages] for pages, *_ in found]
+    names = ["-".join(map(str, sorted({min(own), max(own)}))) for own in numbers]
+    return dict(zip(names, found, strict=True))
 
 
 def _notes(tiff: Any, page: int) -> dict[str, Any]:
-    """What ImageJ, OME or tifffile says of the stack that has this page, under the usual names."""
+    """What ImageJ or tifffile says of the stack that has this page, under the usual names."""
     notes = dict(tiff.imagej_metadata or (not page and (tiff.shaped_metadata or [{}])[0]) or {})
     if "Labels" in notes:
         notes["frame_labels" if notes.get("frames", 1) > 1 else "band_names"] = notes.pop("Labels")
-    image = tifffile.xml2dict(tiff.ome_metadata)["OME"].get("Image") if tiff.is_ome else None
-    if isinstance(image, dict) and isinstance(channels := image["Pixels"].get("Channel"), list):
-        for key, name in (("Name", "band_names"), ("EmissionWavelength", "wavelength")):
-            if all(key in channel for channel in channels):
-                notes[name] = [channel[key] for channel in channels]
-        if "wavelength" in notes:
-            notes["wavelength_units"] = [c.get("EmissionWavelengthUnit", "nm") for c in channels]
     return notes
 
 
