@@ -322,3 +322,23 @@ def test_samples_that_lie_in_a_missing_file_are_not_read_as_fill(tmp_path):
     zarr.create_array(tmp_path / "x.zarr", data=CUBE, chunks=(5, 11, 6), zarr_format=2)
     (tmp_path / "x.zarr" / "1.0.0").unlink()
     assert "chunks that the store lacks" in read(tmp_path / "x.zarr").left_out[0]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "driver"),
+    [("png", "PNG"), ("jpg", "JPEG"), ("bmp", "BMP"), ("pgm", "PNM"), ("jp2", "JP2OpenJPEG")],
+)
+def test_the_image_of_a_folder_that_is_cut_short_gets_the_blame(
+    tmp_path, tiff, gdal, suffix, driver
+):
+    tiff(np.tile(CUBE[..., :1], (9, 9, 1)).astype("u1")).close()
+    (folder := tmp_path / "bands").mkdir()
+    for band in range(3):
+        rasterio.shutil.copy(
+            tmp_path / "x.tif", last := folder / f"b{band}.{suffix}", driver=driver
+        )
+    with gdal(last) as file:
+        assert_array_equal(read(folder)[..., 2], file.read(1))
+    os.truncate(last, last.stat().st_size * 3 // 4)
+    with pytest.raises(FileError, match=last.name):
+        np.asarray(read(folder))

@@ -19,10 +19,8 @@ _MAX_BYTES = 1 << 24  # Far above any header, and keeps a misnamed data file out
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _KEY = re.compile(r"^([^=\n]*+)=(?:\s*+(?=\{))?", re.MULTILINE)
 _BRACED = re.compile(r"\{(?:[^{}]++|\{[^{}]*+\})*+\}")
-# A list of numbers without braces may still run over several lines.
-_PLAIN = re.compile(
-    r"(?:array\()?\[[^][=]*+\].*|.*(?:\n[-+.,\d][-+.,;eE\d \t\])]*+$)*+", re.MULTILINE
-)
+# A list of numbers may also run over several lines with brackets, or with nothing round it.
+_PLAIN = re.compile(r" *(?:array\()?\[[^][=]*+\].*|.*(?:\n[-+.,\d][-+.,;eE\d \t]*+$)*+", re.M)
 _NO_BRACES = str.maketrans("{}", "()")
 # Long lines are wrapped, since GDAL drops one of over about 10,000 characters and all after it.
 _LONG_LINE = 2000

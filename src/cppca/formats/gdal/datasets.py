@@ -46,6 +46,12 @@ _REPEATED = re.compile(r"STATISTICS_\w+|NETCDF_VARNAME|_FillValue|scale_factor|a
 _IMAGERY = {"CENTRAL_WAVELENGTH_UM": "wavelength_um", "FWHM_UM": "fwhm_um"}
 # ISIS's special pixels lie outside these. In floats they are huge, which is invalid anyway.
 _ISIS_RANGES = {"uint8": [1, 254], "int16": [-32752, 32767], "uint16": [3, 65522]}
+# Without these, GDAL pads a raw file, a PNG or a JPEG that is cut short.
+_STRICT = {
+    "GDAL_ONE_BIG_READ": False,
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
+}
 _ALPHA_ROWS = 9  # A limit on the rows that are read to tell whether a band is alpha.
 _WARNINGS_LOCK = threading.Lock()
 
@@ -72,8 +78,7 @@ def quietly() -> Iterator[None]:
 @contextmanager
 def opened(name: object, drivers: Sequence[str] = DRIVERS) -> Iterator[Any]:
     """A file, or a subdataset by GDAL's name for it."""
-    # In one big read, GDAL pads a raw file that is cut short with zeros.
-    with rasterio.Env(GDAL_ONE_BIG_READ=False):
+    with rasterio.Env(**_STRICT):
         with quietly():
             dataset = rasterio.io.DatasetReader(str(name), driver=list(drivers), sharing=False)
         with dataset:

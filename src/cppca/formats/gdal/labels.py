@@ -89,6 +89,10 @@ def examine(dataset: Any) -> tuple[Extent, dict[str, Any], tuple[str, ...]]:
     own = [file for file in files if file.suffix.lower() not in _BESIDE] or files[:1]
     data = max(own, key=lambda file: file.stat().st_size)
     extent = Extent(data, stored_bytes(planes(dataset, dataset.indexes)))
+    # GDAL pads a PCIDSK file that is cut short. Unless tiled, it has all the blocks that it states.
+    if dataset.driver == "PCIDSK" and dataset.block_shapes[0][0] == 1:
+        with data.open("rb") as file:
+            return Extent(data, 512 * int(file.read(32)[16:]), 0), {}, ()
     keys = read_label(next((file for file in files if file.suffix.lower() == ".hdr"), files[0]))
     is_packed = "ENCODING_TYPE" in keys or "BASIC" in keys.get("COMPRESS", "")
     if dataset.driver not in _PLAIN or is_packed or data.suffix.lower() in TIFF_SUFFIXES:
