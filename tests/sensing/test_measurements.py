@@ -40,7 +40,7 @@ def test_declared_sensor_noise_is_filtered_out(small, snr):
 def test_unmeasured_pixels_come_back_as_nan(small, snr):
     m = cppca.project(small.reshape(-1, 40), subrate=0.4)
     values, assignment = m.values.copy(), m.assignment.copy()
-    values[5, 2], assignment[9] = np.nan, -1
+    values[5], assignment[9] = np.nan, -1
     own = cppca.Measurements(values, m.matrices, assignment)
     for spectra in (cppca.reconstruct(own), cppca.decode(cppca.encode(own))):
         assert np.flatnonzero(np.isnan(spectra).any(axis=1)).tolist() == [5, 9]

@@ -14,6 +14,7 @@ from cppca.checks import MAX_BANDS, positive_number, real_array, whole_number
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
 from cppca.parallel.blas import single_threaded_blas
+from cppca.recovery.readings import idealised
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.measurements import Measurements
@@ -192,7 +193,7 @@ def _read_arrays(path: PathLike, leave: Iterable[str] = ()) -> dict[str, Array]:
 
 def _candidates(arrays: dict[str, Array]) -> list[Measurements]:
     """The values with the file's matrices, and with its fixed-point ones if those are coarse."""
-    noise = _scalar(arrays, "noise_variance") or 0.0
+    noise = arrays.get("noise_variance", 0.0)
     values, assignment = arrays["values"], arrays.get("assignment")
     sensor = _seeded_sensor(arrays) if "seed" in arrays else None
     if sensor is None:
@@ -224,6 +225,7 @@ def _coarse_matrices(arrays: dict[str, Array], sensor: Sensor) -> Array | None:
 
 def _expected_error(measurements: Measurements) -> float:
     """The wrong matrices look like noise in the scene, which no filter can recover."""
+    measurements = idealised(measurements)
     stride = max(1, measurements.assignment.size // _TEST_PIXELS)
     strips = map(measurements.strip, range(0, len(measurements.spans), stride))
     data = pool(map(Statistics.of, strips))

@@ -1,7 +1,7 @@
 """Fit models along a flight line, a section at a time, and hand out the work of applying them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import NamedTuple
@@ -19,9 +19,11 @@ from cppca.recovery import Decoder, find_decoder
 from cppca.recovery.classic import Components, check_components
 from cppca.recovery.estimate.cross_validation import ErrorEstimate, estimate_error
 from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Model
+from cppca.recovery.model import Map, Model
+from cppca.recovery.readings import idealised
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.segments import Part
+from cppca.sensing.measurements import Measurements, Mending
 from cppca.sensing.moments import Moments
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
@@ -146,7 +148,7 @@ class FittedDecoder:
 
     def jobs(self, rows: range, workers: Workers, *, fit: bool = False) -> Iterator[FilterJob]:
         """The jobs that cover these rows. Unless told to `fit`, it fits only if it must."""
-        refiner = self._method.refiner
+        refiner, source = self._method.refiner, self._ideal(workers.map)
         n_pixels = refiner.run_pixels if refiner else sections.JOB_PIXELS
         for section in self._sections_in(rows):
             if fit or self._estimates or not self._ready:
@@ -154,7 +156,7 @@ class FittedDecoder:
             else:
                 segments = [Segment(section, self._ready, 0, np.ones(len(self._ready.mean), bool))]
             for segment in segments:
-                for run in sections.job_runs(self.source, segment.strips, rows, n_pixels):
+                for run in sections.job_runs(source, segment.strips, rows, n_pixels):
                     above = self._model_beside(run[0] - 1, segment, workers)
                     below = self._model_beside(run[-1] + 1, segment, workers)
                     yield FilterJob(run, segment, above, below)
@@ -190,7 +192,7 @@ class FittedDecoder:
         return self._fitted.get(section, partial(self._fit, section, workers))
 
     def _fit(self, section: range, workers: Workers) -> list[Segment]:
-        sensor = self.source.sensor
+        sensor = self._ideal(workers.map).sensor
         blocks = sections.blocks_of(self.source, section, single_model=self._method.single_model)
         statistics = workers.spread(FittedDecoder._statistics, self, blocks)
         parts: Sequence[Part[Model]]
@@ -204,7 +206,13 @@ class FittedDecoder:
             if self._estimates and isinstance(model, Gaussian) and not self._method.single_model:
                 fitted, seeded = not self._given, sensor.custom is None
                 estimate = estimate_error(
-                    data, model, sensor.importance, fitted=fitted, seeded=seeded, map=workers.map
+                    data,
+                    model,
+                    sensor.importance,
+                    fitted=fitted,
+                    seeded=seeded,
+                    slack=self._mending.slack if self._mending else 1,
+                    map=workers.map,
                 )
                 totals.append(ErrorTotals.of(estimate, data, sensor.unweighted(model.mean)))
             span = range(blocks[done].start, blocks[done + part.n_blocks - 1].stop)
@@ -214,9 +222,24 @@ class FittedDecoder:
         self._totals[section] = totals
         return segments
 
+    def _ideal(self, map: Map) -> Source:
+        """The source, with a real camera's faults mended when it is first needed."""
+        if isinstance(source := self.source, Measurements):
+            single = self._method.single_model
+            self.source = idealised(source, self._given, even_noise=single, map=map)
+        return self.source
+
     def _statistics(self, block: range) -> Statistics:
         strips = (self.kept_strips.get(index, partial(self._read, index)) for index in block)
-        return pool(map(Statistics.of, strips))
+        data = pool(map(Statistics.of, strips))
+        if mending := self._mending:
+            unknown = data.counts[:, None, None] * mending.uncertainty[data.projection.numbers]
+            data = replace(data, scatter=data.scatter + unknown)
+        return data
+
+    @property
+    def _mending(self) -> Mending | None:
+        return self.source.mending if isinstance(self.source, Measurements) else None
 
     def _read(self, index: int) -> Strip:
         strip = self.source.strip(index)

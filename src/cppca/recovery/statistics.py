@@ -84,7 +84,7 @@ class Statistics:
             _fill_moments(strip.aside, n_bands),
             _aside_band_sums(strip.aside, sensed.ravel(), n_bands),
             float(coded[sensed].sum()) if coded is not None else np.nan if sensed.any() else 0.0,
-            _count_patches(strip),
+            count_patches(strip.assignment, strip.first_row),
         )
 
     @cached_property
@@ -273,11 +273,10 @@ def _totals(parts: list[Statistics]) -> dict[str, Any]:
     return {name: reduce(operator.add, (getattr(p, name) for p in parts)) for name in _TOTALS}
 
 
-def _count_patches(strip: Strip) -> int:
-    """By their top left corners. Those in a strip's first row may go on from the strip above."""
-    own = strip.assignment
+def count_patches(own: Array, first_row: int) -> int:
+    """In an assignment, by their top left corners. Any in its first row may go on from above."""
     corners = own != UNSENSED
-    corners[0] &= strip.first_row == 0
+    corners[:1] &= first_row == 0
     corners[1:] &= (own[1:] != own[:-1]) & (own[:-1] != UNSENSED)
     corners[:, 1:] &= (own[:, 1:] != own[:, :-1]) & (own[:, :-1] != UNSENSED)
     return int(np.count_nonzero(corners))

@@ -1,11 +1,11 @@
 """A whole cube's measurements, in memory."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,16 @@ from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
 
+class Mending(NamedTuple):
+    """What is still unknown of a real camera's values, once they are completed and corrected."""
+
+    #: (partitions, K, K): the mean covariance of a strip's true values about the completed ones.
+    uncertainty: Array
+    #: (rows, cols): the squared error that this adds to each spectrum, to within a factor `slack`.
+    errors: Array
+    slack: float
+
+
 class Measurements:
     """What a compressive sensor kept: `values[pixel] = spectrum @ matrices[assignment[pixel]]`.
 
@@ -28,15 +38,17 @@ class Measurements:
     Parameters
     ----------
     values : (rows, cols, K) or (samples, K) array
-        A pixel with a NaN or a masked value comes back as NaN.
+        NaN or masked where a value is missing. A pixel is recovered from its other values, and
+        comes back as NaN if it has none. Values that pile up at the top are taken for saturated.
     matrices : (partitions, bands, K) array, or (rows, cols, bands, K) for one a pixel
         Any real numbers, such as masks of 0 and 1. They need be neither orthonormal nor of
         full rank. There may be 67 million entries in all.
     assignment : (rows, cols) or (samples,) array, optional
         Each pixel's partition, or −1 where nothing was measured. The default is the pattern
         that `cppca.project` uses; more than 16,384 matrices go to the pixels in row order.
-    noise_variance : float
+    noise_variance : float or array
         The variance of independent sensor noise in each value, which the decoders then remove.
+        An array broadcasts against `values`: one for each shot, say, or for each value.
 
     Examples
     --------
@@ -54,9 +66,16 @@ class Measurements:
     files: tuple[Path, ...] = ()
     #: Every strip comes from the one sensor.
     sensor_numbers: Sequence[int] | None = None
+    #: Whether the values are known to be complete, and just what the sensor states.
+    ideal = False
+    mending: Mending | None = None
+    #: As given, which broadcasts against `values`. The sensor states the least of it.
+    noise_variance: Array | float = 0.0
+    #: How many values are missing from pixels that have others.
+    n_missing = 0
 
     def __init__(
-        self, values: Any, matrices: Any, assignment: Any = None, *, noise_variance: float = 0.0
+        self, values: Any, matrices: Any, assignment: Any = None, *, noise_variance: Any = 0.0
     ) -> None:
         custom, shape = real_array("matrices", matrices), real_array("values", values).shape
         each_pixel = custom.ndim == 4 and custom.shape[:2] == shape[:-1]
@@ -72,12 +91,12 @@ class Measurements:
         shift = math.prod(shape[1:-1]) % n_partitions if in_order else row_shift(n_partitions)
         sensor = Sensor(n_bands, n_measurements, n_partitions, shift, custom=custom)
         check_rank(sensor)
-        copy = custom.astype(np.uint8 if custom.dtype == bool else custom.dtype)
-        self._accept(values, replace(sensor, custom=copy), assignment, noise_variance)
+        kept = custom.astype(np.uint8 if custom.dtype == bool else custom.dtype)
+        self._accept(values, replace(sensor, custom=kept), assignment, noise_variance)
 
     @classmethod
     def from_sensor(
-        cls, values: Any, sensor: Sensor, assignment: Any = None, *, noise_variance: float = 0.0
+        cls, values: Any, sensor: Sensor, assignment: Any = None, *, noise_variance: Any = 0.0
     ) -> "Measurements":
         """Your own values, taken with the matrices of `cppca.make_sensor`.
 
@@ -91,7 +110,7 @@ class Measurements:
             What `cppca.make_sensor` returned.
         assignment : (rows, cols) or (samples,) array, optional
             Each pixel's partition, or −1 where nothing was measured; by default the sensor's.
-        noise_variance : float
+        noise_variance : float or array
             The variance of independent sensor noise in each value.
 
         Returns
@@ -112,7 +131,7 @@ class Measurements:
         measurements._accept(values, sensor, assignment, noise_variance)
         return measurements
 
-    def _accept(self, given: Any, sensor: Sensor, assignment: Any, noise_variance: float) -> None:
+    def _accept(self, given: Any, sensor: Sensor, assignment: Any, noise_variance: Any) -> None:
         """Check a camera's values, and keep a copy."""
         values = real_array("values", given)
         if values.ndim not in (2, 3) or values.shape[-1] != sensor.n_measurements:
@@ -120,8 +139,6 @@ class Measurements:
                 f"values has shape {values.shape}, but the matrices make {sensor.n_measurements} "
                 "measurements; give (rows, cols, measurements) or (samples, measurements)."
             )
-        if not (isinstance(noise_variance, Real) and 0 <= float(noise_variance) < math.inf):
-            raise InputError(f"noise_variance is {noise_variance!r}; give a number, 0 or more.")
         grid = (len(values), 1 if values.ndim == 2 else values.shape[1])
         dtype = np.dtype(np.float32 if values.dtype == np.float32 else np.float64)
         check_cube((*grid, sensor.n_bands), dtype)
@@ -132,16 +149,24 @@ class Measurements:
         else:
             partitions = _check_assignment(assignment, values.shape[:-1], sensor.n_partitions)
         self._values: Array = values.astype(dtype).reshape(*grid, -1)
-        lost = is_invalid(self._values).any(axis=2)
-        lost |= np.ma.getmaskarray(given).any(axis=-1).reshape(grid)
+        missing = is_invalid(self.values) | np.ma.getmaskarray(given)
+        missing |= (partitions.reshape(values.shape[:-1]) == UNSENSED)[..., None]
+        variances = _check_variances(noise_variance, missing)
+        missing |= variances == math.inf
+        self.values[missing] = np.nan
+        lost = missing.all(axis=-1).reshape(grid)
         self._assignment: Array = np.where(lost, UNSENSED, partitions.reshape(grid))
         self._asides: list[SetAside] = []
         nothing = np.full((1, sensor.n_bands), np.nan, dtype)
         for rows in self.spans:
             labels = (self._assignment[rows.start : rows.stop] == UNSENSED).ravel().view(np.uint8)
             self._asides.append(SetAside(nothing, labels) if labels.any() else SetAside())
-        if noise_variance != sensor.noise_variance:  # A copy would build its matrices again.
-            sensor = replace(sensor, noise_variance=float(noise_variance))
+        self.n_missing = int(missing.sum() - lost.sum() * sensor.n_measurements)
+        most = float(variances.max(where=~missing, initial=0))
+        least = float(variances.min(where=~missing, initial=most))
+        self.noise_variance = variances if least < most else least
+        if least != sensor.noise_variance:  # A copy would build its matrices again.
+            sensor = replace(sensor, noise_variance=least)
         self.sensor: Sensor = sensor
 
     @classmethod
@@ -152,7 +177,18 @@ class Measurements:
         self = cls.__new__(cls)
         self._values, self._assignment, self._asides = values, pattern, asides
         self.sensor, self.layout, self.spans = sensor, layout, layout.strips()
+        self.ideal = True
         return self
+
+    def mended(
+        self, sensor: Sensor, values: Array, assignment: Array, mending: Mending | None
+    ) -> "Measurements":
+        """An `ideal` copy with other values and partitions, given as one row for each pixel."""
+        made = copy.copy(self)
+        made._values = values.reshape(self._values.shape)
+        made._assignment = assignment.reshape(self._assignment.shape)
+        made.sensor, made.mending, made.ideal = sensor, mending, True
+        return made
 
     @property
     def values(self) -> Array:
@@ -204,7 +240,8 @@ class Measurements:
             vectors = values.reshape(assignment.size, -1)
             values = multiply(vectors, assignment, self.sensor.unmixing).reshape(values.shape)
         projection, aside = self.sensor.projection, self._asides[index]
-        return Strip(rows.start, values, assignment, projection, aside=aside)
+        errors = self.mending.errors[rows] if self.mending else None
+        return Strip(rows.start, values, assignment, projection, None, aside, errors)
 
 
 def check_rank(sensor: Sensor) -> None:
@@ -215,6 +252,21 @@ def check_rank(sensor: Sensor) -> None:
         raise InputError("The matrices hold NaN or infinite values; give finite ones.")
     if not sensor.custom.any():
         raise InputError("The matrices are all zero, so they see no direction; give the camera's.")
+
+
+def _check_variances(given: Any, missing: Array) -> Array:
+    """A copy, broadcast to the values. That of a missing value may be anything."""
+    variances = real_array("noise_variance", given).astype(np.float64)
+    try:
+        variances = np.broadcast_to(variances, missing.shape)
+    except ValueError:
+        raise InputError(
+            f"noise_variance has shape {variances.shape}, which does not broadcast against the "
+            f"values' {missing.shape}; give one for each shot, or add axes of length 1."
+        ) from None
+    if not (least := variances.min(where=~missing, initial=0)) >= 0:
+        raise InputError(f"noise_variance goes down to {least}; give numbers of 0 or more.")
+    return variances
 
 
 def _check_assignment(given: Any, shape: tuple[int, ...], n_partitions: int) -> Array:

@@ -45,7 +45,7 @@ class Sensor:
         What each band is multiplied by before it is projected.
     custom : (partitions, bands, K) array or None
         A camera's own matrices, of any real type and any rank.
-    noise_variance : float
+    noise_variance : float or (partitions, K) array
         Of the sensor's noise in each value.
 
     Examples
@@ -65,7 +65,7 @@ class Sensor:
     learned: Array = field(default_factory=lambda: np.zeros((0, 0)))
     weights: Array | None = None
     custom: Array | None = None
-    noise_variance: float = 0.0
+    noise_variance: float | Array = 0.0
     design: str = "uniform"
 
     def __post_init__(self) -> None:
@@ -108,10 +108,20 @@ class Sensor:
             shared = (self.custom.min(axis=0) == self.custom.max(axis=0)).all(axis=0)
             n_learned = int(np.argmin(shared))
         noise = None
-        if self.noise_variance or self.deficient:
+        if np.any(self.noise_variance) or self.deficient:
             noise = np.eye(self.n_measurements) * ~matrices.any(axis=1, keepdims=True)
-            noise += self.noise_variance * self.unmixing.mT @ self.unmixing
+            noise += (self.unmixing.mT * self.noise_variances[:, None]) @ self.unmixing
         return Projection(matrices, np.zeros(self.n_bands), n_learned, noise)
+
+    def masks(self, partitions: Array) -> Projection:
+        """Some of the matrices that the sensor really applies to weighted spectra."""
+        matrices = (self._orthonormal if self.orthonormal else self._given)[partitions]
+        noise = self.noise_variances[partitions, None] * np.eye(self.n_measurements)
+        return Projection(matrices.astype(np.float64), np.zeros(self.n_bands), 0, noise)
+
+    @property
+    def noise_variances(self) -> Array:
+        return np.broadcast_to(self.noise_variance, (self.n_partitions, self.n_measurements))
 
     @cached_property
     def _orthonormal(self) -> Array:
@@ -121,7 +131,7 @@ class Sensor:
         design, seed = self.design, self.seed
         return sensing_matrices(design, seed, self.n_partitions, self.n_measurements, learned)
 
-    @property
+    @cached_property
     def _given(self) -> Array:
         """The matrices of a sensor that is not `orthonormal`."""
         if self.custom is not None:
@@ -154,7 +164,8 @@ class Sensor:
     @property
     def invertible(self) -> bool:
         """Whether the values fix the spectrum, so that every Gaussian gives the same filter."""
-        return self.n_measurements == self.n_bands and not (self.noise_variance or self.deficient)
+        noisy = np.any(self.noise_variance)
+        return self.n_measurements == self.n_bands and not (noisy or self.deficient)
 
     @property
     def importance(self) -> Array | float:

@@ -15,7 +15,8 @@ from cppca.sensing.partitions import UNSENSED, multiply, partition_type
 class Projection:
     """How a spectrum x of partition j became a value: matrices[j]ᵀ (x − offset) + noise."""
 
-    #: (partitions, bands, measurements), with columns that are orthonormal or zero.
+    #: (partitions, bands, measurements), with columns that are orthonormal or zero, unless these
+    #: are a sensor's `masks`.
     matrices: Array
     #: (bands,)
     offset: Array
@@ -128,7 +129,7 @@ class Strip:
     #: (measurements,): the variance of each true value about its quantised one, if quantised.
     distortion: Array | None = None
     aside: SetAside = field(default_factory=SetAside)
-    #: (rows, cols): the squared error that coding added to each spectrum, if the encoder said.
+    #: (rows, cols): the squared error that coding or completion added to each spectrum, if known.
     coding_errors: Array | None = None
 
     @property

@@ -68,11 +68,13 @@ def estimate_error(
     *,
     fitted: bool = True,
     seeded: bool = True,
+    slack: float = 1.0,
     map: Map = map,
 ) -> ErrorEstimate:
     """Judge `model`, which was `fitted` to `statistics` or else to other pixels.
 
-    Unless the matrices are `seeded`, their directions may be far from random.
+    Unless the matrices are `seeded`, their directions may be far from random. The error that
+    coding or mending added may be off by a further factor of `slack`.
     """
     n_bands, n_pixels = len(model.mean), statistics.n_pixels
     if not n_pixels:
@@ -85,7 +87,7 @@ def estimate_error(
         signal = n_pixels * float((covariance.diagonal() * importance).sum())
         final = not math.isnan(statistics.coding_error)
         # What coding removed from the signal is known only roughly.
-        slack = (_MEASURED if final else _STATED) * (1 + min(coding / (signal or 1), 1))
+        slack *= (_MEASURED if final else _STATED) * (1 + min(coding / (signal or 1), 1))
         bounds = coding / slack, coding * slack
         return ErrorEstimate(signal, coding, *bounds, [], 1.0, importance, rounded=final)
 
@@ -113,7 +115,8 @@ def estimate_error(
     uncertainty = math.hypot(least, margin, 2 * chance, bias_uncertainty)
     coding = _coding_error(statistics, model, importance)
     low, error, high = (
-        coding * _STATED**side + unmeasured * math.exp(side * min(uncertainty, _MOST_UNCERTAINTY))
+        coding * (slack * _STATED) ** side
+        + unmeasured * math.exp(side * min(uncertainty, _MOST_UNCERTAINTY))
         for side in (-1, 0, 1)
     )
     calibration = unmeasured / (float(held_out.squares.sum()) or 1.0)

@@ -48,8 +48,7 @@ def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Gauss
     inverse WWᵀ + σ²Q⁻¹, nearly, where Q is the mean of Pⱼ Pⱼᵀ.
     """
     n_bands, n_measurements = data.projection.matrices.shape[1:]
-    variances = _principal_variances(data)
-    white = max(float(variances[:, variances.shape[1] // 2 :].mean()), floor)
+    white = max(white_variance(data), floor)
 
     def precisions(share: Statistics) -> Array:
         """The sum over pixels of P S⁻¹ Pᵀ."""
@@ -104,6 +103,12 @@ def smooth_guess(data: Statistics, mean: Array, total: float) -> Array:
     level = random.mean() if random.size else np.diagonal(moments).min()
     kernel *= level * (n_bands - n_learned) / np.trace(kernel) if n_learned < n_bands else 0
     return np.asarray(kernel + axes @ moments[:n_learned, :n_learned] @ axes.T)
+
+
+def white_variance(data: Statistics) -> float:
+    """The variance of the weaker half of the directions that a partition measures."""
+    variances = _principal_variances(data)
+    return float(variances[:, variances.shape[1] // 2 :].mean())
 
 
 def is_noiseless(data: Statistics) -> bool:
