@@ -4,6 +4,7 @@ import math
 import os
 import zipfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ from cppca.checks import MAX_BANDS, positive_number, real_array, whole_number
 from cppca.errors import FileError, InputError
 from cppca.files import PathLike, atomic_output, reading
 from cppca.parallel.blas import single_threaded_blas
-from cppca.recovery.readings import idealised
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.measurements import Measurements
+from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.sensor import Sensor, check_weights
 
 # A limit on memory, since a small archive can hold a huge array.
@@ -225,10 +226,12 @@ def _coarse_matrices(arrays: dict[str, Array], sensor: Sensor) -> Array | None:
 
 def _expected_error(measurements: Measurements) -> float:
     """The wrong matrices look like noise in the scene, which no filter can recover."""
-    measurements = idealised(measurements)
     stride = max(1, measurements.assignment.size // _TEST_PIXELS)
-    strips = map(measurements.strip, range(0, len(measurements.spans), stride))
-    data = pool(map(Statistics.of, strips))
+    strips = list(map(measurements.strip, range(0, len(measurements.spans), stride)))
+    whole = (np.where(np.isnan(s.values).any(2), UNSENSED, s.assignment) for s in strips)
+    data = pool(
+        Statistics.of(replace(s, assignment=own)) for s, own in zip(strips, whole, strict=True)
+    )
     variances = fit_gaussian(data).residual_variances(data.projection)
     return float((variances * measurements.sensor.importance).sum())
 
