@@ -37,8 +37,9 @@ _PROBE_PIXELS, _PROBE_WIDTH, _LEAST_CONTRAST = 1024, 32, 1.3
 FEWEST_ROWS = 8
 # An error in the tables costs about 1.4 / rows bits a sample. The samples bound time and memory.
 _MOST_ROWS, _MOST_SAMPLES, _N_RUNS = 256, 1 << 24, 16
-# An element is dead if its gain is off by this factor, or its noise is this many times the usual.
-_DEAD_GAIN, _DEAD_NOISE = 4, 5
+# An element is dead if its gain is off by this share, or its noise or its offset is this many times
+# the usual.
+_DEAD_SLOPE, _DEAD_NOISE, _HOT = 0.75, 5, 20
 # Rounding two tables to a step q costs q² / (8 noise²) bits a sample. Halving q costs four bits an
 # element, as there are two copies. Those balance at q² = this × noise² / rows.
 _BALANCE = 24
@@ -64,7 +65,7 @@ def given_tables(
         raise InputError("Most of dark or gain is not usable; give finite levels and gains over 0.")
     unknown = np.where(dead.all(axis=0), [[[0]], [[1]]], np.nan)
     usual_dark, usual_gain = np.nanmedian(np.where(dead, unknown, [darks, gains]), axis=1)
-    dead |= (gains * _DEAD_GAIN < usual_gain) | (gains > _DEAD_GAIN * usual_gain)
+    dead |= np.abs(gains - usual_gain) > _DEAD_SLOPE * usual_gain
     darks, gains = np.where(dead, usual_dark, darks), np.where(dead, usual_gain, gains)
     gains /= usual_gain if exact else np.exp2(np.rint(np.log2(usual_gain)))
     return DetectorTables(gains, darks - gains * usual_dark * exact, dead)
@@ -143,8 +144,8 @@ def learn_tables(runs: Sequence[Patches]) -> DetectorTables:
     gains, darks, dead = np.ones_like(means), np.zeros_like(means), 2 * n_live < n_rows
     noise = np.sqrt(squares.sum(axis=0) / n_rows.sum()) + 1e-9
     few = np.divmod(spread_out(min(2 * _CHUNK_PIXELS, sensed.size), sensed.size), sensed.shape[1])
-    for _ in range(_N_PASSES):
-        whitening = ~dead / (gains * noise)
+    for number in range(1 + _N_PASSES):
+        whitening = 1 / (gains * noise)
         whitened = (changes[few] * whitening[few[0]]).astype(np.float32)
         axes = leading_axes(whitened, min(_N_AXES, len(noise) // 4))
         variances, turns = np.linalg.eigh(np.atleast_2d(np.cov(whitened @ axes, rowvar=False)))
@@ -160,12 +161,17 @@ def learn_tables(runs: Sequence[Patches]) -> DetectorTables:
         left = np.maximum(squares - products**2 / powers, 0) / np.maximum(n_rows - 2, 1)
         noise = np.sqrt(np.median(left[seen[:, 0] | ~seen.any()], axis=0))
         noise = np.maximum(noise, 1e-3 * np.median(noise)) + 1e-9
-        gains = 1 + _shrunk(products / powers - 1, noise**2 / powers, seen & ~dead)
+        slopes, doubts, gaps = products / powers - 1, noise**2 / powers, offsets - levels
+        if not number:  # The first pass only finds dead elements, and gives them stand-ins.
+            dead |= np.abs(slopes) > _DEAD_SLOPE + _DEAD_NOISE * np.sqrt(doubts)
+            dead |= np.abs(gaps) > _HOT * (np.median(np.abs(gaps), axis=0) + noise)
+            dead |= left > (_DEAD_NOISE * noise) ** 2
+            column, band = np.nonzero(dead)
+            changes[column, :, band] = np.einsum("irk,ki->ir", scores[column], spectra[:, band])
+            offsets[dead] = levels[dead]
+            continue
+        gains = 1 + _shrunk(slopes, doubts, seen & ~dead).clip(-_DEAD_SLOPE, _DEAD_SLOPE)
         darks = _shrunk(offsets - gains * levels, noise**2 / n_rows, seen & ~dead)
-        dead |= (gains * _DEAD_GAIN < 1) | (gains > _DEAD_GAIN)
-        gains[dead], darks[dead] = 1, 0
-    dead |= left > (_DEAD_NOISE * noise) ** 2
-    gains[dead], darks[dead] = 1, 0
     return DetectorTables(gains, darks * units - (gains - 1) * centre, dead & seen & ~dead.all(0))
 
 

@@ -14,6 +14,7 @@ from cppca.encoding.exact.tile import find_twins, make_guides
 from cppca.encoding.sample import Patches, Sampler
 from cppca.errors import InputError
 from cppca.modes import Bounds, LevelBound
+from cppca.screening.aside import screen_light
 from cppca.screening.detector import DetectorTables
 from cppca.stream.v2.exact import pyramid
 from cppca.stream.v2.exact.curve import BoundCurve
@@ -117,7 +118,7 @@ def design_predictor(
         codes = ((levels - origins) >> split.shifts).astype(np.float32)
         if tables:
             gains, darks = grid.code_tables(split, tables)[..., training.columns].mT
-            codes = np.rint((codes - darks) / gains)
+            codes = np.rint(screen_light((codes - darks) / gains, tables.dead[training.columns])[0])
         steps = split.steps
         if curve:
             steps = 2 * np.minimum(bounds // grid.code_scale(split)[1], MAX_CODE) + 1
@@ -139,7 +140,8 @@ def _noise_curve(
     training: TrainingPatches, tables: DetectorTables | None, refuse: bool
 ) -> BoundCurve:
     spectra = training.spectra
-    spectra = tables.at(training.columns).to_light(spectra) if tables else spectra
+    if tables and (own := tables.at(training.columns)):
+        spectra = screen_light(own.to_light(spectra), own.dead)[0]
     noise = measure_noise(spectra, training.live, training.order)
     if noise.doubt > MOST_DOUBT and refuse:
         raise InputError(
