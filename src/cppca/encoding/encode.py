@@ -36,6 +36,7 @@ from cppca.inputs.open import open_input
 from cppca.modes import Bounds, Coding, LevelBound, Mode
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.quality import EXACT, RecordedQuality, decibels, sum_good, summarise
+from cppca.recovery.readings import idealised
 from cppca.screening.detector import DetectorTables
 from cppca.sensing.measurements import Measurements
 from cppca.stream.v2.setup import LossySetup
@@ -179,7 +180,9 @@ def encode(
     target = _target(source, options, **asked)
     recipe = Recipe(opened.names, vars(options) | asked | {"dark": dark, "gain": gain})
     with start_workers(jobs, _scheduler(source, scheduler), progress) as workers:
-        new_spool = partial(Spool, source, workers, io.BytesIO(), recipe)
+        new_spool = partial(
+            Spool, source=source, workers=workers, scratch=io.BytesIO(), recipe=recipe
+        )
         _encode(source, target, options, (dark, gain), workers, stream, new_spool)
     return stream.getvalue()
 
@@ -247,7 +250,7 @@ def encode_file(
         tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY, dir=str(temporary.parent)) as scratch,
         start_workers(jobs, _scheduler(source, scheduler), progress) as workers,
     ):
-        new_spool = partial(Spool, source, workers, scratch, recipe)
+        new_spool = partial(Spool, source=source, workers=workers, scratch=scratch, recipe=recipe)
         return _encode(source, target, options, (dark, gain), workers, stream, new_spool)
 
 
@@ -289,7 +292,8 @@ def _encode(
         options.check_taken(source)
         if any(table is not None for table in detector):
             raise InputError("dark and gain correct samples before they are measured; omit them.")
-        spool = new_spool(fitted=True)
+        source = idealised(source, even_noise=True, map=workers.map)
+        spool = new_spool(source=source, fitted=True)
         coder = WaveCoder(ScenePlan.of_measurements(source, workers), target, spool)
         coder.finish()
         coder.check()

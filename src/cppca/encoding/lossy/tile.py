@@ -83,9 +83,12 @@ class LossyEncoder:
             squares = np.square(gaps, dtype=np.float64)
             error_map = np.bincount(blocks[sensed], squares @ self.gains, blocks[-1, -1] + 1)
             decoded = replace(decoded, distortion=squares.sum(axis=0) / max(1, len(squares)))
+        error = float(error_map.sum())
+        if strip.coding_errors is not None:  # What completing a camera's values left.
+            blocks = error_blocks(*sensed.shape)[sensed]
+            error_map += np.bincount(blocks, strip.coding_errors[sensed], error_map.size)
         coded = pack_errors(error_map, sensed) + planes.payload + flagged
         payload = pack_tile(decoded, usual, setup.layout, planes.step, coded)
-        error = float(error_map.sum())
         return payload, TileCost(step, len(payload), strip.n_sensed, error, signal, errors)
 
     def screen(self, block: Array, invalid: Array | None, columns: range) -> tuple[Array, SetAside]:
