@@ -255,3 +255,12 @@ def test_streams_of_one_source_keep_their_own_names_and_none_leaves_the_folder(c
     statuses("decode", "one.cppca", "two.cppca", "three.cppca", "--into", "out")
     assert {"one.npy", "two.npy"} < tree("out")
     assert not Path("escaped.npy").exists()
+
+
+def test_a_path_that_goes_up_is_mirrored_inside_the_folder(cubes, monkeypatch):
+    for folder in ("here/mine", "there"):
+        Path(folder).mkdir(parents=True)
+        cppca.write(f"{folder}/x.npy", cubes[0])
+    monkeypatch.chdir("here")
+    statuses("encode", "mine", "../there", "--into", "archive")
+    assert {"here/mine/x.cppca", "there/x.cppca"} < tree("archive")

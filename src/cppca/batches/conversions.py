@@ -29,6 +29,7 @@ from cppca.formats.registry import ENVI_DATA_SUFFIXES
 from cppca.inputs.open import Input, open_input, read
 from cppca.stream.container.ending import checksum_of, closes
 from cppca.stream.container.packets import END, find_packets
+from cppca.stream.container.reader import StreamReader
 
 _JOURNAL = ".cppca-journal"
 # Another processor decodes a lossy stream to within this SNR, or rounds a few integers otherwise.
@@ -93,31 +94,25 @@ class Conversion:
             opened = content = open_source(source, jobs=resources.jobs, **opening)
         if math.prod((content if isinstance(content, Cube) else content.layout).shape) > most:
             return None
-        output, result = self._outputs[source], None
-        name = output.relative_to(self.folder).as_posix()
-        known, origin = self._entries.get(name, []), []
+        exists, result, origin = (output := self._outputs[source]).exists(), None, []
+        known = self._entries.get(name := output.relative_to(self.folder).as_posix(), [])
         if known or not self._encodes:  # Release 2.0.0 kept its streams in the journal too.
-            origin = [
-                digest_files(content.files) if content.files else source,
-                self._options_digest,
-            ]
-        if not output.exists():
-            # A writer that is killed while it holds the lock can leave a part of its output.
-            result = self._convert(
-                opened, output, self.overwrite or lock_of(output).exists(), resources
-            )
-        else:
+            remote = "" if content.files else f"{content.origin.checksum} {content.n_bytes}"
+            origin = [remote or digest_files(content.files), self._options_digest]
+        # A writer that is killed while it holds the lock can leave a part of its output.
+        ours, intact = not exists and lock_of(output).exists(), False
+        if exists and not self.overwrite:
             ours, intact = self._inspect(opened, output) if self._encodes else (False, False)
             if not ours and known and known[:2] == origin:
                 intact = known[2:] == [self._digest(output)]
                 # A file that still reads may hold someone's changes, so it is not replaced unasked.
                 ours = intact or not _is_readable(output)
-            if self.overwrite or (ours and not intact):
-                result = self._convert(opened, output, True, resources)
-            elif ours:
-                return Outcome(source, "skipped", output)
-            else:
-                self._confirm(opened, output, resources)
+        if intact:
+            return Outcome(source, "skipped", output)
+        if ours or self.overwrite or not exists:
+            result = self._convert(opened, output, ours or self.overwrite, resources)
+        else:
+            self._confirm(opened, output, resources)
         if self.suffix is None:
             _rename_data(output, names_in(source))
         entry = None if self._encodes else [name, *origin, self._digest(output)]
@@ -142,18 +137,9 @@ class Conversion:
             (scratch := scratch_for(output)).mkdir()
         try:
             self._convert(opened, again := scratch / output.name, False, resources)
+            fixed = self._encodes or (isinstance(opened, StreamReader) and opened.mode.exact)
             with suppress(CPPCAError):
-                first, second = read(again), read(output)
-                found = compare(first, second, jobs=resources.jobs)
-                rounded = (
-                    first.dtype.kind != "f" and found.max_error <= 1 and found.rmse < _ALIKE_RMSE
-                )
-                near = (rounded or found.snr > _ALIKE_SNR) and not found.n_lost + found.n_invented
-                lossy = not self._encodes and not (hasattr(opened, "mode") and opened.mode.exact)
-                alike = (
-                    vars(first.metadata) == vars(second.metadata) and first.dtype == second.dtype
-                )
-                if alike and (found.exact or (lossy and near)):
+                if _alike(read(again), read(output), fixed):
                     return
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -174,14 +160,18 @@ class Conversion:
         return convert(opened, output, overwrite=overwrite, **resources._asdict(), **self.options)
 
 
+def _alike(first: Cube, second: Cube, exactly: bool) -> bool:
+    described = [(cube.dtype, cube.metadata, cube.metadata.coding) for cube in (first, second)]
+    found = compare(first, second, jobs=1)
+    rounded = first.dtype.kind != "f" and found.max_error <= 1 and found.rmse < _ALIKE_RMSE
+    near = (rounded or found.snr > _ALIKE_SNR) and not found.n_lost + found.n_invented
+    return described[0] == described[1] and (found.exact or (near and not exactly))
+
+
 def _rename_data(header: Path, names: list[str]) -> None:
     """Give an ENVI data file, and any beside it, the name that its source's had."""
-    usual = (header.stem + suffix for suffix in ("", *ENVI_DATA_SUFFIXES))
-    if (
-        names[1:]
-        and names[1].lower() in map(str.lower, usual)
-        and not header.with_name(names[1]).exists()
-    ):
+    usual = [(header.stem + suffix).lower() for suffix in ("", *ENVI_DATA_SUFFIXES)]
+    if names[1:] and names[1].lower() in usual and not header.with_name(names[1]).exists():
         data = (files := read(header).files)[0]
         for file in {file for file in files if file.name.startswith(data.name)} - {header}:
             file.rename(file.with_name(file.name.replace(data.name, names[1], 1)))

@@ -39,12 +39,11 @@ def find_products(
             found += remote
         else:
             found += _walk(path, seen, layout, "cube" in kinds) if path in folders else [path]
+    found = list(dict.fromkeys(found))
     named, claimed, products, others = set(arguments), set[Source](), set(), []
     # Headers and the usual formats claim their other files before any of those is opened.
-    for path in sorted(
-        dict.fromkeys(found),
-        key=lambda p: (not p.is_dir(), p.suffix.lower() != ".hdr", p.suffix.lower() not in READERS),
-    ):
+    ranks = dict.fromkeys(READERS, 2) | {".hdr": 1}
+    for path in sorted(found, key=lambda p: 0 if p.is_dir() else ranks.get(p.suffix.lower(), 3)):
         try:
             if path not in claimed:
                 claimed.update(_files_of(path, path in named, kinds, layout))
@@ -57,8 +56,9 @@ def find_products(
     local = [path for path in products if isinstance(path, Path)]
     # Files that are named one by one go side by side, unless their names would meet.
     if local and (folders or len({path.stem.casefold() for path in local}) < len(local)):
-        root = os.path.commonpath([*folders, *(path.parent for path in local)])
-        places |= {path: path.relative_to(root) for path in local}
+        plain = {path: Path(os.path.normpath(path)) for path in (*folders, *local)}
+        root = os.path.commonpath([plain[p] for p in folders] + [plain[p].parent for p in local])
+        places |= {path: plain[path].relative_to(root) for path in local}
     homes = {path: places.get(path, PurePath()).parent for path in found if path in products}
     return homes, [other for other in others if other.source not in claimed]
 
@@ -90,7 +90,7 @@ def _files_of(
         kind = "prior" if path.suffix == ".prior" else "stream" if ours else "cube"
         if not named and (path.name.startswith(".") or path.suffix.lower() in _PREVIEWS):
             raise NotACubeError(f"{path} is hidden, or a picture; name it to take it too.")
-        if not (named or (isinstance(path, Address) or path.is_dir() or path.is_file())):
+        if isinstance(path, Path) and path.exists() and not (path.is_dir() or path.is_file()):
             raise NotACubeError(f"{path} is not an ordinary file.")
         if not named and (kind not in kinds or (kind == "cube" and isinstance(path, Address))):
             raise NotACubeError(f"{path} is {'not a stream' if kind == 'cube' else f'a {kind}'}.")
@@ -98,6 +98,4 @@ def _files_of(
     except NotACubeError:
         raise
     except CPPCAError:
-        return (
-            data_for(path) if isinstance(path, Path) and is_header(path) and path.exists() else ()
-        )
+        return data_for(Path(path)) if is_header(Path(path)) and Path(path).exists() else ()

@@ -17,6 +17,11 @@ into = options.option(
     options.FILE,
 )
 _INTO_HINT = "For several inputs or a folder of them, add --into FOLDER."
+_OTHERWISE = {
+    "skipped": ("Skipped", ", already done and intact"),
+    "ignored": ("Left alone", ", of other kinds"),
+    "failed": ("Failed", ""),
+}
 
 
 def one_pair(paths: Sequence[Path]) -> tuple[Path, Path]:
@@ -106,14 +111,10 @@ def report(
         for remark in () if as_json else remarks + ["left alone"] * (outcome.status == "ignored"):
             click.echo(f"{source}: {remark}")
     statuses = [outcome.status for outcome in outcomes.values()]
-    counts = {status: statuses.count(status) for status in ("done", "skipped", "failed", "ignored")}
+    counts = {status: statuses.count(status) for status in ("done", *_OTHERWISE)}
     lines = {wording.done: printing.count(counts["done"], "file")}
-    if counts["skipped"]:
-        lines["Skipped"] = f"{printing.count(counts['skipped'], 'file')}, already done and intact"
-    if counts["ignored"]:
-        lines["Left alone"] = printing.count(counts["ignored"], "other file")
-    if counts["failed"]:
-        lines["Failed"] = printing.count(counts["failed"], "file")
+    for status, (title, why) in _OTHERWISE.items():
+        lines[title] = printing.count(counts[status], "file") + why if counts[status] else ""
     if made := [outcome.result for outcome in outcomes.values() if outcome.result]:
         lines |= wording.totals(made)
     printing.show(counts | {"files": files}, lines, as_json)
