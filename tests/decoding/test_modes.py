@@ -66,6 +66,12 @@ def test_a_file_states_an_snr_only_if_it_has_that_snr(small, tmp_path, snr, opti
         assert (result.measured, result.caveat) == (True, None)
 
 
+def test_the_snr_of_integers_past_a_double_is_that_of_the_output(small, tmp_path, snr):
+    detail = small[:40, :, ::8].astype("i8") // 20
+    result = cppca.decode_file(cppca.encode(detail + 2**60, max_error=3), tmp_path / "out.npy")
+    assert result.estimate.snr == pytest.approx(snr(detail, np.load(tmp_path / "out.npy") - 2**60))
+
+
 def test_a_given_model_is_named_and_gets_no_measured_snr(small, tmp_path):
     data, model = cppca.encode(small, subrate=0.3), cppca.fit(small[::-1, :, ::-1])
     result = cppca.decode_file(data, tmp_path / "out.hdr", model=model)
@@ -81,5 +87,7 @@ def test_a_copy_of_lossy_data_is_never_described_as_the_original(small, tmp_path
     assert copy.estimate is None
     for described in (cppca.encode(lossy), tmp_path / "copy.hdr"):
         assert cppca.info(described)["coding"] == cppca.info(lossy)["coding"] == copy.coding
-    again = cppca.decode_file(cppca.encode(lossy, snr=40), tmp_path / "again.hdr")
+    errors = tmp_path / "errors.hdr"
+    again = cppca.decode_file(cppca.encode(lossy, snr=40), tmp_path / "again.hdr", error_map=errors)
+    assert "earlier loss" in cppca.read(errors).metadata.band_names[0]
     assert "already lost" in again.caveat

@@ -1,7 +1,7 @@
 """Find each product in some files and folders once, however many files it has."""
 
 import os
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
@@ -22,7 +22,7 @@ _FEWEST_BANDS = 3
 
 
 def find_products(
-    arguments: Sequence[Source], kinds: Container[str], layout: Mapping[str, Any], skip: Any = None
+    arguments: Sequence[Source], kinds: Sequence[str], layout: Mapping[str, Any], skip: Any = None
 ) -> tuple[dict[Source, PurePath], list[Outcome]]:
     """Each product with its folder in a mirror of the tree; and the other files.
 
@@ -52,7 +52,7 @@ def find_products(
             others.append(Outcome(path, "ignored", error=str(reason)))
     if not products:
         why = f" {others[0].error}" if others else ""
-        raise InputError(f"Nothing here is for this command; check the paths.{why}")
+        raise InputError(f"No {' or '.join(kinds)} was found; check the paths.{why}")
     local = [path for path in products if isinstance(path, Path)]
     # Files that are named one by one go side by side, unless their names would meet.
     if local and (folders or len({path.stem.casefold() for path in local}) < len(local)):
@@ -82,7 +82,7 @@ def _walk(folder: Path, seen: set[str], layout: Mapping[str, Any], cubes: bool) 
 
 
 def _files_of(
-    path: Source, named: bool, kinds: Container[str], layout: Mapping[str, Any]
+    path: Source, named: bool, kinds: Sequence[str], layout: Mapping[str, Any]
 ) -> Sequence[Source]:
     """A file that is damaged or missing counts as a product, so that it fails in its turn."""
     try:

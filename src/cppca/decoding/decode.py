@@ -447,7 +447,9 @@ def decode_file(
         decoder = FittedDecoder(strips_of(source), cube.options, estimate=estimates)
         writer = outputs.enter_context(create_output(path, cube, overwrite, names, **cropped))
         if error_map is not None:
-            errors = create_output(error_map, cube, overwrite, ["Estimated RMSE"], **cropped)
+            title = "Estimated RMSE" + " of wiener" * (cube.options.method != "wiener")
+            title += " beyond an earlier loss" if earlier_loss(source) else ""
+            errors = create_output(error_map, cube, overwrite, [title], **cropped)
             error_writer = outputs.enter_context(errors)
         renderer = cube.renderer(decoder)
         if names:
