@@ -114,3 +114,11 @@ def test_a_stream_is_written_to_an_address_or_after_what_a_file_holds(small, tmp
     assert pipe.data == b"before" + cppca.encode(cube, subrate=0.5)
     with pytest.raises(cppca.InputError, match="'wb'"):
         cppca.encode_file(cube, io.StringIO())
+
+
+def test_lines_are_recorded_at_an_address(small, tmp_path):
+    address = f"memory://{tmp_path.name}/pass.cppca"
+    layout = ["--columns", "90", "--bands", "40", "--dtype", "int16", "--interleave", "bip"]
+    done = CliRunner().invoke(main, ["stream", "-", address, *layout], small[:20].tobytes())
+    assert done.exit_code == 0, done.output
+    assert np.array_equal(cppca.decode(address), small[:20])

@@ -67,7 +67,7 @@ def test_a_file_states_an_snr_only_if_it_has_that_snr(small, tmp_path, snr, opti
 
 
 def test_the_snr_of_integers_past_a_double_is_that_of_the_output(small, tmp_path, snr):
-    detail = small[:40, :, ::8].astype("i8") // 20
+    detail = small[..., ::8].reshape(-1, 5).astype("i8") // 20
     result = cppca.decode_file(cppca.encode(detail + 2**60, max_error=3), tmp_path / "out.npy")
     assert result.estimate.snr == pytest.approx(snr(detail, np.load(tmp_path / "out.npy") - 2**60))
 
