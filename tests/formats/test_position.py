@@ -283,6 +283,7 @@ CONIC = {
     "latitude_of_projection_origin": 42.0,
 }
 LCC = "+proj=lcc +lat_1=35 +lat_2=50 +lon_0=10 +lat_0=42"
+SINUSOIDAL = {"grid_mapping_name": "sinusoidal", "longitude_of_central_meridian": 10.0}
 GEOSTATIONARY = {
     "grid_mapping_name": "geostationary",
     "perspective_point_height": 35786e3,
@@ -303,6 +304,7 @@ GEOSTATIONARY = {
         (CONIC | {"standard_parallel": 35}, "m", 1, LCC.replace("=50", "=35")),
         ({"crs_wkt": pyproj.CRS(f"{LCC} +units=km").to_wkt()}, "m", 1, LCC),
         ({"crs_wkt": pyproj.CRS(f"{LCC} +units=km").to_wkt()}, "km", 1e3, LCC),
+        (SINUSOIDAL, "m", 1, "+proj=sinu +lon_0=10"),
         (GEOSTATIONARY, "microradian", 35.786, "+proj=geos +h=35786e3 +sweep=x"),
         (GEOSTATIONARY, "rad", 35786e3, "+proj=geos +h=35786e3 +sweep=x"),
     ],

@@ -183,6 +183,9 @@ def test_a_hyperstack_of_four_axes_is_refused(tmp_path):
     tifffile.imwrite(tmp_path / "x.tif", PLANES.reshape(2, 3, 13, 11), imagej=True)
     with pytest.raises(FileError, match="ZCYX"):
         read(tmp_path / "x.tif")
+    tifffile.imwrite(tmp_path / "x.tif", PLANES, volumetric=True, metadata=None)
+    with pytest.raises(FileError, match="ZYX"):
+        read(tmp_path / "x.tif")
 
 
 @pytest.mark.parametrize("notes", [None, {}])

@@ -11,8 +11,8 @@ from cppca.cube.stored import LazyArray
 from cppca.errors import FileError
 from cppca.files import reading
 
-# A structured file may be twice the size of its arrays, and this much more, for its own tables.
-_OVERHEAD_BYTES = 1 << 18
+# A structured file may be twice the size of its arrays, and have this much for each one's tables.
+OVERHEAD_BYTES = 1 << 13
 
 
 def account_for(cube: Cube) -> None:
@@ -37,7 +37,7 @@ def _surplus(extent: Extent) -> tuple[str, ...]:
     size = file.stat().st_size
     spare = size - needed - (start or 0)
     if start is None:
-        far_more = spare > needed + _OVERHEAD_BYTES
+        far_more = spare > needed + OVERHEAD_BYTES
         return (f"{spare:,} bytes of {file.name}, which no array accounts for",) * far_more
     if spare < 0:
         raise FileError(

@@ -24,7 +24,7 @@ _SYSTEM_KEYS = ("crs_wkt", "spatial_ref", "crs", "esri_pe_string", "proj4", "eps
 PLACE_KEYS = (*_SYSTEM_KEYS, "grid_mapping", "_CRS", "GeoTransform", "transform")
 _UNIT_NAMES = {"rad": "radian", "urad": "microradian", "µrad": "microradian", "deg": "degree"}
 _LEAST_RADIUS = 1e4  # THREDDS gives the Earth's radius in km.
-_ALBERS = "albers_conical_equal_area"
+_LONGITUDES = ("longitude_of_central_meridian", "longitude_of_projection_origin")
 # Coordinates that record how an array was sliced, for positions that y and x cannot express.
 PIXEL_INDICES = ("pixel_row", "pixel_col")
 _PIXEL_DECIMALS = 6  # Rounding a fitted slice to these removes the error of a matrix inverse.
@@ -179,9 +179,11 @@ def _from_cf(parameters: Any) -> Any:
         radius *= 1000 if radius < _LEAST_RADIUS else 1
         given = {key: value for key, value in given.items() if key != "inverse_flattening"}
         given |= dict.fromkeys(("earth_radius", "semi_major_axis", "semi_minor_axis"), radius)
+    if (longitude := number(given, *_LONGITUDES)) is not None:  # Each projection reads only one.
+        given = dict.fromkeys(_LONGITUDES, longitude) | given
     # With one parallel, it takes that for the origin's latitude too.
     parallel = numbers(given.get("standard_parallel"), 1)
-    if parallel and given["grid_mapping_name"] in ("lambert_conformal_conic", _ALBERS):
+    if parallel and "conic" in given["grid_mapping_name"]:
         given["standard_parallel"] = parallel * 2
     return _pyproj().CRS.from_cf(given)
 

@@ -16,7 +16,7 @@ from cppca.cube.cube import Cube, Extent
 from cppca.cube.metadata.fields import to_plain
 from cppca.cube.metadata.text import first_text, number
 from cppca.cube.stored import AxisView, StoredCube
-from cppca.formats.accounting import stored_bytes
+from cppca.formats.accounting import OVERHEAD_BYTES, stored_bytes
 from cppca.formats.bands import (
     are_wavelengths,
     by_key,
@@ -55,7 +55,9 @@ def open_variable(
     order = find_order(variable, container, axes)
     cube = StoredCube(variable.store, order, files=[path], chunks=variable.store.chunks)
     if path.is_file():
-        cube.extents = (Extent(path, sum(stored_bytes(v.store) for v in container.variables)),)
+        sizes = (stored_bytes(v.store) + len(str(v.attributes)) for v in container.variables)
+        held = sum(size + OVERHEAD_BYTES for size in sizes) + len(str(container.groups))
+        cube.extents = (Extent(path, held),)
     annotate(cube, variable, order, container, **known)
     if container.format:
         cube.metadata = replace(cube.metadata, layout=record(cube, source, order, container))

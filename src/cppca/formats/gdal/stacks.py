@@ -13,6 +13,7 @@ from typing import Any
 from cppca.cube.axes import Axes, kept_axes
 from cppca.cube.cube import Cube, Extent
 from cppca.errors import FileError, require
+from cppca.formats.containers.variables import without
 from cppca.formats.gdal.rasters import choose_part, read_images
 from cppca.formats.raw import RawArray
 
@@ -40,7 +41,7 @@ def read(path: Path, variable: str | None, axes: Axes) -> Cube:
         name, left_out = choose_part(path, "page", shapes, variable)
         members, shape, letters = stacks[name]
         first, notes = members[0].keyframe, _notes(tiff, members[0].index)
-        if len(shape) > 3 or (len(members) > 1 and first.ndim > 2):
+        if len(shape) > 3 or (len(members) > 1 and first.ndim > 2) or first.imagedepth > 1:
             raise FileError(
                 f"{path} has {len(members)} pages with the axes {letters} of {shape}; split it, "
                 "or choose one page by its number with --variable (variable= in Python)."
@@ -50,7 +51,9 @@ def read(path: Path, variable: str | None, axes: Axes) -> Cube:
             raise FileError(f"{path} should hold {claimed} images, and has fewer; copy it again.")
         files = list(dict.fromkeys(Path(page.parent.filehandle.path) for page in members))
         held = sum(sum(page.databytecounts) for page in pages)
-        extent, store = Extent(path, held), None
+        tags = sum(tag.valuebytecount for tag in first.tags) * len(pages)
+        left_out += ("the orientation",) * (first.tags.valueof("Orientation", 1) != 1)
+        extent, store = Extent(path, held + tags), None
         if count > len(members):  # The largest stacks list one page, and the rest follow it.
             dtype = first.dtype.newbyteorder(tiff.byteorder)
             store = RawArray(path, (count, *first.shape), dtype, first.dataoffsets[0])
@@ -60,12 +63,11 @@ def read(path: Path, variable: str | None, axes: Axes) -> Cube:
     if not axes and {"X", "Y"} < {*letters}:
         roles = [{"Y": "rows", "X": "cols"}.get(letter, "bands") for letter in letters]
         axes = roles[2:] + roles[:2] if first.axes == "YXS" else roles  # GDAL puts samples first.
-    notes = {key: value for key, value in notes.items() if key not in (*_LAYOUT_KEYS, "truncated")}
+    notes = without(notes, [*_LAYOUT_KEYS, "truncated"])
     names = [str(path)] if [page.offset for page in members] == [pages[0].offset] else names
     cube = read_images(names, list(dict.fromkeys([path, *files])), axes, notes, store)
     if stated:
-        tags = {key: value for key, value in cube.metadata.tags.items() if key != _DESCRIPTION}
-        cube.metadata = replace(cube.metadata, tags=tags)
+        cube.metadata = replace(cube.metadata, tags=without(cube.metadata.tags, [_DESCRIPTION]))
     cube.left_out += (*left_out, *["the OME-XML"] * tiff.is_ome)
     cube.extents = (extent,)
     return cube
