@@ -144,6 +144,7 @@ def test_prisma(tmp_path, values):
         read(tmp_path / "x.he5")
     near, short = (read(tmp_path / "x.he5", variable=f"{end}_Cube") for end in ("VNIR", "SWIR"))
     assert_array_equal(near, values)
+    assert near.metadata.nodata == 0
     assert (near.metadata.wavelengths, near.metadata.scales[0]) == (WAVELENGTHS, 1 / 65535)
     assert (short.metadata.good_bands[0], short.metadata.scales[0]) == (False, 0.01)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyproj
 import pytest
+import rasterio.shutil
 import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
@@ -103,6 +104,15 @@ def test_edits_of_the_metadata_come_before_the_sources_own(tmp_path, name):
     for field in ("wavelengths", "good_bands", "nodata", *place):
         assert getattr(found.metadata, field) == getattr(edited, field)
     assert "cube" not in opened(copy)
+
+
+def test_gdals_own_netcdf_comes_back_equal(tmp_path, tiff):
+    tiff(VALUES, crs="EPSG:32633", transform=rasterio.Affine(30, 0, 5e5, 0, -30, 4e6)).close()
+    rasterio.shutil.copy(tmp_path / "x.tif", tmp_path / "x.nc", driver="netCDF")
+    cppca.write(tmp_path / "y.nc", tmp_path / "x.nc")
+    xr.testing.assert_identical(
+        *(opened(tmp_path / n).drop_attrs(deep=False) for n in ("x.nc", "y.nc"))
+    )
 
 
 def test_axes_that_the_user_gave_are_noted_in_the_copy(tmp_path):

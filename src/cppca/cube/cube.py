@@ -70,7 +70,7 @@ class Cube(ABC):
     """
 
     ndim = 3
-    extents: tuple[Extent, ...] = ()
+    extent: Extent | None = None
 
     def __init__(
         self,

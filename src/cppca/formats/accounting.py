@@ -17,8 +17,7 @@ OVERHEAD_BYTES = 1 << 13
 
 def account_for(cube: Cube) -> None:
     """Refuse a file that is too short or that shows its header to be wrong; name any surplus."""
-    for extent in cube.extents:
-        cube.left_out += _surplus(extent)
+    cube.left_out += _surplus(cube.extent) if cube.extent else ()
     for name, companion in cube.companions.items():
         values = companion.values
         blamed = LazyArray(values.shape, values.dtype, partial(_read, cube.files[0], values))

@@ -32,7 +32,7 @@ def read(path: Path, *, axes: Axes = None) -> Cube:
     if store.dtype.kind not in "iufc":
         raise NotACubeError(f"{path} holds an array of {store.dtype}; give one of real numbers.")
     cube = open_variable(path, Variable("", store), Container([]), axes)
-    cube.extents = (extent,)
+    cube.extent = extent
     return cube
 
 

@@ -40,9 +40,6 @@ class Table:
     headings: tuple[str, ...]
     columns: tuple[tuple[float, ...], ...]
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return np.asarray(self.columns[-1], dtype)
-
 
 def read_numbers(path: PathLike) -> Table:
     """The table in a text or .npy file. A single row is taken for a column."""

@@ -90,7 +90,7 @@ def find_order(cube: Variable, container: Container, given: axes.Axes = None) ->
     names = list(named(cube, container).dimensions or [""] * len(cube.shape))
     for vector in container.variables:  # A coordinate's attributes count before its name.
         if vector.dimensions == (vector.leaf,) and vector.leaf in names:
-            role = {"Y": "rows", "X": "cols"}.get(vector.axis, "bands" * is_spectral(vector))
+            role = "bands" if is_spectral(vector) else {"Y": "rows", "X": "cols"}.get(vector.axis)
             names[names.index(vector.leaf)] = role or vector.leaf
     if any(map(axes.is_band_name, names)) or axes.names_an_image(names):
         return axes.order_from_names(names)

@@ -42,7 +42,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     found = find_cube(path, container, variable)
     found = with_default_fill(found, DEFAULT_FILLS.get(found.store.dtype.str[1:]))
     cube = open_variable(path, found, container, axes)
-    cube.extents = (extent,)
+    cube.extent = extent
     return cube
 
 

@@ -28,8 +28,9 @@ from cppca.formats.description import NODATA, PACKING, PIXEL_TOLERANCE, VALUE_KE
 from cppca.formats.writer import Output
 
 _USUAL_NAMES = {0: "y", 1: "x", 2: "band"}
-# Attributes that a writer makes again.
-_MADE_KEYS = ("_FillValue", *PACKING.values(), *VALUE_KEYS, AXES, "_ARRAY_DIMENSIONS", "GDAL")
+# Attributes that are about the source's storage; and all that a writer makes again.
+_STORAGE_KEYS = ("_ARRAY_DIMENSIONS", "_Encoding", "GDAL")
+_MADE_KEYS = (*_STORAGE_KEYS, "_FillValue", *PACKING.values(), *VALUE_KEYS, AXES)
 
 
 def record(cube: Cube, source: Variable, order: Order, container: Container) -> dict[str, Any]:
@@ -46,23 +47,15 @@ def record(cube: Cube, source: Variable, order: Order, container: Container) -> 
     def entry(kind: str, key: str, variable: Variable) -> dict[str, Any]:
         shape = variable.shape[: -1 if variable.store.dtype == "S1" else None]
         dims = [role_of.get(name, name) for name in variable.dimensions[: len(shape)] if name]
-        found: dict[str, Any] = {
-            "kind": kind,
-            "key": key,
-            "name": variable.name,
-            "dims": dims,
-            "shape": shape,
-        }
-        if variable.is_real:
-            found["dtype"] = variable.store.dtype.name
+        found: dict[str, Any] = {"kind": kind, "key": key, "name": variable.name, "dims": dims}
+        if variable.is_real or variable.store.dtype == "S1":
+            found["dtype"] = variable.store.dtype.str[1:]
         if kind != "carried":
-            unused = [
-                "_ARRAY_DIMENSIONS",
-                "_Encoding",
-                *(PACKING.values() if kind == "field" else ()),
-            ]
-            found["attributes"] = without(variable.attributes, unused)
-        return found | ({"value": variable.texts()} if key == "spatial_ref" else {})
+            packing = PACKING.values() if kind == "field" else ()
+            found["attributes"] = without(variable.attributes, [*_STORAGE_KEYS, *packing])
+        if key == "spatial_ref":
+            found["value"] = variable.texts()
+        return found | {"shape": shape}
 
     is_default = first.attributes.get("_FillValue", 0) is None
     carried = (*metadata.attributes, *metadata.band_attributes, *["nodata"] * is_default)
@@ -76,6 +69,7 @@ def record(cube: Cube, source: Variable, order: Order, container: Container) -> 
         "series": bool(source.members),
         "dimensions": dimensions,
         "axes": axes,
+        "transform": metadata.transform or (),
         "states_fill": "_FillValue" in first.attributes,
         "attributes": without(first.attributes, (*carried, *_MADE_KEYS)),
         "groups": groups,
@@ -102,7 +96,7 @@ def _restore(output: Output, layout: Mapping[str, Any]) -> write_cf.CFDataset:
     if layout["series"]:
         per_band = without(metadata.band_attributes, carried) | _members(metadata, lists)
         fields |= {"band_names", *PACKING, *wavelengths_in(metadata.band_names or ())}
-    arrays = _arrays(output, entries)
+    arrays = _arrays(output, layout)
     said: dict[str, Any] = {"crs": None, "transform": None, "gcps": None, "rpcs": {}}
     if not _still_placed(metadata, attributes, arrays, naming.dims):
         stale = [entry["name"] for entry in entries if entry["kind"] == "made"]
@@ -140,9 +134,7 @@ def _naming(output: Output, layout: Mapping[str, Any]) -> write_cf.Naming:
     """Raises ValueError if the layout is not that of a cube of this shape."""
     axes, paths, sizes = tuple(layout["axes"]), [layout["name"]], list(output.shape)
     pairs = enumerate(zip(layout["dimensions"], axes, strict=True))
-    stored = [
-        write_cf.legal(name or _USUAL_NAMES.get(axis, f"dim_{i}")) for i, (name, axis) in pairs
-    ]
+    stored = [write_cf.legal(name or _USUAL_NAMES.get(a, f"dim_{i}")) for i, (name, a) in pairs]
     dims = [stored[axes.index(a)] if a in axes else f"{ROLES[a]}_of_cube" for a in range(3)]
     if layout["series"]:
         group = layout["name"].rpartition("/")[0]
@@ -156,11 +148,11 @@ def _naming(output: Output, layout: Mapping[str, Any]) -> write_cf.Naming:
     return write_cf.Naming(dims, paths, stored, axes, groups)
 
 
-def _arrays(output: Output, entries: Sequence[Any]) -> dict[str, Companion]:
+def _arrays(output: Output, layout: Mapping[str, Any]) -> dict[str, Companion]:
     """The source's other variables, by their paths."""
     metadata, arrays = output.metadata, {}
     made = upright_axes(output.shape) | write_cf.label(output.shape, metadata).variables
-    for entry in entries:
+    for entry in layout["variables"]:
         kind, key, dims = entry["kind"], entry["key"], tuple(entry["dims"])
         attributes, value = dict(entry.get("attributes", {})), None
         if kind == "carried" and (companion := output.companions.get(key)):
@@ -177,12 +169,10 @@ def _arrays(output: Output, entries: Sequence[Any]) -> dict[str, Companion]:
             if "units" in attributes and key in ("wavelengths", "fwhm"):
                 attributes["units"] = metadata.wavelength_units or attributes["units"]
         elif key in made:
-            value, terms = (
-                entry.get("value", made[key][1].tolist()),
-                made[key][2].get("GeoTransform"),
-            )
-            if numbers(attributes.get("GeoTransform", terms)) != numbers(terms):
-                attributes["GeoTransform"] = terms
+            _, centres, usual = made[key]
+            value = entry.get("value", centres.tolist())
+            if "GeoTransform" in attributes and tuple(layout["transform"]) != metadata.transform:
+                attributes["GeoTransform"] = usual.get("GeoTransform")
         if value is not None:
             values = _as_stored(value, entry)
             dims = dims if len(dims) == values.ndim else (f"{key}_0",) * values.ndim
@@ -197,6 +187,8 @@ def _as_stored(value: Any, entry: Mapping[str, Any]) -> Any:
         with np.errstate(invalid="ignore", over="ignore"):
             cast = values.astype(entry["dtype"])
         values = cast if np.array_equal(cast, values, equal_nan=True) else values
+    elif entry.get("dtype") == "S1" and value == "":  # GDAL's grid mapping is an empty character.
+        values = values.astype("S1")
     shape = [1 if size == 1 else -1 for size in entry["shape"]]
     return values.reshape(shape) if shape.count(-1) < 2 and entry["dims"] else values
 

@@ -22,6 +22,7 @@ from cppca.formats.description import PIXEL_TOLERANCE, counts_pixels
 
 _SYSTEM_KEYS = ("crs_wkt", "spatial_ref", "crs", "esri_pe_string", "proj4", "epsg_code", "epsg")
 PLACE_KEYS = (*_SYSTEM_KEYS, "grid_mapping", "_CRS", "GeoTransform", "transform")
+_LISTED_MAPPING = re.compile(r"(\S+?):((?:\s*[^\s:]++(?!:))*)")
 _UNIT_NAMES = {"rad": "radian", "urad": "microradian", "µrad": "microradian", "deg": "degree"}
 _LEAST_RADIUS = 1e4  # THREDDS gives the Earth's radius in km.
 _LONGITUDES = ("longitude_of_central_meridian", "longitude_of_projection_origin")
@@ -46,24 +47,20 @@ def take_position(
         fits = vector and vector.is_real and vector.dimensions == (dimensions[axis],)
         return vector if fits else None
 
-    # CF lists each of several grid mappings with its coordinates: "geo: lat lon utm: x y".
-    text = re.sub(r"\S*/", "", first_text(attributes.get("grid_mapping")) or "")
-    listed = {
-        name: own.split() for name, own in re.findall(r"(\S+?):((?:\s*[^\s:]++(?!:))*)", text)
-    }
-    ranked = sorted(listed, key=lambda name: -len({*listed[name]} & {*dimensions}))
-    named = ranked[0] if ranked else text.strip()
+    named, names = _named_mapping(attributes, dimensions)
     mappings = (by_leaf.get(name) for name in (named, "spatial_ref", "crs"))
     mapping = next((v for v in mappings if v and (v.size == 1 or v.leaf == named)), None)
     given = {**attributes, **(mapping.attributes if mapping else {})}
     # Coordinates need not be named for their dimensions.
-    names = listed.get(named) or [*dimensions, *(v.leaf for v in others if _axis_of(v))]
+    names = names or [*dimensions, *(v.leaf for v in others if _axis_of(v))]
     y, x = (next(filter(None, (along(axis, name) for name in names)), None) for axis in (0, 1))
-    system, transform = _system(given, _unit(x) if x else None), _stated_transform(given)
+    system, transform = _system(given, x), _stated_transform(given)
     gcps, rpcs = _control(given)
-    if not system and (named or mapping) and not (transform or gcps or rpcs):
-        lost.append(f"the position, since the grid mapping {named or 'crs'} cannot be worked out")
+    if not system and any(map(given.get, ("grid_mapping_name", *_SYSTEM_KEYS))):
+        lost.append("the position, whose coordinate system cannot be worked out")
         return {}
+    if not system and named and not mapping:
+        lost.append(f"the coordinate system, since there is no grid mapping {named}")
     rows, columns = (along(axis, name) for axis, name in enumerate(PIXEL_INDICES))
     found = {"transform": transform, "gcps": gcps, "rpcs": rpcs}
     if rows and columns and (transform or gcps or rpcs):
@@ -140,6 +137,13 @@ def portable_wkt(crs: Any) -> str:
     return str(system.to_wkt())
 
 
+def _named_mapping(attributes: Mapping[str, Any], axes: Sequence[str]) -> tuple[str, list[str]]:
+    """A cube's grid mapping. CF lists several with their coordinates: "geo: lat lon utm: x y"."""
+    text = re.sub(r"\S*/", "", first_text(attributes.get("grid_mapping")) or "")
+    pairs = [(name, own.split()) for name, own in _LISTED_MAPPING.findall(text)]
+    return max(pairs, key=lambda pair: len({*pair[1]} & {*axes}), default=(text.strip(), []))
+
+
 def _grid_mapping(text: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     """The attributes of a coordinate system's grid mapping, and those of its "X" and "Y" axes."""
     try:
@@ -151,16 +155,16 @@ def _grid_mapping(text: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]
     return system.to_cf() | {"crs_wkt": wkt, "spatial_ref": wkt}, axes
 
 
-def _system(given: Mapping[str, Any], unit: tuple[str, float] | None) -> str | None:
+def _system(given: Mapping[str, Any], x: Variable | None) -> str | None:
     """The coordinate system that is spelled out, or else the one that CF's parameters give.
 
-    `unit` is that of the coordinates, which CF's false origin shares.
+    CF's false origin is in the unit of the coordinates, such as `x`.
     """
     gdal = given["_CRS"].get("wkt") if isinstance(given.get("_CRS"), dict) else None
     stated = first_text(*(as_text(given.get(key) or "") for key in _SYSTEM_KEYS), gdal)
     parameters = {key: value for key, value in given.items() if key not in _SYSTEM_KEYS}
     for key in ("false_easting", "false_northing"):
-        if key in given and unit and unit[0] == "linear":
+        if key in given and x and (unit := _unit(x)) and unit[0] == "linear":
             parameters[key] = (number(given, key) or 0) * unit[1]
     for source in filter(None, (stated, "grid_mapping_name" in given and parameters)):
         with suppress(_pyproj().exceptions.CRSError, KeyError, TypeError, ValueError):
@@ -266,9 +270,8 @@ def _fit_transform(
     a, b, c, d, e, f = stated or (math.nan,) * 6
     terms: list[float] = []
     for axis, step, edge, factor in ((x, a, c, factors[1]), (y, e, f, factors[0])):
-        terms += [
-            term * factor for term in _fit_axis(axis.unpacked(), step / factor, edge / factor)
-        ]
+        fitted = _fit_axis(axis.unpacked(), step / factor, edge / factor)
+        terms += [term * factor for term in fitted]
     tolerance = PIXEL_TOLERANCE * math.hypot(a, b)
     if stated and (b or d) and np.allclose(terms, (a, c, e, f), 0, tolerance):
         return stated  # Some tools label a rotated grid as if it were upright.

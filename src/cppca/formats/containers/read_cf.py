@@ -57,7 +57,7 @@ def open_variable(
     if path.is_file():
         sizes = (stored_bytes(v.store) + len(str(v.attributes)) for v in container.variables)
         held = sum(size + OVERHEAD_BYTES for size in sizes) + len(str(container.groups))
-        cube.extents = (Extent(path, held),)
+        cube.extent = Extent(path, held)
     annotate(cube, variable, order, container, **known)
     if container.format:
         cube.metadata = replace(cube.metadata, layout=record(cube, source, order, container))
@@ -79,10 +79,7 @@ def annotate(
     *pixel_names, band_name = ((variable.dimensions or ("",) * 3)[axis] for axis in order)
 
     packed = [name for name, key in PACKING.items() if number(attributes, key) is not None]
-    coordinate = (other for other in others if other.dimensions == (other.leaf,) == (band_name,))
-    if names_a_time(band_name) or any(vector.axis for vector in coordinate):
-        packed += ["wavelengths", "fwhm"]
-    found = _take_vectors(others, band_name, pixel_names, cube.shape[2], packed, container)
+    found = _take_vectors(others, band_name, cube.shape[2], packed, container)
     if variable.members:
         found["band_names"] = [member.leaf for member in variable.members]
     if not cube.flat:
@@ -104,12 +101,7 @@ def annotate(
 
 
 def _take_vectors(
-    others: list[Variable],
-    dimension: str,
-    pixels: Sequence[str],
-    bands: int,
-    unwanted: Sequence[str],
-    container: Container,
+    others: list[Variable], dimension: str, bands: int, known: Sequence[str], container: Container
 ) -> dict[str, Any]:
     """Remove the per-band vectors that are fields of Metadata, and return those fields.
 
@@ -117,7 +109,8 @@ def _take_vectors(
     """
     found: dict[str, Any] = {"variables": {}}
     vectors = [v for v in others if (v.size == bands and v.rank < 2) or bands in v.shape[:1]]
-    vectors = [v for v in vectors if not {*v.dimensions[:1]} & {*pixels} - {"", dimension}]
+    if names_a_time(dimension):  # A list along another axis may have as many items by chance.
+        vectors = [vector for vector in vectors if dimension in vector.dimensions]
     vectors.sort(key=lambda v: (dimension not in v.dimensions, v.leaf != STATED_WAVELENGTHS))
     # Beside the stated wavelengths, the band coordinate is only an index.
     is_index = STATED_WAVELENGTHS in {vector.leaf for vector in vectors} - {dimension}
@@ -133,13 +126,14 @@ def _take_vectors(
         if is_spectral(vector) and field_of(key) is None:
             key = "wavelength"
         elif key == dimension and field_of(key) is None and values:
-            bare = vector.is_real and not units and are_wavelengths(values)
+            bare = vector.is_real and not (units or vector.axis or names_a_time(key))
+            bare = bare and are_wavelengths(values)
             key = "band_names" if vector.is_text else "wavelength" * bare
         field = field_of(key)
         if field == "wavelengths" and vector.leaf == dimension and is_index:
             others.remove(vector)
             container.origins["made", "wavelength"] = vector
-        if field in (*found, *unwanted) or not (fields := read_list(key, values, bands)):
+        if field in (*found, *known) or not (fields := read_list(key, values, bands)):
             continue
         found |= fields
         container.origins["field", str(field)] = vector

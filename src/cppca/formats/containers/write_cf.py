@@ -259,7 +259,11 @@ def typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> 
             converted[legal(key)] = JSONText(json.dumps(value))
             continue
         array = np.array(value) if isinstance(value, np.generic) else as_array(value)
-        if dtype is not None and key in SAMPLE_VALUED and "U" not in (array.dtype.kind, dtype.kind):
+        if (
+            dtype is not None
+            and key in SAMPLE_VALUED
+            and not {array.dtype.kind, dtype.kind} & {*"US"}
+        ):
             given = array.ravel().tolist()
             whole = dtype.kind == "f" or array.dtype.kind != "f" or key == "_FillValue"
             if whole and all(storable(item, dtype) is not None for item in given):

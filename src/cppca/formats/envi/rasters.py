@@ -49,7 +49,7 @@ def read(path: Path) -> Cube:
     metadata = to_metadata(header, bands, array.dtype, str(header_path))
     metadata = replace(metadata, interleave=interleave)
     cube = StoredCube(array, order, metadata, files=[data, header_path])
-    cube.extents = (array.extent,)
+    cube.extent = array.extent
     cube.left_out = (f"the {array.offset:,} bytes before the samples",) * (array.offset > 0)
     sides = [side for end in _SIDE_SUFFIXES if (side := Path(f"{data}{end}")).is_file()]
     if sides and not cube.flat:

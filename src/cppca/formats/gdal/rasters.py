@@ -14,7 +14,7 @@ from cppca.cube.metadata import Metadata
 from cppca.cube.stored import StoredCube, stacked
 from cppca.errors import FileError
 from cppca.formats.bands import in_one_unit, take_bands
-from cppca.formats.containers.variables import plain_attributes
+from cppca.formats.containers.variables import plain_attributes, without
 from cppca.formats.gdal import datasets
 from cppca.formats.gdal.datasets import opened, rasterio, spectral_bands
 from cppca.formats.gdal.labels import examine, read_label
@@ -48,7 +48,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     chosen, others = choose_part(path, "image", shapes, variable)
     cube = read_images([names[int(chosen) - 1]], files, axes, stated)
     cube.left_out += (*left_out, *others)
-    cube.extents = (extent,) if extent else ()
+    cube.extent = extent
     return cube
 
 
@@ -87,8 +87,7 @@ def read_images(
         cube = StoredCube(store, order, files=files, chunks=store.chunks)
         metadata = datasets.describe_dataset(cube, first, bands, notes)
     if names[1:]:
-        own = {key: value for key, value in metadata.tags.items() if key not in varying}
-        metadata = replace(metadata, tags=own, interleave="bsq")
+        metadata = replace(metadata, tags=without(metadata.tags, [*varying]), interleave="bsq")
     if order != INTERLEAVE_ORDERS["bsq"]:  # GDAL's bands and pixels are not the cube's.
         kept = Metadata(nodata=metadata.nodata, tags=metadata.tags, interleave=metadata.interleave)
         if cube.companions or kept != metadata:

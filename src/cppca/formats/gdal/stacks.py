@@ -69,7 +69,7 @@ def read(path: Path, variable: str | None, axes: Axes) -> Cube:
     if stated:
         cube.metadata = replace(cube.metadata, tags=without(cube.metadata.tags, [_DESCRIPTION]))
     cube.left_out += (*left_out, *["the OME-XML"] * tiff.is_ome)
-    cube.extents = (extent,)
+    cube.extent = extent
     return cube
 
 
