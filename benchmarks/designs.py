@@ -1,11 +1,16 @@
 """What each matrix design and steering gain, and what each mode asks of a payload."""
 
+import time
 import tracemalloc
+from unittest.mock import patch
 
+import imagecodecs
 import numpy as np
 from common import RATE_SCENES, SCORE_SCENES, full_scene, reference, scene, snr, table
 
 import cppca
+from cppca.encoding.lines.setups import LineCoder
+from cppca.encoding.lines.steering import Steering
 from cppca.sensing.designs import DESIGNS
 from cppca.stream.container.reader import StreamReader
 
@@ -152,14 +157,67 @@ def memory(lines, options):
     return f"{peak / 1e6:.0f}", encoder.latency
 
 
+def clocked(cube, options):
+    """The stream, and the processor's seconds for coding and for learning; the best of three."""
+    runs, learning = [], []
+
+    def counted(function):
+        def call(*arguments):
+            start, result = time.process_time(), function(*arguments)
+            learning.append(time.process_time() - start)
+            return result
+
+        return call
+
+    with (
+        patch.object(LineCoder, "_renew", counted(LineCoder._renew)),
+        patch.object(Steering, "observe", counted(Steering.observe)),
+    ):
+        for _ in range(3):
+            learning.clear()
+            start, data = time.process_time(), recorded(cube, **options)
+            runs.append((time.process_time() - start - sum(learning), sum(learning)))
+    return data, np.array(min(runs, key=sum))
+
+
+def jpeg_ls_seconds(cube):
+    """Lossless, with each line's bands as image rows."""
+    image = (cube - cube.min()).astype(np.uint16).transpose(0, 2, 1).reshape(-1, cube.shape[1])
+    start = time.process_time()
+    for part in np.array_split(image, 16):
+        imagecodecs.jpegls_encode(part)
+    return time.process_time() - start
+
+
+def line_speeds():
+    """1,024 lines: down some scenes, and up them again with other noise."""
+    rows = []
+    for kind, names in {"One scene": RATE_SCENES[:1], "Four changes": RATE_SCENES[:3]}.items():
+        cube = np.concatenate([full_scene(names), full_scene(names, seed=1)[::-1]])
+        peer, compressive = jpeg_ls_seconds(cube), {"subrate": 0.2, "step": 8}
+        for name, options in {
+            "Lossless": {},
+            "Subrate 0.2": compressive,
+            "Subrate 0.2, with a model": compressive | {"model": cppca.fit(cube)},
+        }.items():
+            data, seconds = clocked(cube, options)
+            speeds = f"{cube.size / seconds.sum() / 1e6:.0f}", f"{peer / seconds.sum():.1f}×"
+            share, bits = seconds[1] / seconds.sum(), 8 * len(data) / cube.size
+            rows.append([kind, name, *speeds, f"{share:.0%}", f"{bits:.3f}"])
+    figures = "Million samples a second", "Against JPEG-LS", "Time spent learning"
+    return table(["Pass", "Mode", *figures, "Bits per sample"], rows)
+
+
 def modes(cube):
     compressive = {"subrate": 0.2, "step": spread(cube) / 20}
     return {
         "Lossless": {},
         "Within 4": {"max_error": 4},
         "0.5 bit per sample": {"bits_per_sample": 0.5},
+        "A step": {"step": compressive["step"]},
         **{f"Subrate 0.2, `{design}`": compressive | {"design": design} for design in DESIGNS},
         "Subrate 0.2, steered": compressive | {"prior": "self"},
+        "Subrate 0.2, with a model": compressive | {"model": cppca.fit(cube)},
     }
 
 
@@ -187,18 +245,24 @@ def pair(counts):
 
 def trade_study():
     cubes, lines, rows = [scene(name) for name in RATE_SCENES], full_scene()[: 3 * STRIP], []
+    settings = [modes(cube) for cube in cubes]
     for name, options in modes(lines).items():
-        streams = [(cube, recorded(cube, **modes(cube)[name])) for cube in cubes]
+        runs = [clocked(cube, own[name]) for cube, own in zip(cubes, settings, strict=True)]
+        streams = [(cube, data) for cube, (data, _) in zip(cubes, runs, strict=True)]
+        times = 1e9 * sum(seconds for _, seconds in runs) / sum(cube.size for cube in cubes)
         counts = np.mean([operations(data) for _, data in streams], axis=0)
         rate = geometric_mean([8 * len(data) / cube.size for cube, data in streams])
         mean = np.mean([snr(cube, cppca.decode(data)) for cube, data in streams])
         reached = f"{rate:.2f}", f"{mean:.1f}" if np.isfinite(mean) else "exact"
-        rows.append([name, *map(pair, counts), *memory(lines, options), *reached])
+        rows.append([name, *map(pair, counts), pair(times), *memory(lines, options), *reached])
     line = f"{lines[0].nbytes / 1e6:.1f}"
     for name, bound in (("lossless", 0), ("within 4", 4)):
-        rows.append([f"CCSDS 123, {name}", "none", pair(total(CCSDS)), line, 0, *ccsds(bound)])
-    costs = "Projection, + / ×", "The rest, + / ×", "Memory, MB", "Latency, lines"
-    return table(["Mode", *costs, "Bits per sample", "SNR, dB"], rows)
+        costs = "none", pair(total(CCSDS)), "not timed", line, 0
+        rows.append([f"CCSDS 123, {name}", *costs, *ccsds(bound)])
+    work = "Projection, + / ×", "The rest, + / ×", "Coding / learning, ns"
+    return table(
+        ["Mode", *work, "Memory, MB", "Latency, lines", "Bits per sample", "SNR, dB"], rows
+    )
 
 
 def tables():
@@ -207,4 +271,5 @@ def tables():
         "steering": steering(),
         "changes of scene": changes(),
         "trade study": trade_study(),
+        "line speeds": line_speeds(),
     }

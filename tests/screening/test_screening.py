@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cppca
-from cppca.cube.validity import is_invalid
+from cppca.cube.validity import Validity, is_invalid
 from cppca.screening.aside import screen
 
 
@@ -25,7 +25,7 @@ def test_whatever_is_invalid_is_restored_exactly_and_never_projected(seed, dtype
     assert not is_invalid(spectra[sensed]).any()
 
     decoded = np.full(spectra.shape, -999, dtype)
-    aside.restore(decoded, -999)
+    aside.restore(decoded, Validity(cppca.Metadata(nodata=-999)))
     missing = is_invalid(block, -999).reshape(decoded.shape)
     assert (is_invalid(decoded, -999) == missing).all()
     assert decoded[missing].tobytes() == block.reshape(decoded.shape)[missing].tobytes()

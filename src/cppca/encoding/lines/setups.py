@@ -72,11 +72,12 @@ class LineCoder(ABC):
         self._recent.append((first_row, block))
         while first_row + len(block) - self._recent[0][0] - len(self._recent[0][1]) >= STRIP_ROWS:
             self._recent.popleft()
-        self._promise.see(first_row, block, self._validity.nodata)
         earlier = self.encoder
         tiles = self._cut(earlier, self.step) if earlier else []
-        if not (earlier and (self._settled or self._promise.holds(self._price_of(tiles)))):
-            tiles = self._renew(tiles, budget.spare)
+        if not self._settled:
+            self._promise.see(first_row, block, self._validity.nodata)
+            if not (earlier and self._promise.holds(self._price_of(tiles))):
+                tiles = self._renew(tiles, budget.spare)
         assert self.encoder
         setups = 0 if self.encoder is earlier else self._size(self.encoder)
         price = self._price_of(tiles)

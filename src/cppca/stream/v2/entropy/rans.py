@@ -12,6 +12,7 @@ from cppca.arrays import Array
 from cppca.stream.fields import Fields, ensure, raw
 from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.bits import (
+    INT64_ZERO,
     NUMBER_BYTES,
     bit_bytes,
     bit_words,
@@ -90,25 +91,46 @@ class RansDecoder(NamedTuple):
 @kernel
 def put_run(encoder: RansEncoder, values: Array, numbers: Array) -> None:
     """Add int32 or int64 values, each with the uint16 number of its table."""
-    reaches, bits, counts = encoder.tables.reaches, encoder.bits, encoder.counts
-    places = encoder.places[counts[0] :]
-    position = counts[1]
-    for index in range(len(values)):
-        table = np.int64(numbers[index]) & (2 * N_TABLES - 1)
-        value = np.int64(values[index])
-        shift = (table % N_TABLES - FIRST_SHIFTED + 4) >> 2
-        if shift > 0:
-            value += 1 << (shift - 1)
-            position = put_bits(bits, position, value, shift)  # type: ignore[arg-type]
-            value >>= shift
-        reach = np.int64(reaches[table])
-        if np.uint64(value + reach) > np.uint64(2 * reach):
-            excess = (value - reach - 1) << 1 if value > 0 else (~value - reach) << 1 | 1
-            position = put_number(bits, position, excess)  # type: ignore[arg-type]
-            value = np.int64(-MIDDLE)
-        places[index] = (table << SYMBOL_BITS) + value + MIDDLE
-    counts[0] += len(values)
-    counts[1] = position
+    spans, reaches, bits = encoder.tables.spans, encoder.tables.reaches, encoder.bits
+    places, position = encoder.places[encoder.counts[0] :], encoder.counts[1]
+    lows, shifts = np.empty((2, _BATCH), np.int64)
+    for start in range(0, len(values), _BATCH):
+        first, size = np.uint64(start), np.uint64(min(_BATCH, len(values) - start))
+        # Loops without a branch are several times as fast, and are all that most batches need.
+        shifted, far, least = np.int32(0), np.int32(0), np.uint16(1)
+        for i in range(size):
+            table, shift = numbers[first + i] & (2 * N_TABLES - 1), _shift_of(numbers[first + i])
+            value = values[first + i] + (1 << shift >> 1)
+            symbol = (value >> shift) + MIDDLE
+            places[first + i] = (table << SYMBOL_BITS) + (symbol & (2 * MIDDLE - 1))
+            lows[i], shifts[i], shifted = value & ((1 << shift) - 1), shift, shifted | shift
+            far |= np.int32(np.uint64(symbol - 1) >= np.uint64(2 * MIDDLE - 1))
+        for i in range(size):
+            least = min(least, np.uint16(spans[places[first + i]]))
+        if far or not least:  # Some symbol has no slots, and becomes an escape.
+            for i in range(size):
+                position = put_bits(bits, position, lows[i], shifts[i])
+                value = (values[first + i] + (1 << shifts[i] >> 1)) >> shifts[i]
+                reach = reaches[places[first + i] >> SYMBOL_BITS]
+                if np.uint64(value + reach) > np.uint64(2 * reach):
+                    excess = (value - reach - 1) << 1 if value > 0 else (~value - reach) << 1 | 1
+                    position = put_number(bits, position, excess)
+                    places[first + i] &= -2 * MIDDLE
+        elif shifted:
+            word = count = INT64_ZERO
+            for i in range(size):
+                if count + shifts[i] > 32:
+                    position, word, count = put_bits(bits, position, word, count), 0, 0
+                word, count = word | lows[i] << count, count + shifts[i]
+            position = put_bits(bits, position, word, count)
+    encoder.counts[0] += len(values)
+    encoder.counts[1] = position
+
+
+@kernel
+def _shift_of(number: np.uint16) -> np.int32:
+    """How many low bits of a value this table leaves uncoded."""
+    return max(np.int32(((number & (N_TABLES - 1)) - FIRST_SHIFTED + 4) >> 2), np.int32(0))
 
 
 @kernel
@@ -170,7 +192,7 @@ def take_run(decoder: RansDecoder, numbers: Array, values: Array) -> None:
             continue
         for index in batch:
             table = np.int64(numbers[index]) & (2 * N_TABLES - 1)
-            shift = max(int(table % N_TABLES - FIRST_SHIFTED + 4) >> 2, 0)
+            shift = np.int64(_shift_of(numbers[index]))
             span = 1 << shift
             low = (peek_bits(bits, position) & (span - 1)) - (span >> 1)
             position += shift
