@@ -134,7 +134,7 @@ def learn_tables(runs: Sequence[Patches]) -> DetectorTables:
     counts[~sensed], n_rows = 0, np.maximum(sensed.sum(axis=1), 1)[:, None]
     means = counts.sum(axis=1, dtype=np.float64) / n_rows
     # In units of each band's spread, so that single precision is enough for any counts.
-    units = np.abs(counts[:, 0] - means).mean(axis=0) + np.ptp(means, axis=0) + 1e-300
+    units = np.ptp(means, axis=0) + 1e-6 * np.abs(means).max(axis=0) + 1e-300
     changes = np.empty(counts.shape, np.float32)
     for column, own in enumerate(counts):
         np.multiply(own - means[column], sensed[column, :, None] / units, out=changes[column])
@@ -149,10 +149,8 @@ def learn_tables(runs: Sequence[Patches]) -> DetectorTables:
         whitened = (changes[few] * whitening[few[0]]).astype(np.float32)
         axes = leading_axes(whitened, min(_N_AXES, len(noise) // 4))
         variances, turns = np.linalg.eigh(np.atleast_2d(np.cov(whitened @ axes, rowvar=False)))
-        shares = variances / (
-            variances + _SCENE_AVERAGED * np.median(np.var(darks / noise, axis=0)) + 1e-20
-        )
-        axes = axes @ turns * np.sqrt(shares.clip(0))
+        pattern = _SCENE_AVERAGED * np.median(np.var(darks / noise, axis=0)) + 1e-20
+        axes = axes @ turns * np.sqrt(variances.clip(0) / (np.abs(variances) + pattern))
         scores = changes @ (whitening[..., None] * axes).astype(np.float32)
         spectra = (axes.T * noise).astype(np.float32)
         levels = ((offsets - darks) * whitening) @ axes @ spectra
@@ -166,8 +164,8 @@ def learn_tables(runs: Sequence[Patches]) -> DetectorTables:
             dead |= np.abs(slopes) > _DEAD_SLOPE + _DEAD_NOISE * np.sqrt(doubts)
             dead |= np.abs(gaps) > _HOT * (np.median(np.abs(gaps), axis=0) + noise)
             dead |= left > (_DEAD_NOISE * noise) ** 2
-            column, band = np.nonzero(dead)
-            changes[column, :, band] = np.einsum("irk,ki->ir", scores[column], spectra[:, band])
+            columns, bands = np.nonzero(dead)
+            changes[columns, :, bands] = np.vecdot(scores[columns], spectra.T[bands, None])
             offsets[dead] = levels[dead]
             continue
         gains = 1 + _shrunk(slopes, doubts, seen & ~dead).clip(-_DEAD_SLOPE, _DEAD_SLOPE)
@@ -178,11 +176,8 @@ def learn_tables(runs: Sequence[Patches]) -> DetectorTables:
 def _shrunk(estimates: Array, variances: Array, usable: Array) -> Array:
     """Empirical Bayes: each band's (columns,) estimates, shrunk towards 0 by their errors."""
     estimates = np.where(usable, estimates, 0)
-    spread = np.full(estimates.shape[1], np.inf)
-    for prior in (np.median(variances, axis=0) + np.median(estimates**2, axis=0), None):
-        weights = usable / ((spread if prior is None else prior) + variances + 1e-30) ** 2
-        excess = (weights * (estimates**2 - variances)).sum(axis=0)
-        spread = np.maximum(excess / (weights.sum(axis=0) + 1e-30), 0)
+    weights = usable / (np.median(estimates**2 + variances, axis=0) + variances + 1e-30) ** 2
+    spread = np.maximum((weights * (estimates**2 - variances)).sum(0) / (weights.sum(0) + 1e-30), 0)
     return np.asarray(estimates * spread / (spread + variances + 1e-30))
 
 

@@ -1,17 +1,17 @@
-"""Hold BLAS to one thread while cppca works, and give the caller's settings back afterwards.
+"""The same arithmetic in any process: BLAS on one thread, and IEEE 754 floats, while cppca works.
 
 cppca's own threads fill the cores, and the last bits of a product depend on BLAS's thread count.
 """
 
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from threadpoolctl import get_cached_controller
-
-from cppca.parallel.floats import subnormal_floats
 
 # Builds of OpenBLAS, such as those in NumPy's and SciPy's wheels, decorate its function's name.
 _OPENBLAS_SETTERS = [
@@ -25,6 +25,8 @@ _lock = threading.Lock()
 _users: list[int] = []
 #: By file, each library with one setting for the whole process, and the caller's setting.
 _shared: dict[str, tuple[Any, int]] = {}
+# More than any C library's `fenv_t` takes.
+_ENVIRONMENT_BYTES = 256
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def single_threaded_blas() -> Iterator[None]:
                 if library.user_api == "blas" and (count := library.num_threads) not in (1, None):
                     (local if _per_thread(library) else _shared)[library.filepath] = library, count
                     _set(library, 1)
-        with subnormal_floats():
+        with _subnormal_floats():
             yield
     finally:
         with _lock:
@@ -89,3 +91,19 @@ def _set(library: Any, count: int) -> None:
         found = (getattr(library.dynlib, name, None) for name in _OPENBLAS_SETTERS)
         setter = next(filter(None, found), setter)
     setter(count)
+
+
+@contextmanager
+def _subnormal_floats() -> Iterator[None]:
+    """Undo flush-to-zero, which a library built with fast-math switches on, for this thread."""
+    if sys.float_info.min / 2 > 0 or os.name != "posix":
+        yield
+        return
+    libm, saved = ctypes.CDLL(None), ctypes.create_string_buffer(_ENVIRONMENT_BYTES)
+    libm.fegetenv(saved)
+    # C's FE_DFL_ENV, which is a symbol on macOS and the address −1 on Linux.
+    libm.fesetenv(getattr(libm, "_FE_DFL_ENV", ctypes.c_void_p(-1)))
+    try:
+        yield
+    finally:
+        libm.fesetenv(saved)

@@ -7,8 +7,8 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from cppca.errors import CPPCAError, InputError, require
+from cppca.parallel import Item, Result, Workers, in_order
 from cppca.parallel.blas import single_threaded_blas
-from cppca.parallel.threads import Item, Result, Workers, in_order
 
 dask, distributed = (
     require(name, extra="dask", purpose="Running on a cluster") for name in ("dask", "distributed")

@@ -6,26 +6,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cppca.arrays import Array, leading_axes
-from cppca.encoding.exact.curves import noise_curve, percent_curve, usual_bounds
 from cppca.encoding.exact.fitter import PlaneFit, fit_planes
 from cppca.encoding.exact.lattice import find_lattice, find_strays, last_place
-from cppca.encoding.exact.noise import MOST_DOUBT, measure_noise, white_noise
+from cppca.encoding.exact.noise import (
+    MOST_DOUBT,
+    measure_noise,
+    noise_curve,
+    percent_curve,
+    usual_bounds,
+    white_noise,
+)
 from cppca.encoding.exact.tile import find_twins, make_guides
 from cppca.encoding.sample import Patches, Sampler
 from cppca.errors import InputError
 from cppca.modes import Bounds, LevelBound
 from cppca.screening.aside import screen_light
 from cppca.screening.detector import DetectorTables
-from cppca.stream.v2.exact import pyramid
+from cppca.stream.v2.exact import parameters, pyramid
 from cppca.stream.v2.exact.curve import BoundCurve
 from cppca.stream.v2.exact.levels import MOST_EXPONENT, MOST_LEVEL, CodeSplit, LevelGrid
-from cppca.stream.v2.exact.parameters import (
-    GUIDE_STEP,
-    SCALE_CODES,
-    Predictor,
-    ScaledIntegers,
-    plane_settings,
-)
+from cppca.stream.v2.exact.parameters import GUIDE_STEP, SCALE_CODES, Predictor, ScaledIntegers
 from cppca.stream.v2.exact.prediction import MAX_CODE, PatchWorkspace
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
@@ -130,7 +130,7 @@ def design_predictor(
         work = PatchWorkspace.start(n_guides + n_bands, np.ascontiguousarray(holes))
         work.codes[n_guides:] = codes[order.pixels].T
         make_guides(analysis, codes.mean(axis=0), work.codes[n_guides:], work.codes[:n_guides])
-        settings = plane_settings(n_guides, grid, split)
+        settings = parameters.plane_settings(n_guides, grid, split)
         steps = np.append([GUIDE_STEP] * n_guides, steps)
         fit = fit_planes(work, order, settings, steps, n_guides, n_pixels / len(codes))
     return _in_levels(fit, grid, split, np.ldexp(analysis, -split.shifts))

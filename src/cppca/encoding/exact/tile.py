@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from cppca.encoding.exact.lattice import find_strays
 from cppca.encoding.scoring import TileCost, sum_errors, sum_signal
 from cppca.modes import Mode
 from cppca.screening.aside import SetAside, screen
-from cppca.screening.detector import DetectorTables
 from cppca.sensing.strips import Strip
 from cppca.stream.fields import Fields, raw
 from cppca.stream.v2.aside import pack_aside
@@ -21,18 +20,11 @@ from cppca.stream.v2.entropy.rans import RansEncoder
 from cppca.stream.v2.entropy.series import pack_changes, pack_integers, varint
 from cppca.stream.v2.error_map import pack_errors
 from cppca.stream.v2.exact import tile as spec
-from cppca.stream.v2.exact.holes import Holes, copy_twins, pack_twins
 from cppca.stream.v2.exact.levels import CodeSplit, LevelGrid
 from cppca.stream.v2.exact.parameters import Predictor
-from cppca.stream.v2.exact.prediction import (
-    CENTRE,
-    MAX_CODE,
-    PatchModel,
-    PatchWorkspace,
-    run_planes,
-)
-from cppca.stream.v2.exact.pyramid import patches, pyramid
-from cppca.stream.v2.exact.tile import ADJUSTED, OFF_LATTICE, are_codes, scatter, to_samples
+from cppca.stream.v2.exact.prediction import CENTRE, MAX_CODE
+from cppca.stream.v2.exact.pyramid import Holes, copy_twins, pack_twins, patches
+from cppca.stream.v2.exact.tile import Patch, Tables
 from cppca.stream.v2.setup import ExactSetup
 
 # This many samples at a tile's maximum are taken for saturated. They are restored if that adds no
@@ -51,13 +43,9 @@ class CodedSamples(NamedTuple):
 
 
 def code_samples(
-    block: Array,
-    predictor: Predictor,
-    validity: Validity,
-    invalid: Array | None,
-    tables: DetectorTables | None = None,
+    block: Array, predictor: Predictor, validity: Validity, invalid: Any, tables: Tables = None
 ) -> CodedSamples:
-    """For (rows, cols, bands) with this invalid mask, and the tables of its columns."""
+    """For (rows, cols, bands) with this invalid mask or None, and the tables of its columns."""
     block = np.ascontiguousarray(block, predictor.grid.dtype)
     invalid = tables.with_dead(invalid, block.shape) if tables else invalid
     with np.errstate(all="ignore"):
@@ -69,10 +57,8 @@ def code_samples(
             spec.restore(decoded, corrections)
     probe = block.reshape(-1)[: min(_PROBE_SAMPLES, block.size // 32 + 1)]
     forecast = min(len(_verbatim(probe)) / probe.size, block.itemsize) * block.size
-    if _PROBE_MARGIN * forecast < len(data):
-        verbatim = _verbatim(block)
-        if len(verbatim) < len(data):
-            kind, data, decoded = spec.VERBATIM, verbatim, block
+    if _PROBE_MARGIN * forecast < len(data) and len(verbatim := _verbatim(block)) < len(data):
+        kind, data, decoded = spec.VERBATIM, verbatim, block
     return CodedSamples(spec.HEAD.pack(spec.checksum_of(decoded), kind) + data, decoded, aside)
 
 
@@ -92,11 +78,7 @@ def find_twins(spectra: Array, whole: Array, n_columns: int) -> Array:
 
 
 def _predicted(
-    block: Array,
-    predictor: Predictor,
-    validity: Validity,
-    invalid: Array | None,
-    tables: DetectorTables | None,
+    block: Array, predictor: Predictor, validity: Validity, invalid: Array | None, tables: Tables
 ) -> tuple[int, CodedSamples]:
     """The flags of a predicted tile, and the bytes that follow them."""
     n_rows, n_columns, n_bands = block.shape
@@ -119,10 +101,10 @@ def _predicted(
     # Lossless integers cannot go wrong, so they are not rebuilt to be checked.
     rebuilt = np.zeros_like(block) if limits is not None or block.dtype.kind == "f" else None
     for window in patches(block.shape):
-        out = None if rebuilt is None else rebuilt[window]
-        samples = spectra.reshape(block.shape)[window]
-        own = tables.at(window[1]) if tables else None
-        parts.append(_pack_patch(samples, holes.within(window), predictor, own, limits, out))
+        if not holes.pixels[window].all():
+            out = None if rebuilt is None else rebuilt[window]
+            patch = Patch(predictor, tables, holes, window, limits)
+            parts.append(_pack_patch(spectra.reshape(block.shape)[window], patch, out))
     if rebuilt is None:
         return kind, CodedSamples(b"".join(parts), block, aside)
 
@@ -180,9 +162,7 @@ def _misses(block: Array, decoded: Array, grid: LevelGrid) -> Array:
             kept |= (np.abs(found.astype(np.float64) - row) <= bounds) & (bounds > 0)
         else:
             gaps = as_bits(np.maximum(row, found) - np.minimum(row, found))
-            kept |= gaps <= (
-                bounds if block.itemsize < 8 else np.minimum(bounds, 2.0**63).astype("u8")
-            )
+            kept |= gaps <= np.minimum(bounds, 2.0**63).astype(np.uint64)
     return np.flatnonzero(~near)
 
 
@@ -223,26 +203,36 @@ class ExactEncoder:
         return payload, TileCost(step, len(payload), n_pixels, error_map.sum(), signal, errors)
 
 
-def _pack_patch(
-    samples: Array,
-    holes: Holes,
-    predictor: Predictor,
-    tables: DetectorTables | None,
-    limits: Array | None,
-    out: Array | None,
-) -> bytes:
-    """Code (rows, cols, bands), and put what they decode to, within `limits`, in any `out`."""
-    n_bands = samples.shape[2]
-    if holes.pixels.all():
-        return b""
-    split, model = predictor.usual
-    if are_codes(predictor):
-        data, work = _code(samples, holes, predictor, tables, predictor.grid, split, model)
-        if out is not None:
-            scatter(work.codes[predictor.n_guides :], out, limits)
-        return b"\0" + data
+def _pack_patch(samples: Array, patch: Patch, out: Array | None) -> bytes:
+    """Code (rows, cols, bands), and put what they decode to in any `out`."""
+    predictor, n_guides, codes = patch.predictor, patch.predictor.n_guides, samples
+    head, tail = b"\0", b""
+    if not patch.plain:
+        head, codes, tail = _to_codes(samples, patch)
+    guides, bands = patch.work.codes[:n_guides], patch.work.codes[n_guides:]
+    guides[:], bands[:] = 0, codes[patch.places].T
+    if predictor.analysis is not None and n_guides:
+        centres = patch.model.planes[n_guides:, CENTRE]
+        bands[patch.holes.bands] = centres[patch.holes.bands, None]
+        if patch.model.tables.size:
+            gains, darks = patch.model.tables.take(patch.places[1], axis=2)
+            bands = (bands - darks) / gains
+        analysis = predictor.analysis / predictor.gains(patch.grid, patch.split)
+        make_guides(analysis, centres, bands, guides)
+    patch.run(encoder := RansEncoder.start(family(BELL), patch.work.codes.size))
+    if out is not None:
+        patch.to_samples(Fields(tail), out)
+    return head + encoder.finish() + tail
 
-    live, spectra = holes.live(n_bands), _sensed_spectra(samples, holes)
+
+def _to_codes(samples: Array, patch: Patch) -> tuple[bytes, Array, bytes]:
+    """Choose the patch's grid and split. Returns its first bytes, its codes and its last bytes."""
+    predictor, holes = patch.predictor, patch.holes
+    live, spectra = holes.live(samples.shape[2]), samples.reshape(-1, samples.shape[2])
+    if holes:  # Fills and constant bands may be anything.
+        spectra = spectra.copy()
+        spectra[holes.pixels.ravel()] = spectra[np.argmin(holes.pixels)]
+        spectra[:, holes.bands] = 0
     for grid in predictor.grids:
         if found := grid.to_levels(spectra, live):
             break
@@ -251,57 +241,14 @@ def _pack_patch(
     origins = predictor.origins(grid)
     levels[:, holes.bands] = origins[holes.bands]
     split = CodeSplit.fitting(levels, origins, reaches)
-    head = bytes([OFF_LATTICE * (grid is not predictor.grid)])
+    head = bytes([spec.OFF_LATTICE * (grid is not predictor.grid)])
     if split.shifts.any() or (reaches != grid.reaches()).any():
-        head = bytes([head[0] | ADJUSTED])
+        head = bytes([head[0] | spec.ADJUSTED])
         head += pack_changes(split.shifts) + pack_changes(grid.reaches() - reaches)
     if head != b"\0":
-        model = predictor.model(grid, split)
+        patch.use(grid, split)
     codes, low = split.to_codes(levels, live)
-    data, work = _code(codes.reshape(samples.shape), holes, predictor, tables, grid, split, model)
-    if out is not None:
-        planes = work.codes[predictor.n_guides :]
-        to_samples(planes, grid, split, live, Fields(low + rest), limits, out)
-    return head + data + low + rest
-
-
-def _sensed_spectra(samples: Array, holes: Holes) -> Array:
-    """(pixels, bands), with fills and constant bands, which may be anything, made harmless."""
-    spectra = samples.reshape(-1, samples.shape[2])
-    if holes:
-        spectra = spectra.copy()
-        spectra[holes.pixels.ravel()] = spectra[np.argmin(holes.pixels)]
-        spectra[:, holes.bands] = 0
-    return spectra
-
-
-def _code(
-    codes: Array,
-    holes: Holes,
-    predictor: Predictor,
-    tables: DetectorTables | None,
-    grid: LevelGrid,
-    split: CodeSplit,
-    model: PatchModel,
-) -> tuple[bytes, PatchWorkspace]:
-    n_rows, n_columns, n_bands = codes.shape
-    n_guides, order = predictor.n_guides, pyramid(n_rows, n_columns)
-    work = PatchWorkspace.start(n_guides + n_bands, holes.planes(order.pixels, n_guides, n_bands))
-    guides, bands = work.codes[:n_guides], work.codes[n_guides:]
-    bands[:] = codes[np.divmod(order.pixels, n_columns)].T
-    guides[:] = 0
-    if tables:
-        model = model._replace(tables=grid.code_tables(split, tables))
-    if predictor.analysis is not None and n_guides:
-        centres = model.planes[n_guides:, CENTRE]
-        bands[holes.bands] = centres[holes.bands, None]
-        if tables:
-            gains, darks = model.tables.take(order.pixels % n_columns, axis=2)
-            bands = (bands - darks) / gains
-        make_guides(predictor.analysis / predictor.gains(grid, split), centres, bands, guides)
-    encoder = RansEncoder.start(family(BELL), work.codes.size)
-    run_planes(model, range(len(model.planes)), order, work, encoder)
-    return encoder.finish(), work
+    return head, codes.reshape(samples.shape), low + rest
 
 
 def make_guides(analysis: Array, centres: Array, bands: Array, guides: Array) -> None:

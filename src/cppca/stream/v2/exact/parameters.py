@@ -15,21 +15,10 @@ from cppca.stream.v2.entropy.series import (
     unpack_changes,
     unpack_integers,
 )
+from cppca.stream.v2.exact import prediction
 from cppca.stream.v2.exact.curve import FIRST_WIDTH, HEIGHT, SECOND_WIDTH, START
 from cppca.stream.v2.exact.levels import BITWISE, MOST_LEVEL, CodeSplit, LevelGrid, unpack_exponents
-from cppca.stream.v2.exact.prediction import (
-    CENTRE,
-    CURVE,
-    GROWTH,
-    MAX_CODE,
-    N_SETTINGS,
-    N_SPATIAL,
-    SCALE,
-    SPATIAL,
-    STEP,
-    TAP_GROUP,
-    PatchModel,
-)
+from cppca.stream.v2.exact.prediction import PatchModel
 
 MOST_GUIDES = 32
 MOST_TAPS = 32
@@ -67,7 +56,7 @@ class Predictor:
     #: (planes,): codes of the mean error in steps, and of its growth with each coarser tier.
     scales: Array
     growths: Array
-    #: (N_SPATIAL, planes)
+    #: (prediction.N_SPATIAL, planes)
     spatial: Array
     #: (planes,), and then for each tap of each plane in turn, the plane it reads and its weight.
     tap_counts: Array
@@ -118,7 +107,7 @@ class Predictor:
         n_planes = n_guides + n_bands
         exponents, scales = unpack_exponents(fields, n_planes), unpack_exponents(fields, n_planes)
         growths = _within(unpack_changes(fields, n_planes), 0, MOST_GROWTH)
-        spatial = np.array([unpack_changes(fields, n_planes) for _ in range(N_SPATIAL)])
+        spatial = np.array([unpack_changes(fields, n_planes) for _ in range(prediction.N_SPATIAL)])
         counts = _within(unpack_changes(fields, n_planes), 0, MOST_TAPS)
         centres = [0]
         changes = unpack_integers(fields, n_planes).tolist()
@@ -163,7 +152,9 @@ class Predictor:
 
     def origins(self, grid: LevelGrid) -> Array:
         centres = self._centres(grid)
-        origins: Array = np.where(np.abs(centres) > MAX_CODE // 2, centres, 0).astype(np.int64)
+        origins: Array = np.where(np.abs(centres) > prediction.MAX_CODE // 2, centres, 0).astype(
+            np.int64
+        )
         return origins
 
     def model(self, grid: LevelGrid, split: CodeSplit) -> PatchModel:
@@ -173,17 +164,19 @@ class Predictor:
         planes = plane_settings(n_guides, grid, split)
         centres = np.ldexp(self._centres(grid) - split.origins, -split.shifts)
         centres = np.concatenate([self.centres.values()[:n_guides], centres])
-        planes[:, CENTRE] = np.clip(centres, -MAX_CODE, MAX_CODE)
+        planes[:, prediction.CENTRE] = np.clip(centres, -prediction.MAX_CODE, prediction.MAX_CODE)
         steps = 2.0 * np.maximum(self.grid.reaches(), 0) + 1
-        planes[:, SCALE] = scale_of(self.scales)
+        planes[:, prediction.SCALE] = scale_of(self.scales)
         if not grid.curve:
-            planes[n_guides:, SCALE] *= steps * gains[n_guides:] / split.steps
-        planes[:, SCALE] = np.clip(planes[:, SCALE], *SCALES)
-        planes[:, GROWTH] = 1 + self.growths / GROWTH_UNIT
-        planes[:, SPATIAL:CURVE] = self.spatial.T / SPATIAL_UNIT
+            planes[n_guides:, prediction.SCALE] *= steps * gains[n_guides:] / split.steps
+        planes[:, prediction.SCALE] = np.clip(planes[:, prediction.SCALE], *SCALES)
+        planes[:, prediction.GROWTH] = 1 + self.growths / GROWTH_UNIT
+        planes[:, prediction.SPATIAL : prediction.CURVE] = self.spatial.T / SPATIAL_UNIT
 
         # Taps of no weight, which read the first plane, fill each plane's last group.
-        starts = np.cumsum([0, *(-(-self.tap_counts // TAP_GROUP) * TAP_GROUP)])
+        starts = np.cumsum(
+            [0, *(-(-self.tap_counts // prediction.TAP_GROUP) * prediction.TAP_GROUP)]
+        )
         sources, weights = np.zeros(starts[-1], np.uint32), np.zeros(starts[-1], np.float32)
         sources[starts[plane] + rank] = self.sources
         stored = np.clip(self.weights.values(), -_FINITE, _FINITE)
@@ -210,8 +203,8 @@ class Predictor:
 
 def plane_settings(n_guides: int, grid: LevelGrid, split: CodeSplit) -> Array:
     """`PatchModel.planes` with just the steps and the curves."""
-    planes = np.zeros((n_guides + len(grid.bounds), N_SETTINGS))
-    planes[:, STEP] = np.concatenate([np.full(n_guides, GUIDE_STEP), split.steps])
+    planes = np.zeros((n_guides + len(grid.bounds), prediction.N_SETTINGS))
+    planes[:, prediction.STEP] = np.concatenate([np.full(n_guides, GUIDE_STEP), split.steps])
     if grid.curve:
         zeros, units = grid.code_scale(split)
         terms = grid.curve.terms.copy()
@@ -219,8 +212,8 @@ def plane_settings(n_guides: int, grid: LevelGrid, split: CodeSplit) -> Array:
         terms[HEIGHT] -= 0 if grid.lattice else grid.bounds
         with np.errstate(over="ignore"):
             terms[[START, HEIGHT, FIRST_WIDTH, SECOND_WIDTH]] /= units
-        planes[n_guides:, CURVE:] = np.clip(terms, -_MOST_WEIGHT, _MOST_WEIGHT).T
-        planes[n_guides:, STEP] = split.reaches == BITWISE
+        planes[n_guides:, prediction.CURVE :] = np.clip(terms, -_MOST_WEIGHT, _MOST_WEIGHT).T
+        planes[n_guides:, prediction.STEP] = split.reaches == BITWISE
     return planes
 
 

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,13 +13,19 @@ from cppca.screening.detector import DetectorTables
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.aside import unpack_aside
 from cppca.stream.v2.entropy.frequencies import BELL, family
-from cppca.stream.v2.entropy.rans import RansDecoder
+from cppca.stream.v2.entropy.rans import RansDecoder, RansEncoder
 from cppca.stream.v2.entropy.series import take_varint, unpack_changes, unpack_integers
-from cppca.stream.v2.exact.holes import Holes, copy_twins, unpack_twins
 from cppca.stream.v2.exact.levels import BITWISE, MOST_SHIFT, CodeSplit, LevelGrid
 from cppca.stream.v2.exact.parameters import Predictor
-from cppca.stream.v2.exact.prediction import PatchWorkspace, run_planes
-from cppca.stream.v2.exact.pyramid import patches, pyramid
+from cppca.stream.v2.exact.prediction import PatchModel, PatchWorkspace, run_planes
+from cppca.stream.v2.exact.pyramid import (
+    Holes,
+    PatchSlices,
+    copy_twins,
+    patches,
+    pyramid,
+    unpack_twins,
+)
 
 #: A tile starts with the checksum of its decoded samples, and these flags.
 HEAD = struct.Struct("<IB")
@@ -27,13 +33,11 @@ VERBATIM, TWINS, NUDGES, SATURATED, MARKERS, CORRECTED = 1, 2, 4, 8, 16, 32
 #: The flags in a patch's first byte.
 OFF_LATTICE, ADJUSTED = 1, 2
 
+Tables: TypeAlias = DetectorTables | None
+
 
 def unpack_samples(
-    payload: bytes,
-    predictor: Predictor,
-    out: Array,
-    nodata: float | None,
-    tables: DetectorTables | None = None,
+    payload: bytes, predictor: Predictor, out: Array, nodata: Any, tables: Tables = None
 ) -> None:
     """Fill C-contiguous (rows, cols, bands) from a tile's payload, with its columns' tables."""
     fields = Fields(payload)
@@ -49,22 +53,16 @@ def unpack_samples(
 
 
 def _unpack_predicted(
-    fields: Fields,
-    kind: int,
-    predictor: Predictor,
-    out: Array,
-    nodata: float | None,
-    tables: DetectorTables | None,
+    fields: Fields, kind: int, predictor: Predictor, out: Array, nodata: Any, tables: Tables
 ) -> None:
     (n_rows, n_columns, n_bands), aside = out.shape, _unpack_aside(fields, out)
     twins = unpack_twins(fields, n_rows, n_columns) if kind & TWINS else np.zeros(0, np.int64)
-    limits = fields.array(2, out.dtype) if not predictor.grid.lossless else None
+    limits = None if predictor.grid.lossless else fields.array(2, out.dtype)
     holes = Holes.of(aside, out.shape, twins)
+    out[holes.pixels] = 0
     for window in patches(out.shape):
-        if holes.pixels[window].all():
-            out[window] = 0
-        own = tables.at(window[1]) if tables else None
-        unpack_patch(fields, holes.within(window), predictor, own, limits, out[window])
+        if not holes.pixels[window].all():
+            _unpack_patch(fields, Patch(predictor, tables, holes, window, limits), out[window])
 
     decoded = out.reshape(-1)
     copy_twins(out.reshape(-1, n_bands), twins, n_columns)
@@ -90,7 +88,7 @@ def _unpack_aside(fields: Fields, out: Array) -> SetAside:
 
 
 def restore(block: Array, aside: SetAside) -> None:
-    replace(aside, limits=None).restore(block.reshape(-1, block.shape[2]), None)
+    aside.restore(block.reshape(-1, block.shape[2]), None)
 
 
 def saturate(decoded: Array, fields: Fields, top: np.generic) -> None:
@@ -103,81 +101,68 @@ def checksum_of(block: Array) -> int:
     return zlib.crc32(block.astype(block.dtype.newbyteorder("<"), copy=False).data)
 
 
-def unpack_patch(
-    fields: Fields,
-    holes: Holes,
-    predictor: Predictor,
-    tables: DetectorTables | None,
-    limits: Array | None,
-    out: Array,
-) -> None:
-    n_rows, n_columns, n_bands = out.shape
-    if holes.pixels.all():
-        return
-    (kind,) = fields.take(1)
+class Patch:
+    """The steps that an encoder and a decoder share. Samples are kept within any `limits`."""
+
+    def __init__(
+        self, predictor: Predictor, tables: Tables, holes: Holes, window: PatchSlices, limits: Any
+    ) -> None:
+        self.predictor, self.holes, self._limits = predictor, holes.within(window), limits
+        self._tables = tables.at(window[1]) if tables else None
+        self.order, n_bands = pyramid(*self.holes.pixels.shape), len(predictor.grid.bounds)
+        #: The row and the column of each pixel, in coding order.
+        self.places = np.divmod(self.order.pixels, self.holes.pixels.shape[1])
+        planes = self.holes.planes(self.order.pixels, predictor.n_guides, n_bands)
+        self.work = PatchWorkspace.start(predictor.n_guides + n_bands, planes)
+        self.use(predictor.grid, *predictor.usual)
+        small = self.grid.dtype.kind != "f" and self.grid.dtype.itemsize <= 2
+        #: Whether samples, levels and codes are all the same, as they are for most cubes.
+        self.plain = small and not self.grid.lattice and not self.split.origins.any()
+
+    def use(self, grid: LevelGrid, split: CodeSplit, model: PatchModel | None = None) -> None:
+        self.grid, self.split, self.model = grid, split, model or self.predictor.model(grid, split)
+        if self._tables:
+            self.model = self.model._replace(tables=grid.code_tables(split, self._tables))
+
+    def run(self, coder: RansEncoder | RansDecoder) -> None:
+        run_planes(self.model, range(len(self.model.planes)), self.order, self.work, coder)
+
+    def to_samples(self, fields: Fields, out: Array) -> None:
+        """Fill (rows, cols, bands) from the codes, and the low bits in `fields`."""
+        planes, limits = self.work.codes[self.predictor.n_guides :], self._limits
+        if self.plain:
+            if limits is not None:
+                np.clip(planes, *limits.astype(np.float32), out=planes)
+            out[self.places] = planes.astype(out.dtype).T
+            return
+        codes, live = np.empty(out.shape, np.int64), self.holes.live(out.shape[2])
+        codes[self.places] = planes.T
+        levels = self.split.to_levels(codes.reshape(live.shape), live, fields)
+        samples = self.grid.to_samples(levels, self.split.reaches, live, fields)
+        if limits is not None and out.dtype.kind == "f":
+            low, high = limits
+            samples = np.where(samples < low, low, np.where(samples > high, high, samples))
+        elif limits is not None:
+            # A 64-bit sample may have wrapped round, so go to the end that is nearer on the circle.
+            low, high = limits.astype(np.uint64)[:, None]
+            above, span = samples.view(np.uint64) - low, high - low
+            nearer = np.where(above - span <= -above, span, 0)
+            samples = low + np.where(above <= span, above, nearer)
+        out[...] = samples.reshape(out.shape)
+
+
+def _unpack_patch(fields: Fields, patch: Patch, out: Array) -> None:
+    (kind,), predictor, n_bands = fields.take(1), patch.predictor, out.shape[2]
     known = kind < 2 * ADJUSTED and kind & OFF_LATTICE < len(predictor.grids)
-    ensure(known and not (kind and are_codes(predictor)), "it has a patch of an unknown kind")
-    grid, (split, model) = predictor.grids[kind & OFF_LATTICE], predictor.usual
+    ensure(known and not (kind and patch.plain), "it has a patch of an unknown kind")
     if kind:
-        shifts, less = np.zeros((2, n_bands), np.int64)
+        grid, (shifts, less) = predictor.grids[kind & OFF_LATTICE], np.zeros((2, n_bands), np.int64)
         if kind & ADJUSTED:
             shifts, less = unpack_changes(fields, n_bands), unpack_changes(fields, n_bands)
         least = BITWISE if grid.dtype.kind == "f" and not grid.lattice else 0
         valid = (shifts >= 0) & (shifts <= MOST_SHIFT) & (less >= 0)
         ensure((valid & (less <= grid.reaches() - least)).all(), "its levels are not valid")
-        split = CodeSplit(predictor.origins(grid), shifts, grid.reaches() - less)
-        model = predictor.model(grid, split)
-    if tables:
-        model = model._replace(tables=grid.code_tables(split, tables))
-
-    order = pyramid(n_rows, n_columns)
-    work = PatchWorkspace.start(
-        len(model.planes), holes.planes(order.pixels, predictor.n_guides, n_bands)
-    )
-    decoder = RansDecoder.start(family(BELL), fields)
-    run_planes(model, range(len(model.planes)), order, work, decoder)
+        patch.use(grid, CodeSplit(predictor.origins(grid), shifts, grid.reaches() - less))
+    patch.run(decoder := RansDecoder.start(family(BELL), fields))
     decoder.finish()
-    planes = work.codes[predictor.n_guides :]
-    if are_codes(predictor):
-        scatter(planes, out, limits)
-    else:
-        to_samples(planes, grid, split, holes.live(n_bands), fields, limits, out)
-
-
-def are_codes(predictor: Predictor) -> bool:
-    """Whether samples, levels and codes are all the same, as they are for most cubes."""
-    grid = predictor.grid
-    small = grid.dtype.kind != "f" and grid.dtype.itemsize <= 2
-    return small and not grid.lattice and not predictor.usual[0].origins.any()
-
-
-def to_samples(
-    planes: Array,
-    grid: LevelGrid,
-    split: CodeSplit,
-    live: Array,
-    fields: Fields,
-    limits: Array | None,
-    out: Array,
-) -> None:
-    """Fill (rows, cols, bands) from (bands, pixels) of codes in coding order."""
-    codes = np.empty(out.shape, np.int64)
-    scatter(planes, codes, None)
-    levels = split.to_levels(codes.reshape(live.shape), live, fields)
-    samples = grid.to_samples(levels, split.reaches, live, fields)
-    if limits is not None and grid.dtype.kind == "f":
-        low, high = limits
-        samples = np.where(samples < low, low, np.where(samples > high, high, samples))
-    elif limits is not None:
-        # A 64-bit sample may have wrapped round, so go to the end that is nearer on the circle.
-        low, high = limits.astype(np.uint64)[:, None]
-        above, span = samples.view(np.uint64) - low, high - low
-        samples = low + np.where(above <= span, above, np.where(above - span <= -above, span, 0))
-    out[...] = samples.reshape(out.shape)
-
-
-def scatter(planes: Array, out: Array, limits: Array | None) -> None:
-    """Put (bands, pixels) in coding order into (rows, cols, bands)."""
-    if limits is not None:
-        np.clip(planes, *limits.astype(np.float32), out=planes)
-    out[np.divmod(pyramid(*out.shape[:2]).pixels, out.shape[1])] = planes.astype(out.dtype).T
+    patch.to_samples(fields, out)
