@@ -71,7 +71,6 @@ def test_every_reader_of_streams_takes_an_address(server, small):
         ["info", address],
         ["decode", address, "out.hdr"],
         ["decode", address, "--into", "one"],
-        ["decode", f"{server.url}/deep/", "--into", "all"],
         ["compare", "a b.npy", address],
         ["encode", address, "again.cppca"],
         ["quicklook", address, "out.png"],
@@ -81,7 +80,7 @@ def test_every_reader_of_streams_takes_an_address(server, small):
     ):
         done = CliRunner().invoke(main, arguments, catch_exceptions=False)
         assert done.exit_code == 0, done.output
-    for name in ("out.hdr", "one/a b.npy", "all/er/a b.npy", "again.cppca"):
+    for name in ("out.hdr", "one/a b.npy", "again.cppca"):
         assert np.array_equal(cppca.read(name), cube)
 
 

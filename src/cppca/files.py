@@ -1,29 +1,67 @@
-"""Outputs that appear whole or not at all, or grow as a recording; never in place of an input."""
+"""Paths and addresses. Outputs appear whole, or grow as a recording, and never harm an input."""
 
 import os
+import re
 import secrets
 import shutil
 import stat
-import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
-from pathlib import Path
-from typing import IO, Any, TypeAlias
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import IO, Any, Self, TypeAlias
+from urllib.parse import unquote
 
-from cppca.addresses import Address, locate
-from cppca.errors import CPPCAError, FileError, InputError
+from cppca.errors import CPPCAError, FileError, InputError, require
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Iterable[PathLike]
 
 # A lock is held for a few renames, so one that lasts this long was left by a killed writer.
 _LOCK_SECONDS = 5.0
-_EXISTS = (
-    "already exists; replace it with --overwrite (overwrite=True in Python), or use another name."
-)
+_EXISTS = "already exists; give --overwrite (overwrite=True in Python), or use another name."
 _COPY_BYTES = 1 << 20
+
+
+class Address(str):
+    """A stream's file that fsspec reaches, such as https://host/x.cppca. It passes for a Path."""
+
+    @cached_property
+    def path(self) -> PurePosixPath:
+        """Without any query, which may hold a secret."""
+        return PurePosixPath(unquote(re.split(r"\?|::(?=\w+://)", self)[0]))
+
+    name = property(lambda self: self.path.name)
+    stem = property(lambda self: self.path.stem)
+    suffix = property(lambda self: self.path.suffix)
+
+    def absolute(self) -> Self:
+        return self
+
+    def exists(self) -> bool:
+        return bool(self.call("exists"))
+
+    def is_dir(self) -> bool:
+        return False
+
+    def call(self, method: str, *before: Any, **options: Any) -> Any:
+        """A method of its file system. Each has errors of its own, which become OSError."""
+        fsspec = require("fsspec", extra="remote", purpose="An address")
+        try:
+            system, path = fsspec.url_to_fs(str(self))
+            return getattr(system, method)(*before, path, **options)
+        except Exception as error:
+            raise OSError(f"{error!r}") from (error.__cause__ or error)
+
+
+def locate(path: str | os.PathLike[str]) -> Path | Address:
+    """A path made absolute, or an address."""
+    if isinstance(path, str) and re.match(r"(?!file://)[a-z][\w+.-]+(://|::.*://)", path, re.I):
+        return Address(path)
+    return Path(os.fspath(path).removeprefix("file://")).expanduser().absolute()
 
 
 @contextmanager
@@ -53,11 +91,7 @@ def writing(path: PathLike) -> Iterator[None]:
 
 
 def check_output(
-    path: PathLike,
-    *,
-    overwrite: bool = False,
-    protect: Iterable[PathLike] = (),
-    folder: bool = False,
+    path: PathLike, *, overwrite: bool = False, protect: Paths = (), folder: bool = False
 ) -> None:
     """Refuse an output that cannot be made, or that would replace what it must not.
 
@@ -89,17 +123,14 @@ def check_output(
 
 @contextmanager
 def atomic_output(
-    path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Iterable[PathLike] = ()
+    path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Paths = ()
 ) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` on success, or is sent to an address or a file."""
     if isinstance(path, str | os.PathLike) and not isinstance(locate(path), Address):
         with atomic_outputs([path], overwrite=overwrite, protect=protect) as (temporary,):
             yield temporary
         return
-    with (
-        growing_output(path, overwrite=overwrite) as append,
-        tempfile.TemporaryDirectory() as folder,
-    ):
+    with growing_output(path, overwrite=overwrite) as append, TemporaryDirectory() as folder:
         with writing(folder):
             yield (temporary := Path(folder, "output"))
         if isinstance(path, str):
@@ -113,11 +144,7 @@ def atomic_output(
 
 @contextmanager
 def atomic_outputs(
-    paths: Sequence[PathLike],
-    *,
-    overwrite: bool = False,
-    protect: Iterable[PathLike] = (),
-    folder: bool = False,
+    paths: Sequence[PathLike], *, overwrite: bool = False, protect: Paths = (), folder: bool = False
 ) -> Iterator[list[Path]]:
     """Like `atomic_output`, for files that belong together.
 
@@ -144,7 +171,7 @@ def atomic_outputs(
 
 @contextmanager
 def growing_output(
-    path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Iterable[PathLike] = ()
+    path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Paths = ()
 ) -> Iterator[Callable[[bytes], None]]:
     """Yield a function that adds bytes to a file, which is kept whatever happens next.
 
@@ -224,10 +251,9 @@ def _locked(path: Path) -> Iterator[None]:
 
 def _status(path: Path) -> os.stat_result | None:
     """One look at a file, since another writer may move it between two."""
-    try:
+    with suppress(FileNotFoundError, NotADirectoryError):
         return path.stat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    return None
 
 
 def _real(path: PathLike) -> Path:

@@ -16,7 +16,7 @@ import cppca
 from cppca import files
 from cppca.batches import conversions, running
 from cppca.batches.conversions import Conversion
-from cppca.batches.names import suffix_of
+from cppca.batches.products import suffix_of
 from cppca.cli import main
 
 NAMES = ["a.hdr", "b é.tif", "c.v2.npy"]

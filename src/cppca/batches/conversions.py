@@ -15,7 +15,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from cppca.arrays import spans
-from cppca.batches.names import name_outputs, names_in
+from cppca.batches.products import name_outputs, names_in
 from cppca.batches.running import Outcome, Resources, Source, run_all
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import decode_file

@@ -1,19 +1,21 @@
-"""Find each product in some files and folders once, however many files it has."""
+"""The plan of a run over many files: each product once, and what it is to become."""
 
 import os
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-from cppca.addresses import Address
 from cppca.batches.running import Outcome, Source
 from cppca.errors import CPPCAError, InputError, NotACubeError
-from cppca.files import reading
 from cppca.formats.bands import series_name
 from cppca.formats.envi.pairs import data_for, is_header
-from cppca.formats.registry import READERS, is_zarr
+from cppca.formats.registry import ENVI_DATA_SUFFIXES, READERS, WRITERS, is_zarr
 from cppca.inputs.open import is_cppca, open_input
+from cppca.stream.container.ending import Origin, read_end
+from cppca.stream.container.source import StreamFile
 
 # Beside a product, such a file is its preview.
 _PREVIEWS = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".gif")
@@ -30,16 +32,9 @@ def find_products(
     the options of `read`, and `skip` is a folder to stay out of.
     """
     folders = [path for path in arguments if isinstance(path, Path) and _is_tree(path)]
-    seen, found = {os.path.realpath(skip or os.devnull)}, list[Source]()
-    places: dict[Any, PurePath] = {}
-    for path in arguments:
-        if isinstance(path, Address) and path.is_dir():
-            with reading(path):
-                places |= (remote := path.files())
-            found += remote
-        else:
-            found += _walk(path, seen, layout, "cube" in kinds) if path in folders else [path]
-    found = list(dict.fromkeys(found))
+    seen = {os.path.realpath(skip or os.devnull)}
+    trees: dict[Source, Any] = {f: _walk(f, seen, layout, "cube" in kinds) for f in folders}
+    found = list(dict.fromkeys(path for given in arguments for path in trees.get(given, [given])))
     named, claimed, products, others = set(arguments), set[Source](), set(), []
     # Headers and the usual formats claim their other files before any of those is opened.
     ranks = dict.fromkeys(READERS, 2) | {".hdr": 1}
@@ -53,12 +48,13 @@ def find_products(
     if not products:
         why = f" {others[0].error}" if others else ""
         raise InputError(f"No {' or '.join(kinds)} was found; check the paths.{why}")
+    places: dict[Source, PurePath] = {}
     local = [path for path in products if isinstance(path, Path)]
     # Files that are named one by one go side by side, unless their names would meet.
     if local and (folders or len({path.stem.casefold() for path in local}) < len(local)):
         plain = {path: Path(os.path.normpath(path)) for path in (*folders, *local)}
         root = os.path.commonpath([plain[p] for p in folders] + [plain[p].parent for p in local])
-        places |= {path: plain[path].relative_to(root) for path in local}
+        places = {path: plain[path].relative_to(root) for path in local}
     homes = {path: places.get(path, PurePath()).parent for path in found if path in products}
     return homes, [other for other in others if other.source not in claimed]
 
@@ -86,16 +82,73 @@ def _files_of(
 ) -> Sequence[Source]:
     """A file that is damaged or missing counts as a product, so that it fails in its turn."""
     try:
-        ours = path.suffix == ".cppca" if isinstance(path, Address) else is_cppca(path)
-        kind = "prior" if path.suffix == ".prior" else "stream" if ours else "cube"
+        kind = "prior" if path.suffix == ".prior" else "stream" if is_cppca(path) else "cube"
         if not named and (path.name.startswith(".") or path.suffix.lower() in _PREVIEWS):
             raise NotACubeError(f"{path} is hidden, or a picture; name it to take it too.")
         if isinstance(path, Path) and path.exists() and not (path.is_dir() or path.is_file()):
             raise NotACubeError(f"{path} is not an ordinary file.")
-        if not named and (kind not in kinds or (kind == "cube" and isinstance(path, Address))):
+        if not named and kind not in kinds:
             raise NotACubeError(f"{path} is {'not a stream' if kind == 'cube' else f'a {kind}'}.")
         return open_input(path, **layout).content.files if kind == "cube" and kind in kinds else ()
     except NotACubeError:
         raise
     except CPPCAError:
         return data_for(Path(path)) if is_header(Path(path)) and Path(path).exists() else ()
+
+
+def name_outputs(homes: Mapping[Source, Path], suffix: str | None) -> dict[Source, Path]:
+    """The output of each input, in its folder. With no suffix, streams go back to their sources."""
+    choices = {source: _choices(source, home, suffix) for source, home in homes.items()}
+    rivals, outputs = defaultdict(list), dict[str, Source]()
+    for first, _, owns in choices.values():
+        rivals[_key(first)].append(owns)
+    inputs, named = {_key(source) for source in homes}, {}
+    for source, (first, second, owns) in choices.items():
+        alone = len(others := rivals[_key(first)]) == 1 or (owns and sum(others) == 1)
+        named[source] = output = first if alone else second
+        if outputs.setdefault(_key(output), source) != source:
+            raise InputError(
+                f"{outputs[_key(output)]} and {source} would both become {output.name}; "
+                "give only one of them, or rename one."
+            )
+        if _key(output) in inputs:
+            raise InputError(f"The output {output} is an input too; use another folder.")
+    return named
+
+
+def _choices(source: Source, home: Path, suffix: str | None) -> tuple[Path, Path, bool]:
+    """The usual output, one for when others want that too, and whether it is its by right."""
+    name = Path(source.stem)
+    # ENVI's headers are called x.hdr or x.img.hdr.
+    stem = name.stem if name.suffix.lower() in ENVI_DATA_SUFFIXES else name.name
+    if suffix == ".cppca":
+        first, second = home / (stem + suffix), home / (source.name + suffix)
+        return second if second.exists() else first, second, source.name in names_in(first)
+    recorded = Path(*names_in(source)[:1] if suffix is None else ())
+    if native := recorded.suffix.lower() in READERS.keys() & WRITERS:
+        return home / recorded, home / (source.stem + recorded.suffix), native
+    suffix = suffix or ".hdr"
+    return home / ((recorded.stem or stem) + suffix), home / (source.stem + suffix), False
+
+
+def names_in(stream: Source) -> list[str]:
+    """The names of its source that a stream records. They are not trusted to stay in a folder."""
+    with suppress(CPPCAError), StreamFile(stream).open() as file:
+        names = Origin.of(*end).names if (end := read_end(file)) else ()
+        return [name for name in names if Path(name).name == name != ".."]
+    return []
+
+
+def _key(path: Source) -> str:
+    """Archives move to file systems that ignore case, and how accents are composed."""
+    return unicodedata.normalize("NFC", os.path.realpath(path)).casefold()
+
+
+def suffix_of(format_name: str) -> str:
+    """The ending of a format's files, from that ending or from the format's own name."""
+    word = format_name.lower().lstrip(".")
+    for suffix, name in WRITERS.items():
+        if word in (suffix[1:], name):
+            return suffix
+    endings = ", ".join(suffix[1:] for suffix in WRITERS)
+    raise InputError(f"There is no format {format_name!r} to write; give one of {endings}.")

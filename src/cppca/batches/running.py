@@ -6,10 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from cppca.addresses import Address
 from cppca.errors import describe
-from cppca.inputs.info import info
-from cppca.inputs.open import read
+from cppca.files import Address
 from cppca.parallel import Progress, start_workers
 
 # Up to this many samples a file goes whole to one thread: a few seconds' work, which is how long
@@ -81,15 +79,3 @@ def _attempt(resources: Resources, most: float, action: Action, source: Source) 
         return action(source, resources, most)
     except Exception as error:
         return Outcome(source, "failed", error=describe(error))
-
-
-def describe_file(
-    options: dict[str, Any],
-    layout: dict[str, Any],
-    source: Source,
-    resources: Resources,
-    _: Any = 0,
-) -> Outcome:
-    """The action of `info`, with its `options`. `layout` holds those of `read`."""
-    opened = read(source, **layout) if layout else source
-    return Outcome(source, "done", result=info(opened, jobs=resources.jobs, **options))

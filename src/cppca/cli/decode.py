@@ -9,7 +9,7 @@ import click
 
 import cppca
 from cppca.cli import many, options, printing
-from cppca.cli.options import FILE, STREAM, option, parsed
+from cppca.cli.options import FILE, STREAM, numbers, option, parsed
 from cppca.files import check_output, clear_leftovers
 
 
@@ -19,56 +19,33 @@ def _span(text: str) -> slice:
 
 
 def _bands(text: str) -> Any:
-    bands = [_span(item) if ":" in item else int(item) for item in text.split(",")]
-    return bands[0] if ":" in text and not bands[1:] else bands
-
-
-def _numbers(text: str) -> list[float]:
-    return [float(item) for item in text.split(",")]
+    return [_span(item) if ":" in item else int(item) for item in text.split(",")]
 
 
 def _wavelengths(text: str) -> list[list[float]]:
     items = text.split(",") if re.search("[-:]", text) else [text]
-    return [_numbers(re.sub("[-:]", ",", item).removesuffix("nm")) for item in items]
+    return [numbers(re.sub("[-:]", ",", item).removesuffix("nm")) for item in items]
 
 
-def _components(text: str) -> Any:
-    return text if text in ("heuristic", "validate") else int(text)
+_L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text), "12 or validate")
 
 
 @click.command(cls=options.Sectioned)
 @click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=STREAM, nargs=-1)
-@option(
-    "--method NAME",
-    "For a lossy stream: wiener; adaptive, slower and better at a subrate; or classic, "
-    "the paper's.",
-    default="wiener",
-)
-@option(
-    "--n-components L",
-    "For classic: a number, 'heuristic' (the default) or 'validate'.",
-    parsed(_components, "12, heuristic or validate"),
-)
+@option("--method NAME", "wiener; adaptive, slower and better; or classic.", default="wiener")
+@option("--n-components L", "For classic: a number, 'heuristic' (the default) or 'validate'.", _L)
 @option("--model", "A model from `cppca fit`, in place of fitting one.", FILE)
 @option("--rows A:B", "Only rows A to B − 1.", parsed(_span, "100:200"))
 @option("--columns A:B", "Only these columns.", parsed(_span, "100:200"))
-@option(
-    "--bands LIST", "Only these bands, such as 29,19,9 or 0:10,20:30.", parsed(_bands, "0:10,15")
-)
-@option(
-    "--bbox W,S,E,N", "Only this box, in map units or degrees.", parsed(_numbers, "13,52,14,53")
-)
-@option(
-    "--wavelengths A:B,...", "Only bands in these ranges of nm.", parsed(_wavelengths, "450:900")
-)
+@option("--bands LIST", "Only these bands, as in 29,19,9 or 0:5,20:30.", parsed(_bands, "0:5,9"))
+@option("--bbox W,S,E,N", "Only this box, in map units or degrees.", parsed(numbers, "9,52,10,53"))
+@option("--wavelengths A:B,...", "Only these ranges of nm.", parsed(_wavelengths, "450:900"))
 @option("--components N", "Write the first N principal-component images in place of the cube.", int)
 @option("--error-map", "Also write each pixel's estimated RMS error to this file.", FILE)
 @option("--salvage", "Recover a damaged stream's intact parts; lost pixels become no-data.", bool)
 @options.stream
 @many.into
-@option(
-    "--format ENDING", "With --into: hdr (ENVI), tif, nc, zarr or npy.  [default: the source's]"
-)
+@option("--format ENDING", "With --into: hdr, tif, nc, zarr or npy.  [default: the source's]")
 @option("--device", "For adaptive: cpu or cuda.", default="cpu")
 @options.jobs
 @options.scheduler
@@ -88,7 +65,7 @@ def decode(paths: tuple[Path, ...], into: Path | None, format: str | None, **giv
     """
     protected = options.read_files(given)
     if into:
-        from cppca.batches.names import suffix_of
+        from cppca.batches.products import suffix_of
 
         if given["error_map"]:
             raise click.UsageError("--error-map names one file, so it cannot go with --into.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import cppca
 from cppca.cli import many, options, printing
 from cppca.cli.options import FILE, STREAM, option
 from cppca.files import atomic_output
@@ -20,7 +21,7 @@ from cppca.files import atomic_output
 @options.jobs
 @options.scheduler
 @options.as_json
-def info(sources: tuple[Path, ...], scheduler: str | None, as_json: bool, **given: Any) -> None:
+def info(sources: tuple[Path, ...], verify: bool, stream: int | None, **given: Any) -> None:
     """Describe a stream, a prior or a cube, or all that a folder holds.
 
     \b
@@ -29,23 +30,28 @@ def info(sources: tuple[Path, ...], scheduler: str | None, as_json: bool, **give
       cppca info archive --verify
     """
     from cppca.batches.products import find_products
-    from cppca.batches.running import Resources, describe_file, run_all
+    from cppca.batches.running import Resources, run_all
 
-    layout, jobs = options.take_reading(given), given.pop("jobs")
-    describe = partial(describe_file, given, layout)
-    kinds = ("stream", "prior") if given["verify"] else ("stream", "prior", "cube")
-    products: Any = [sources[0].absolute()]
-    others: Any = []
-    if sources[1:] or sources[0].is_dir():
-        products, others = find_products([source.absolute() for source in sources], kinds, layout)
-    if not sources[1:] and list(products) == [sources[0].absolute()]:
-        facts = describe(sources[0], Resources(jobs)).result
-        return printing.show(facts, _lines(facts), as_json)
+    layout, paths = options.take_reading(given), [source.absolute() for source in sources]
+    describe = partial(_describe, layout, verify, stream)
+    kinds = ("stream", "prior") if verify else ("stream", "prior", "cube")
+    found = find_products(paths, kinds, layout) if paths[1:] or paths[0].is_dir() else None
+    if not found or (not paths[1:] and paths[0] in found[0]):
+        facts = describe(sources[0], Resources(given["jobs"])).result
+        return printing.show(facts, _lines(facts), given["as_json"])
     wording = many.Wording("Described", dict, lambda facts: [_in_brief(facts)])
-    if given["verify"]:
+    if verify:
         wording = many.Wording("Verified", dict, lambda _: [])
-    run = partial(run_all, "Checking", describe, list(products))
-    many.report(run, sources, products, others, wording, jobs, scheduler, as_json)
+    many.report(partial(run_all, "Checking", describe, [*found[0]]), sources, found, wording, given)
+
+
+def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: Any, *_: Any) -> Any:
+    """An action for `run_all`. `layout` holds the options of `read`."""
+    from cppca.batches.running import Outcome
+
+    opened = cppca.read(source, **layout) if layout else source
+    facts = cppca.info(opened, verify=verify, stream=stream, jobs=resources.jobs)
+    return Outcome(source, "done", result=facts)
 
 
 @click.command(cls=options.Sectioned)
@@ -102,9 +108,8 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
     for name, value in (facts | {"error_bounds": None}).items():  # Those are for --json.
         if value not in (None, []) and not (name.endswith("snr") and value == math.inf):
             title = "measured snr" if name == "snr" else name.replace("_", " ")
-            lines[title.capitalize().replace("snr", "SNR").replace("Crs", "CRS")] = _text(
-                name, value
-            )
+            title = title.capitalize().replace("snr", "SNR").replace("Crs", "CRS")
+            lines[title] = _text(name, value)
     return lines
 
 

@@ -1,6 +1,6 @@
 """Many inputs to one command: which arguments are what, and the summary."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,8 @@ into = options.option(
     "tree. Run again, it skips those that are done.",
     options.FILE,
 )
+_Paths = Sequence[Path]
+_Given = dict[str, Any]
 _INTO_HINT = "For several inputs or a folder of them, add --into FOLDER."
 _OTHERWISE = {
     "skipped": ("Skipped", ", already done and intact"),
@@ -24,7 +26,7 @@ _OTHERWISE = {
 }
 
 
-def one_pair(paths: Sequence[Path]) -> tuple[Path, Path]:
+def one_pair(paths: _Paths) -> tuple[Path, Path]:
     """The input and the output of a command without --into."""
     if len(paths) != 2:
         raise click.UsageError(f"Give one input and one output. {_INTO_HINT}")
@@ -55,9 +57,7 @@ class Wording(NamedTuple):
     totals: Callable[[list[Any]], dict[str, str]] = lambda _: {}
 
 
-def convert(
-    sources: Sequence[Path], into: Path, suffix: str | None, given: dict[str, Any], wording: Wording
-) -> None:
+def convert(sources: _Paths, into: Path, suffix: str | None, given: _Given, words: Wording) -> None:
     """Turn each source into a file with this suffix, as the options that were `given` say."""
     from cppca.batches.conversions import Conversion
     from cppca.batches.products import find_products
@@ -68,23 +68,15 @@ def convert(
     running = {name: given.pop(name) for name in ("jobs", "scheduler", "as_json")}
     conversion = Conversion(into.absolute(), suffix, given, overwrite, layout)
     kinds = ["cube" if suffix == ".cppca" else "stream"]
-    products, others = find_products([path.absolute() for path in sources], kinds, layout, into)
-    report(partial(conversion.run, products), sources, products, others, wording, **running)
+    found = find_products([path.absolute() for path in sources], kinds, layout, into)
+    report(partial(conversion.run, found[0]), sources, found, words, running)
 
 
-def report(
-    run: Callable[..., Any],
-    arguments: Sequence[Path],
-    products: Iterable[Any],
-    others: list[Any],
-    wording: Wording,
-    jobs: int | None,
-    scheduler: str | None,
-    as_json: bool,
-) -> None:
-    """Run over the products, name each failure as it happens, and sum up with the `others`."""
+def report(run: Any, arguments: _Paths, found: Any, wording: Wording, given: _Given) -> None:
+    """Run over what `find_products` has `found`, name each failure as it happens, and sum up."""
     from cppca.batches.running import Resources
 
+    (products, others), as_json = found, given["as_json"]
     outcomes = {other.source: other for other in others}
     # Files are shown as the arguments spell them, or the folders that hold them.
     spelled = {path.absolute(): path for path in arguments}
@@ -93,10 +85,8 @@ def report(
         above = [p for p in (path, *path.parents) if p in spelled] if isinstance(path, Path) else []
         return spelled[above[0]] / path.relative_to(above[0]) if above else path
 
-    with (
-        printing.progress_bars() as progress,
-        closing(run(Resources(jobs, scheduler, progress))) as results,
-    ):
+    resources = partial(Resources, given["jobs"], given["scheduler"])
+    with printing.progress_bars() as progress, closing(run(resources(progress))) as results:
         for outcome in results:
             outcomes[outcome.source] = outcome
             if outcome.error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from cppca.addresses import Address, locate
+from cppca.files import Address, locate
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata", "bad_bands")
@@ -76,6 +76,10 @@ def parsed(convert: Callable[[str], Any], example: str) -> Callable[[str], Any]:
 
 def _number(text: str) -> float:
     return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+def numbers(text: str) -> list[float]:
+    return [float(item) for item in text.split(",")]
 
 
 def _shape(text: str) -> tuple[int, ...]:

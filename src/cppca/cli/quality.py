@@ -8,7 +8,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, STREAM, option, parsed
+from cppca.cli.options import FILE, STREAM, numbers, option, parsed
 from cppca.files import atomic_outputs, writing
 
 _DEMO_TITLES = {"classic": "The paper's decoder", "wiener": "Our decoder"}
@@ -110,12 +110,7 @@ def compare(original: Path, decoded: Path, as_json: bool, **given: Any) -> None:
 @click.command()
 @click.argument("sources", metavar="CUBE...", type=STREAM, nargs=-1, required=True)
 @option("-o, --output NAME", "Write NAME.json and the plot NAME.png.", FILE, default="sweep")
-@option(
-    "--subrates LIST",
-    "The subrates to try.",
-    parsed(lambda text: [float(word) for word in text.split(",")], "0.2,0.3"),
-    default="0.2,0.3,0.4,0.5",
-)
+@option("--subrates LIST", "Those to try.", parsed(numbers, "0.2,0.3"), default="0.2,0.3,0.4,0.5")
 @option("--seeds", "How many seeds to average over.", int, "n_seeds", default=3)
 @options.design("uniform", default="uniform")
 @options.cube_to_file

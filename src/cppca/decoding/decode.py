@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from cppca.addresses import Address, locate
 from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.checks import whole_number
@@ -19,21 +18,15 @@ from cppca.cube.bands import bands_between
 from cppca.cube.companions import window_companions
 from cppca.cube.cube import Cube
 from cppca.cube.place import window_in
+from cppca.decoding import sources
 from cppca.decoding.analysis import SnrEstimate, estimated_snr, principal_axes, recorded_snr
 from cppca.decoding.delivery import DirectRows, Renderer, Sink, Window
 from cppca.decoding.fitting import DecoderOptions, FittedDecoder
 from cppca.decoding.models import ModelLike
 from cppca.decoding.renderers import Errors, RefinedSpectra, Scores, Spectra
-from cppca.decoding.sources import (
-    Decodable,
-    earlier_loss,
-    float_type,
-    metadata_of,
-    open_source,
-    strips_of,
-)
+from cppca.decoding.sources import Decodable, earlier_loss, metadata_of, open_source, strips_of
 from cppca.errors import InputError, require
-from cppca.files import PathLike
+from cppca.files import Address, PathLike, locate
 from cppca.formats.registry import create
 from cppca.formats.writer import Writer
 from cppca.parallel import Progress, Workers, single_threaded_blas, start_workers
@@ -101,7 +94,7 @@ class DecodedCube(Cube):
             self.other_decoder = f"{method} with a given model"
         super().__init__(
             layout.shape,
-            float_type(opened) if floats else layout.dtype,
+            sources.float_type(opened) if floats else layout.dtype,
             metadata_of(opened, self.other_decoder),
             flat=layout.flat,
             files=opened.files,
@@ -213,16 +206,8 @@ def reconstruct(
     >>> recovered.shape, cppca.compare(cube, recovered).snr > 30
     ((48, 48, 40), True)
     """
-    cube = DecodedCube(
-        measurements,
-        method=method,
-        n_components=n_components,
-        model=model,
-        device=device,
-        jobs=jobs,
-        floats=True,
-    )
-    return np.asarray(cube)
+    decoder: dict[str, Any] = {"method": method, "n_components": n_components, "model": model}
+    return np.asarray(DecodedCube(measurements, **decoder, device=device, jobs=jobs, floats=True))
 
 
 def decode(
@@ -280,16 +265,10 @@ def decode(
     >>> cppca.decode(data).shape, cppca.decode(data, rows=(8, 12), bands=[3, 7]).shape
     ((40, 30, 20), (4, 30, 2))
     """
+    whole = rows is None and bbox is None
+    source = open_source(data, salvage=salvage, verify=whole, stream=stream, jobs=jobs)
     cube = DecodedCube(
-        data,
-        method=method,
-        n_components=n_components,
-        model=model,
-        salvage=salvage,
-        stream=stream,
-        device=device,
-        jobs=jobs,
-        verify=rows is None and bbox is None,
+        source, method=method, n_components=n_components, model=model, device=device, jobs=jobs
     )
     window = _choose(cube, rows, columns, bands, bbox, wavelengths)
     values = cube.read_window(window, scheduler, progress)
@@ -408,19 +387,12 @@ def decode_file(
         raise InputError("components and bands were given together; choose one of them.")
     if components is not None and n_components is None and method == "classic":
         n_components = components
+    whole = rows is None and bbox is None
+    source = open_source(data, salvage=salvage, verify=whole, stream=stream, jobs=jobs)
     cube = DecodedCube(
-        data,
-        method=method,
-        n_components=n_components,
-        model=model,
-        salvage=salvage,
-        stream=stream,
-        device=device,
-        jobs=jobs,
-        verify=rows is None and bbox is None,
+        source, method=method, n_components=n_components, model=model, device=device, jobs=jobs
     )
-    source, names = cube.source, []
-    window = _choose(cube, rows, columns, bands, bbox, wavelengths)
+    window, names = _choose(cube, rows, columns, bands, bbox, wavelengths), []
     if components is not None:
         count = whole_number("components", components, 1, cube.shape[2])
         names = [f"PC {number + 1}" for number in range(count)]

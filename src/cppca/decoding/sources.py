@@ -10,13 +10,12 @@ from typing import IO, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from cppca.addresses import locate
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.decoding.camera_files import load_measurements
 from cppca.errors import InputError
-from cppca.files import PathLike
+from cppca.files import PathLike, locate
 from cppca.screening.aside import screen
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
@@ -80,15 +79,8 @@ def strips_of(opened: Cube | Measurements | StreamReader) -> Source:
     return opened
 
 
-def open_source(
-    source: Decodable,
-    *,
-    salvage: bool = False,
-    verify: bool = True,
-    stream: int | None = None,
-    jobs: int | None = None,
-) -> Measurements | StreamReader:
-    """An input that is to be decoded. A file is taken for a stream whatever its name."""
+def open_source(source: Decodable, verify: bool = True, **how: Any) -> Measurements | StreamReader:
+    """An input to decode, `how` a StreamReader takes. A file of any name is taken for a stream."""
     if isinstance(source, Measurements | StreamReader):
         return source
     data: Any = source
@@ -98,17 +90,12 @@ def open_source(
             return load_measurements(data)
     elif isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
-    elif not hasattr(source, "read"):
-        raise InputError(
-            f"A {type(source).__name__} cannot be decoded; give the result of project or encode, "
-            "or a stream's path or open file."
-        )
     elif not _is_seekable_binary(source):
         raise InputError(
-            "A stream's file must be open, binary and seekable; open it with mode 'rb', or give "
-            "its bytes."
+            f"This {type(source).__name__} cannot be decoded; give the result of project or "
+            "encode, a stream's path, or its file: open, binary and seekable."
         )
-    return StreamReader(data, salvage=salvage, verify=verify, stream=stream, jobs=jobs)
+    return StreamReader(data, verify=verify, **how)
 
 
 def _is_seekable_binary(file: Any) -> bool:

@@ -22,12 +22,12 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
 from cppca.stream.container.companions import companion_spans, describe_companions, pack_part
-from cppca.stream.container.ending import END_SIZE, Origin, checksum_of
-from cppca.stream.container.overview import pack_overview
+from cppca.stream.container.ending import END_SIZE, Origin, checksum_of, pack_overview
 from cppca.stream.container.packets import HEADER_SIZE
 from cppca.stream.container.writer import StreamWriter, setup_size
 
 TileEncoder: TypeAlias = LossyEncoder | ExactEncoder
+_Source: TypeAlias = Cube | Measurements
 
 # The most that a worker reads at once.
 _RUN_BYTES = 1 << 26
@@ -46,13 +46,7 @@ class Spool:
     encoder: TileEncoder
 
     def __init__(
-        self,
-        source: Cube | Measurements,
-        workers: Workers,
-        scratch: IO[bytes],
-        recipe: Recipe | None = None,
-        *,
-        fitted: bool,
+        self, source: _Source, workers: Workers, scratch: IO[bytes], recipe: Recipe, *, fitted: bool
     ) -> None:
         self._source, self._workers, self._scratch = source, workers, scratch
         self.layout = Layout.of(source) if isinstance(source, Cube) else source.layout
@@ -64,7 +58,7 @@ class Spool:
         self.signal: SignalSums | None = None
         #: Of each strip of a cube: the checksum of its samples, and its part of the overview.
         self._glimpses: dict[int, tuple[int, Any]] = {}
-        self._recipe, self._view = recipe or Recipe(), None
+        self._recipe, self._view = recipe, None
         self._origin = Origin(None, self._recipe.names, getattr(source, "left_out", ()))
         together, companions = 1, {}
         if isinstance(source, Cube):
@@ -138,9 +132,7 @@ class Spool:
             stream.write(writer.tile(rows, columns, payload))
         stream.write(copy() + writer.setup())
         if room := self._overview_room(size):
-            picture = stretch(
-                np.concatenate([part for _, (_, part) in sorted(self._glimpses.items())])
-            )
+            picture = stretch(np.concatenate([self._glimpses[i][1] for i in sorted(self.costs)]))
             if overview := pack_overview(picture, room - 2 * HEADER_SIZE):
                 stream.write(writer.overview(len(picture), picture.shape[1], overview))
         stream.write(writer.index() + writer.end(None, self._origin))

@@ -1,7 +1,8 @@
-"""How far a decoded cube is from its original, over valid samples, strip by strip."""
+"""How far a decoded cube is from its original, in its valid samples and its description."""
 
 import math
 import operator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -10,9 +11,11 @@ import numpy as np
 
 from cppca.arrays import Array, slices, spans
 from cppca.cube.cube import Cube
+from cppca.cube.metadata.position import rasterio_crs
+from cppca.cube.metadata.text import parse_floats
 from cppca.cube.picture import colour_bands
-from cppca.errors import InputError
-from cppca.evaluation.differences import find_differences
+from cppca.cube.place import corners, crs_name, geolocation
+from cppca.errors import CPPCAError, InputError
 from cppca.inputs.open import open_input
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.quality import ComparisonSums, band_decibels, compare_pixels, decibels, worst_bands
@@ -21,6 +24,9 @@ from cppca.quality import ComparisonSums, band_decibels, compare_pixels, decibel
 _CHUNK_SAMPLES = 1 << 18
 # About the pixels across a picture in the report.
 _PREVIEW_SIDE = 768
+# Descriptions agree to within this share, since formats round them to single precision.
+_RELATIVE = 1e-6
+_TERMS = ("_OFF", "_SCALE", "_COEFF")
 
 
 class BandError(NamedTuple):
@@ -105,11 +111,8 @@ class Comparison:
 
     def figures(self) -> dict[str, Any]:
         """The figures as plain values."""
-        plain = {
-            name: value for name, value in vars(self).items() if isinstance(value, int | float)
-        }
-        worst = [band._asdict() for band in self.worst_bands]
-        return plain | {"worst_bands": worst, "differences": self.differences}
+        plain = {name: v for name, v in vars(self).items() if isinstance(v, int | float | dict)}
+        return plain | {"worst_bands": [band._asdict() for band in self.worst_bands]}
 
 
 def compare(
@@ -152,9 +155,7 @@ class Reference:
 
     def __init__(self, cube: Cube, workers: Workers) -> None:
         self._cube = cube
-        counts, sums = np.sum(
-            list(workers.map(self._sum, spans(len(cube), cube.read_height))), axis=0
-        )
+        counts, sums = reduce(np.add, workers.map(self._sum, spans(len(cube), cube.read_height)))
         if not counts.any():
             raise InputError("The original has no valid sample, so there is nothing to compare.")
         self._mean = sums / np.maximum(counts, 1)
@@ -185,9 +186,10 @@ class Reference:
         levels = self._mean - self._mean.max()
         peak = (bands.highs + levels).max() - (bands.lows + levels).min()
         nanometres = cube.metadata.nanometres() or [None] * len(band_snr)
-        original, other, error_image = np.split(np.concatenate(pictures), [3, 6], axis=2)
+        original, other, misses = np.split(np.concatenate(pictures), [3, 6], axis=2)
         pixel = divmod(max(worst)[1], cube.shape[1])
-        differences, conflict = find_differences(cube, decoded)
+        weakest = worst_bands(band_snr)[:5]
+        differences, conflict = _find_differences(cube, decoded)
         return Comparison(
             exact=not (total.n_unequal or conflict),
             differences=differences,
@@ -200,25 +202,18 @@ class Reference:
             n_valid=n_valid,
             n_lost=total.n_lost,
             n_invented=total.n_invented,
-            worst_bands=[
-                BandError(b, float(band_snr[b]), nanometres[b]) for b in worst_bands(band_snr)[:5]
-            ],
+            worst_bands=[BandError(b, float(band_snr[b]), nanometres[b]) for b in weakest],
             band_snr=band_snr,
             band_rmse=np.sqrt(errors.bands / np.where(bands.counts > 0, bands.counts, np.nan)),
-            preview=Preview(
-                self._stride, self._colours, original, other, error_image[..., 0], pixel
-            ),
+            preview=Preview(self._stride, self._colours, original, other, misses[..., 0], pixel),
         )
 
     def _sum(self, span: range) -> Array:
         block = self._cube.read_rows(span.start, span.stop)
-        if (invalid := self._cube.validity.invalid_mask(span.start, block)) is None:
-            sums = block.sum(axis=(0, 1), dtype=np.float64)
-            return np.array([np.full(len(sums), block[..., 0].size), sums])
-        valid = ~invalid
-        return np.array(
-            [valid.sum(axis=(0, 1)), block.sum(axis=(0, 1), dtype=np.float64, where=valid)]
-        )
+        invalid = self._cube.validity.invalid_mask(span.start, block)
+        valid: Any = True if invalid is None else ~invalid
+        counts = block[..., 0].size if invalid is None else valid.sum(axis=(0, 1))
+        return np.array(np.broadcast_arrays(counts, block.sum((0, 1), np.float64, where=valid)))
 
     def _strip(self, decoded: Cube, span: range) -> tuple[ComparisonSums, tuple[float, int], Array]:
         """Its sums, the error and the number of its worst pixel, and its rows of the preview."""
@@ -228,10 +223,8 @@ class Reference:
         masks = [c.validity.invalid_mask(span.start, b) for c, b in zip(cubes, blocks, strict=True)]
         first, second = (block.reshape(-1, n_bands) for block in blocks)
         if any(mask is not None for mask in masks):
-            none = np.zeros(blocks[0].shape, bool)
-            invalid = np.reshape(
-                [none if mask is None else mask for mask in masks], (2, -1, n_bands)
-            )
+            masks = [np.zeros(blocks[0].shape, bool) if mask is None else mask for mask in masks]
+            invalid = np.array(masks).reshape(2, -1, n_bands)
         chunks = []
         for part in slices(len(first), _CHUNK_SAMPLES // n_bands):
             masks_here = None if invalid is None else invalid[:, part]
@@ -246,3 +239,64 @@ class Reference:
         hidden = False if invalid is None else invalid[0][colours] | invalid[1][colours]
         images = [np.where(hidden, np.nan, values[colours]) for values in (first, second)]
         return sums, worst, np.dstack([*images, errors[shown]])
+
+
+def _find_differences(original: Cube, decoded: Cube) -> tuple[dict[str, str], bool]:
+    """Each subject that differs, in words; and whether both cubes state any of those."""
+    cubes, differences, conflict = (original, decoded), {}, False
+    if not all(cube.files or cube.metadata.present() or cube.companions for cube in cubes):
+        return {}, False  # A bare array says nothing.
+    others = _statements(decoded)
+    for subject, first in _statements(original).items():
+        second = others[subject]
+        if first is None or second is None:
+            if first is not second:
+                differences[subject] = f"only in the {'second' if first is None else 'first'} cube"
+        elif text := _difference(subject, first, second):
+            differences[subject], conflict = text, True
+    return differences, conflict
+
+
+def _statements(cube: Cube) -> dict[str, Any]:
+    """None stands for what goes without saying too, such as a scale of 1."""
+    data = cube.metadata
+    marks = {v for v in (data.nodata, *(data.missing_values or ())) if v is not None and v == v}
+    words = " ".join(v for key, v in sorted(data.rpcs.items()) if key.endswith(_TERMS)).split()
+    terms = [term for word in words for term in parse_floats([word]) or ()]
+    return {
+        "coordinate system": data.crs,
+        "position": corners(data, cube.shape),
+        "position by control points": data.gcps and np.array(data.gcps)[:, :4],
+        "position by polynomials": terms or None,
+        "position of each pixel": geolocation(cube.companions),
+        "wavelengths": data.nanometres() or data.wavelengths,
+        "scales": data.scales if set(data.scales or ()) - {1} else None,
+        "offsets": data.offsets if any(data.offsets or ()) else None,
+        "reflectance scale": None if data.reflectance_scale == 1 else data.reflectance_scale,
+        "no-data": ", ".join(map(str, sorted(marks))) or None,
+        "valid range": data.valid_range and "{} to {}".format(*data.valid_range),
+    }
+
+
+def _difference(subject: str, first: Any, second: Any) -> str | None:
+    if subject == "coordinate system" and first != second:
+        with suppress(CPPCAError):  # Without rasterio, the spellings decide.
+            one, other = rasterio_crs(first), rasterio_crs(second)
+            if one == other or (one.to_epsg() or 0) == other.to_epsg():
+                return None
+        return f"{crs_name(first)} against {crs_name(second)}"
+    if isinstance(first, str):
+        return None if first == second else f"{first} against {second}"
+    first, second = np.array(first, float, ndmin=1), np.array(second, float, ndmin=1)
+    if first.shape != second.shape:
+        return f"{len(first)} against {len(second)}"
+    if subject == "position":
+        moved = np.hypot(*(first - second)).max()
+        far = moved > _RELATIVE * np.hypot(*np.ptp(first, axis=1))
+        return f"a corner has moved by {moved:,.6g} map units" if far else None
+    unequal = ~np.isclose(first, second, _RELATIVE, 0, equal_nan=True)
+    if not unequal.any():
+        return None
+    at = np.flatnonzero(unequal)[0]
+    place = f"in {unequal.sum():,} of {unequal.size:,} values, first " * (unequal.size > 1)
+    return f"{place}{first.flat[at]:.9g} against {second.flat[at]:.9g}"

@@ -1,17 +1,17 @@
-"""Describe a stream, a prior, measurements or a cube, without decoding it."""
+"""A look at a stream, a prior, measurements or a cube: its facts, and its picture."""
 
 import os
 from collections import deque
 from pathlib import Path
 from typing import Any
 
-from cppca.addresses import locate
+from cppca.arrays import Array
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.place import bounds_of, crs_code
 from cppca.decoding.sources import earlier_loss, metadata_of
 from cppca.errors import InputError, StreamError
-from cppca.files import reading
+from cppca.files import locate, reading
 from cppca.inputs.open import is_cppca, open_input
 from cppca.modes import LevelBound, Mode
 from cppca.parallel import start_workers
@@ -77,18 +77,38 @@ def info(
         if verify:
             raise InputError("Only streams and priors have checksums; leave out --verify.")
         return {"kind": "cube", **_cube(opened, opened.metadata, opened.companions)}
+    if isinstance(opened, Measurements):
+        facts = _cube(opened.layout, metadata_of(opened), {})
+        return {"kind": "measurements", **facts, **_sensor(opened.sensor)}
     return _describe(opened, verify, jobs)
 
 
-def _describe(
-    opened: Measurements | StreamReader, verify: bool, jobs: int | None
-) -> dict[str, Any]:
-    if not isinstance(opened, StreamReader):
-        return {
-            "kind": "measurements",
-            **_cube(opened.layout, metadata_of(opened)),
-            **_sensor(opened.sensor),
-        }
+def quicklook(source: Any, *, salvage: bool = False, stream: int | None = None) -> Array:
+    """A stretched colour picture. Of a large stream, only the overview that it carries is read.
+
+    Parameters
+    ----------
+    source
+        A cube, a stream or measurements.
+    salvage, stream
+        As for `decode`.
+
+    Returns
+    -------
+    numpy.ndarray
+        (rows, cols, 3) uint8, in natural colours if the cube has those wavelengths. No-data is 0,
+        and nothing else is. Past half a million pixels, it shows every few rows and columns.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cppca.quicklook(cppca.synthetic_scene(40, 30, 20)).shape
+    (40, 30, 3)
+    """
+    return open_input(source, salvage=salvage, stream=stream).as_cube().picture()
+
+
+def _describe(opened: StreamReader, verify: bool, jobs: int | None) -> dict[str, Any]:
     if verify:
         _verify(opened, jobs)
     layout, origin, n_strips = opened.layout, opened.origin, len(opened.spans)
@@ -103,15 +123,12 @@ def _describe(
         "input_coding": earlier_loss(opened),
     }
     if opened.mode is Mode.BOUNDED:
-        facts["bound"] = (
-            None if isinstance(bounds := opened.setup.bounds, LevelBound) else float(bounds.max())
-        )
+        bounds = opened.setup.bounds
+        facts["bound"] = None if isinstance(bounds, LevelBound) else float(bounds.max())
         facts["error_bounds"] = opened.describe_bounds()
     elif opened.mode is Mode.TRANSFORM and opened.setup.direct:
-        facts |= {
-            "learned_axes": opened.setup.n_axes,
-            "weighted": opened.sensor.weights is not None,
-        }
+        facts["learned_axes"] = opened.setup.n_axes
+        facts["weighted"] = opened.sensor.weights is not None
     elif not opened.mode.exact:
         facts |= _sensor(opened.sensor)
     if not opened.mode.exact:
@@ -148,9 +165,7 @@ def _verify(reader: StreamReader, jobs: int | None) -> None:
         if reader.mode.exact:
             found = checksum_of(s for s, _ in workers.map(reader.samples, range(len(reader.spans))))
             if reader.mode is Mode.LOSSLESS and reader.origin.checksum not in (None, found):
-                raise StreamError(
-                    f"{reader.name} does not decode to its source's samples; encode that again."
-                )
+                raise StreamError(f"{reader.name} is not its source's samples; encode those again.")
         else:
             deque(workers.map(reader.strip, range(len(reader.spans))), 0)
     reader.overview()
@@ -170,8 +185,8 @@ def _prior_version(source: Any) -> int | None:
     return None
 
 
-def _cube(cube: Cube | Layout, metadata: Metadata, companions: Any = None) -> dict[str, Any]:
-    bounds = bounds_of(cube.shape, metadata, companions or {})
+def _cube(cube: Cube | Layout, metadata: Metadata, companions: Any) -> dict[str, Any]:
+    bounds = bounds_of(cube.shape, metadata, companions)
     crs = metadata.crs if metadata.transform or not bounds else "EPSG:4326"
     return {
         "shape": list(cube.shape[:: 2 if cube.flat else 1]),

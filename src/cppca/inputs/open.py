@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy.typing as npt
 
-from cppca.addresses import Address, locate
 from cppca.arrays import spans
 from cppca.cube.bands import BandChoice
 from cppca.cube.cube import Cube, presented
@@ -17,7 +16,7 @@ from cppca.decoding.camera_files import holds_measurements
 from cppca.decoding.decode import DecodedCube, create_output
 from cppca.decoding.sources import Source, open_source, strips_of
 from cppca.errors import InputError
-from cppca.files import PathLike, reading
+from cppca.files import Address, PathLike, locate, reading
 from cppca.formats import registry
 from cppca.formats.arrays import as_cube
 from cppca.formats.envi.pairs import is_header
@@ -42,9 +41,8 @@ class Input:
             return content.origin.names
         files = content.files if self.whole else ()
         paired = files and files[0].suffix.lower() not in registry.READERS
-        return tuple(
-            file.name for file in [*filter(is_header, files if paired else ()), *files[:1]]
-        )
+        headers = filter(is_header, files) if paired else ()
+        return tuple(file.name for file in (*headers, *files[:1]))
 
     def as_cube(self) -> Cube:
         """A stream or measurements are decoded as they are read."""
@@ -60,15 +58,9 @@ class Input:
         return strips_of(content.source if isinstance(content, DecodedCube) else content)
 
 
-def open_input(
-    source: Any,
-    *,
-    salvage: bool = False,
-    verify: bool = False,
-    stream: int | None = None,
-    **options: Any,
-) -> Input:
-    """Open any input. `options` are those of `read`, which only a cube's file takes."""
+def open_input(source: Any, *, verify: bool = False, **options: Any) -> Input:
+    """Open any input. `options` are a stream's `salvage` and `stream`, and those of `read`."""
+    how = {name: options.pop(name) for name in ("salvage", "stream") if name in options}
     if isinstance(source, Input):
         return source
     if isinstance(source, str | os.PathLike):
@@ -82,7 +74,7 @@ def open_input(
         raise InputError(f"The option {given[0]} applies only to a cube's file; leave it out.")
     decodable = Measurements | StreamReader | Path | Address | bytes | bytearray | memoryview
     if isinstance(source, decodable) or hasattr(source, "read"):
-        return Input(open_source(source, salvage=salvage, verify=verify, stream=stream))
+        return Input(open_source(source, verify, **how))
     return Input(as_cube(source), isinstance(source, Cube))
 
 
@@ -138,10 +130,8 @@ def read(
     ((8, 6, 20), 400.0)
     """
     layout: dict[str, Any] = {"shape": shape, "dtype": dtype, "interleave": interleave}
-    opened = open_input(
-        path, variable=variable, axes=axes, nodata=nodata, bad_bands=bad_bands, **layout
-    )
-    return presented(opened.as_cube())
+    layout |= {"variable": variable, "axes": axes, "nodata": nodata, "bad_bands": bad_bands}
+    return presented(open_input(path, **layout).as_cube())
 
 
 def write(

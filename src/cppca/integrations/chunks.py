@@ -3,6 +3,7 @@
 import math
 import struct
 import zlib
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,12 +18,12 @@ from cppca.encoding.exact.tile import code_samples
 from cppca.encoding.sample import sample_patches
 from cppca.errors import StreamError
 from cppca.formats.arrays import as_cube
-from cppca.integrations.grid import KEPT, ChunkGrid, to_grid
 from cppca.parallel.blas import single_threaded_blas
 from cppca.stream.fields import Fields, deflated, ensure, raw, type_code
 from cppca.stream.v2.exact.parameters import Predictor
 from cppca.stream.v2.exact.tile import unpack_samples
 
+_Shape = tuple[int, int, int]
 _VERSION = 1
 _HEAD = struct.Struct("<B2sBBB")
 _COUNT = struct.Struct("<I")
@@ -36,6 +37,14 @@ _MOST_KEPT = 0.25
 _GLIMPSE_SAMPLES = 1 << 16
 # Each axis is tried as the bands with so many planes, and must beat the last by this much.
 _TRIED_PLANES, _USUAL_AXIS_LEAD = 8, 0.03
+#: The index of a sample that is kept exactly.
+KEPT = -(1 << 31)
+# A step just under twice the bound leaves room for rounding a grid point to the sample type.
+_FLOAT_STEP = 2 - 2.0**-6
+# Doubles hold every integer below this, and the sums and differences of two.
+_EXACT_INTEGERS = 2.0**52
+# The doubles of this many samples stay in the processor's cache.
+_RUN_SAMPLES = 1 << 15
 
 
 @single_threaded_blas()
@@ -77,10 +86,8 @@ def _unpack(fields: Fields, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arr
     whole, used = map(tuple, fields.array(2 * n_axes, "u4").reshape(2, -1).tolist())
     ensure((code, whole) == (type_code(dtype), tuple(shape)), "it has another type or shape")
     order = [*(axis for axis in range(n_axes) if axis != band_axis), band_axis]
-    ensure(
-        all(0 < size <= shape[axis] for size, axis in zip(used, order, strict=True)),
-        "it is too large",
-    )
+    fits = all(0 < size <= shape[axis] for size, axis in zip(used, order, strict=True))
+    ensure(fits, "it is too large")
     (fill,), cube_shape = fields.array(1, dtype), _cube_shape(used)
     if kind == _EXACT:
         block = _unpack_tiles(fields, cube_shape, dtype, None)
@@ -114,7 +121,7 @@ def find_band_axis(chunk: Array, fill: Array) -> int:
     return int(np.argmax(likeness))
 
 
-def _cube_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
+def _cube_shape(shape: tuple[int, ...]) -> _Shape:
     """Leading axes, such as time, are stacked as rows. Pixels along one axis are one column."""
     long = [size for size in shape[:-1] if size > 1]
     n_columns = long[-1] if len(long) > 1 else 1
@@ -148,17 +155,11 @@ def _pack_on_grid(block: Array, bounds: Array, fill: Array) -> bytes | None:
     elif np.count_nonzero(kept[1:] != kept[:-1]) > _MOST_KEPT * block.size:
         return None
     planes = np.frombuffer(raw(kept, kept.dtype), np.uint8).reshape(-1, block.itemsize).T
-    body = [
-        deflated(raw(np.concatenate([grid.origin, grid.step]), "f8")),
-        deflated(planes.tobytes()),
-        _pack_tiles(indices, KEPT),
-    ]
-    return b"".join(body)
+    numbers = raw(np.concatenate([grid.origin, grid.step]), "f8")
+    return deflated(numbers) + deflated(planes.tobytes()) + _pack_tiles(indices, KEPT)
 
 
-def _unpack_on_grid(
-    fields: Fields, shape: tuple[int, int, int], dtype: np.dtype[Any], zero: bool
-) -> Array:
+def _unpack_on_grid(fields: Fields, shape: _Shape, dtype: np.dtype[Any], zero: bool) -> Array:
     numbers = fields.inflated(16 * shape[2]).rest()
     ensure(len(numbers) in (16, 16 * shape[2]), "its grid has the wrong number of bands")
     origin, step = np.frombuffer(numbers, "<f8").reshape(2, -1)
@@ -189,12 +190,103 @@ def _pack_tiles(block: Array, nodata: Any) -> bytes:
     return b"".join(parts)
 
 
-def _unpack_tiles(
-    fields: Fields, shape: tuple[int, int, int], dtype: np.dtype[Any], nodata: Any
-) -> Array:
+def _unpack_tiles(fields: Fields, shape: _Shape, dtype: np.dtype[Any], nodata: Any) -> Array:
     (height,) = fields.unpack(_COUNT)
     ensure(height, "its tiles have no rows")
     predictor, block = Predictor.parse(fields, shape[2], dtype), np.empty(shape, dtype)
     for rows in slices(shape[0], height):
         unpack_samples(fields.take(*fields.unpack(_COUNT)), predictor, block[rows], nodata)
     return block
+
+
+@dataclass(frozen=True, eq=False)
+class ChunkGrid:
+    """Index k stands for origin + k × step. Both are one number, or one for each band.
+
+    Zarr rewrites part of a chunk by decoding all of it and coding it again. Each sample goes to its
+    grid point or is kept exactly, and a grid point goes to itself, so errors never add up. So the
+    grid depends on the bound and the fill value alone, and must stay the same in every release.
+    """
+
+    origin: Array
+    step: Array
+    #: Whether 0 has index 0 to itself, which moves the points below it down by one index. Zarr's
+    #: default fill value is 0, and dark bands have too many to list.
+    zero: bool
+
+    def values(self, indices: Array, dtype: np.dtype[Any]) -> Array:
+        """The points of (rows, cols, bands) indices, rounded to the type and inside its range."""
+        return np.concatenate([self._values(rows, dtype) for rows in _runs(indices)])
+
+    def _values(self, indices: Array, dtype: np.dtype[Any]) -> Array:
+        with np.errstate(all="ignore"):
+            points: Array = (indices + (indices < 0) if self.zero else indices) * self.step
+            points += self.origin
+            if self.zero:
+                points[indices == 0] = 0
+            if dtype.kind != "f":
+                limits = np.iinfo(dtype)
+                low, high = max(limits.min, -_EXACT_INTEGERS), min(limits.max, _EXACT_INTEGERS)
+                np.clip(points, low, high, out=points)
+            return points.astype(dtype)
+
+    def cells(self, samples: Array) -> Array:
+        """The index of the nearest point, as a float. A cell includes its upper end."""
+        places: Array = samples - self.origin
+        places /= self.step
+        places -= 0.5
+        np.ceil(places, out=places)
+        if self.zero:
+            places -= samples < 0
+        return places
+
+
+def to_grid(block: Array, bounds: Array, fill: Any) -> tuple[ChunkGrid, Array]:
+    """The grid, and the int32 index of each sample.
+
+    `bounds` has one number, or one for each band. The fill value lies at the end of a cell, so
+    no other sample is moved onto it.
+    """
+    floats = block.dtype.kind == "f"
+    with np.errstate(all="ignore"):
+        bounds = bounds if floats else np.floor(bounds)
+        step = _FLOAT_STEP * bounds if floats else 2 * bounds + 1
+        origin = np.fmod(float(fill), step) - (step / 2 if floats else bounds)
+        grid = ChunkGrid(np.nan_to_num(origin), step, zero=bool(fill == 0))
+        indices = np.concatenate([_indices(rows, grid, bounds, fill) for rows in _runs(block)])
+    for marker in _markers(block, 2 * float(bounds.max()) + 1):
+        indices[block == marker] = KEPT
+    return grid, indices
+
+
+def _indices(samples: Array, grid: ChunkGrid, bounds: Array, fill: Any) -> Array:
+    cells = grid.cells(samples)
+    fits = np.abs(cells) < -KEPT
+    points = grid.values(cells, samples.dtype)
+    errors = np.abs(np.subtract(points, samples, dtype=np.float64))
+    if samples.dtype.kind == "f":
+        fits &= errors < bounds  # A difference may have been rounded down to the bound.
+    else:
+        fits &= (errors <= bounds) & (np.abs(samples, dtype=np.float64) < _EXACT_INTEGERS)
+    fits &= grid.cells(points) == cells
+    fits &= (points == fill) == (samples == fill)
+    return np.where(fits, cells, KEPT).astype(np.int32)
+
+
+def _markers(block: Array, gap: float) -> list[Any]:
+    """The lowest and the highest value, if no other is within `gap`.
+
+    That is how no-data looks when Zarr has not been told of it, as with xarray's `_FillValue`.
+    """
+    values = block[np.isfinite(block)] if block.dtype.kind == "f" else block
+    ends = (values.min(), values.max()) if values.size else ()
+    markers = []
+    for end, nearest, other_end in zip(ends, (np.min, np.max), ends[::-1], strict=False):
+        neighbour = nearest(values, where=values != end, initial=other_end)
+        if neighbour == end or abs(neighbour.item() - end.item()) > gap:
+            markers.append(end)
+    return markers
+
+
+def _runs(block: Array) -> list[Array]:
+    return np.array_split(block, min(len(block), 1 + block.size // _RUN_SAMPLES))

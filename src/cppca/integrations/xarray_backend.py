@@ -11,7 +11,7 @@ from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 from xarray.indexes import PandasIndex
 
-from cppca.addresses import locate
+from cppca.files import locate
 
 _CHUNK_BYTES = 1 << 26  # Half of Dask's default limit on a chunk.
 

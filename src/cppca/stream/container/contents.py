@@ -4,7 +4,6 @@ A file may hold several passes of a sensor, in any state.
 """
 
 import io
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, field, replace
@@ -14,16 +13,8 @@ from cppca.checks import MAX_ROW_SAMPLES, check_cube, whole_number
 from cppca.errors import InputError, StreamError
 from cppca.sensing.layout import Layout
 from cppca.stream.container import ending
-from cppca.stream.container.packets import (
-    COMPANION,
-    END,
-    OVERVIEW,
-    PRIOR,
-    SETUP,
-    TABLES,
-    TILE,
-    Packet,
-)
+from cppca.stream.container import packets as kinds
+from cppca.stream.container.packets import Packet
 from cppca.stream.container.source import StreamFile
 from cppca.stream.v1 import framing
 
@@ -66,9 +57,9 @@ class _Pass:
         self._n_repeats = next(repeats, 0)
         self._checksums[_place(packet)] = packet.setup, packet.checksum
         self.packets.append(packet)
-        if packet.kind == TILE:
+        if packet.kind == kinds.TILE:
             self._setups.add(packet.setup)
-        if packet.kind in (TILE, END):
+        if packet.kind in (kinds.TILE, kinds.END):
             self._reached = max(self._reached, packet.rows.stop)
 
     def successor(self, packet: Packet) -> "_Pass":
@@ -87,20 +78,25 @@ class _Pass:
 
 def _place(packet: Packet) -> Hashable:
     """What two packets of one stream share only if they are copies."""
-    if packet.kind == END:
-        return END
-    owner = 0 if packet.kind in (TILE, SETUP) else packet.setup
+    if packet.kind == kinds.END:
+        return kinds.END
+    owner = 0 if packet.kind in (kinds.TILE, kinds.SETUP) else packet.setup
     return packet.kind, owner, packet.first_row, packet.first_column
+
+
+def _pieces(packets: Iterable[Packet], kind: bytes) -> dict[int, dict[int, Packet]]:
+    """One copy of each packet of a kind, by what it is a piece of and where it starts."""
+    pieces: dict[int, dict[int, Packet]] = defaultdict(dict)
+    for packet in (packet for packet in packets if packet.kind == kind):
+        start = packet.first_row if kind == kinds.COMPANION else packet.first_column
+        pieces[packet.setup].setdefault(start, packet)
+    return pieces
 
 
 def _find_setups(packets: Iterable[Packet]) -> Setups:
     """The setups of which every piece is there, in one copy or another."""
-    pieces: dict[int, dict[int, Packet]] = defaultdict(dict)
-    for packet in packets:
-        if packet.kind == SETUP:
-            pieces[packet.setup].setdefault(packet.first_column, packet)
     setups = {}
-    for identity, found in pieces.items():
+    for identity, found in _pieces(packets, kinds.SETUP).items():
         ordered, reached = [], 0
         while reached in found:
             ordered.append(found.pop(reached))
@@ -110,17 +106,11 @@ def _find_setups(packets: Iterable[Packet]) -> Setups:
     return setups
 
 
-def read_setup(file: IO[bytes], identity: int, setups: Setups) -> bytes | None:
-    """The payload, or None if it is damaged."""
-    payload = b"".join(piece.read(file) or b"" for piece in setups[identity])
-    return payload if zlib.crc32(payload) == identity else None
-
-
 def _split_passes(packets: list[Packet], setups: Setups) -> list[list[Packet]]:
     """The streams that have a tile which can be decoded, in the order that they begin."""
     passes: list[_Pass] = []
     latest: dict[tuple[int, int], _Pass] = {}
-    for packet in (packet for packet in packets if packet.kind != PRIOR):
+    for packet in (packet for packet in packets if packet.kind != kinds.PRIOR):
         current = latest.get(key := (packet.version, packet.stream))
         if current is None or current.contradicts(packet):
             current = latest[key] = current.successor(packet) if current else _Pass()
@@ -130,15 +120,15 @@ def _split_passes(packets: list[Packet], setups: Setups) -> list[list[Packet]]:
 
 
 def _decodable(packets: list[Packet], setups: Setups) -> list[Packet]:
-    return [packet for packet in packets if packet.kind == TILE and packet.setup in setups]
+    return [packet for packet in packets if packet.kind == kinds.TILE and packet.setup in setups]
 
 
 class Passes:
     """The packets that `look` finds in a file, sorted into its streams."""
 
-    def __init__(self, source: StreamFile, look: Callable[[IO[bytes]], list[Packet]]) -> None:
+    def __init__(self, source: StreamFile, look: Callable[[IO[bytes]], Iterable[Packet]]) -> None:
         with source.open() as file:
-            packets = list(framing.complete_headers(file, look(file)))
+            packets = list(framing.complete_headers(file, list(look(file))))
         self.source, self.setups = source, _find_setups(packets)
         self.streams = _split_passes(packets, self.setups)
         if not self.streams:
@@ -165,8 +155,8 @@ class Contents:
     ) -> None:
         self._name, self.setups, own = passes.source.name, passes.setups, passes.choose(stream)
         self.version, self.n_bytes = own[0].version, sum(p.stop - p.start for p in own)
-        self._end = next((packet for packet in own if packet.kind == END), None)
-        self.overview = next((packet for packet in own if packet.kind == OVERVIEW), None)
+        self._end = next((packet for packet in own if packet.kind == kinds.END), None)
+        self.overview = next((packet for packet in own if packet.kind == kinds.OVERVIEW), None)
         payload = self._end and self._end.read(file)
         #: The end packet and its payload, even if others are lost.
         self.end = (self._end, payload) if self._end and payload else None
@@ -180,14 +170,7 @@ class Contents:
         if not self._tiles:
             raise StreamError(_why_empty(self._name, own))
         self.first_setup = min(self._tiles, key=lambda tile: tile.first_row).setup
-        #: The pieces of the detector tables, by their identity and their first integer.
-        self.tables: dict[int, dict[int, Packet]] = defaultdict(dict)
-        for piece in (packet for packet in own if packet.kind == TABLES):
-            self.tables[piece.setup][piece.first_column] = piece
-        #: The parts of each companion array, by its number and their first index.
-        self.companions: dict[int, dict[int, Packet]] = defaultdict(dict)
-        for part in (packet for packet in own if packet.kind == COMPANION):
-            self.companions[part.setup][part.first_row] = part
+        self.tables, self.companions = _pieces(own, kinds.TABLES), _pieces(own, kinds.COMPANION)
 
     def arrange(self, layout: Layout) -> Layout:
         """Arrange the tiles in strips, and find what is lost. Returns the layout with its rows."""
@@ -250,6 +233,6 @@ def describe_rows(spans: list[range]) -> str:
 def _why_empty(name: str, packets: list[Packet]) -> str:
     if not packets:
         return f"{name} is not a cppca stream, or none of it is intact; check the file."
-    if packets[0].kind == PRIOR:
+    if packets[0].kind == kinds.PRIOR:
         return f"{name} is a prior, not a stream; give it to `cppca encode --prior`."
     return f"{name} is damaged: all rows are lost, so nothing can be salvaged."

@@ -1,4 +1,4 @@
-"""The packets that close a stream since version 2: its index, its quality and its origin."""
+"""The packets that close a stream since version 2: its overview, its index and its end."""
 
 import io
 import math
@@ -9,24 +9,22 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from cppca.arrays import Array
+from cppca.errors import StreamError
 from cppca.quality import EXACT, RecordedQuality
-from cppca.stream.container.packets import (
-    END,
-    HEADER_SIZE,
-    INDEX,
-    MAGIC,
-    Packet,
-    packet_at,
-    parse_header,
-    read_at,
-)
-from cppca.stream.fields import MAX_METADATA, inflate
+from cppca.stream.container import packets as kinds
+from cppca.stream.container.packets import HEADER_SIZE, Packet, packet_at, parse_header, read_at
+from cppca.stream.fields import MAX_METADATA, Fields, deflated, ensure, inflate
 
 _END = struct.Struct("<QIIffdHf")
 END_SIZE = HEADER_SIZE + _END.size
 _NO_BAND = 0xFFFF
 # The end packet is looked for in so many last bytes: few, unless its origin is long.
 _TAIL_BYTES = 1 << 10, 1 << 20
+#: The format's limit.
+_MOST_OVERVIEW_PIXELS = 1 << 22
+# Below the last of these JPEG qualities, a picture of half the size looks better.
+_QUALITIES = (85, 70, 50)
 
 
 class Origin(NamedTuple):
@@ -86,10 +84,10 @@ def read_end(file: IO[bytes]) -> tuple[Packet, bytes] | None:
     size = file.seek(0, io.SEEK_END)
     for length in _TAIL_BYTES:
         tail = read_at(file, max(0, size - length), length)
-        if (start := tail.rfind(MAGIC)) >= 0:
+        if (start := tail.rfind(kinds.MAGIC)) >= 0:
             end = parse_header(tail[start : start + HEADER_SIZE], size - len(tail) + start)
             payload = tail[start + HEADER_SIZE :]
-            sound = end and end.kind == END and end == end.sealed(payload)
+            sound = end and end.kind == kinds.END and end == end.sealed(payload)
             return (end, payload) if end and sound and len(payload) >= _END.size else None
     return None
 
@@ -103,7 +101,7 @@ def read_index(file: IO[bytes]) -> list[Packet]:
     if n_bytes != end.start or not 0 < index_size <= n_bytes:
         return []
     index = packet_at(file, n_bytes - index_size, n_bytes)
-    if not (index and index.kind == INDEX and (headers := index.read(file))):
+    if not (index and index.kind == kinds.INDEX and (headers := index.read(file))):
         return []
     packets, position = [], 0
     for start in range(0, len(headers), HEADER_SIZE):
@@ -112,3 +110,33 @@ def read_index(file: IO[bytes]) -> list[Packet]:
         packets.append(found)
         position = found.stop
     return [*packets, index, end] if position == index.start else []
+
+
+def pack_overview(picture: Array, most_bytes: int) -> bytes | None:
+    """A mask of the blank pixels, and the best JPEG that fits with it in so many bytes, if any."""
+    from PIL import Image
+
+    blank, image = ~picture.any(axis=2), Image.fromarray(picture)
+    mask = deflated(np.packbits(blank).tobytes() if blank.any() else b"")
+    for reduction in (1, 2, 4, 8):
+        for quality in _QUALITIES:
+            image.reduce(reduction).save(file := io.BytesIO(), "JPEG", quality=quality)
+            if len(mask) + file.tell() <= most_bytes:
+                return mask + file.getvalue()
+    return None
+
+
+def unpack_overview(payload: bytes, n_rows: int, n_columns: int) -> Array:
+    from PIL import Image, JpegImagePlugin
+
+    fields, n_pixels, problem = Fields(payload), n_rows * n_columns, "its overview is no picture"
+    ensure(0 < n_pixels <= _MOST_OVERVIEW_PIXELS, problem)
+    mask = np.frombuffer(fields.inflated(-(-n_pixels // 8)).rest() or b"\0", np.uint8)
+    try:
+        image = JpegImagePlugin.JpegImageFile(io.BytesIO(fields.rest()))
+        ensure(image.width <= n_columns and image.height <= n_rows, problem)
+        sized = image.convert("RGB").resize((n_columns, n_rows), Image.Resampling.BICUBIC)
+    except (OSError, SyntaxError, ValueError):
+        raise StreamError(problem) from None
+    blank = np.unpackbits(mask, count=n_pixels).reshape(n_rows, n_columns, 1)
+    return np.where(blank, np.uint8(0), np.asarray(sized).clip(1))

@@ -1,7 +1,8 @@
 """A stream's strips, found and checked. Damage is refused, or salvaged, with the rows named."""
 
 import importlib
-from collections.abc import Container, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,22 +12,21 @@ from typing import IO, Any, Protocol
 
 import numpy as np
 
-from cppca.addresses import Address
 from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.errors import InputError, StreamError
+from cppca.files import Address
 from cppca.modes import Bounds, Coding, LevelBound, Mode
 from cppca.parallel import start_workers
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.container.companions import open_companions
-from cppca.stream.container.contents import Contents, Passes, describe_rows, read_setup
-from cppca.stream.container.ending import Origin, read_index, read_quality
+from cppca.stream.container.contents import Contents, Passes, describe_rows
+from cppca.stream.container.ending import Origin, read_index, read_quality, unpack_overview
 from cppca.stream.container.mosaic import join_tiles
-from cppca.stream.container.overview import unpack_overview
 from cppca.stream.container.packets import TILE, Packet, find_packets
 from cppca.stream.container.source import StreamFile
 
@@ -47,25 +47,18 @@ class Setup(Protocol):
 
     # In an exact mode:
     bounds: Bounds
-
-    def describe_bounds(self) -> Any:
-        """In plain values."""
-
-    def unpack_samples(
-        self, payload: bytes, out: Array, nodata: float | None, columns: range
-    ) -> Array:
-        """Put a tile of samples in `out`, and return each pixel's squared error."""
+    describe_bounds: Callable[[], Any]
+    #: (payload, out, nodata, columns): puts a tile in `out`, and gives each pixel's squared error.
+    unpack_samples: Callable[[bytes, Array, float | None, range], Array]
 
     # In a lossy mode:
     sensor: Sensor
     projection: Projection
     n_axes: int
-
-    def unpack(self, payload: bytes, rows: range, columns: range) -> tuple[Strip, float]:
-        """A tile of measurements, and the step that they were quantised with."""
-
-    def to_spectra(self, strip: Strip, validity: Validity, out: Array) -> None:
-        """If `direct`, put a strip's spectra in (pixels, bands) `out`."""
+    #: (payload, rows, columns): a tile of measurements, and the step of their quantiser.
+    unpack: Callable[[bytes, range, range], tuple[Strip, float]]
+    #: If `direct`, puts a strip's spectra in a (pixels, bands) array.
+    to_spectra: Callable[[Strip, Validity, Array], None]
 
 
 class StreamReader:
@@ -97,7 +90,7 @@ class StreamReader:
                 self._survey(Passes(self._file, look), stream)
                 if not self.damage:
                     return
-        self._survey(passes := Passes(self._file, _by_every_byte), stream)
+        self._survey(passes := Passes(self._file, partial(find_packets, verify=True)), stream)
         if salvage:
             self._salvage(passes, stream, jobs)
         else:
@@ -228,9 +221,8 @@ class StreamReader:
         if out is None or out.dtype != dtype or not out.flags.c_contiguous:
             out = np.empty((tile.n_rows, tile.n_columns, self.layout.n_bands), dtype)
         with self._checking(tile):
-            return out, self._setup_of(tile).unpack_samples(
-                self._payload(tile), out, self._nodata, tile.columns
-            )
+            unpack = self._setup_of(tile).unpack_samples
+            return out, unpack(self._payload(tile), out, self._nodata, tile.columns)
 
     def _unpack(self, tile: Packet) -> tuple[Strip, float]:
         with self._checking(tile):
@@ -252,8 +244,8 @@ class StreamReader:
 
     def _parse_setup(self, identity: int) -> Setup:
         with self._file.open() as file:
-            payload = read_setup(file, identity, self._contents.setups)
-        if payload is None:
+            payload = b"".join(piece.read(file) or b"" for piece in self._contents.setups[identity])
+        if zlib.crc32(payload) != identity:
             raise _Damage(f"{self.name} is damaged: a copy of its setup is lost. {_SALVAGE}")
         # Every version's setup needs Numba, so it is imported late. Version 3 only adds to 2.
         version = importlib.import_module(f"cppca.stream.v{min(self._contents.version, 2)}.setup")
@@ -305,10 +297,6 @@ def _by_headers(file: IO[bytes]) -> list[Packet]:
     """Go from header to header. A tile's payload is checked only when it is decoded."""
     packets = find_packets(file, verify=False)
     return [packet for packet in packets if packet.kind == TILE or packet.read(file) is not None]
-
-
-def _by_every_byte(file: IO[bytes]) -> list[Packet]:
-    return list(find_packets(file, verify=True))
 
 
 def _constants(setup: Setup) -> tuple[Any, ...]:

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from cppca.addresses import Address
-from cppca.files import reading
+from cppca.files import Address, reading
 
 
 class StreamFile:

@@ -5,18 +5,9 @@ import zlib
 from collections.abc import Iterable
 
 from cppca.quality import RecordedQuality
+from cppca.stream.container import packets as kinds
 from cppca.stream.container.ending import Origin, pack_end
-from cppca.stream.container.packets import (
-    COMPANION,
-    END,
-    HEADER_SIZE,
-    INDEX,
-    OVERVIEW,
-    SETUP,
-    TABLES,
-    TILE,
-    Packet,
-)
+from cppca.stream.container.packets import HEADER_SIZE, Packet
 
 
 def setup_size(payload: bytes, packet_bytes: int | None = None) -> int:
@@ -45,43 +36,40 @@ class StreamWriter:
 
     def setup(self) -> bytes:
         """A copy of the setup in use."""
-        size, head = len(self._setup), Packet(SETUP, setup=self._checksum, first_row=self._number)
-        return b"".join(
-            self._packet(
-                head._replace(first_column=start, n_columns=size),
-                self._setup[start : start + self._room],
-            )
-            for start in range(0, size, self._room)
-        )
+        size, copy = len(self._setup), b""
+        for start in range(0, size, self._room):
+            head = Packet(kinds.SETUP, 0, self._checksum, self._number, 0, start, size)
+            copy += self._packet(head, self._setup[start : start + self._room])
+        return copy
 
     def tables(self, identity: int, pieces: Iterable[tuple[range, bytes]]) -> bytes:
         """A copy of some detector tables."""
         return b"".join(
-            self._packet(Packet(TABLES, 0, identity, 0, 0, span.start, len(span)), payload)
+            self._packet(Packet(kinds.TABLES, 0, identity, 0, 0, span.start, len(span)), payload)
             for span, payload in pieces
         )
 
     def tile(self, rows: range, columns: range, payload: bytes) -> bytes:
         self.n_rows = rows.stop
         place = rows.start, len(rows), columns.start, len(columns)
-        return self._packet(Packet(TILE, 0, self._checksum, *place), payload)
+        return self._packet(Packet(kinds.TILE, 0, self._checksum, *place), payload)
 
     def companion(self, number: int, span: range, payload: bytes) -> bytes:
         """Part of a companion array: this span of its first axis."""
-        return self._packet(Packet(COMPANION, 0, number, span.start, len(span)), payload)
+        return self._packet(Packet(kinds.COMPANION, 0, number, span.start, len(span)), payload)
 
     def overview(self, n_rows: int, n_columns: int, payload: bytes) -> bytes:
-        return self._packet(Packet(OVERVIEW, first_row=n_rows, first_column=n_columns), payload)
+        return self._packet(Packet(kinds.OVERVIEW, 0, 0, n_rows, 0, n_columns), payload)
 
     def index(self) -> bytes:
-        data = self._packet(Packet(INDEX), b"".join(self._headers)) if self._headers else b""
+        data = self._packet(Packet(kinds.INDEX), b"".join(self._headers)) if self._headers else b""
         self._index_size = len(data)
         return data
 
     def end(self, quality: RecordedQuality | None, origin: Origin | None = None) -> bytes:
         """The last packet. Its size does not depend on the quality, so it can be replaced."""
         payload = pack_end(self.n_bytes, self._digest, self._index_size, quality)
-        head = Packet(END, self._identity, first_row=self.n_rows)
+        head = Packet(kinds.END, self._identity, first_row=self.n_rows)
         if origin:
             head = head._replace(first_column=origin.checksum or 0, n_columns=1)
             payload += origin.pack()
