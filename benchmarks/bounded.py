@@ -4,11 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import numpy as np
-from common import RATE_SCENES, full_scene, reference, scene, table, timed
+from common import RATE_SCENES, full_scene, raw_passes, reference, scene, table, timed
 
 import cppca
 
 BOUNDS = (0, 1, 2, 4, 8, 16, 32, 64)
+RAW_BOUNDS = (0, 2, 8, 32)
 PEERS = {"ccsds123": "CCSDS 123, tuned", "jpegls": "JPEG-LS", "sz3": "SZ3"}
 
 
@@ -46,6 +47,27 @@ def sizes():
         ["`max_error`", *header, "All"],
         [[name, *(f"{lead:.3f}" for lead in (*row, geometric_mean(row)))] for name, row in rows],
     )
+
+
+def line_by_line(cube, **options):
+    encoder = cppca.StreamEncoder(*cube.shape[1:], cube.dtype, **options)
+    return encoder.push(cube) + encoder.finish()
+
+
+def raw_counts():
+    known, rows = reference("raw"), []
+    for name, (cube, counts, _) in raw_passes().items():
+        theirs = np.array([float(row["bits_per_sample"]) for row in known if row["scene"] == name])
+        rows.append([f"`{name}`", "CCSDS 123", *(f"{rate:.2f}" for rate in theirs), ""])
+        for label, code, samples in (
+            ("`encode`", cppca.encode, counts),
+            ("Line by line", line_by_line, counts),
+            ("`encode`, the calibrated scene", cppca.encode, cube),
+        ):
+            ours = np.array([8 * len(code(samples, max_error=e)) / cube.size for e in RAW_BOUNDS])
+            lead = f"{geometric_mean(theirs / ours):.2f}×" if samples is counts else ""
+            rows.append(["", label, *(f"{rate:.2f}" for rate in ours), lead])
+    return table(["Pass", "`max_error`", *map(str, RAW_BOUNDS), "Smaller by"], rows)
 
 
 def contrast(cube, target, implanted):
@@ -126,6 +148,7 @@ def tables():
     return {
         "bounded-rates": rates,
         "bounded-leads": leads,
+        "bounded-raw": raw_counts(),
         "bounded-noise": table(header, map(within_noise, RATE_SCENES)),
         "bounded-speed": speeds(),
     }

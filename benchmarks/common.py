@@ -51,6 +51,29 @@ def full_scene(names=("jasper_ridge",), seed=0):
     return np.rint(np.concatenate(parts) + noise).astype(np.int16)
 
 
+def enlarged(name, n_rows, n_columns):
+    """A scene mirrored to size, with as much noise again as each band has, so no pixel repeats."""
+    cube = scene(name)
+    covariance = np.cov(cube.reshape(-1, cube.shape[2]).T) + 1e-6 * np.eye(cube.shape[2])
+    deviations = np.float32(np.diag(np.linalg.inv(covariance)) ** -0.5)
+    noise = np.random.default_rng(0).standard_normal((n_rows, n_columns, len(deviations)), "f4")
+    return np.rint(mirrored(cube, n_rows, n_columns) + noise * deviations).astype(np.int16)
+
+
+def raw_passes():
+    """By name: a calibrated scene, its 14-bit counts through a real detector, and those tables."""
+    folder, passes = shared() / "detectors", {}
+    scenes = {"pavia": scene("pavia_university"), "jasper": enlarged("jasper_ridge", 500, 200)}
+    for name, cube in scenes.items():
+        tables = {
+            kind: np.load(folder / f"aviris_ng_{kind}.npy")[: cube.shape[1], : cube.shape[2]]
+            for kind in ("dark", "gain")
+        }
+        counts = np.rint(cube * tables["gain"] + tables["dark"]).clip(0, 16383)
+        passes[name] = cube, counts.astype(np.uint16), tables
+    return passes
+
+
 def timed(function, repeats=5, patience=4.0):
     """The best of a few runs, in seconds, and the result. Slow functions run fewer times."""
     times = []

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from common import RATE_SCENES, scene, table
+from common import FULL_SHAPE, RATE_SCENES, enlarged, scene, table
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -21,7 +21,7 @@ TRAINING_PIXELS = 2000
 
 #: Where each plume's absorption lies, as a share of the bands, and its width in bands.
 DIPS, DIP_WIDTH = (0.3, 0.6, 0.9), 1.5
-PLUME_SIDE, PLUME_STRENGTH, FALSE_ALARMS = 7, 6, 0.001
+PLUME_SIDE, PLUME_STRENGTH, FALSE_ALARMS = 15, 6, 0.001
 MODES = {
     "lossless": {},
     '`max_error="noise"`': {"max_error": "noise"},
@@ -52,8 +52,8 @@ def matched_filter(cube, targets):
 
 @cache
 def planted(name):
-    """The scene with a square plume for each dip, the dips, and each pixel's plume or −1."""
-    cube = scene(name).astype(np.int32)
+    """The scene at full size with a square plume for each dip, the dips, and each pixel's or −1."""
+    cube = enlarged(name, *FULL_SHAPE[:2])
     n_rows, n_columns, n_bands = cube.shape
     distances = np.arange(n_bands) - n_bands * np.array(DIPS)[:, None]
     dips = -np.exp(-0.5 * (distances / DIP_WIDTH) ** 2)
@@ -63,7 +63,7 @@ def planted(name):
         top, left = (size * (number + 1) // (len(dips) + 1) for size in (n_rows, n_columns))
         square = np.s_[top : top + PLUME_SIDE, left : left + PLUME_SIDE]
         # Rounded at random, so that a dip of a few counts keeps its shape on average.
-        cube[square] += np.floor(dip + random.random(cube[square].shape)).astype(np.int32)
+        cube[square] += np.floor(dip + random.random(cube[square].shape)).astype(cube.dtype)
         plumes[square] = number
     return cube, dips, plumes
 
