@@ -111,6 +111,8 @@ def test_wavelengths_need_not_be_in_order(tmp_path, values):
     with xarray.open_dataset(stream) as dataset:
         assert np.array_equal(dataset.cube, values)
         assert np.array_equal(dataset.cube.sel(wavelength=890, method="nearest"), values[..., 4])
+        near = dataset.cube.sel(wavelength=xarray.DataArray([890, 960], dims="n"), method="nearest")
+        assert np.array_equal(near.transpose(..., "n"), values[..., [4, 3]])
         assert np.array_equal(dataset.cube.sel(wavelength=slice(600, 920)), values[..., [2, 4]])
 
 

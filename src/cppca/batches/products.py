@@ -15,7 +15,7 @@ from cppca.formats.envi.pairs import data_for, is_header
 from cppca.formats.registry import ENVI_DATA_SUFFIXES, READERS, WRITERS, is_zarr
 from cppca.inputs.open import is_cppca, open_input
 from cppca.stream.container.ending import Origin, read_end
-from cppca.stream.container.source import StreamFile
+from cppca.stream.container.packets import StreamFile
 
 # Beside a product, such a file is its preview.
 _PREVIEWS = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".gif")

@@ -12,15 +12,15 @@ from typing import Any
 
 import click
 
-from cppca.cli import analysis, decode, encode, info, printing, quality, sensor, signals
+from cppca.cli import analysis, convert, info, printing, sensor, signals
 from cppca.errors import CPPCAError, describe
 
 # Loading NumPy and Numba makes about this many objects, none of them garbage.
 _OBJECTS_AT_START = 200_000
 # In the order of --help.
-_EVERYDAY = quality.demo, encode.encode, decode.decode, info.info, info.quicklook, quality.compare
+_EVERYDAY = analysis.demo, convert.encode, convert.decode, info.info, info.quicklook, info.compare
 _ANALYSIS = analysis.detect, analysis.fit, analysis.learn
-_RESEARCH = sensor.stream, sensor.export, quality.sweep
+_RESEARCH = sensor.stream, sensor.export, analysis.sweep
 
 
 class _Commands(click.Group):

@@ -1,4 +1,4 @@
-"""info and quicklook: describe, check and show files."""
+"""info, quicklook and compare: commands that look at files and change none."""
 
 import math
 from functools import partial
@@ -78,6 +78,53 @@ def quicklook(source: Path, output: Path, overwrite: bool, as_json: bool, **give
         temporary.write_bytes(to_png(picture := cube.picture()))
     lines = {"Wrote": f"{output} ({picture.shape[0]} × {picture.shape[1]})"}
     printing.show({"shape": picture.shape}, lines, as_json)
+
+
+@click.command(cls=options.Sectioned)
+@click.argument("original", type=STREAM)
+@click.argument("decoded", type=STREAM)
+@option("--report", "Also write an HTML page of images, band errors and spectra.", FILE)
+@options.cube_to_file
+def compare(original: Path, decoded: Path, as_json: bool, **given: Any) -> None:
+    """Measure what a decoded cube lost, and name the worst bands.
+
+    DECODED may be a .cppca stream. Only valid samples count. SNR is the variance about the mean
+    spectrum over the squared error, so 3 dB more is half the squared error. Differences of
+    position, wavelengths, scale and no-data come first. The options for reading apply to ORIGINAL.
+
+    \b
+    Example:
+      cppca compare scene.hdr scene.cppca --report report.html
+    """
+    from cppca.inputs.open import open_input
+
+    first, report = open_input(original, **options.take_reading(given)), given.pop("report")
+    with printing.progress_bars() as progress:
+        if report:
+            result = cppca.write_report(first, decoded, report, progress=progress, **given)
+        else:
+            result = cppca.compare(first, decoded, progress=progress, jobs=given["jobs"])
+    printing.show(result.figures(), _quality_lines(result) | {"Report": report}, as_json)
+
+
+def _quality_lines(result: "cppca.Comparison") -> dict[str, Any]:
+    lost, invented = result.n_lost, result.n_invented
+    exact = result.exact and not result.differences
+    return {
+        **{name.capitalize(): f"DIFFERENT: {how}" for name, how in result.differences.items()},
+        "SNR": printing.decibels(result.snr, exact),
+        "Per-pixel SNR": printing.decibels(result.pixel_snr, exact),
+        "PSNR": printing.decibels(result.psnr, exact),
+        "RMSE": f"{result.rmse:.4g}",
+        "Maximum error": f"{result.max_error:.4g}",
+        "Spectral angle": f"{result.spectral_angle:.3g} degrees",
+        "Worst bands": ", ".join(
+            f"{band} ({f'{nanometres:.0f} nm, ' if nanometres else ''}{snr:.1f} dB)"
+            for band, snr, nanometres in result.worst_bands
+        ),
+        "Lost": lost and f"{lost:,} valid samples are no-data in the second cube",
+        "Invented": invented and f"{invented:,} no-data samples are values in the second cube",
+    }
 
 
 def _text(name: str, value: Any) -> str:

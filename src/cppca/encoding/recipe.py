@@ -15,7 +15,7 @@ from cppca.cube.cube import Cube
 from cppca.files import reading
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
-from cppca.stream.container.companions import companion_spans, describe_companions
+from cppca.stream.container.companions import describe_companions, read_parts
 from cppca.stream.container.ending import checksum_of
 
 # CRC-32's polynomial, with the lowest power in the highest bit.
@@ -32,10 +32,7 @@ class Recipe(NamedTuple):
         layout = Layout.of(source) if isinstance(source, Cube) else source.layout
         companions = source.companions if isinstance(source, Cube) else {}
         for companion in companions.values():
-            parts = (
-                companion.values[span.start : span.stop] for span in companion_spans(companion)
-            )
-            checksum = checksum_of(parts, checksum)
+            checksum = checksum_of(read_parts(companion), checksum)
         given = json.loads(spell_options(self.options), parse_int=float)
         options = {name: value for name, value in given.items() if value}  # 0 is every default.
         text = [layout.shape, layout.dtype.name, layout.metadata, describe_companions(companions)]

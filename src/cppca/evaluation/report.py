@@ -21,6 +21,8 @@ from cppca.stream.container.reader import StreamReader
 _WEAK_MARGIN, _WEAK_SNR = 10, 20
 # A longer name of a band would not fit its column.
 _NAME_LENGTH = 60
+_TILE = "<div><dt>{}</dt><dd>{}</dd><small>{}</small></div>"
+_ROW = "<tr><td>{}</td><td>{}</td><td>{}</td><td>{:.4g}</td><td>{}</td></tr>"
 
 
 def write_report(
@@ -76,16 +78,11 @@ def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
         ("Spectral angle", f"{comparison.spectral_angle:.3g}°", "mean over pixels"),
     )
     names, stride = original.metadata.band_names, preview.stride
-    rows = (
-        (
-            worst.band,
-            f"{worst.wavelength_nm:.1f} nm" if worst.wavelength_nm else "–",
-            decibels(worst.snr),
-            f"{comparison.band_rmse[worst.band]:.4g}",
-            names[worst.band][:_NAME_LENGTH] if names else "–",
-        )
-        for worst in comparison.worst_bands
-    )
+    rows = ""
+    for band, snr, nm in comparison.worst_bands:
+        name = escape(names[band][:_NAME_LENGTH]) if names else "–"
+        place, error = f"{nm:.1f} nm" if nm else "–", comparison.band_rmse[band]
+        rows += _ROW.format(band, place, decibels(snr), error, name)
     shown = (f"{nanometres[b]:.0f} nm" if nanometres else f"band {b}" for b in preview.bands)
     texts = {
         "original": original.files[0].name if original.files else "the original",
@@ -104,12 +101,8 @@ def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
     return Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
         {name: escape(text) for name, text in texts.items()},
         **{name: base64.b64encode(plots.png(figure)).decode() for name, figure in figures.items()},
-        tiles="".join(
-            "<div><dt>{}</dt><dd>{}</dd><small>{}</small></div>".format(*t) for t in tiles
-        ),
-        rows="".join(
-            "<tr>" + "".join(f"<td>{escape(str(c))}</td>" for c in row) + "</tr>" for row in rows
-        ),
+        tiles="".join(_TILE.format(*tile) for tile in tiles),
+        rows=rows,
     )
 
 

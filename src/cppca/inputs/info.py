@@ -18,7 +18,7 @@ from cppca.parallel import start_workers
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import Sensor
-from cppca.stream.container.companions import companion_spans
+from cppca.stream.container.companions import read_parts
 from cppca.stream.container.contents import SeveralStreams
 from cppca.stream.container.ending import checksum_of
 from cppca.stream.container.packets import HEADER_SIZE, PRIOR, VERSION, parse_header
@@ -170,7 +170,7 @@ def _verify(reader: StreamReader, jobs: int | None) -> None:
             deque(workers.map(reader.strip, range(len(reader.spans))), 0)
     reader.overview()
     for companion in reader.companions.values():
-        deque((companion.values[s.start : s.stop] for s in companion_spans(companion)), 0)
+        deque(read_parts(companion), 0)
 
 
 def _prior_version(source: Any) -> int | None:

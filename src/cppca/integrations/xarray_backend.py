@@ -38,9 +38,7 @@ class _UnsortedIndex(PandasIndex):
         if isinstance(label, slice):
             found.dim_indexers[self.dim] = np.flatnonzero(np.isin(values, distinct[chosen]))
         else:
-            found.dim_indexers[self.dim] = (
-                chosen.copy(data=firsts[chosen]) if hasattr(chosen, "dims") else firsts[chosen]
-            )
+            found.dim_indexers[self.dim] = xarray.apply_ufunc(firsts.take, chosen)
         return found
 
 

@@ -65,9 +65,8 @@ class ZarrCodec(ArrayBytesCodec):
             )
         if band_axis is not None:
             band_axis = whole_number("band_axis", band_axis, -_MOST_AXES, _MOST_AXES - 1)
-        object.__setattr__(
-            self, "max_error", tuple(bounds.tolist()) if bounds.ndim else bounds.item()
-        )
+        plain = tuple(bounds.tolist()) if bounds.ndim else bounds.item()
+        object.__setattr__(self, "max_error", plain)
         object.__setattr__(self, "band_axis", band_axis)
 
     @classmethod

@@ -3,7 +3,7 @@
 import json
 import math
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -50,6 +50,10 @@ def companion_spans(companion: Companion) -> list[range]:
     length, *others = companion.values.shape
     row_bytes = math.prod(others) * np.dtype(companion.values.dtype).itemsize
     return spans(length, min(_PART_BYTES // row_bytes, _MOST_PART_ROWS))
+
+
+def read_parts(companion: Companion) -> Iterator[Array]:
+    return (companion.values[span.start : span.stop] for span in companion_spans(companion))
 
 
 def pack_part(companion: Companion, span: range) -> bytes:

@@ -14,8 +14,7 @@ from cppca.errors import InputError, StreamError
 from cppca.sensing.layout import Layout
 from cppca.stream.container import ending
 from cppca.stream.container import packets as kinds
-from cppca.stream.container.packets import Packet
-from cppca.stream.container.source import StreamFile
+from cppca.stream.container.packets import Packet, StreamFile
 from cppca.stream.v1 import framing
 
 #: The pieces of each setup that is complete, by its checksum.

@@ -27,8 +27,7 @@ from cppca.stream.container.companions import open_companions
 from cppca.stream.container.contents import Contents, Passes, describe_rows
 from cppca.stream.container.ending import Origin, read_index, read_quality, unpack_overview
 from cppca.stream.container.mosaic import join_tiles
-from cppca.stream.container.packets import TILE, Packet, find_packets
-from cppca.stream.container.source import StreamFile
+from cppca.stream.container.packets import TILE, Packet, StreamFile, find_packets
 
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
 # A limit on memory. Threads work on neighbouring strips, which use few setups between them.

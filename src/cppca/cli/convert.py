@@ -1,0 +1,236 @@
+"""encode and decode: cubes to streams, and back."""
+
+import math
+import re
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import click
+
+import cppca
+from cppca.cli import many, options, printing
+from cppca.cli.options import FILE, STREAM, numbers, option, parsed
+from cppca.files import check_output, clear_leftovers
+
+_SMALLER = {
+    "lossless": "For a smaller file, give --max-error, --snr or --bits-per-sample.",
+    "bounded": "For a smaller file, raise --max-error, or give --snr or --bits-per-sample instead.",
+}
+_NO_BOUND = "A lossy file can hide weak features. To bound every sample, give only --max-error."
+_MET_EXACTLY = "A lossless file meets the target at no more cost."
+
+
+@click.command(cls=options.Sectioned)
+@click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=STREAM, nargs=-1)
+@options.max_error
+@option("--snr DB", "The quality to reach, such as 40.", float)
+@option("--bits-per-sample B", "The whole file is at most this large.", float)
+@option("--subrate R", "The share of measurements that a compressive sensor keeps, up to 1.", float)
+@options.design("smooth, at a subrate")
+@option("--prior FILE", "At a subrate: a prior from `cppca learn`, or 'self' for the cube's own.")
+@options.seeding
+@option("--weights equal|FILE", "If lossy, protect weak bands: 'equal', or a weight for each band.")
+@options.detector
+@many.into
+@options.reading
+@options.jobs
+@options.scheduler
+@options.writing
+def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
+    """Compress a cube to a .cppca stream.
+
+    With no target, every sample comes back bit for bit. For a smaller file, give a bound on every
+    sample, a quality, a size or a subrate; a subrate may go with a quality or a size. No-data,
+    NaN, wavelengths and map position are kept in every mode.
+
+    INPUT is ENVI, GeoTIFF, HDF5, NetCDF, MATLAB, Zarr, .npy, .npz, or raw samples. It may also be
+    a .npz of your own measurements, which with no target lose at most 0.25 dB.
+
+    \b
+    Examples:
+      cppca encode scene.hdr scene.cppca
+      cppca encode scene.hdr scene.cppca --max-error noise
+      cppca encode scene.tif scene.cppca --bits-per-sample 0.5
+      cppca encode products --into archive
+      cppca encode scene.hdr scene.cppca --subrate 0.2
+    """
+    protected = options.read_files(given)
+    if into:
+        wording = many.Wording("Encoded", _encoded_figures, _encoded_remarks, _totals)
+        return many.convert(paths, into, ".cppca", given, wording)
+    (source, output), as_json = many.one_pair(paths), given.pop("as_json")
+    from cppca.decoding.sources import earlier_loss
+    from cppca.inputs.open import is_cppca, open_input
+
+    cube = open_input(source, **options.take_reading(given))
+    check_output(output, overwrite=True, protect=[*cube.content.files, *protected])
+    if not is_cppca(output) and output.exists() and output.stat().st_size:
+        raise many.looks_like_input(output)
+    with printing.progress_bars() as progress:
+        result = cppca.encode_file(cube, output, progress=progress, **given)
+    clear_leftovers([] if given["overwrite"] else [output])
+    lines = {"Wrote": output, **_encoded_lines(result, given)}
+    if earlier := earlier_loss(cube.as_uncoded()):
+        lines["Input"] = f"Already coded ({earlier}); the figures above do not count that loss."
+    printing.show(_encoded_figures(result), lines, as_json)
+
+
+def _encoded_remarks(result: "cppca.Encoded") -> list[str]:
+    junk = [_junk(result)] if result.junk_bands else []
+    return junk + [f"Left out: {item}" for item in result.left_out]
+
+
+def _junk(result: "cppca.Encoded") -> str:
+    runs = groupby(enumerate(result.junk_bands), lambda pair: pair[1] - pair[0])
+    ends = ([band for _, band in run] for _, run in runs)
+    listed = ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in ends)
+    return listed and f"Bands {listed} are loud noise, so they are coded apart, as if flagged bad."
+
+
+def _encoded_figures(result: "cppca.Encoded") -> dict[str, Any]:
+    return asdict(result) | {"lossy": not result.exact}
+
+
+def _encoded_lines(result: "cppca.Encoded", given: dict[str, Any]) -> dict[str, str]:
+    size = printing.size(result.n_bytes, result.bits_per_sample, result.ratio)
+    lines = {"Size": size, "Guarantee": result.guarantee}
+    if result.mode == "transform":
+        lines["Axes"] = "learned from the cube, and stored in the stream"
+    elif result.mode == "compressive":
+        learned = ", the first along axes learned from the cube" * (given["prior"] == "self")
+        lines["Measurements"] = f"{result.n_measurements} a pixel, of {result.n_bands} bands"
+        lines["Measurements"] += learned
+    # Measurements come without their cube, so their error is not known.
+    name = "Estimated SNR" if result.max_error is None else "Measured SNR"
+    lines[name] = printing.decibels(result.expected_snr, result.exact)
+    if result.max_error:
+        if (ordinary := printing.decibels(result.ordinary_snr)) != lines[name]:
+            lines[name] += f"; {ordinary} without fill, outliers, junk and flagged bands"
+        lines["Largest error"] = f"{result.max_error:.4g}"
+        if result.worst_band is not None:
+            lines["Worst band"] = f"{result.worst_band} ({result.worst_band_snr:.1f} dB)"
+    lines["Junk bands"] = _junk(result)
+    lines["Detector"] = "Its tables of gain and dark level are in the stream." * result.tables
+    lines["Left out"] = "; ".join(result.left_out)
+    lines["Note"] = _SMALLER.get(result.mode, _NO_BOUND if result.max_error else "")
+    if result.mode == "lossless" and (given["snr"] or given["bits_per_sample"] or given["subrate"]):
+        lines["Note"] = _MET_EXACTLY
+    return lines
+
+
+def _totals(results: list["cppca.Encoded"]) -> dict[str, str]:
+    n_bytes = sum(result.n_bytes for result in results)
+    n_samples = sum(8 * result.n_bytes / result.bits_per_sample for result in results)
+    stored = sum(result.n_bytes * result.ratio for result in results)
+    lines = {"Size": printing.size(n_bytes, 8 * n_bytes / n_samples, stored / n_bytes)}
+    if len(guarantees := {result.guarantee for result in results}) == 1:
+        lines["Guarantee"] = guarantees.pop()
+    exact = all(result.exact for result in results)
+    lines["Lowest SNR"] = printing.decibels(min(result.expected_snr for result in results), exact)
+    return lines
+
+
+def _span(text: str) -> slice:
+    start, stop = (int(end) if end.strip() else None for end in text.split(":"))
+    return slice(start, stop)
+
+
+def _bands(text: str) -> Any:
+    return [_span(item) if ":" in item else int(item) for item in text.split(",")]
+
+
+def _wavelengths(text: str) -> list[list[float]]:
+    items = text.split(",") if re.search("[-:]", text) else [text]
+    return [numbers(re.sub("[-:]", ",", item).removesuffix("nm")) for item in items]
+
+
+_L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text), "12 or validate")
+
+
+@click.command(cls=options.Sectioned)
+@click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=STREAM, nargs=-1)
+@option("--method NAME", "wiener; adaptive, slower and better; or classic.", default="wiener")
+@option("--n-components L", "For classic: a number, 'heuristic' (the default) or 'validate'.", _L)
+@option("--model", "A model from `cppca fit`, in place of fitting one.", FILE)
+@option("--rows A:B", "Only rows A to B − 1.", parsed(_span, "100:200"))
+@option("--columns A:B", "Only these columns.", parsed(_span, "100:200"))
+@option("--bands LIST", "Only these bands, as in 29,19,9 or 0:5,20:30.", parsed(_bands, "0:5,9"))
+@option("--bbox W,S,E,N", "Only this box, in map units or degrees.", parsed(numbers, "9,52,10,53"))
+@option("--wavelengths A:B,...", "Only these ranges of nm.", parsed(_wavelengths, "450:900"))
+@option("--components N", "Write the first N principal-component images in place of the cube.", int)
+@option("--error-map", "Also write each pixel's estimated RMS error to this file.", FILE)
+@option("--salvage", "Recover a damaged stream's intact parts; lost pixels become no-data.", bool)
+@options.stream
+@many.into
+@option("--format ENDING", "With --into: hdr, tif, nc, zarr or npy.  [default: the source's]")
+@option("--device", "For adaptive: cpu or cuda.", default="cpu")
+@options.jobs
+@options.scheduler
+@options.writing
+def decode(paths: tuple[Path, ...], into: Path | None, format: str | None, **given: Any) -> None:
+    """Recover a cube from a stream, and say how good it is.
+
+    The name of OUTPUT chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy. STREAM may also
+    be an address, such as https:// or s3://, or a .npz of your own measurements.
+
+    \b
+    Examples:
+      cppca decode scene.cppca out.hdr --error-map errors.tif
+      cppca decode scene.cppca part.tif --rows 100:200 --bands 29,19,9
+      cppca decode scene.cppca pcs.tif --components 3
+      cppca decode archive --into restored
+    """
+    protected = options.read_files(given)
+    if into:
+        from cppca.batches.products import suffix_of
+
+        if given["error_map"]:
+            raise click.UsageError("--error-map names one file, so it cannot go with --into.")
+        wording = many.Wording("Decoded", _decoded_figures, _decoded_remarks)
+        return many.convert(paths, into, format and suffix_of(format), given, wording)
+    if format:
+        raise click.UsageError("--format goes with --into; OUTPUT's name chooses its format.")
+    (source, output), as_json = many.one_pair(paths), given.pop("as_json")
+    for path in filter(None, (output, given["error_map"])):
+        check_output(path, overwrite=True, protect=protected, folder=path.is_dir())
+    with printing.progress_bars() as progress:
+        result = cppca.decode_file(source, output, progress=progress, **given)
+    clear_leftovers([] if given["overwrite"] else [output])
+    lines = {"Wrote": f"{output} ({' × '.join(map(str, result.shape))})"}
+    lines |= {"Coding": str(result.coding), **_quality(result), **_losses(result)}
+    printing.show(_decoded_figures(result) | {"method": given["method"]}, lines, as_json)
+
+
+def _decoded_remarks(result: "cppca.Decoded") -> list[str]:
+    return [f"{name}: {text}" for name, text in _losses(result).items() if text]
+
+
+def _quality(result: "cppca.Decoded") -> dict[str, str]:
+    estimate = result.estimate
+    if estimate is None or result.lossless:
+        return {}
+    text = printing.decibels(estimate.snr)
+    if not result.measured and estimate.low < estimate.high:
+        text += f" ({estimate.low:.1f} to {estimate.high:.1f})"
+    name = "Measured SNR" if result.measured else "Estimated SNR"
+    return {name: ", ".join(filter(None, [text, result.caveat]))}
+
+
+def _losses(result: "cppca.Decoded") -> dict[str, Any]:
+    lost = f"{printing.count(result.lost_pixels, 'pixel')}, written as the no-data value"
+    return {
+        "Salvaged": result.damage and f"The stream is damaged: {result.damage}.",
+        "Lost": result.lost_pixels and f"{lost} {result.nodata}",
+        "Left out": "; ".join(result.left_out),
+    }
+
+
+def _decoded_figures(result: "cppca.Decoded") -> dict[str, Any]:
+    names = ("shape", "coding", "measured", "caveat", "lost_pixels", "nodata", "damage", "left_out")
+    figures = {name: getattr(result, name) for name in names}
+    if estimate := result.estimate:
+        snr, *interval = [math.inf] * 3 if result.lossless else estimate
+        figures |= {"estimated_snr": snr, "interval": interval}
+    return figures | {"lost_rows": [[rows.start, rows.stop] for rows in result.lost_rows]}
