@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from cppca.cube.stored import LazyArray, StoredCube
+from cppca.cube.cube import LazyArray, StoredCube
 from cppca.errors import InputError
 from cppca.formats.arrays import DaskCube, as_cube
 from cppca.formats.containers.write_cf import label

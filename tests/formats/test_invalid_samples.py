@@ -127,6 +127,12 @@ def test_netcdfs_default_fill_is_nodata_as_in_gdal(tmp_path, values, convert, gd
         assert copy["r" if kind == "classic" else "cube"].dtype == dtype
 
 
+def test_any_byte_is_valid_in_netcdf(tmp_path, values):
+    with h5py.File(tmp_path / "x.nc", "w") as file:
+        file.create_dataset("r", data=values.astype("u1"), fillvalue=255)
+    assert read(tmp_path / "x.nc").metadata.nodata is None
+
+
 def test_gdals_side_file_completes_an_envi_header(tmp_path, envi, values, convert):
     header = envi(values, "wavelength = {400, 500, 600, 700}")
     band = (

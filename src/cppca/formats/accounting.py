@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cppca.cube.cube import Cube, Extent
-from cppca.cube.stored import LazyArray
+from cppca.cube.cube import Cube, Extent, LazyArray
 from cppca.errors import FileError
 from cppca.files import reading
 

@@ -10,13 +10,11 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.axes import Order, kept_axes
-from cppca.cube.cube import Cube, SpectralLibrary
+from cppca.cube.cube import Cube, LazyArray, SpectralLibrary, StoredCube
 from cppca.cube.metadata import Metadata
-from cppca.cube.stored import LazyArray, StoredCube
 from cppca.errors import InputError
-from cppca.formats.containers.find_cube import find_order
 from cppca.formats.containers.read_cf import annotate
-from cppca.formats.containers.variables import Container, Variable
+from cppca.formats.containers.variables import Container, Variable, find_order
 from cppca.formats.description import SAMPLE_VALUED
 
 

@@ -1,13 +1,13 @@
 """Between Metadata and the attributes of a file, whatever its format.
 
-Every reader puts what its file says in a `Description`, and `describe` interprets it. Writers go
-the other way with `cf_attributes`, or with `flatten` if they hold only keys and text.
+Every reader hands what its file says to `describe`. Writers go the other way with
+`cf_attributes`, or with `flatten` if they hold only keys and text.
 """
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,38 +25,26 @@ _LIMITS = ("valid_range", "valid_min", "valid_max")
 VALUE_KEYS = (REFLECTANCE_SCALE, CODING, "missing_value", *_LIMITS, "flag_values")
 #: The attributes whose values are samples, and so have the samples' type.
 SAMPLE_VALUED = ("_FillValue", "missing_value", *_LIMITS, "flag_values", "flag_masks")
-NODATA = re.compile(r"_?fill_?value|no_?data(_?val(ue)?s?)?|data_ignore_value", re.I)
+NODATA = re.compile(r"_?fill_?value|(exact_)?no_?data(_?val(ue)?s?)?|data_ignore_value", re.I)
 _WINDOW = re.compile(r"band.window.\d+.nanometers$", re.I)
 PIXEL_TOLERANCE = 1e-3  # How far a coordinate may be off its grid, since they are often rounded.
 _FLOAT32_TOLERANCE = 1e-7
 
 
-@dataclass
-class Description:
-    """What a file says of its cube. `describe` removes from each mapping what it understands.
+def describe(
+    bands: int,
+    dtype: np.dtype[Any],
+    known: dict[str, Any],
+    attributes: dict[str, Any],
+    per_band: dict[str, list[Any]],
+    elsewhere: Sequence[dict[str, Any]],
+) -> Metadata:
+    """Interpret what a file says of its cube, and remove from each mapping what is understood.
 
-    Parameters
-    ----------
-    known
-        Fields of Metadata that the format states outright, and those that it only passes on.
-    attributes, band_attributes
-        The cube's attributes under their CF names, and a list for each attribute of its bands.
-    elsewhere
-        Further mappings that may hold per-band lists, the most trusted first.
-    default_nodata
-        The no-data value if no attribute states one.
+    `known` are fields of Metadata that the format states outright, or only passes on. The cube's
+    `attributes` have their CF names, and `per_band` has a list for each attribute of its bands.
+    `elsewhere` are further mappings that may hold per-band lists, the most trusted first.
     """
-
-    known: dict[str, Any]
-    attributes: dict[str, Any]
-    band_attributes: dict[str, list[Any]] = field(default_factory=dict)
-    elsewhere: Sequence[dict[str, Any]] = ()
-    default_nodata: float | None = None
-
-
-def describe(description: Description, bands: int, dtype: np.dtype[Any]) -> Metadata:
-    """Find the invalid values, the scales and the per-band lists in a description."""
-    attributes, per_band = description.attributes, description.band_attributes
 
     def take(*keys: str) -> int | float | None:
         key = next((key for key in keys if number(attributes, key) is not None), None)
@@ -68,7 +56,7 @@ def describe(description: Description, bands: int, dtype: np.dtype[Any]) -> Meta
         if marks := numbers(attributes[key]):
             fills += marks
             del attributes[key]
-    nodata = fills[0] if fills else description.default_nodata
+    nodata = fills[0] if fills else None
     found: dict[str, Any] = {"nodata": nodata, "coding": first_text(attributes.pop(CODING, None))}
     if math.isfinite(number(attributes, REFLECTANCE_SCALE, "Scale_Factor") or 0):
         found["reflectance_scale"] = take(REFLECTANCE_SCALE, "Scale_Factor")
@@ -80,14 +68,14 @@ def describe(description: Description, bands: int, dtype: np.dtype[Any]) -> Meta
     ends = [end for v in limits.values() for end in (v if isinstance(v, list) else [v])]
     physical = "scales" in found and dtype.kind != "f" and float in map(type, ends)
     unusable = {key: attributes.pop(key) for key in limits if physical}
-    found |= _take_invalid(attributes, nodata, fills) | description.known
+    found |= _take_invalid(attributes, nodata, fills) | known
     attributes |= unusable
-    for lists in (per_band, attributes, *description.elsewhere):
+    for lists in (per_band, attributes, *elsewhere):
         take_bands(lists, bands, found)
     if "wavelengths" not in found and found.get("band_names"):
         found |= wavelengths_in(found["band_names"])
     metadata = Metadata(**in_one_unit(found), attributes=attributes, band_attributes=per_band)
-    return _flag_windows(metadata, [attributes, *description.elsewhere]).checked_for(bands, dtype)
+    return _flag_windows(metadata, [attributes, *elsewhere]).checked_for(bands, dtype)
 
 
 def completed(metadata: Metadata, other: Metadata) -> Metadata:

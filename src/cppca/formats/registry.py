@@ -15,8 +15,8 @@ from cppca.cube.bands import BandChoice, with_bad_bands
 from cppca.cube.cube import Cube
 from cppca.errors import FileError, InputError, MissingExtraError, NotACubeError
 from cppca.files import PathLike, reading
-from cppca.formats import enmap
 from cppca.formats.accounting import account_for
+from cppca.formats.containers.products import complete_enmap
 from cppca.formats.envi.header import read_header
 from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
 from cppca.formats.envi.pairs import TIFF_SUFFIXES, data_for, data_of, header_of, is_header, tiff_of
@@ -45,10 +45,10 @@ _FORMATS = {
     "matlab": _Format("containers.matlab", (".mat",), starts=(b"MATLAB ",)),
     "hdf5": _Format("containers.hdf5", (".h5", ".hdf5", ".he5", ".hdf"), starts=(_HDF5,)),
     "netcdf": _Format("containers.netcdf", (".nc", ".nc4", ".cdf"), (".nc", ".nc4"), _CDF),
-    "npy": _Format("numpy", (".npy",), (".npy",), (b"\x93NUMPY",)),
-    "npz": _Format("numpy", (".npz",), reader="read_archive"),
+    "npy": _Format("raw", (".npy",), (".npy",), (b"\x93NUMPY",), "read_npy"),
+    "npz": _Format("raw", (".npz",), reader="read_archive"),
     "zarr": _Format("containers.zarr", (".zarr",), (".zarr",)),
-    "raw": _Format("raw"),
+    "raw": _Format("raw", reader="read_raw"),
 }
 #: The name of each suffix's format.
 READERS = {suffix: name for name, entry in _FORMATS.items() for suffix in entry.reads}
@@ -81,7 +81,7 @@ def read(
             raise InputError(f"The option {unused[0]} does not apply to {path}; leave it out.")
         cube: Cube = reader(file, **options)
         account_for(cube)
-        enmap.complete(cube)
+        complete_enmap(cube)
     if nodata is not None:
         cube.metadata = replace(cube.metadata, nodata=nodata).checked_for(cube.shape[2], cube.dtype)
         if cube.metadata.nodata is None:

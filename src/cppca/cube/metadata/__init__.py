@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cppca.cube.metadata import json, window
+from cppca.cube.metadata import fields, position
 from cppca.cube.metadata.fields import FIELDS, MAPPINGS, PER_BAND, storable
 from cppca.errors import InputError
 
@@ -150,7 +150,7 @@ class Metadata:
 
     def spatial_only(self) -> "Metadata":
         """The georeferencing alone, for images whose bands are not the cube's."""
-        envi = {key: value for key, value in self.envi.items() if key in window.SPATIAL_KEYS}
+        envi = {key: value for key, value in self.envi.items() if key in position.SPATIAL_KEYS}
         place = {name: getattr(self, name) for name in ("crs", "transform", "gcps", "rpcs")}
         return Metadata(envi=envi, **place)
 
@@ -173,22 +173,22 @@ class Metadata:
         changes.update(band_attributes=pick(self.band_attributes), envi=self.envi)
         if list(bands) != list(range(n_bands)):
             for name in ("envi", "tags", "attributes"):
-                changes[name] = window.select_bands(getattr(self, name), bands, n_bands)
-        changes["envi"] = window.cut_envi_keys(changes["envi"], rows, columns)
+                changes[name] = position.select_bands(getattr(self, name), bands, n_bands)
+        changes["envi"] = position.cut_envi_keys(changes["envi"], rows, columns)
         if top or left:
-            down, across = window.GridAxis(1, top), window.GridAxis(1, left)
-            changes |= window.cut_position(self.present(), down, across)
+            down, across = position.GridAxis(1, top), position.GridAxis(1, left)
+            changes |= position.cut_position(self.present(), down, across)
         return replace(self, **changes)
 
     def to_json(self) -> str:
         """Compact JSON: one object with a member for each field that is set."""
-        return json.to_json(self.present())
+        return fields.fields_to_json(self.present())
 
     @classmethod
     def from_json(cls, text: str | bytes, *, bands: int) -> Self:
         """Read what `to_json` wrote for a cube of this many bands. The text is not trusted."""
         try:
-            members = json.from_json(text, bands)
+            members = fields.fields_from_json(text, bands)
         except (ValueError, TypeError, IndexError, OverflowError, RecursionError):
             raise InputError(
                 "The metadata is not a JSON object of known fields; it is damaged."

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from cppca.cube.axes import Axes
-from cppca.cube.cube import Cube
-from cppca.cube.stored import LazyArray
+from cppca.cube.cube import Cube, LazyArray
 from cppca.errors import FileError, require
-from cppca.formats.containers.find_cube import find_cube
 from cppca.formats.containers.netcdf import with_default_fill
 from cppca.formats.containers.products import adapt
 from cppca.formats.containers.read_cf import open_variable
-from cppca.formats.containers.variables import Container, Variable
+from cppca.formats.containers.variables import Container, Variable, find_cube
 
 h5py = require("h5py", extra="hdf5", purpose="Reading HDF5, NetCDF-4 and MATLAB v7.3 files")
 
@@ -29,12 +27,12 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     container = list_contents(path)
     cube = find_cube(path, container, variable)
     with h5py.File(path, "r") as file:
-        dataset = file.get((cube.members or [cube])[0].name)
-        if dataset:
-            _check_sources(path, dataset)
-            if dataset.id.get_create_plist().fill_value_defined() == _STATED_FILL and cube.is_real:
-                cube = with_default_fill(cube, dataset.fillvalue.item() or None)
         is_netcdf = "_NCProperties" in file.attrs or path.suffix.lower() in (".nc", ".nc4")
+        if (dataset := file.get((cube.members or [cube])[0].name)) and cube.is_real:
+            _check_sources(path, dataset)
+            has_fill = dataset.id.get_create_plist().fill_value_defined() == _STATED_FILL
+            if has_fill and not (is_netcdf and dataset.dtype.itemsize == 1):  # Any byte is valid.
+                cube = with_default_fill(cube, dataset.fillvalue.item() or None)
         container.format = "netcdf" * (is_netcdf and all(cube.dimensions or [""]))
     cube, known = adapt(cube, container)
     return open_variable(path, cube, container, axes, **known)

@@ -12,12 +12,10 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.checks import check_cube
 from cppca.cube.axes import Axes
-from cppca.cube.cube import Cube
-from cppca.cube.stored import LazyArray, loaded_whole, transposed
+from cppca.cube.cube import Cube, LazyArray, loaded_whole, transposed
 from cppca.errors import require
-from cppca.formats.containers.find_cube import find_cube, find_order
 from cppca.formats.containers.read_cf import open_variable
-from cppca.formats.containers.variables import Container, Variable
+from cppca.formats.containers.variables import Container, Variable, find_cube, find_order
 
 matlab = require("scipy.io.matlab", extra="hdf5", purpose="Reading MATLAB files")
 

@@ -1,27 +1,29 @@
-"""NetCDF: the classic kind is read, and NetCDF-4 is written through h5netcdf."""
+"""NetCDF: the classic kind is read, and NetCDF-4 is written through h5netcdf.
+
+The classic header is parsed here, since SciPy's reader confuses attributes with its own members.
+"""
 
 import io
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.axes import Axes
-from cppca.cube.cube import Cube
+from cppca.cube.cube import Cube, Extent, LazyArray
 from cppca.cube.metadata import Metadata
 from cppca.errors import require
-from cppca.formats.containers.classic import list_classic
-from cppca.formats.containers.find_cube import find_cube
 from cppca.formats.containers.own_names import lay_out
 from cppca.formats.containers.position import is_rotated, upright_axes
 from cppca.formats.containers.read_cf import open_variable
-from cppca.formats.containers.variables import Variable
+from cppca.formats.containers.variables import Container, Variable, find_cube
 from cppca.formats.containers.write_cf import CFDataset, CubeVariable, strips
 from cppca.formats.description import NODATA
 from cppca.formats.raw import RawArray
@@ -34,11 +36,12 @@ DEFAULT_FILLS = {
     **dict.fromkeys(("f4", "f8"), 15.0 * 2.0**119),
 }
 _require = partial(require, extra="hdf5", purpose="Writing NetCDF")
+_TYPES = dict(enumerate(map(np.dtype, ("i1", "S1", ">i2", ">i4", ">f4", ">f8")), 1))
 
 
 def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     """Read classic NetCDF. The registry knows the other kind by its first bytes, as HDF5."""
-    container, extent = list_classic(path)
+    container, extent = _list_classic(path)
     found = find_cube(path, container, variable)
     found = with_default_fill(found, DEFAULT_FILLS.get(found.store.dtype.str[1:]))
     cube = open_variable(path, found, container, axes)
@@ -136,3 +139,74 @@ def _chars(attributes: Mapping[str, object]) -> dict[str, object]:
     """Text as NetCDF's classic character type, the one that every reader understands."""
     texts = {key: v for key, v in attributes.items() if isinstance(v, str) and v and v.isascii()}
     return {**attributes, **{key: np.bytes_(text) for key, text in texts.items()}}
+
+
+class _Header:
+    """The parts of a NetCDF-3 header, each padded to four bytes. Numbers are big-endian."""
+
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self._file, self._size = file, size
+
+    def take(self, count: int) -> bytes:
+        if self._file.tell() + count > self._size:
+            raise EOFError("it ends inside its header")
+        return self._file.read(count + -count % 4)[:count]
+
+    def integer(self, size: int = 4) -> int:
+        return int.from_bytes(self.take(size))
+
+    def name(self) -> str:
+        return self.take(self.integer()).decode(errors="replace")
+
+    def items(self) -> range:
+        self.take(4)  # The tag of the list.
+        return range(self.integer())
+
+    def attributes(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for _ in self.items():
+            name, dtype = self.name(), _TYPES[self.integer()]
+            data = self.take(self.integer() * dtype.itemsize)
+            found[name] = data if dtype.kind == "S" else np.frombuffer(data, dtype)
+        return found
+
+
+def _list_classic(path: Path) -> tuple[Container, Extent]:
+    with path.open("rb") as file:
+        header = _Header(file, path.stat().st_size)
+        version, n_records = header.take(4)[3], header.integer()
+        dimensions = [(header.name(), header.integer()) for _ in header.items()]
+        tags, listed = header.attributes(), []
+        for _ in header.items():
+            name, axes = (
+                header.name(),
+                [dimensions[header.integer()] for _ in range(header.integer())],
+            )
+            attributes, dtype, _ = header.attributes(), _TYPES[header.integer()], header.take(4)
+            listed.append((name, axes, attributes, dtype, header.integer(4 * version)))
+        end = file.tell()
+    # A first dimension of length 0 counts records, each with a slice of every such variable.
+    slabs = [
+        math.prod(size for _, size in axes[1:]) * dtype.itemsize
+        for _, axes, _, dtype, _ in listed
+        if axes and not axes[0][1]
+    ]
+    record = sum(size + -size % 4 for size in slabs) if len(slabs) > 1 else sum(slabs)
+    variables = []
+    for name, axes, attributes, dtype, start in listed:
+        shape = tuple(size or n_records for _, size in axes)
+        strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+        strides[:1] = [record] if axes and not axes[0][1] else strides[:1]
+        last = start + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+        end = max(end, last + dtype.itemsize if all(shape) else 0)
+        store = LazyArray(shape, dtype, partial(_fetch, path, shape, dtype, start, strides))
+        variables.append(Variable(name, store, tuple(name for name, _ in axes), attributes))
+    padded = min(end + -end % 4, max(end, path.stat().st_size))
+    return Container(variables, {"": tags}, format="netcdf"), Extent(path, padded, 0)
+
+
+def _fetch(path: Path, shape: Any, dtype: Any, start: int, strides: Any, key: Any) -> Array:
+    # The map lasts for one strip, so its pages do not add up in resident memory.
+    data = np.memmap(path, mode="r")
+    whole = np.ndarray(shape, dtype, data, start, strides) if all(shape) else np.empty(shape, dtype)
+    return np.array(whole[*key, ...])

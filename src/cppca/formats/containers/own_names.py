@@ -21,9 +21,8 @@ from cppca.cube.metadata.fields import PER_BAND
 from cppca.cube.metadata.text import number, numbers
 from cppca.formats.bands import field_of, wavelengths_in
 from cppca.formats.containers import write_cf
-from cppca.formats.containers.find_cube import AXES
 from cppca.formats.containers.position import PLACE_KEYS, take_position, upright_axes
-from cppca.formats.containers.variables import ROLES, Container, Variable, without
+from cppca.formats.containers.variables import AXES, ROLES, Container, Variable, without
 from cppca.formats.description import NODATA, PACKING, PIXEL_TOLERANCE, VALUE_KEYS
 from cppca.formats.writer import Output
 

@@ -12,10 +12,9 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.axes import names_an_image
-from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.position import Transform, shorten_wkt, unknown_crs
+from cppca.cube.metadata import Metadata, position
+from cppca.cube.metadata.position import GridAxis, Transform, shorten_wkt
 from cppca.cube.metadata.text import as_text, first_text, number, numbers
-from cppca.cube.metadata.window import GridAxis, cut_position, cut_transform
 from cppca.errors import require
 from cppca.formats.containers.variables import Coordinates, Variable
 from cppca.formats.description import PIXEL_TOLERANCE, counts_pixels
@@ -65,7 +64,7 @@ def take_position(
     found = {"transform": transform, "gcps": gcps, "rpcs": rpcs}
     if rows and columns and (transform or gcps or rpcs):
         cuts = [_fit_axis(index.values() + 0.5, 1, 0) for index in (rows, columns)]
-        found = cut_position(found, cuts[0], cuts[1]) if np.isfinite(cuts).all() else {}
+        found = position.cut_position(found, cuts[0], cuts[1]) if np.isfinite(cuts).all() else {}
         if found:
             others[:] = [variable for variable in others if variable not in (rows, columns)]
     elif y and x and _are_map_axes(y, x, bool(system or transform)):
@@ -149,7 +148,7 @@ def _grid_mapping(text: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]
     try:
         system = _pyproj().CRS(text)
     except _pyproj().exceptions.CRSError as error:
-        raise unknown_crs(text) from error
+        raise position.unknown_crs(text) from error
     wkt = text if "[" in text else portable_wkt(system)
     axes = {axis["axis"]: axis for axis in system.cs_to_cf() if "standard_name" in axis}
     return system.to_cf() | {"crs_wkt": wkt, "spatial_ref": wkt}, axes
@@ -309,5 +308,5 @@ def _fit_grid(
         pixels = np.linalg.pinv([[b, a], [e, d]]) @ [east - c, north - f]
         step, edge = np.round(_fit_axis(pixels[axis], 1, 0), _PIXEL_DECIMALS).tolist()
         cuts.append(GridAxis(step, edge))
-    found = cut_transform(stated, rows=cuts[0], columns=cuts[1])
+    found = position.cut_transform(stated, rows=cuts[0], columns=cuts[1])
     return found if np.isfinite(found).all() else None

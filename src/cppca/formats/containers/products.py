@@ -1,21 +1,31 @@
-"""HDF5 products that depart from the CF conventions: NEON, PRISMA and HDF-EOS grids."""
+"""Products that describe themselves in ways of their own: NEON, PRISMA, HDF-EOS and EnMAP."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
+from cppca.cube.cube import Cube
 from cppca.cube.metadata.fields import to_plain
 from cppca.cube.metadata.position import map_info_crs, map_info_transform
-from cppca.cube.metadata.text import as_text, number, numbers
+from cppca.cube.metadata.text import as_text, number, numbers, parse_floats
+from cppca.files import reading
 from cppca.formats.bands import normal_name
 from cppca.formats.containers.position import portable_wkt
 from cppca.formats.containers.variables import Container, Variable
 
 _PRISMA_CUBES = {"VNIR_Cube": "Vnir", "SWIR_Cube": "Swir"}
 _PRISMA_FULL_SCALE = 65535  # Level 2 spreads its range over 16 bits.
+_ENMAP_IMAGE = re.compile(r"(.*-)SPECTRAL_IMAGE(_VNIR|_SWIR)?(_COG)?", re.I)
+_ENMAP_TAGS = {
+    "wavelengths": "wavelengthCenterOfBand",
+    "fwhm": "FWHMOfBand",
+    "scales": "GainOfBand",
+    "offsets": "OffsetOfBand",
+}
 
 
 def adapt(cube: Variable, container: Container) -> tuple[Variable, dict[str, Any]]:
@@ -147,3 +157,35 @@ def _degrees(packed: float) -> float:
     """An angle that is written as DDDMMMSSS.SS."""
     degrees, rest = divmod(abs(packed), 1e6)
     return float(np.copysign(degrees + rest // 1e3 / 60 + rest % 1e3 / 3600, packed))
+
+
+def complete_enmap(cube: Cube) -> None:
+    """Give an EnMAP image what the XML beside it says. Any other cube is left as it is."""
+    image, count = cube.files[0], cube.shape[2]
+    if not (name := _ENMAP_IMAGE.fullmatch(image.stem)):
+        return
+    wanted = f"{name[1]}METADATA.XML".lower()
+    for path in [file for file in image.parent.iterdir() if file.name.lower() == wanted][:1]:
+        with reading(path):
+            root = ElementTree.parse(path)
+            bands = root.findall(".//{*}bandCharacterisation/{*}bandID")
+            bands.sort(key=lambda band: int(band.get("number", 0)))
+        # Level 1B has an image for each detector, and one list for both.
+        if detector := (name[2] or "").upper()[1:]:
+            own = int(root.findtext(f".//{{*}}numberOf{detector}Bands") or count)
+            bands = bands[:own] if detector == "VNIR" else bands[-own:]
+        if len(bands) != count:
+            cube.left_out += (f"{path.name}, which describes {len(bands)} bands and not {count}",)
+            return
+        found: dict[str, Any] = {}
+        for field, tag in _ENMAP_TAGS.items():
+            if values := parse_floats(band.findtext(f"{{*}}{tag}", "") for band in bands):
+                found[field] = values
+        if "wavelengths" in found:
+            found |= {"wavelength_units": "nm", "fwhm": found.get("fwhm")}
+        background = parse_floats([root.findtext(".//{*}backgroundValue", "")])
+        if background and cube.metadata.nodata is None:
+            found["nodata"] = background[0]
+        cube.metadata = replace(cube.metadata, **found).checked_for(count, cube.dtype)
+        cube.files += (path,)
+        cube.left_out += (f"the rest of {path.name}",)

@@ -12,10 +12,9 @@ import numpy as np
 from cppca.checks import MAX_ROW_SAMPLES
 from cppca.cube.axes import Axes, Order, names_an_image
 from cppca.cube.companions import Companion
-from cppca.cube.cube import Cube, Extent
+from cppca.cube.cube import AxisView, Cube, Extent, StoredCube
 from cppca.cube.metadata.fields import to_plain
 from cppca.cube.metadata.text import first_text, number
-from cppca.cube.stored import AxisView, StoredCube
 from cppca.formats.accounting import OVERHEAD_BYTES, stored_bytes
 from cppca.formats.bands import (
     are_wavelengths,
@@ -25,12 +24,21 @@ from cppca.formats.bands import (
     read_list,
     take_shared,
 )
-from cppca.formats.containers.find_cube import AXES, find_order, find_series, is_spectral, named
 from cppca.formats.containers.own_names import record
 from cppca.formats.containers.position import PIXEL_INDICES, take_position, upright_axes
-from cppca.formats.containers.variables import ROLES, Container, Variable, without
+from cppca.formats.containers.variables import (
+    AXES,
+    ROLES,
+    Container,
+    Variable,
+    find_order,
+    find_series,
+    is_spectral,
+    named,
+    without,
+)
 from cppca.formats.containers.write_cf import CONVENTIONS, STATED_WAVELENGTHS, label
-from cppca.formats.description import PACKING, Description, describe
+from cppca.formats.description import NODATA, PACKING, describe
 
 # These describe how the source was laid out or made, and would be untrue of a copy.
 _LIBRARY_KEYS = ("_ARRAY_DIMENSIONS", "MATLAB_class", "_Encoding")
@@ -90,8 +98,9 @@ def annotate(
             container.origins["made", key] = taken
     above = [groups[name] for name in sorted(groups)[::-1] if variable.name.startswith(name)]
     missing = number(attributes, "missing_value")
-    stated = Description(found | known, attributes, per_band, above, default_nodata=missing)
-    metadata = describe(stated, cube.shape[2], cube.dtype)
+    if missing is not None and not any(map(NODATA.fullmatch, [*attributes, *per_band])):
+        attributes["nodata"] = missing
+    metadata = describe(cube.shape[2], cube.dtype, found | known, attributes, per_band, above)
     tags = {key: v for key, v in groups.pop("", {}).items() if CONVENTIONS.get(key) != v}
     cube.metadata = replace(metadata, tags=tags | {name: v for name, v in groups.items() if v})
     cube.left_out = tuple(container.left_out)

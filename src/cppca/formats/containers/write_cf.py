@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array, slices
-from cppca.cube.cube import Cube
+from cppca.cube.cube import AxisView, Cube, LazyArray
 from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.fields import float32_spelling, storable
+from cppca.cube.metadata.position import MAP_KEYS
 from cppca.cube.metadata.text import as_text
-from cppca.cube.metadata.window import MAP_KEYS
-from cppca.cube.stored import AxisView, LazyArray
 from cppca.formats.containers.position import position_coordinates
 from cppca.formats.containers.variables import ROLES, Coordinates, plain_attributes, without
 from cppca.formats.description import CODING, REFLECTANCE_SCALE, SAMPLE_VALUED, cf_attributes
@@ -259,11 +258,8 @@ def typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> 
             converted[legal(key)] = JSONText(json.dumps(value))
             continue
         array = np.array(value) if isinstance(value, np.generic) else as_array(value)
-        if (
-            dtype is not None
-            and key in SAMPLE_VALUED
-            and not {array.dtype.kind, dtype.kind} & {*"US"}
-        ):
+        is_sample = key in SAMPLE_VALUED and array.dtype.kind != "U"
+        if is_sample and dtype is not None and dtype.kind in "iuf":
             given = array.ravel().tolist()
             whole = dtype.kind == "f" or array.dtype.kind != "f" or key == "_FillValue"
             if whole and all(storable(item, dtype) is not None for item in given):

@@ -20,19 +20,12 @@ from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
 from cppca.cube.validity import is_invalid
 from cppca.errors import FileError, require
-from cppca.formats.containers.find_cube import find_cube
+from cppca.formats.containers import write_cf
 from cppca.formats.containers.own_names import lay_out
 from cppca.formats.containers.position import is_rotated, portable_wkt
 from cppca.formats.containers.read_cf import open_variable
-from cppca.formats.containers.variables import Container, Variable
-from cppca.formats.containers.write_cf import (
-    CHUNK_BYTES,
-    CUBE,
-    CubeVariable,
-    JSONText,
-    strip_shape,
-    strips,
-)
+from cppca.formats.containers.variables import Container, Variable, find_cube
+from cppca.formats.containers.write_cf import CUBE, CubeVariable, strip_shape, strips
 from cppca.formats.registry import is_zarr
 from cppca.formats.writer import Output, Writer
 
@@ -59,7 +52,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
         cube.metadata = replace(cube.metadata, layout={**cube.metadata.layout, "bare": True})
     array = members.get(found.name)
     # Zarr need not store a chunk that holds only the fill value, so a lost one leaves no trace.
-    if array is not None and (absent := array.nchunks - array.nchunks_initialized):
+    if array is not None and (absent := array.nchunks - array.nchunks_initialized) > 0:
         fill = np.full(1, array.fill_value or 0, cube.dtype)
         if not is_invalid(fill, cube.metadata.nodata).any():
             cube.left_out += (f"{absent} chunks that the store lacks, read as {fill[0]}",)
@@ -84,7 +77,7 @@ def create(output: Output) -> Iterator[Writer]:
     if output.metadata.crs and not is_own:  # Where GDAL looks for it.
         attributes["_CRS"] = {"wkt": variables["spatial_ref"][2]["crs_wkt"]}
     height = min(output.row_chunk, rows)
-    depth = min(bands, max(1, CHUNK_BYTES // (height * columns * output.dtype.itemsize)))
+    depth = min(bands, max(1, write_cf.CHUNK_BYTES // (height * columns * output.dtype.itemsize)))
     is_bare = is_own and "bare" in output.metadata.layout and not (variables or groups[""])
 
     def add(name: str, axes: Any, details: dict[str, Any], **layout: Any) -> Any:
@@ -136,7 +129,7 @@ def _store(parts: Sequence[tuple[CubeVariable, Any]], start: int, block: Array) 
 def _json(attributes: dict[str, Any]) -> dict[str, Any]:
     """Python's own numbers, which Zarr and xarray store even if they are not finite."""
     numeric = np.ndarray | np.generic
-    nested = {key: json.loads(v) for key, v in attributes.items() if isinstance(v, JSONText)}
+    nested = {k: json.loads(v) for k, v in attributes.items() if isinstance(v, write_cf.JSONText)}
     return {k: v.tolist() if isinstance(v, numeric) else v for k, v in attributes.items()} | nested
 
 

@@ -12,8 +12,6 @@ from cppca.errors import FileError
 
 SIZE_KEYS = ("samples", "lines", "bands")
 LAYOUT_KEYS = (*SIZE_KEYS, "header offset", "data type", "interleave", "byte order")
-#: Keys that change where the samples lie, in ways that are not supported.
-PACKING_KEYS = ("file compression", "major frame offsets", "minor frame offsets", "read procedures")
 _MAX_BYTES = 1 << 24  # Far above any header, and keeps a misnamed data file out of memory.
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")

@@ -13,17 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.cube.companions import VALIDITY, Companion
-from cppca.cube.cube import Cube
+from cppca.cube.cube import AxisView, Cube, LazyArray
 from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.position import shorten_wkt
-from cppca.cube.metadata.text import number
-from cppca.cube.metadata.window import MAP_KEYS
-from cppca.cube.stored import AxisView, LazyArray
+from cppca.cube.metadata.position import MAP_KEYS, shorten_wkt
 from cppca.errors import require
 from cppca.files import reading
 from cppca.formats.bands import by_key, in_one_unit, take_bands, take_shared, wavelengths_in
 from cppca.formats.containers.variables import plain_attributes
-from cppca.formats.description import VALUE_KEYS, Description, completed, describe
+from cppca.formats.description import VALUE_KEYS, completed, describe
 from cppca.formats.envi.header import LAYOUT_KEYS, SIZE_KEYS, format_header, normal_key
 
 rasterio = require("rasterio", extra="geotiff", purpose="GeoTIFF, or another of GDAL's formats,")
@@ -151,16 +148,14 @@ def describe_dataset(
         known |= {name: values} if set(values) != {usual} else {}
     # GDAL repeats a variable's attributes in each band; `flatten` puts them among the tags.
     attributes = take_shared(per_band, ("units", *VALUE_KEYS))
-    attributes |= {key: tags.pop(key) for key in VALUE_KEYS if key in tags}
+    attributes |= {key: tags.pop(key) for key in (*VALUE_KEYS, WIDE_NODATA) if key in tags}
     if dataset.driver == "ISIS3" and dataset.dtypes[0] in _ISIS_RANGES:
         attributes["valid_range"] = _ISIS_RANGES[dataset.dtypes[0]]
     per_band["_FillValue"] = [band.nodata for band in bands]
     # GDAL's conversion from ENVI repeats the wavelengths as Band_1 and so on.
     repeated = [tags.pop(f"Band_{band + 1}", "") for band in range(len(bands))]
     elsewhere = [tags, envi, *(value for value in tags.values() if isinstance(value, dict))]
-    wide_nodata = number({"": tags.pop(WIDE_NODATA, None)}, "")
-    stated = Description(known, attributes, per_band, elsewhere, wide_nodata)
-    metadata = describe(stated, len(bands), cube.dtype)
+    metadata = describe(len(bands), cube.dtype, known, attributes, per_band, elsewhere)
     take_bands(envi, len(bands), {})  # What is left of these lists is a second copy.
     # GDAL rounds the IMAGERY domain to 1 nm, so it comes last.
     found = {"wavelength_units": tags.get("wavelength#units")} | metadata.present()
