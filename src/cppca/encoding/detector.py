@@ -88,7 +88,7 @@ def shows_pattern(sample: Sampler) -> bool:
     along, across = [], []
     for run in sample(_PROBE_PIXELS, _PROBE_WIDTH):
         # Two pixels apart, since resampling may have repeated a pixel.
-        spectra, sensed = np.where(run.sensed[..., None], run.spectra, 0.0), run.sensed
+        spectra, sensed = np.where(run.sensed[..., None], run.spectra, np.float64(0)), run.sensed
         along.append((spectra[2:] - spectra[:-2])[sensed[2:] & sensed[:-2]])
         across.append((spectra[:, 2:] - spectra[:, :-2])[sensed[:, 2:] & sensed[:, :-2]])
     count, changes = sum(map(len, along)), np.concatenate(along + across)

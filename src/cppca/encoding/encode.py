@@ -6,12 +6,11 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from cppca.addresses import locate
 from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.encoding.targets import MaxError
 from cppca.encoding.whole import Encoded, WholeCoder
 from cppca.errors import InputError
-from cppca.files import PathLike, atomic_output
+from cppca.files import PathLike, atomic_output, locate
 from cppca.formats.registry import READERS
 from cppca.parallel import Progress
 

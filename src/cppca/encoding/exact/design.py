@@ -161,7 +161,7 @@ def _choose_grid(
     """The grid, and the patches' levels and reaches on it. With a curve, `bounds` are typical."""
     spectra, live = training.spectra, training.live
     lattice = find_lattice(_thinned(spectra)[_thinned(live)])
-    exponents = np.zeros(len(bounds), np.int64)
+    exponents, rounding = np.zeros(len(bounds), np.int64), np.zeros(len(bounds))
     if spectra.dtype.kind == "f":
         few = _thinned(spectra)
         places = last_place(few, np.median(np.abs(few).astype(np.float64), axis=0))
@@ -173,10 +173,9 @@ def _choose_grid(
             noise = np.ldexp(white_noise(few.astype(np.float64)), -_BELOW_NOISE)
             units = np.where(bitwise, np.maximum(noise, places), units)
         exponents = np.clip(np.frexp(units)[1] - 1, -MOST_EXPONENT, MOST_EXPONENT).astype(np.int64)
+        rounding = np.ldexp(~bitwise, exponents, dtype=np.float64)  # A reach of 0 levels.
 
-    if curve:  # Floats get a reach of 0 levels if their bound is one unit.
-        bounds = np.ldexp(spectra.dtype.kind == "f", exponents, dtype=np.float64) * (bounds > 0)
-    plain = LevelGrid(spectra.dtype, bounds, exponents, curve=curve)
+    plain = LevelGrid(spectra.dtype, rounding if curve else bounds, exponents, curve=curve)
     found = plain.to_levels(spectra, live)
     assert found
     grid = replace(plain, lattice=lattice)

@@ -97,7 +97,7 @@ def measure_noise(spectra: Array, live: Array, order: Pyramid) -> Noise:
     places = (live.sum(axis=0) * _TAIL).astype(np.int64)
     tail = np.take_along_axis(np.sort(np.where(live, values, np.inf), axis=0), places, axis=0)
     variances[0] = np.minimum(variances[0], np.ptp(tail, axis=0) ** 2)
-    found[..., bands] = levels, np.sqrt(variances)
+    found[..., bands] = np.nan_to_num([levels, np.sqrt(variances)], posinf=0, neginf=0)
     return Noise(found[0], found[1], float(np.median(doubts)))
 
 

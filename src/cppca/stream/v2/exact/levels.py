@@ -149,6 +149,7 @@ class LevelGrid:
         room = (self.bounds - rounding / 2) / self.units() - 0.5
         reaches = np.minimum(_integers(np.floor(room)), self.reaches())
         reaches[self.bounds < rounding] = BITWISE
+        reaches = self.reaches() if self.curve else reaches  # Corrections make up for rounding.
         bitwise = (reaches := np.maximum(reaches, BITWISE)) == BITWISE
         scaled = samples / self.units()
         levels = _integers(np.rint(scaled))

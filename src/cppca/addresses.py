@@ -1,3 +1,0 @@
-"""Moved to `files`."""
-
-from cppca.files import locate as locate
