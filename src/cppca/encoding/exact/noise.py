@@ -33,8 +33,9 @@ _FEWEST_PIXELS = 32
 # Junk is judged on so many pixels. Over a quarter of its variance is new in each pixel, and over
 # half in its band. It has at least a quarter of the usual band's spread, or it would do no harm.
 _JUNK_PIXELS, _JUNK_JUMPS, _JUNK_NOISE, _JUNK_SPREAD = 1200, 0.5, 0.7, 0.25
-# Its noise is this many times the usual band's. The worst bands that airborne scenes keep have 30.
-_JUNK_LOUDNESS = 40
+# Its noise is this many times the usual band's. Good scenes have a band or two like that, so all
+# junk together must also have more noise than the rest of the cube.
+_JUNK_LOUDNESS = 10
 #: With more `doubt` than this, the airborne scenes' estimates were over 1.5 times their noise.
 MOST_DOUBT = 0.4
 # Errors spread evenly up to this share add a quarter to the noise's variance, which leaves a faint
@@ -159,9 +160,9 @@ def junk_bands(spectra: Array, columns: Array) -> Array:
     junk = (jumps > _JUNK_JUMPS * spreads) & (spreads > _JUNK_SPREAD * np.median(spreads[varying]))
     if junk.any():
         noise = white_noise(few)
-        junk &= noise > np.maximum(
-            _JUNK_NOISE * spreads, _JUNK_LOUDNESS * np.median(noise[varying])
-        )
+        least = np.maximum(_JUNK_NOISE * spreads, _JUNK_LOUDNESS * np.median(noise[varying]))
+        junk &= noise > least
+        junk &= np.sum(noise[junk] ** 2) > np.sum(noise[~junk] ** 2)
     return np.flatnonzero(junk)
 
 
@@ -197,7 +198,7 @@ def noise_curve(noise: Noise) -> BoundCurve:
     bounds, terms = _SHARE_OF_NOISE * noise.deviations, np.zeros((N_TERMS, noise.levels.shape[1]))
     widths = np.diff(noise.levels, axis=0)
     slopes = np.divide(np.diff(bounds, axis=0), widths, out=np.zeros_like(widths), where=widths > 0)
-    ratios = np.abs(noise.levels[0]) / np.maximum(bounds[0], 1e-300) * (bounds[0] > 0)
+    ratios = np.abs(noise.levels[0]) / np.where(bounds[0] > 0, bounds[0], np.inf)
     terms[curve.START] = shortened(noise.levels[0], int(np.log2(np.median(ratios) + 4)) + 1)
     terms[curve.HEIGHT], terms[curve.BELOW] = shortened(bounds[0], _BITS), _FALL
     terms[curve.FIRST :: 2] = shortened(slopes, _SLOPE_BITS)
