@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from cppca.cube.metadata import Metadata, position
 from cppca.errors import CPPCAError, FileError
-from cppca.formats.envi.header import format_header, parse_header
+from cppca.formats.envi.pairs import format_header, parse_header
 from cppca.formats.registry import read
 from cppca.inputs.open import write
 

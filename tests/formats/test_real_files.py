@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import cppca
-from cppca.formats.envi.header import parse_header
+from cppca.formats.envi.pairs import parse_header
 from cppca.formats.registry import read
 from cppca.inputs.open import write
 

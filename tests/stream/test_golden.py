@@ -54,7 +54,7 @@ def test_every_processor_and_thread_count_reads_the_same_integers(tmp_path):
     program = """
 import hashlib, sys
 import numpy, cppca
-from cppca.stream.v1.entropy import SymbolReader
+from cppca.stream.v1.setup import SymbolReader
 digest, run = hashlib.sha256(), SymbolReader._run
 def recorded(*arguments):
     digest.update((values := run(*arguments)).tobytes())

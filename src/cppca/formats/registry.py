@@ -17,9 +17,16 @@ from cppca.errors import FileError, InputError, MissingExtraError, NotACubeError
 from cppca.files import PathLike, reading
 from cppca.formats.accounting import account_for
 from cppca.formats.containers.products import complete_enmap
-from cppca.formats.envi.header import read_header
 from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
-from cppca.formats.envi.pairs import TIFF_SUFFIXES, data_for, data_of, header_of, is_header, tiff_of
+from cppca.formats.envi.pairs import (
+    TIFF_SUFFIXES,
+    data_for,
+    data_of,
+    header_of,
+    is_header,
+    read_header,
+    tiff_of,
+)
 from cppca.formats.writer import Output, Writer
 
 

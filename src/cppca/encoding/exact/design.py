@@ -9,7 +9,6 @@ from cppca.arrays import Array, leading_axes
 from cppca.encoding.exact.fitter import PlaneFit, fit_planes
 from cppca.encoding.exact.lattice import find_lattice, find_strays, last_place
 from cppca.encoding.exact.noise import (
-    MOST_DOUBT,
     measure_noise,
     noise_curve,
     percent_curve,
@@ -18,7 +17,6 @@ from cppca.encoding.exact.noise import (
 )
 from cppca.encoding.exact.tile import find_twins, make_guides
 from cppca.encoding.sample import Patches, Sampler
-from cppca.errors import InputError
 from cppca.modes import Bounds, LevelBound
 from cppca.screening.aside import screen_light
 from cppca.screening.detector import DetectorTables
@@ -108,7 +106,10 @@ def design_predictor(
             curve = percent_curve(bounds.percent, n_bands)
             if not bounds.percent:
                 narrow = TrainingPatches.of(sample(count, _NOISE_WIDTH), tile_pixels)
-                curve = _noise_curve(narrow, tables, refuse)
+                light = narrow.spectra
+                if tables and (own := tables.at(narrow.columns)):
+                    light = screen_light(own.to_light(light), own.dead)[0]
+                curve = noise_curve(measure_noise(light, narrow.live, narrow.order), refuse)
             bounds = usual_bounds(curve, _thinned(training.spectra), 0.5)
         grid, levels, reaches = _choose_grid(training, np.array(bounds, np.float64) + 0.0, curve)
         middles = np.sort(_thinned(levels, 64), axis=0)
@@ -134,21 +135,6 @@ def design_predictor(
         steps = np.append([GUIDE_STEP] * n_guides, steps)
         fit = fit_planes(work, order, settings, steps, n_guides, n_pixels / len(codes))
     return _in_levels(fit, grid, split, np.ldexp(analysis, -split.shifts))
-
-
-def _noise_curve(
-    training: TrainingPatches, tables: DetectorTables | None, refuse: bool
-) -> BoundCurve:
-    spectra = training.spectra
-    if tables and (own := tables.at(training.columns)):
-        spectra = screen_light(own.to_light(spectra), own.dead)[0]
-    noise = measure_noise(spectra, training.live, training.order)
-    if noise.doubt > MOST_DOUBT and refuse:
-        raise InputError(
-            f"With these {spectra.shape[1]} bands, noise cannot be told from signal; give "
-            "max_error as a number, one for each band, or a percentage such as '1%'."
-        )
-    return noise_curve(noise._replace(deviations=noise.deviations * (noise.doubt <= MOST_DOUBT)))
 
 
 def _thinned(values: Array, count: int = _THINNED_PIXELS) -> Array:

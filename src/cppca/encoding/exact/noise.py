@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cppca.arrays import Array, equal_slices, shortened
+from cppca.errors import InputError
 from cppca.stream.v2.exact import curve
 from cppca.stream.v2.exact.curve import MOST_TERM, N_TERMS, BoundCurve
 from cppca.stream.v2.exact.pyramid import Pyramid
@@ -36,8 +37,8 @@ _JUNK_PIXELS, _JUNK_JUMPS, _JUNK_NOISE, _JUNK_SPREAD = 1200, 0.5, 0.7, 0.25
 # Its noise is this many times the usual band's. Good scenes have a band or two like that, so all
 # junk together must also have more noise than the rest of the cube.
 _JUNK_LOUDNESS = 10
-#: With more `doubt` than this, the airborne scenes' estimates were over 1.5 times their noise.
-MOST_DOUBT = 0.4
+# With more `doubt` than this, the airborne scenes' estimates were over 1.5 times their noise.
+_MOST_DOUBT = 0.4
 # Errors spread evenly up to this share add a quarter to the noise's variance, which leaves a faint
 # target nine tenths of its contrast. The rest allows for a predicted level that is too high.
 _SHARE_OF_NOISE = 0.95
@@ -194,8 +195,15 @@ def regress_bands(values: Array, fitted: Array | slice) -> tuple[Array, Array]:
     return left, np.maximum(leaks, 0)
 
 
-def noise_curve(noise: Noise) -> BoundCurve:
-    bounds, terms = _SHARE_OF_NOISE * noise.deviations, np.zeros((N_TERMS, noise.levels.shape[1]))
+def noise_curve(noise: Noise, refuse: bool) -> BoundCurve:
+    """Where noise cannot be told from signal, the bound is 0, unless told to `refuse`."""
+    terms, trusted = np.zeros((N_TERMS, noise.levels.shape[1])), noise.doubt <= _MOST_DOUBT
+    if refuse and not trusted:
+        raise InputError(
+            f"With these {terms.shape[1]} bands, noise cannot be told from signal; give "
+            "max_error as a number, one for each band, or a percentage such as '1%'."
+        )
+    bounds = _SHARE_OF_NOISE * noise.deviations * trusted
     widths = np.diff(noise.levels, axis=0)
     slopes = np.divide(np.diff(bounds, axis=0), widths, out=np.zeros_like(widths), where=widths > 0)
     ratios = np.abs(noise.levels[0]) / np.where(bounds[0] > 0, bounds[0], np.inf)

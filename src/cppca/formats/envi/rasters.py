@@ -18,8 +18,17 @@ from cppca.cube.metadata.text import as_text, numbers, parse_floats, split_list
 from cppca.errors import FileError, MissingExtraError
 from cppca.formats.bands import field_of
 from cppca.formats.description import VALUE_KEYS, describe, flatten
-from cppca.formats.envi.header import LAYOUT_KEYS, format_header, normal_key, read_header, scalar
-from cppca.formats.envi.pairs import data_of, header_of, is_header, output_pair
+from cppca.formats.envi.pairs import (
+    LAYOUT_KEYS,
+    data_of,
+    format_header,
+    header_of,
+    is_header,
+    normal_key,
+    output_pair,
+    read_header,
+    scalar,
+)
 from cppca.formats.raw import RawArray, raw_writer, stored_shape
 from cppca.formats.registry import READERS
 from cppca.formats.writer import Output, Writer

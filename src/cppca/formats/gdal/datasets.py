@@ -21,7 +21,7 @@ from cppca.files import reading
 from cppca.formats.bands import by_key, in_one_unit, take_bands, take_shared, wavelengths_in
 from cppca.formats.containers.variables import plain_attributes
 from cppca.formats.description import VALUE_KEYS, completed, describe
-from cppca.formats.envi.header import LAYOUT_KEYS, SIZE_KEYS, format_header, normal_key
+from cppca.formats.envi.pairs import LAYOUT_KEYS, SIZE_KEYS, format_header, normal_key
 
 rasterio = require("rasterio", extra="geotiff", purpose="GeoTIFF, or another of GDAL's formats,")
 

@@ -23,8 +23,7 @@ from cppca.cube.metadata.text import as_text, flattened, number
 from cppca.errors import FileError, require
 from cppca.formats.containers.variables import without
 from cppca.formats.description import completed, flatten
-from cppca.formats.envi.header import read_header, scalar
-from cppca.formats.envi.pairs import data_for, headers_for
+from cppca.formats.envi.pairs import data_for, headers_for, read_header, scalar
 from cppca.formats.envi.rasters import to_metadata
 from cppca.formats.gdal.datasets import COLOUR, OWN_DOMAINS, WIDE_NODATA, opened, quietly, rasterio
 from cppca.formats.gdal.rasters import choose_part, read_images
