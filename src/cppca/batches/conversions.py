@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Literal
 
 from cppca.arrays import spans
 from cppca.batches.products import name_outputs, names_in
@@ -34,6 +34,8 @@ from cppca.stream.container.reader import StreamReader
 _JOURNAL = ".cppca-journal"
 # Another processor decodes a lossy stream to within this SNR, or rounds a few integers otherwise.
 _ALIKE_SNR, _ALIKE_RMSE = 80, 0.1
+#: What a run finds where an output belongs. Nothing vouches for one that is unknown.
+_State = Literal["missing", "intact", "replace", "unknown"]
 
 
 def _read_journal(path: Path) -> dict[str, list[str]]:
@@ -94,45 +96,50 @@ class Conversion:
             opened = content = open_source(source, jobs=resources.jobs, **opening)
         if math.prod((content if isinstance(content, Cube) else content.layout).shape) > most:
             return None
-        exists, result, origin = (output := self._outputs[source]).exists(), None, []
+        output, result, digests = self._outputs[source], None, []
         known = self._entries.get(name := output.relative_to(self.folder).as_posix(), [])
         if known or not self._encodes:  # Release 2.0.0 kept its streams in the journal too.
             remote = "" if content.files else f"{content.origin.checksum} {content.n_bytes}"
-            origin = [remote or digest_files(content.files), self._options_digest]
-        # A writer that is killed while it holds the lock can leave a part of its output.
-        ours, intact = not exists and lock_of(output).exists(), False
-        if exists and not self.overwrite:
-            ours, intact = self._inspect(opened, output) if self._encodes else (False, False)
-            if not ours and known and known[:2] == origin:
-                intact = known[2:] == [self._digest(output)]
-                # A file that still reads may hold someone's changes, so it is not replaced unasked.
-                ours = intact or not _is_readable(output)
-        if intact:
+            digests = [remote or digest_files(content.files), self._options_digest]
+        state = self._inspect(opened, output, known[2:] if known[:2] == digests else [])
+        if state == "intact":
             return Outcome(source, "skipped", output)
-        if ours or self.overwrite or not exists:
-            result = self._convert(opened, output, ours or self.overwrite, resources)
-        else:
+        if state == "unknown":
             self._confirm(opened, output, resources)
+        else:
+            result = self._convert(opened, output, state == "replace", resources)
         if self.suffix is None:
             _rename_data(output, names_in(source))
-        entry = None if self._encodes else [name, *origin, self._digest(output)]
+        entry = None if self._encodes else [name, *digests, self._digest(output)]
         return Outcome(source, "done" if result else "skipped", output, result, entry=entry)
 
-    def _inspect(self, opened: Input, stream: Path) -> tuple[bool, bool]:
-        """Whether a stream was made from this input with these options, and whether it is whole."""
+    def _inspect(self, opened: Any, output: Path, recorded: list[str]) -> _State:
+        """`recorded` has the output's digest, if the journal says that this same job made it."""
+        # A writer that is killed while it holds the lock can leave a part of its output.
+        if self.overwrite or not output.exists():
+            return "replace" if self.overwrite or lock_of(output).exists() else "missing"
+        if self._encodes and (state := self._inspect_stream(opened, output)) != "unknown":
+            return state
+        if recorded and recorded[0] == self._digest(output):
+            return "intact"
+        # A file that still reads may hold someone's changes, so it is not replaced unasked.
+        return "replace" if recorded and not _is_readable(output) else "unknown"
+
+    def _inspect_stream(self, opened: Input, stream: Path) -> _State:
+        """Each packet says whether it was made from this input with these options."""
         source: Any = opened.as_uncoded()
         checksum = checksum_of(_blocks(source) if isinstance(source, Cube) else [source.values])
         identity = Recipe(opened.names, self.options).identity(source, checksum)
         with reading(stream), stream.open("rb") as file:
             packets = list(find_packets(file, verify=True))
             if {packet.stream for packet in packets} != {identity}:
-                return False, False
+                return "unknown"
             filled = sum(packet.stop - packet.start for packet in packets) == stream.stat().st_size
-            end = packets[-1]
-            return True, filled and end.kind == END and closes(packets, end.read(file) or b"")
+            closed = packets[-1].kind == END and closes(packets, packets[-1].read(file) or b"")
+        return "intact" if filled and closed else "replace"
 
     def _confirm(self, opened: Any, output: Path, resources: Resources) -> None:
-        """An output that nothing vouches for is done if making it again gives its cube."""
+        """An unknown output is done if making it again gives its cube."""
         with writing(output):
             (scratch := scratch_for(output)).mkdir()
         try:

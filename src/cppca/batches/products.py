@@ -48,15 +48,19 @@ def find_products(
     if not products:
         why = f" {others[0].error}" if others else ""
         raise InputError(f"No {' or '.join(kinds)} was found; check the paths.{why}")
-    places: dict[Source, PurePath] = {}
-    local = [path for path in products if isinstance(path, Path)]
-    # Files that are named one by one go side by side, unless their names would meet.
-    if local and (folders or len({path.stem.casefold() for path in local}) < len(local)):
-        plain = {path: Path(os.path.normpath(path)) for path in (*folders, *local)}
-        root = os.path.commonpath([plain[p] for p in folders] + [plain[p].parent for p in local])
-        places = {path: plain[path].relative_to(root) for path in local}
-    homes = {path: places.get(path, PurePath()).parent for path in found if path in products}
+    places = _mirror(folders, [path for path in products if isinstance(path, Path)])
+    homes = {path: places.get(path, PurePath()) for path in found if path in products}
     return homes, [other for other in others if other.source not in claimed]
+
+
+def _mirror(folders: list[Path], files: list[Path]) -> dict[Source, PurePath]:
+    """Each file's folder, from the nearest one that holds all the files and the folders."""
+    # Files that are named one by one go side by side, unless their names would meet.
+    if not folders and len({path.stem.casefold() for path in files}) == len(files):
+        return {}
+    parents = {path: Path(os.path.normpath(path)).parent for path in files}
+    root = os.path.commonpath([*map(os.path.normpath, folders), *parents.values()])
+    return {path: parent.relative_to(root) for path, parent in parents.items()}
 
 
 def _is_tree(path: Path) -> bool:
@@ -100,12 +104,13 @@ def name_outputs(homes: Mapping[Source, Path], suffix: str | None) -> dict[Sourc
     """The output of each input, in its folder. With no suffix, streams go back to their sources."""
     choices = {source: _choices(source, home, suffix) for source, home in homes.items()}
     rivals, outputs = defaultdict(list), dict[str, Source]()
-    for first, _, owns in choices.values():
-        rivals[_key(first)].append(owns)
+    for usual, _, owns in choices.values():
+        rivals[_key(usual)].append(owns)
     inputs, named = {_key(source) for source in homes}, {}
-    for source, (first, second, owns) in choices.items():
-        alone = len(others := rivals[_key(first)]) == 1 or (owns and sum(others) == 1)
-        named[source] = output = first if alone else second
+    for source, (usual, longer, owns) in choices.items():
+        claims = rivals[_key(usual)]
+        wins = len(claims) == 1 or (owns and sum(claims) == 1)
+        named[source] = output = usual if wins else longer
         if outputs.setdefault(_key(output), source) != source:
             raise InputError(
                 f"{outputs[_key(output)]} and {source} would both become {output.name}; "
@@ -122,11 +127,11 @@ def _choices(source: Source, home: Path, suffix: str | None) -> tuple[Path, Path
     # ENVI's headers are called x.hdr or x.img.hdr.
     stem = name.stem if name.suffix.lower() in ENVI_DATA_SUFFIXES else name.name
     if suffix == ".cppca":
-        first, second = home / (stem + suffix), home / (source.name + suffix)
-        return second if second.exists() else first, second, source.name in names_in(first)
+        usual, longer = home / (stem + suffix), home / (source.name + suffix)
+        return longer if longer.exists() else usual, longer, source.name in names_in(usual)
     recorded = Path(*names_in(source)[:1] if suffix is None else ())
-    if native := recorded.suffix.lower() in READERS.keys() & WRITERS:
-        return home / recorded, home / (source.stem + recorded.suffix), native
+    if recorded.suffix.lower() in READERS.keys() & WRITERS:
+        return home / recorded, home / (source.stem + recorded.suffix), True
     suffix = suffix or ".hdr"
     return home / ((recorded.stem or stem) + suffix), home / (source.stem + suffix), False
 

@@ -6,6 +6,7 @@ Commands reach the library through `cppca`, whose names load on first use, so `-
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +34,9 @@ class _Commands(click.Group):
             # Garbage collection at start and at exit would take a quarter of a short command.
             gc.set_threshold(_OBJECTS_AT_START)
             atexit.register(gc.freeze)
-            signals.end_quietly()
+            # Before and after the work there is nothing to tidy, so Ctrl-C needs no traceback.
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
         with printing.any_encoding():
             return super().main(args, *rest, **named)
 

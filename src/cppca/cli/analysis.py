@@ -1,6 +1,5 @@
 """detect, fit, learn, demo and sweep: commands that study a scene or a decoder."""
 
-from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -44,11 +43,9 @@ def detect(source: Path, output: Path, target: Path | None, as_json: bool, **giv
       cppca detect scene.cppca scores.tif --target methane.txt
     """
     from cppca.formats.spectra import read_numbers
-    from cppca.inputs.open import open_input
 
     spectrum = None if target is None else read_numbers(target)
-    opening = {name: given.pop(name) for name in ("salvage", "stream")}
-    opened = open_input(source, verify=True, **opening, **options.take_reading(given))
+    opened = options.open_input(source, given, verify=True)
     with printing.progress_bars() as progress:
         found = cppca.detect_file(opened, output, spectrum, progress=progress, **given)
     row, column = found.highest_pixel
@@ -75,9 +72,7 @@ def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any)
     Example:
       cppca fit scene.cppca scene.model
     """
-    from cppca.inputs.open import open_input
-
-    opened = open_input(source, **options.take_reading(given))
+    opened = options.open_input(source, given)
     with atomic_output(model, overwrite=overwrite, protect=opened.content.files) as temporary:
         fitted = cppca.fit(opened, **given)
         fitted.save(temporary, overwrite=True)
@@ -153,16 +148,14 @@ def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) ->
         "Scene": f"{folder / 'scene.hdr'} ({' × '.join(map(str, scene.shape))}, synthetic)",
         "Stream": f"{stream} ({size.n_measurements} random projections a pixel)",
         "Size": printing.size(size.n_bytes, size.bits_per_sample, size.ratio),
-        **{
-            title: f"SNR {printing.decibels(result.snr, result.exact)}, RMSE {result.rmse:.4g}, "
-            f"spectral angle {result.spectral_angle:.2g} degrees"
-            for title, result in titled.items()
-        },
-        "Note": "The paper's decoder has as many measurements, from its own uniform matrices.",
-        "Picture": picture,
     }
+    for title, result in titled.items():
+        snr, angle = printing.decibels(result.snr, result.exact), result.spectral_angle
+        lines[title] = f"SNR {snr}, RMSE {result.rmse:.4g}, spectral angle {angle:.2g} degrees"
+    lines["Note"] = "The paper's decoder has as many measurements, from its own uniform matrices."
+    lines["Picture"] = str(picture)
     each = {method: result.figures() for method, result in qualities.items()}
-    figures = asdict(size) | each["wiener"] | {"decoders": each, "picture": str(picture)}
+    figures = vars(size) | each["wiener"] | {"decoders": each, "picture": str(picture)}
     printing.show(figures, lines, as_json)
 
 

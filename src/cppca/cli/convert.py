@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import asdict
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import cppca
-from cppca.cli import many, options, printing
+from cppca.cli import options, printing
 from cppca.cli.options import FILE, STREAM, numbers, option, parsed
 from cppca.files import check_output, clear_leftovers
 
@@ -20,6 +20,18 @@ _SMALLER = {
 }
 _NO_BOUND = "A lossy file can hide weak features. To bound every sample, give only --max-error."
 _MET_EXACTLY = "A lossless file meets the target at no more cost."
+_INTO_HINT = "For several inputs or a folder of them, add --into FOLDER."
+_LIKE_INPUT = (
+    f"looks like a second input, so it is not replaced. {_INTO_HINT} "
+    "If it is the output, use another name, or delete it first."
+)
+_INTO = option(
+    "--into FOLDER",
+    "Take every argument as an input, or a folder of them, and write the outputs here in a like "
+    "tree. Run again, it skips those that are done.",
+    FILE,
+)
+_Paths = tuple[Path, ...]
 
 
 @click.command(cls=options.Sectioned)
@@ -33,12 +45,12 @@ _MET_EXACTLY = "A lossless file meets the target at no more cost."
 @options.seeding
 @option("--weights equal|FILE", "If lossy, protect weak bands: 'equal', or a weight for each band.")
 @options.detector
-@many.into
+@_INTO
 @options.reading
 @options.jobs
 @options.scheduler
 @options.writing
-def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
+def encode(paths: _Paths, into: Path | None, **given: Any) -> None:
     """Compress a cube to a .cppca stream.
 
     With no target, every sample comes back bit for bit. For a smaller file, give a bound on every
@@ -58,16 +70,16 @@ def encode(paths: tuple[Path, ...], into: Path | None, **given: Any) -> None:
     """
     protected = options.read_files(given)
     if into:
-        wording = many.Wording("Encoded", _encoded_figures, _encoded_remarks, _totals)
-        return many.convert(paths, into, ".cppca", given, wording)
-    (source, output), as_json = many.one_pair(paths), given.pop("as_json")
+        wording = printing.Wording("Encoded", _encoded_figures, _encoded_remarks, _totals)
+        return _convert_many(paths, into, ".cppca", given, wording)
+    (source, output), as_json = _one_pair(paths), given.pop("as_json")
     from cppca.decoding.sources import earlier_loss
-    from cppca.inputs.open import is_cppca, open_input
+    from cppca.inputs.open import is_cppca
 
-    cube = open_input(source, **options.take_reading(given))
+    cube = options.open_input(source, given)
     check_output(output, overwrite=True, protect=[*cube.content.files, *protected])
     if not is_cppca(output) and output.exists() and output.stat().st_size:
-        raise many.looks_like_input(output)
+        raise click.ClickException(f"{output} {_LIKE_INPUT}")
     with printing.progress_bars() as progress:
         result = cppca.encode_file(cube, output, progress=progress, **given)
     clear_leftovers([] if given["overwrite"] else [output])
@@ -90,7 +102,7 @@ def _junk(result: "cppca.Encoded") -> str:
 
 
 def _encoded_figures(result: "cppca.Encoded") -> dict[str, Any]:
-    return asdict(result) | {"lossy": not result.exact}
+    return vars(result) | {"lossy": not result.exact}
 
 
 def _encoded_lines(result: "cppca.Encoded", given: dict[str, Any]) -> dict[str, str]:
@@ -163,13 +175,13 @@ _L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text
 @option("--error-map", "Also write each pixel's estimated RMS error to this file.", FILE)
 @option("--salvage", "Recover a damaged stream's intact parts; lost pixels become no-data.", bool)
 @options.stream
-@many.into
+@_INTO
 @option("--format ENDING", "With --into: hdr, tif, nc, zarr or npy.  [default: the source's]")
 @option("--device", "For adaptive: cpu or cuda.", default="cpu")
 @options.jobs
 @options.scheduler
 @options.writing
-def decode(paths: tuple[Path, ...], into: Path | None, format: str | None, **given: Any) -> None:
+def decode(paths: _Paths, into: Path | None, format: str | None, **given: Any) -> None:
     """Recover a cube from a stream, and say how good it is.
 
     The name of OUTPUT chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy. STREAM may also
@@ -188,34 +200,30 @@ def decode(paths: tuple[Path, ...], into: Path | None, format: str | None, **giv
 
         if given["error_map"]:
             raise click.UsageError("--error-map names one file, so it cannot go with --into.")
-        wording = many.Wording("Decoded", _decoded_figures, _decoded_remarks)
-        return many.convert(paths, into, format and suffix_of(format), given, wording)
+        wording = printing.Wording("Decoded", _decoded_figures, _decoded_remarks)
+        return _convert_many(paths, into, format and suffix_of(format), given, wording)
     if format:
         raise click.UsageError("--format goes with --into; OUTPUT's name chooses its format.")
-    (source, output), as_json = many.one_pair(paths), given.pop("as_json")
+    (source, output), as_json = _one_pair(paths), given.pop("as_json")
     for path in filter(None, (output, given["error_map"])):
         check_output(path, overwrite=True, protect=protected, folder=path.is_dir())
     with printing.progress_bars() as progress:
         result = cppca.decode_file(source, output, progress=progress, **given)
     clear_leftovers([] if given["overwrite"] else [output])
     lines = {"Wrote": f"{output} ({' × '.join(map(str, result.shape))})"}
-    lines |= {"Coding": str(result.coding), **_quality(result), **_losses(result)}
-    printing.show(_decoded_figures(result) | {"method": given["method"]}, lines, as_json)
+    lines["Coding"] = str(result.coding)
+    if (estimate := result.estimate) and not result.lossless:
+        text = printing.decibels(estimate.snr)
+        if not result.measured and estimate.low < estimate.high:
+            text += f" ({estimate.low:.1f} to {estimate.high:.1f})"
+        name = "Measured SNR" if result.measured else "Estimated SNR"
+        lines[name] = ", ".join(filter(None, [text, result.caveat]))
+    figures = _decoded_figures(result) | {"method": given["method"]}
+    printing.show(figures, lines | _losses(result), as_json)
 
 
 def _decoded_remarks(result: "cppca.Decoded") -> list[str]:
     return [f"{name}: {text}" for name, text in _losses(result).items() if text]
-
-
-def _quality(result: "cppca.Decoded") -> dict[str, str]:
-    estimate = result.estimate
-    if estimate is None or result.lossless:
-        return {}
-    text = printing.decibels(estimate.snr)
-    if not result.measured and estimate.low < estimate.high:
-        text += f" ({estimate.low:.1f} to {estimate.high:.1f})"
-    name = "Measured SNR" if result.measured else "Estimated SNR"
-    return {name: ", ".join(filter(None, [text, result.caveat]))}
 
 
 def _losses(result: "cppca.Decoded") -> dict[str, Any]:
@@ -234,3 +242,31 @@ def _decoded_figures(result: "cppca.Decoded") -> dict[str, Any]:
         snr, *interval = [math.inf] * 3 if result.lossless else estimate
         figures |= {"estimated_snr": snr, "interval": interval}
     return figures | {"lost_rows": [[rows.start, rows.stop] for rows in result.lost_rows]}
+
+
+def _one_pair(paths: _Paths) -> tuple[Path, Path]:
+    """The input and the output of a command without --into."""
+    if len(paths) != 2:
+        raise click.UsageError(f"Give one input and one output. {_INTO_HINT}")
+    source, output = paths
+    if output.is_dir() and output.suffix.lower() != ".zarr":
+        raise click.UsageError(f"{output} is a folder; to write in it, put --into before it.")
+    # A pattern such as *.img that matches two files looks just like an input and an output.
+    if source.suffix.lower() == output.suffix.lower() and output.exists():
+        raise click.ClickException(f"{output} {_LIKE_INPUT}")
+    return source, output
+
+
+def _convert_many(sources: _Paths, into: Path, suffix: str | None, given: Any, words: Any) -> None:
+    """Turn each source into a file with this suffix, as the options that were `given` say."""
+    from cppca.batches.conversions import Conversion
+    from cppca.batches.products import find_products
+
+    if not sources:
+        raise click.UsageError("Give at least one input.")
+    layout, overwrite = options.take_reading(given), given.pop("overwrite")
+    running = {name: given.pop(name) for name in ("jobs", "scheduler", "as_json")}
+    conversion = Conversion(into.absolute(), suffix, given, overwrite, layout)
+    kinds = ["cube" if suffix == ".cppca" else "stream"]
+    found = find_products([path.absolute() for path in sources], kinds, layout, into)
+    printing.report(partial(conversion.run, found[0]), sources, found, words, running)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import cppca
-from cppca.cli import many, options, printing
+from cppca.cli import options, printing
 from cppca.cli.options import FILE, STREAM, option
 from cppca.files import atomic_output
 
@@ -39,10 +39,10 @@ def info(sources: tuple[Path, ...], verify: bool, stream: int | None, **given: A
     if not found or (not paths[1:] and paths[0] in found[0]):
         facts = describe(sources[0], Resources(given["jobs"])).result
         return printing.show(facts, _lines(facts), given["as_json"])
-    wording = many.Wording("Described", dict, lambda facts: [_in_brief(facts)])
-    if verify:
-        wording = many.Wording("Verified", dict, lambda _: [])
-    many.report(partial(run_all, "Checking", describe, [*found[0]]), sources, found, wording, given)
+    done = "Verified" if verify else "Described"
+    wording = printing.Wording(done, dict, lambda facts: [] if verify else [_in_brief(facts)])
+    run = partial(run_all, "Checking", describe, list(found[0]))
+    printing.report(run, sources, found, wording, given)
 
 
 def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: Any, *_: Any) -> Any:
@@ -69,11 +69,10 @@ def quicklook(source: Path, output: Path, overwrite: bool, as_json: bool, **give
       cppca quicklook scene.cppca scene.png
     """
     from cppca.cube.picture import to_png
-    from cppca.inputs.open import open_input
 
     if output.suffix.lower() != ".png":
         raise click.ClickException(f"A quicklook is a PNG; name it {output.stem}.png.")
-    cube = open_input(source, **given).as_cube()
+    cube = options.open_input(source, given).as_cube()
     with atomic_output(output, overwrite=overwrite, protect=cube.files) as temporary:
         temporary.write_bytes(to_png(picture := cube.picture()))
     lines = {"Wrote": f"{output} ({picture.shape[0]} × {picture.shape[1]})"}
@@ -96,9 +95,7 @@ def compare(original: Path, decoded: Path, as_json: bool, **given: Any) -> None:
     Example:
       cppca compare scene.hdr scene.cppca --report report.html
     """
-    from cppca.inputs.open import open_input
-
-    first, report = open_input(original, **options.take_reading(given)), given.pop("report")
+    first, report = options.open_input(original, given), given.pop("report")
     with printing.progress_bars() as progress:
         if report:
             result = cppca.write_report(first, decoded, report, progress=progress, **given)

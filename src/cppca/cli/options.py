@@ -134,6 +134,14 @@ def take_reading(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name in _READING if (value := options.pop(name, None)) is not None}
 
 
+def open_input(source: Path, options: dict[str, Any], verify: bool = False) -> Any:
+    """Open a cube or a stream, and remove the options that say how."""
+    from cppca.inputs.open import open_input
+
+    how = {name: options.pop(name) for name in ("salvage", "stream") if name in options}
+    return open_input(source, verify=verify, **how, **take_reading(options))
+
+
 def read_files(options: dict[str, Any]) -> list[Path]:
     """Turn options that name files into what the library takes. Returns those files."""
     from cppca.formats.spectra import read_numbers

@@ -1,4 +1,4 @@
-"""Figures as text or JSON, and progress bars."""
+"""Figures as text or JSON, for one file or for many; and progress bars."""
 
 import codecs
 import io
@@ -6,13 +6,20 @@ import json
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
 
+_LOGGER = logging.getLogger("cppca")
 _IN_ASCII = {"×": "x", "−": "-", "α": "alpha", "±": "+/-", "≥": ">=", "≤": "<=", "σ": "sigma"}
+_OTHERWISE = {
+    "skipped": ("Skipped", ", already done and intact"),
+    "ignored": ("Left alone", ", of other kinds"),
+    "failed": ("Failed", ""),
+}
 
 
 def _spell(error: UnicodeError) -> tuple[str, int]:
@@ -25,41 +32,29 @@ def _spell(error: UnicodeError) -> tuple[str, int]:
 def any_encoding() -> Iterator[None]:
     """Spell out what the output's encoding lacks, as when it is redirected on Windows."""
     codecs.register_error("cppca", _spell)
-    streams = [item for item in (sys.stdout, sys.stderr) if isinstance(item, io.TextIOWrapper)]
-    before = [stream.errors for stream in streams]
-    for stream in streams:
+    before = {s: s.errors for s in (sys.stdout, sys.stderr) if isinstance(s, io.TextIOWrapper)}
+    for stream in before:
         stream.reconfigure(errors="cppca")
     try:
         yield
     finally:
-        for stream, errors in zip(streams, before, strict=True):
+        for stream, errors in before.items():
             with suppress(OSError):  # This flushes, and the reader may have gone.
                 stream.reconfigure(errors=errors)
 
 
-def warn(text: str) -> None:
-    """A line on the standard error, in place of any progress bar there."""
-    click.echo(("\r\x1b[K" if sys.stderr.isatty() else "") + text, err=True)
-
-
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        with suppress(OSError):
-            warn(record.getMessage())
-
-
 @contextmanager
 def notices() -> Iterator[None]:
-    """Show what the library logs, such as that it is compiling, on the standard error."""
-    logger, handler = logging.getLogger("cppca"), _Notices()
-    level = logger.level
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    """Show what is logged, such as that cppca is compiling, in place of any progress bar."""
+    handler, level = logging.StreamHandler(), _LOGGER.level
+    handler.setFormatter(logging.Formatter("\r\x1b[K" * sys.stderr.isatty() + "%(message)s"))
+    _LOGGER.addHandler(handler)
+    _LOGGER.setLevel(logging.INFO)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+        _LOGGER.removeHandler(handler)
+        _LOGGER.setLevel(level)
 
 
 def to_json(figures: Any) -> str:
@@ -112,3 +107,52 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None] | None]:
 
     with ExitStack() as shown:
         yield draw
+
+
+class Wording(NamedTuple):
+    """How a command's results are shown when there are many."""
+
+    done: str
+    #: One file's result for JSON, and what to say of it in text.
+    figures: Callable[[Any], dict[str, Any]]
+    remarks: Callable[[Any], list[str]]
+    #: Lines that sum up all the results.
+    totals: Callable[[list[Any]], dict[str, str]] = lambda _: {}
+
+
+def report(run: Any, arguments: Sequence[Path], found: Any, wording: Wording, given: Any) -> None:
+    """Run over what `find_products` has `found`, name each failure as it happens, and sum up."""
+    from cppca.batches.running import Resources
+
+    (products, others), as_json = found, given["as_json"]
+    outcomes: dict[Any, Any] = dict.fromkeys(products) | {other.source: other for other in others}
+    # Files are shown as the arguments spell them, or the folders that hold them.
+    spelled = {path.absolute(): path for path in arguments}
+
+    def shown(path: Any) -> Any:
+        above = [p for p in (path, *path.parents) if p in spelled] if isinstance(path, Path) else []
+        return spelled[above[0]] / path.relative_to(above[0]) if above else path
+
+    workers = given["jobs"], given["scheduler"]
+    with progress_bars() as progress, closing(run(Resources(*workers, progress))) as results:
+        for outcome in results:
+            outcomes[outcome.source] = outcome
+            if outcome.error:
+                _LOGGER.error("Error in %s: %s", shown(outcome.source), outcome.error)
+    files = []
+    for path, outcome in outcomes.items():
+        facts = {"input": str(shown(path)), "status": outcome.status, "error": outcome.error}
+        facts |= {"output": str(outcome.output)} if outcome.output else {}
+        files.append(facts | (wording.figures(outcome.result) if outcome.result else {}))
+        remarks = wording.remarks(outcome.result) if outcome.result else []
+        for remark in () if as_json else remarks + ["left alone"] * (outcome.status == "ignored"):
+            click.echo(f"{facts['input']}: {remark}")
+    counts = {name: sum(file["status"] == name for file in files) for name in ("done", *_OTHERWISE)}
+    lines = {wording.done: count(counts["done"], "file")}
+    for status, (title, why) in _OTHERWISE.items():
+        lines[title] = count(counts[status], "file") + why if counts[status] else ""
+    if made := [outcome.result for outcome in outcomes.values() if outcome.result]:
+        lines |= wording.totals(made)
+    show(counts | {"files": files}, lines, as_json)
+    if counts["failed"]:
+        raise click.exceptions.Exit(1)

@@ -18,19 +18,6 @@ def leave(number: int) -> None:
     sys.exit(128 + number)
 
 
-def _heard() -> list[signal.Signals]:
-    """A signal that is being ignored, as under nohup, stays so. Only the main thread gets any."""
-    numbers = _STOPS if threading.current_thread() is threading.main_thread() else []
-    return [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
-
-
-def end_quietly() -> None:
-    """Before and after the work there is nothing to tidy, so Ctrl-C needs no traceback."""
-    for number in _heard():
-        if signal.getsignal(number) is signal.default_int_handler:
-            signal.signal(number, signal.SIG_DFL)
-
-
 @contextmanager
 def on_stop(action: Callable[[int], None]) -> Iterator[None]:
     """Call `action` with the number of any signal that asks the command to stop."""
@@ -42,7 +29,10 @@ def on_stop(action: Callable[[int], None]) -> Iterator[None]:
             quiet_until = time.monotonic() + _ECHO_SECONDS
             action(number)
 
-    before = {number: signal.signal(number, handle) for number in _heard()}
+    # A signal that is being ignored, as under nohup, stays so. Only the main thread gets any.
+    numbers = _STOPS if threading.current_thread() is threading.main_thread() else []
+    heard = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    before = {number: signal.signal(number, handle) for number in heard}
     try:
         yield
     finally:

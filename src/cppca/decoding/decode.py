@@ -92,15 +92,11 @@ class DecodedCube(Cube):
         self.other_decoder = None if method == "wiener" else method
         if model is not None:
             self.other_decoder = f"{method} with a given model"
-        super().__init__(
-            layout.shape,
-            sources.float_type(opened) if floats else layout.dtype,
-            metadata_of(opened, self.other_decoder),
-            flat=layout.flat,
-            files=opened.files,
-            row_chunk=len(opened.spans[0]),
-            companions=reader.companions if reader else None,
-        )
+        dtype = sources.float_type(opened) if floats else layout.dtype
+        metadata = metadata_of(opened, self.other_decoder)
+        super().__init__(layout.shape, dtype, metadata, flat=layout.flat, files=opened.files)
+        self.row_chunk = len(opened.spans[0])
+        self.companions = dict(reader.companions) if reader else {}
         self._renderer, self._jobs = self.renderer(), jobs
         self._chunks: Cache[Array] = Cache(_KEPT_CHUNKS)
         self.lost_rows: list[range] = reader.lost_rows if reader else []
@@ -385,7 +381,7 @@ def decode_file(
     """
     if components is not None and (bands is not None or wavelengths is not None):
         raise InputError("components and bands were given together; choose one of them.")
-    if components is not None and n_components is None and method == "classic":
+    if n_components is None and method == "classic":
         n_components = components
     whole = rows is None and bbox is None
     source = open_source(data, salvage=salvage, verify=whole, stream=stream, jobs=jobs)
@@ -438,19 +434,10 @@ def decode_file(
         "of the pixels that are not lost": cube.lost_pixels,
         "against an input that had already lost something": earlier_loss(source),
     }
-    return Decoded(
-        shown.shape,
-        estimate,
-        recorded is not None,
-        metadata.coding,
-        cube.lost_rows,
-        cube.lost_pixels,
-        cube.damage,
-        renderer.nodata,
-        writer.left_out,
-        lossless,
-        ", and ".join(text for text, holds in caveats.items() if holds and estimate) or None,
-    )
+    caveat = ", and ".join(text for text, holds in caveats.items() if holds and estimate) or None
+    losses = cube.lost_rows, cube.lost_pixels, cube.damage, renderer.nodata, writer.left_out
+    measured = recorded is not None
+    return Decoded(shown.shape, estimate, measured, metadata.coding, *losses, lossless, caveat)
 
 
 def create_output(

@@ -45,9 +45,8 @@ class Window:
     ) -> "Window":
         """From slices or (start, stop) pairs; the bands are a slice, or a list of any of them."""
         every, chosen = range(shape[2]), list[Any]()
-        for item in (
-            bands if isinstance(bands, list | tuple) else [every if bands is None else bands]
-        ):
+        items = bands if isinstance(bands, list | tuple) else [every if bands is None else bands]
+        for item in items:
             item = every[item] if isinstance(item, slice) else item
             # A pair could be two bands or a range, so it is refused, as is a range of no band.
             chosen += [None] if type(item) is tuple else np.atleast_1d(item).tolist() or [None]

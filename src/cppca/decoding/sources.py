@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,7 @@ from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.decoding.camera_files import load_measurements
 from cppca.errors import InputError
-from cppca.files import PathLike, locate
+from cppca.files import Address, PathLike, locate
 from cppca.screening.aside import screen
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
@@ -23,8 +24,8 @@ from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip, measure_strip
 from cppca.stream.container.reader import StreamReader
 
-StreamLike: TypeAlias = bytes | bytearray | memoryview | PathLike | IO[bytes]
-Decodable: TypeAlias = Measurements | StreamReader | StreamLike
+_Bytes: TypeAlias = bytes | bytearray | memoryview
+Decodable: TypeAlias = Measurements | StreamReader | _Bytes | PathLike | IO[bytes]
 
 
 class Source(Protocol):
@@ -83,27 +84,22 @@ def open_source(source: Decodable, verify: bool = True, **how: Any) -> Measureme
     """An input to decode, `how` a StreamReader takes. A file of any name is taken for a stream."""
     if isinstance(source, Measurements | StreamReader):
         return source
-    data: Any = source
-    if isinstance(source, str | os.PathLike):
-        data = locate(source)
-        if isinstance(data, Path) and data.suffix.lower() == ".npz":
-            return load_measurements(data)
-    elif isinstance(source, bytes | bytearray | memoryview):
-        data = bytes(source)
-    elif not _is_seekable_binary(source):
-        raise InputError(
-            f"This {type(source).__name__} cannot be decoded; give the result of project or "
-            "encode, a stream's path, or its file: open, binary and seekable."
-        )
-    return StreamReader(data, verify=verify, **how)
+    data: Any = locate(source) if isinstance(source, str | os.PathLike) else source
+    if isinstance(data, Path) and data.suffix.lower() == ".npz":
+        return load_measurements(data)
+    if isinstance(data, Path | Address | _Bytes) or _is_seekable_binary(data):
+        return StreamReader(bytes(data) if isinstance(data, _Bytes) else data, verify=verify, **how)
+    raise InputError(
+        f"This {type(source).__name__} cannot be decoded; give the result of project or "
+        "encode, a stream's path, or its file: open, binary and seekable."
+    )
 
 
 def _is_seekable_binary(file: Any) -> bool:
-    try:
+    with suppress(AttributeError, OSError, ValueError):
         file.seek(0, io.SEEK_CUR)
-    except (AttributeError, OSError, ValueError):
-        return False
-    return not isinstance(file, io.TextIOBase)
+        return not isinstance(file, io.TextIOBase)
+    return False
 
 
 def float_type(source: Measurements | StreamReader) -> np.dtype[Any]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
@@ -24,60 +23,34 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def images(preview: Preview) -> Figure:
-    """The original, the reconstruction with the same stretch, and each pixel's error."""
-    figure, (panels,) = _image_grid(preview, 1, 3)
-    _show_colours(panels[0], "Original", preview.original, preview)
-    _show_colours(panels[1], "Decoded", preview.decoded, preview)
-    _show_errors({"RMS error of each pixel": (panels[2], preview)})
-    return figure
-
-
 def decoders(comparisons: Mapping[str, Comparison]) -> Figure:
-    """An original beside what each named decoder made of it, over their errors on one scale."""
+    """An original, what each named decoder made of it, and their errors on one scale."""
     first = next(iter(comparisons.values())).preview
-    figure, (above, below) = _image_grid(first, 2, 1 + len(comparisons))
-    _show_colours(above[0], "Original", first.original, first)
-    below[0].set_axis_off()
-    maps = {}
-    for (name, result), top, bottom in zip(comparisons.items(), above[1:], below[1:], strict=True):
-        _show_colours(top, f"{name}: {result.snr:.1f} dB", result.preview.decoded, first)
-        maps[f"{name}: RMS error"] = bottom, result.preview
-    _show_errors(maps)
+    pictures = {"Original": first.original}
+    for name, result in comparisons.items():
+        pictures[f"{name}: {result.snr:.1f} dB".replace("inf dB", "∞ dB")] = result.preview.decoded
+    maps = {f"{name}: RMS error": result.preview.errors for name, result in comparisons.items()}
+    titles: Any = [[*pictures], [".", *maps]] if len(maps) > 1 else [[*pictures, *maps]]
+    n_rows, n_columns = first.errors.shape
+    height = 0.55 + 9.9 / len(titles[0]) * min(max(n_rows / n_columns, 0.35), 1.8)
+    figure = Figure((11, len(titles) * height), layout="constrained")
+    panels = figure.subplot_mosaic(titles, sharex=True, sharey=True)
+    style: dict[str, Any] = {
+        "extent": (-0.5, n_columns * first.stride - 0.5, n_rows * first.stride - 0.5, -0.5),
+        "aspect": "equal" if 0.1 < n_rows / n_columns < 10 else "auto",
+        "interpolation": "nearest" if max(n_rows, n_columns) < 300 else "auto",
+    }
+    for title, values in pictures.items():
+        picture = stretch(values, like=first.original)
+        panels[title].imshow(np.dstack([picture, np.uint8(255) * picture.any(axis=2)]), **style)
+    top = max(_percentile(errors, 99.8) for errors in maps.values()) or 1
+    for title, errors in maps.items():
+        image = panels[title].imshow(errors, cmap="magma", vmin=0, vmax=top, **style)
+    figure.colorbar(image, cax=panels[title].inset_axes((1.03, 0, 0.04, 1)), extend="max")
+    for title, panel in panels.items():
+        panel.set_title(title, fontsize=11, parse_math=False)
+        panel.tick_params(labelsize=8, colors="#555")
     return figure
-
-
-def _image_grid(preview: Preview, n_down: int, n_across: int) -> tuple[Figure, Array]:
-    n_rows, n_columns = preview.errors.shape
-    height = 0.55 + 9.9 / n_across * min(max(n_rows / n_columns, 0.35), 1.8)
-    figure = Figure((11, n_down * height), layout="constrained")
-    return figure, figure.subplots(n_down, n_across, sharex=True, sharey=True, squeeze=False)
-
-
-def _show(panel: Axes, title: str, image: Array, stride: int, **style: Any) -> AxesImage:
-    n_rows, n_columns = image.shape[:2]
-    panel.set_title(title, fontsize=11, parse_math=False)
-    panel.tick_params(labelsize=8, colors="#555")
-    return panel.imshow(
-        image,
-        extent=(-0.5, n_columns * stride - 0.5, n_rows * stride - 0.5, -0.5),
-        aspect="equal" if 0.1 < n_rows / n_columns < 10 else "auto",
-        interpolation="nearest" if max(n_rows, n_columns) < 300 else "auto",
-        **style,
-    )
-
-
-def _show_colours(panel: Axes, title: str, values: Array, preview: Preview) -> None:
-    """Three bands, stretched as suits the original."""
-    picture = stretch(values, preview.original)
-    _show(panel, title, np.dstack([picture, np.uint8(255) * picture.any(axis=2)]), preview.stride)
-
-
-def _show_errors(maps: Mapping[str, tuple[Axes, Preview]]) -> None:
-    top = max(_limits(preview.errors, 0, 99.8)[1] for _, preview in maps.values())
-    for title, (panel, preview) in maps.items():
-        image = _show(panel, title, preview.errors, preview.stride, cmap="magma", vmin=0, vmax=top)
-    panel.figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)), extend="max")
 
 
 def band_errors(comparison: Comparison, cube: Cube) -> Figure:
@@ -98,7 +71,7 @@ def band_errors(comparison: Comparison, cube: Cube) -> Figure:
 
 def spectra(preview: Preview, original: Cube, decoded: Cube) -> Figure:
     """The pixel with the median error, and the worst one."""
-    gaps = np.nan_to_num(np.abs(preview.errors - _limits(preview.errors, 50, 50)[0]), nan=np.inf)
+    gaps = np.nan_to_num(np.abs(preview.errors - _percentile(preview.errors, 50)), nan=np.inf)
     median = [preview.stride * index for index in divmod(int(gaps.argmin()), gaps.shape[1])]
     figure = Figure((11, 4.2), layout="constrained")
     panels = figure.subplots(2, 2, sharex=True, height_ratios=(3, 1.2)).T
@@ -172,8 +145,6 @@ def _label_axes(panel: Axes, across: str, up: str) -> None:
     panel.grid(alpha=0.25)
 
 
-def _limits(values: Array, *percents: float) -> tuple[float, float]:
-    """Two percentiles of the finite values, made to differ."""
+def _percentile(values: Array, percent: float) -> float:
     finite = values[np.isfinite(values)]
-    low, high = np.percentile(finite, percents) if finite.size else (0, 1)
-    return float(low), float(high if high > low else low + max(1, abs(low)))
+    return float(np.percentile(finite, percent)) if finite.size else 0.0

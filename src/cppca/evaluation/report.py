@@ -2,7 +2,6 @@
 
 import base64
 import math
-from functools import partial
 from html import escape
 from importlib.resources import files
 from string import Template
@@ -68,7 +67,11 @@ def write_report(
 
 def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
     preview, nanometres = comparison.preview, original.metadata.nanometres()
-    decibels = partial(_decibels, exact=comparison.exact and not comparison.differences)
+    exact = comparison.exact and not comparison.differences
+
+    def decibels(value: float) -> str:
+        return "exact" if exact else f"{value:.1f} dB".replace("inf", "∞")
+
     tiles = (
         ("SNR", decibels(comparison.snr), "about the mean spectrum"),
         ("Per-pixel SNR", decibels(comparison.pixel_snr), "mean over pixels"),
@@ -94,7 +97,7 @@ def _page(comparison: Comparison, original: Cube, decoded: Cube) -> str:
         "thinning": f" One row and column in {stride} is shown." if stride > 1 else "",
     }
     figures = {
-        "images": plots.images(preview),
+        "images": plots.decoders({"Decoded": comparison}),
         "bands": plots.band_errors(comparison, original),
         "spectra": plots.spectra(preview, original, decoded),
     }
@@ -127,7 +130,3 @@ def _findings(comparison: Comparison, original: Cube, decoded: Cube) -> list[str
             "--max-error FILE, or weight them in a lossy stream with --weights."
         )
     return findings
-
-
-def _decibels(value: float, *, exact: bool) -> str:
-    return "exact" if exact else f"{value:.1f} dB".replace("inf", "∞")

@@ -59,14 +59,8 @@ def info(
     """
     if version := _prior_version(source):
         prior = load_prior(source)
-        return {
-            "kind": "prior",
-            "format_version": version,
-            "bands": prior.n_bands,
-            "axes": len(prior.axes),
-            "pixels": prior.n_pixels,
-            **_wavelengths(prior.wavelengths),
-        }
+        sizes = {"bands": prior.n_bands, "axes": len(prior.axes), "pixels": prior.n_pixels}
+        return {"kind": "prior", "format_version": version} | sizes | _range(prior.wavelengths)
     try:
         opened = open_input(source, verify=verify, stream=stream).content
     except SeveralStreams as several:
@@ -192,7 +186,7 @@ def _cube(cube: Cube | Layout, metadata: Metadata, companions: Any) -> dict[str,
         "shape": list(cube.shape[:: 2 if cube.flat else 1]),
         "dtype": str(cube.dtype),
         "coding": metadata.coding,
-        **_wavelengths(metadata.nanometres()),
+        **_range(metadata.nanometres()),
         "nodata": metadata.nodata,
         "bad_bands": (metadata.good_bands or ()).count(False),
         "georeferenced": metadata.transform is not None,
@@ -201,5 +195,5 @@ def _cube(cube: Cube | Layout, metadata: Metadata, companions: Any) -> dict[str,
     }
 
 
-def _wavelengths(nanometres: tuple[float, ...] | None) -> dict[str, Any]:
+def _range(nanometres: tuple[float, ...] | None) -> dict[str, Any]:
     return {"wavelength_range_nm": [min(nanometres), max(nanometres)] if nanometres else None}

@@ -1,7 +1,7 @@
 """`xarray.open_dataset("scene.cppca")`: a stream as a lazy, labelled variable named "cube"."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -54,29 +54,21 @@ def _close() -> None:
 
 class StreamBackend(BackendEntrypoint):
     description = "Open .cppca streams of compressive hyperspectral measurements"
+    # xarray switches off those of its own options that are named here, for `decode_cf=False`.
+    open_dataset_parameters = (
+        *("filename_or_obj", "drop_variables", "method", "salvage", "stream", "mask_and_scale"),
+        *("decode_coords", "decode_times", "decode_timedelta", "concat_characters", "use_cftime"),
+    )
 
-    def open_dataset(
-        self,
-        filename_or_obj: Any,
-        *,
-        drop_variables: str | Iterable[str] | None = None,
-        mask_and_scale: bool = True,
-        decode_coords: Any = True,
-        decode_times: Any = True,
-        decode_timedelta: Any = None,
-        concat_characters: bool = True,
-        use_cftime: bool | None = None,
-        method: str = "wiener",
-        salvage: bool = False,
-        stream: int | None = None,
-    ) -> xarray.Dataset:
+    def open_dataset(self, filename_or_obj: Any, **options: Any) -> xarray.Dataset:
         """`method`, `salvage` and `stream` are those of `cppca.decode`; the rest are xarray's."""
         # xarray loads every backend when it opens any file, so the rest is imported late.
         from cppca.decoding.decode import DecodedCube
         from cppca.formats.containers.netcdf import is_default_fill
         from cppca.formats.containers.write_cf import CUBE, lay_out
 
-        cube = DecodedCube(filename_or_obj, method=method, salvage=salvage, stream=stream)
+        own = {key: options.pop(key) for key in ("method", "salvage", "stream") if key in options}
+        cube = DecodedCube(filename_or_obj, **own)
         sizes, attributes, variables, groups, *_ = lay_out(cube)
         dims = tuple(sizes)[: cube.ndim]
         attributes.pop("coordinates", None)
@@ -96,19 +88,10 @@ class StreamBackend(BackendEntrypoint):
                 values = indexing.LazilyIndexedArray(_LazyValues(values, read))
             key = leaf if leaves.count(leaf) == 1 else name.replace("/", "_")
             coordinates[key] = xarray.Variable(axes, values, details)
-        dataset = xarray.decode_cf(
-            xarray.Dataset({CUBE: variable}, coordinates, groups[""]),
-            concat_characters=concat_characters,
-            mask_and_scale=mask_and_scale,
-            decode_coords=decode_coords,
-            decode_times=decode_times,
-            decode_timedelta=decode_timedelta,
-            use_cftime=use_cftime,
-            drop_variables=drop_variables,
-        )
-        if (bands := dataset.indexes.get(dims[-1])) is not None and not (
-            bands.is_monotonic_increasing or bands.is_monotonic_decreasing
-        ):
+        stored = xarray.Dataset({CUBE: variable}, coordinates, groups[""])
+        dataset = xarray.decode_cf(stored, **options)
+        bands = dataset.indexes.get(dims[-1])
+        if not (bands is None or bands.is_monotonic_increasing or bands.is_monotonic_decreasing):
             dataset = dataset.drop_indexes(dims[-1]).set_xindex(dims[-1], _UnsortedIndex)
         dataset.set_close(_close)
         return dataset

@@ -19,7 +19,7 @@ else:
 _MOST_AXES = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ZarrCodec(ArrayBytesCodec):
     """Codes the chunks of a Zarr 3 array without loss, or within a bound on every sample.
 
@@ -50,24 +50,22 @@ class ZarrCodec(ArrayBytesCodec):
 
     is_fixed_size = False
 
-    max_error: float | tuple[float, ...]
-    band_axis: int | None
+    max_error: float | Sequence[float] | None = 0
+    band_axis: int | None = None
 
-    def __init__(
-        self, *, max_error: float | Sequence[float] | None = 0, band_axis: int | None = None
-    ):
-        bounds = np.asarray(0 if max_error is None else max_error)
+    def __post_init__(self) -> None:
+        bounds = np.asarray(0 if self.max_error is None else self.max_error)
         numbers = bounds.dtype.kind in "iuf" and bounds.size and bounds.ndim < 2
         if not (numbers and 0 <= bounds.min() <= bounds.max() < math.inf):
             raise InputError(
-                f"max_error is {max_error!r}; give a number from 0 up, or one for each band. "
+                f"max_error is {self.max_error!r}; give a number from 0 up, or one for each band. "
                 "A Zarr array's bound is fixed before any chunk is seen."
             )
-        if band_axis is not None:
-            band_axis = whole_number("band_axis", band_axis, -_MOST_AXES, _MOST_AXES - 1)
+        if self.band_axis is not None:
+            axis = whole_number("band_axis", self.band_axis, -_MOST_AXES, _MOST_AXES - 1)
+            object.__setattr__(self, "band_axis", axis)
         plain = tuple(bounds.tolist()) if bounds.ndim else bounds.item()
         object.__setattr__(self, "max_error", plain)
-        object.__setattr__(self, "band_axis", band_axis)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
