@@ -2,19 +2,25 @@
 
 from cppca.arrays import Array
 from cppca.decoding.analysis import SnrEstimate, estimated_snr, recorded_snr
-from cppca.decoding.fitting import FittedDecoder
+from cppca.decoding.fitting import DecoderOptions, FittedDecoder
+from cppca.decoding.models import ModelLike
 from cppca.decoding.renderers import Errors
 from cppca.decoding.sources import Decodable, open_source, strips_of
+from cppca.errors import InputError
 from cppca.parallel import start_workers
 
 
-def estimate_snr(measurements: Decodable, *, jobs: int | None = None) -> float:
+def estimate_snr(
+    measurements: Decodable, *, model: ModelLike | None = None, jobs: int | None = None
+) -> float:
     """The SNR of the `wiener` reconstruction, without the original.
 
     Parameters
     ----------
     measurements : Measurements, bytes or path
         The result of `project`, or a stream.
+    model : SceneModel or path, optional
+        As for `reconstruct`: the estimate is then of what that model gives.
     jobs : int, optional
         The number of threads; one for each core by default.
 
@@ -33,10 +39,12 @@ def estimate_snr(measurements: Decodable, *, jobs: int | None = None) -> float:
     >>> abs(cppca.estimate_snr(measurements) - truth) < 1
     True
     """
-    return estimate_snr_interval(measurements, jobs=jobs).snr
+    return estimate_snr_interval(measurements, model=model, jobs=jobs).snr
 
 
-def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -> SnrEstimate:
+def estimate_snr_interval(
+    measurements: Decodable, *, model: ModelLike | None = None, jobs: int | None = None
+) -> SnrEstimate:
     """The SNR of the `wiener` reconstruction, with an interval that should hold the truth.
 
     An intact stream records the SNR that its encoder found. Otherwise each measurement is
@@ -47,6 +55,8 @@ def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -
     ----------
     measurements : Measurements, bytes or path
         The result of `project`, or a stream.
+    model : SceneModel or path, optional
+        As for `reconstruct`: the estimate is then of what that model gives.
     jobs : int, optional
         The number of threads; one for each core by default.
 
@@ -59,7 +69,8 @@ def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -
     ------
     InputError
         If the matrices leave the error unknown: they miss some spectral directions, or take one
-        measurement a pixel. Such measurements still decode.
+        measurement a pixel. Such measurements still decode. Also if a few pixels fit a `model`
+        badly.
 
     Examples
     --------
@@ -71,25 +82,33 @@ def estimate_snr_interval(measurements: Decodable, *, jobs: int | None = None) -
     True
     """
     source = open_source(measurements)
-    if recorded := recorded_snr(source):
+    if model is None and (recorded := recorded_snr(source)):
         return recorded
-    decoder = FittedDecoder(strips_of(source), estimate=True)
+    decoder = FittedDecoder(strips_of(source), DecoderOptions(model=model), estimate=True)
     with start_workers(jobs) as workers:
         for segment in decoder.segments(workers):
             assert segment.estimate
             segment.estimate.check()
         estimate = estimated_snr(decoder, range(source.layout.n_rows), workers)
-    assert estimate
+    if estimate is None:
+        raise InputError(
+            "The SNR cannot be estimated, since the model recovers too little of these few pixels "
+            "to show how much they vary. Give more pixels, or see `estimate_error_map`."
+        )
     return estimate
 
 
-def estimate_error_map(measurements: Decodable, *, jobs: int | None = None) -> Array:
+def estimate_error_map(
+    measurements: Decodable, *, model: ModelLike | None = None, jobs: int | None = None
+) -> Array:
     """Each pixel's root-mean-square error under `wiener`, estimated without the original.
 
     Parameters
     ----------
     measurements : Measurements, bytes or path
         The result of `project`, or a stream. It is refused if `estimate_snr_interval` would be.
+    model : SceneModel or path, optional
+        As for `reconstruct`: the estimate is then of what that model gives.
     jobs : int, optional
         The number of threads; one for each core by default.
 
@@ -105,6 +124,8 @@ def estimate_error_map(measurements: Decodable, *, jobs: int | None = None) -> A
     >>> cppca.estimate_error_map(measurements).shape
     (40, 40)
     """
-    decoder = FittedDecoder(strips_of(open_source(measurements)), estimate=True)
+    decoder = FittedDecoder(
+        strips_of(open_source(measurements)), DecoderOptions(model=model), estimate=True
+    )
     with start_workers(jobs) as workers:
         return Errors(decoder).image(workers)[..., 0]

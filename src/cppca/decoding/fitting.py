@@ -1,5 +1,7 @@
 """Fit models along a flight line, a section at a time, and hand out the work of applying them."""
 
+import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, spread_out
 from cppca.caching import Cache
 from cppca.decoding import sections
 from cppca.decoding.models import ModelLike, as_sensed, open_model
@@ -22,6 +24,7 @@ from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map, Model
 from cppca.recovery.readings import idealised
 from cppca.recovery.statistics import Statistics, pool
+from cppca.recovery.wiener.fit import misfit
 from cppca.recovery.wiener.segments import Part
 from cppca.sensing.measurements import Measurements, Mending
 from cppca.sensing.moments import Moments
@@ -33,6 +36,9 @@ _KEPT_MODEL_BYTES, _FEWEST_KEPT_SECTIONS = 1 << 24, 3
 # Strips are kept from a fit for its filter, in what room the fit leaves. A fit takes about
 # `_FIT_SIZE` times a sensor's matrices.
 _ROOM_BYTES, _LEAST_ROOM_BYTES, _FIT_SIZE = 56 << 20, 8 << 20, 7
+# A model is checked on this many strips. Other parts of its own scene have a `misfit` of up to 6,
+# and other scenes mostly from 35 up.
+_CHECKED_STRIPS, _PLAIN_MISFIT = 2, 15
 
 
 class DecoderOptions(NamedTuple):
@@ -93,11 +99,12 @@ class ErrorTotals(NamedTuple):
     rounded: bool
 
     @classmethod
-    def of(cls, estimate: ErrorEstimate, data: Statistics, mean: Array) -> "ErrorTotals":
-        n_samples = data.n_pixels * data.varying.sum()
+    def of(cls, estimate: ErrorEstimate, data: Statistics, sensor: Sensor) -> "ErrorTotals":
+        n_samples, mean = data.n_pixels * data.varying.sum(), sensor.unweighted(estimate.mean)
         sums = estimate.signal, n_samples, estimate.error, estimate.high, estimate.low
         means = data.fill + Moments(data.n_pixels, mean, np.zeros(len(mean)))
-        return cls(sums, means, data.varying, not estimate.obstacle, estimate.rounded)
+        trusted = not (estimate.obstacle or math.isnan(estimate.signal))
+        return cls(sums, means, data.varying, trusted, estimate.rounded)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +131,7 @@ class FittedDecoder:
         if options.model is not None:  # An encoder may flag more bands than the metadata does.
             flagged = np.union1d(validity_of(source).bad_bands, source.strip(0).aside.flagged_bands)
             self._given = as_sensed(options.model, sensor, flagged.astype(int))
-        single = self._method.single_model
+        single, self._unchecked = self._method.single_model, self._given is not None
         self._sections = sections.sections_of(source, single_model=single)
         self._compacts = sections.is_sparse(source) and not single
         matrix_bytes = 8 * sensor.n_partitions * sensor.n_bands * sensor.n_measurements
@@ -214,7 +221,7 @@ class FittedDecoder:
                     slack=self._mending.slack if self._mending else 1,
                     map=workers.map,
                 )
-                totals.append(ErrorTotals.of(estimate, data, sensor.unweighted(model.mean)))
+                totals.append(ErrorTotals.of(estimate, data, sensor))
             span = range(blocks[done].start, blocks[done + part.n_blocks - 1].stop)
             segment = Segment(span, model, data.n_pixels, data.varying, data.beside, estimate)
             segments.append(segment)
@@ -223,10 +230,14 @@ class FittedDecoder:
         return segments
 
     def _ideal(self, map: Map) -> Source:
-        """The source, with a real camera's faults mended when it is first needed."""
+        """The source, which on first need has a camera's faults mended and any model checked."""
         if isinstance(source := self.source, Measurements):
             single = self._method.single_model
             self.source = idealised(source, self._given, even_noise=single, map=map)
+        if self._unchecked and not self.source.sensor.invertible:
+            self._unchecked, count = False, len(source.spans)
+            strips = spread_out(min(count, _CHECKED_STRIPS), count).tolist()
+            _check_model(self._given, pool(Statistics.of(self._read(index)) for index in strips))
         return self.source
 
     def _statistics(self, block: range) -> Statistics:
@@ -244,6 +255,15 @@ class FittedDecoder:
     def _read(self, index: int) -> Strip:
         strip = self.source.strip(index)
         return strip.compact() if self._compacts else strip
+
+
+def _check_model(model: Gaussian | None, data: Statistics) -> None:
+    if model and data.n_pixels and (factor := misfit(data.occupied(), model)) > _PLAIN_MISFIT:
+        logging.getLogger("cppca").warning(
+            "The measurements do not fit the model: they stray %.0f times as far as it expects. "
+            "Fit a model to a scene more like this one, or leave it out.",
+            math.sqrt(factor),
+        )
 
 
 def _kept_size(model_bytes: int, segments: list[Segment]) -> int:

@@ -15,6 +15,7 @@ from cppca.arrays import Array, spread_out
 from cppca.recovery.algebra import times, whiten
 from cppca.recovery.calibration import Correction, looks_flawed
 from cppca.recovery.completion import Completed, complete, find_saturated
+from cppca.recovery.estimate.leave_one_out import ErrorProbes
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics, count_patches
@@ -83,6 +84,12 @@ def idealised(
     for partitions, summed in map(mend, spans):
         uncertainty[partitions] += summed
     uncertainty /= np.bincount(own.assignment[sensed], minlength=len(owners)).clip(1)[:, None, None]
+    if (
+        even_noise
+    ):  # A stream has no place for the uncertainty, so what it shows goes in the errors.
+        probes = ErrorProbes.of(given or model, sensor.projection, sensor.importance).matrices
+        errors += (probes * (uncertainty @ probes)).sum(axis=(1, 2))[assignment]
+        uncertainty[:] = 0
     slack = _CLIPPED_SLACK if own.saturated.any() else _SLACK
     mending = Mending(uncertainty, errors.reshape(layout.shape[:2]), slack)
     return source.mended(own.sensor, mended, own.assignment, mending)

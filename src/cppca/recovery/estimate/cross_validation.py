@@ -17,7 +17,7 @@ from cppca.recovery.estimate.leave_one_out import ErrorProbes, PartitionErrors, 
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
-from cppca.recovery.wiener.fit import fit_gaussian, sample_moments
+from cppca.recovery.wiener.fit import fit_gaussian, misfit
 from cppca.recovery.wiener.start import affordable_rounds
 from cppca.sensing.partitions import UNSENSED, multiply
 from cppca.sensing.strips import Projection, Strip
@@ -30,13 +30,18 @@ _GUESSED = 0.6
 _STATED, _MEASURED = 2**0.25, 2**0.1
 # A time limit: from this many pixels a band, and partitions, two folds do as well as four.
 _MANY_PIXELS, _MANY_PARTITIONS = 200, 8
+# Estimates whose error is under this share of their spread have the true spread, to about 0.2 dB.
+_SMALL_ERROR = 0.03
+# Tuned so that the interval holds for the models of five scenes, each on the others.
+_WRONG_MODEL = 1.5
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorEstimate:
     """The squared error of one model's reconstruction, summed over its pixels."""
 
-    #: The summed squared deviation of the true spectra from their mean.
+    #: The true spectra's mean, and their summed squared deviation from it; NaN if that is unknown.
+    mean: Array
     signal: float
     #: The best guess, and the ends of its interval.
     error: float
@@ -78,32 +83,32 @@ def estimate_error(
     """
     n_bands, n_pixels = len(model.mean), statistics.n_pixels
     if not n_pixels:
-        return ErrorEstimate(0.0, 0.0, 0.0, 0.0, [], 1.0, importance)
+        return ErrorEstimate(model.mean, 0.0, 0.0, 0.0, 0.0, [], 1.0, importance)
     statistics = statistics.occupied()
     data, projection = statistics.unquantised(), statistics.projection
     if projection.invertible:
         coding = _coding_error(statistics, model, importance)
-        covariance = model.covariance if fitted else sample_moments(data)[1]
-        signal = n_pixels * float((covariance.diagonal() * importance).sum())
+        own = model if fitted else fit_gaussian(data)
+        signal = n_pixels * float((own.covariance.diagonal() * importance).sum())
         final = not math.isnan(statistics.coding_error)
         # What coding removed from the signal is known only roughly.
         slack *= (_MEASURED if final else _STATED) * (1 + min(coding / (signal or 1), 1))
         bounds = coding / slack, coding * slack
-        return ErrorEstimate(signal, coding, *bounds, [], 1.0, importance, rounded=final)
+        return ErrorEstimate(own.mean, signal, coding, *bounds, [], 1.0, importance, rounded=final)
 
-    own = PartitionErrors.of(data, model, importance, map)
-    held_out, folds = own, [model]
+    trained = PartitionErrors.of(data, model, importance, map)
+    held_out, folds = trained, [model]
     if fitted:
         plenty = n_pixels > _MANY_PIXELS * n_bands and len(data.counts) >= _MANY_PARTITIONS
         held_out, folds = _cross_validate(data, 2 if plenty else 4, importance, map)
     # A median, so that an odd pixel, which only held-out errors reveal, still counts in full.
-    present = (own.squares > 0) & (held_out.squares > 0)
-    ratios = held_out.squares[present] / own.squares[present]
+    present = (trained.squares > 0) & (held_out.squares > 0)
+    ratios = held_out.squares[present] / trained.squares[present]
     gap = math.log(max(1.0, float(np.median(ratios)))) if present.any() else 0.0
     bias, bias_uncertainty, obstacle = probe_bias(data, seeded=seeded)
     # The folds' models had fewer pixels than `model`, which explains this share of the gap.
     correction = math.exp(-gap / (2 * len(folds) - 1))
-    noise, missed = float(own.noise.sum()), float(held_out.missed.sum())
+    noise, missed = float(trained.noise.sum()), float(held_out.missed.sum())
     unmeasured = noise + correction * max(0.0, missed) / math.exp(bias)
     # The relative standard error of the sum over the partitions.
     spread = float(np.linalg.norm(held_out.missed - data.counts * missed / n_pixels))
@@ -111,6 +116,8 @@ def estimate_error(
     # Half of a small gap, and all of a wide one, where either end may be the truth. So the
     # interval held for tiny crops, few partitions and cameras' masks on seven scenes.
     margin = gap * (1 - math.exp(-gap) / 2)
+    if not fitted:  # The misses of a wrong model lie far from the random directions' average.
+        bias_uncertainty *= 1 + _WRONG_MODEL * math.log(max(1.0, misfit(data, model)))
     least = _GUESSED if fitted and not affordable_rounds(data) else _LEAST_UNCERTAINTY
     uncertainty = math.hypot(least, margin, 2 * chance, bias_uncertainty)
     coding = _coding_error(statistics, model, importance)
@@ -120,8 +127,29 @@ def estimate_error(
         for side in (-1, 0, 1)
     )
     calibration = unmeasured / (float(held_out.squares.sum()) or 1.0)
-    signal = float(own.recovered.sum()) + unmeasured
-    return ErrorEstimate(signal, error, low, high, folds, calibration, importance, obstacle)
+    mean, signal = model.mean, float(trained.recovered.sum()) + unmeasured
+    if not fitted:
+        mean, signal = _scene_signal(data, model, importance, unmeasured, map)
+    return ErrorEstimate(mean, signal, error, low, high, folds, calibration, importance, obstacle)
+
+
+def _scene_signal(
+    data: Statistics, model: Gaussian, importance: Array | float, error: float, map: Map
+) -> tuple[Array, float]:
+    """The mean and signal of a scene that `model` was not fitted to, and may be wrong about.
+
+    The estimates show them if their `error` is small. Otherwise it takes the scene's own fit.
+    """
+    gains, offsets = model.filter(data.projection)
+    means = (data.means[:, None] @ gains)[:, 0] + offsets
+    mean = data.counts @ means / data.n_pixels
+    squares = (gains * (data.scatter @ gains)).sum(axis=(0, 1)) + data.counts @ (means - mean) ** 2
+    if error < _SMALL_ERROR * (signal := float(np.sum(squares * importance))):
+        return mean, signal
+    if not data.well_posed:
+        return mean, math.nan
+    own = fit_gaussian(data, map=map)
+    return own.mean, data.n_pixels * float(np.sum(own.covariance.diagonal() * importance))
 
 
 def amplification(model: Gaussian, projection: Projection, importance: Array | float) -> Array:

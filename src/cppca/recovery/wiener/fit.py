@@ -57,7 +57,7 @@ def fit_gaussian(
         return Gaussian(statistics.projection.offset, np.eye(n_bands))
     data = statistics.occupied().unquantised()
     if data.projection.invertible:
-        mean, covariance = sample_moments(data)
+        mean, covariance = _sample_moments(data)
         return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * _total(data, mean)))
     if not data.well_posed:
         n_steps = most_rounds and min(_MOST_STEPS, len(_BOOSTS) * max(2, affordable_rounds(data)))
@@ -77,7 +77,7 @@ def fit_gaussian(
     return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * total))
 
 
-def sample_moments(data: Statistics) -> tuple[Array, Array]:
+def _sample_moments(data: Statistics) -> tuple[Array, Array]:
     """The mean and covariance of spectra whose every direction was measured."""
     mean, matrices = data.least_squares_mean(), data.projection.matrices
     scatter = data.scatter_about(mean)
