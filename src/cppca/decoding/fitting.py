@@ -18,6 +18,7 @@ from cppca.decoding.sources import Source, validity_of
 from cppca.errors import InputError
 from cppca.parallel import Workers
 from cppca.recovery import Decoder, find_decoder
+from cppca.recovery.algebra import lifted
 from cppca.recovery.classic import Components, check_components
 from cppca.recovery.estimate.cross_validation import ErrorEstimate, estimate_error
 from cppca.recovery.gaussian import Gaussian
@@ -258,7 +259,10 @@ class FittedDecoder:
 
 
 def _check_model(model: Gaussian | None, data: Statistics) -> None:
-    if model and data.n_pixels and (factor := misfit(data.occupied(), model)) > _PLAIN_MISFIT:
+    if not (model and data.n_pixels):
+        return
+    coded = Gaussian(model.mean, lifted(model.covariance, data.distortion.max() / data.n_pixels))
+    if (factor := misfit(data.occupied().unquantised(), coded)) > _PLAIN_MISFIT:
         logging.getLogger("cppca").warning(
             "The measurements do not fit the model: they stray %.0f times as far as it expects. "
             "Fit a model to a scene more like this one, or leave it out.",
