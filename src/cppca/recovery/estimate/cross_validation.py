@@ -34,6 +34,8 @@ _MANY_PIXELS, _MANY_PARTITIONS = 200, 8
 _SMALL_ERROR = 0.03
 # Tuned so that the interval holds for the models of five scenes, each on the others.
 _WRONG_MODEL = 1.5
+# Tuned: the share of a coarse stream's probes that is the scene's.
+_LEAST_REAL = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,11 +123,17 @@ def estimate_error(
     least = _GUESSED if fitted and not affordable_rounds(data) else _LEAST_UNCERTAINTY
     uncertainty = math.hypot(least, margin, 2 * chance, bias_uncertainty)
     coding = _coding_error(statistics, model, importance)
+    # The probes take quantisation for scene too, so up to this much of what they show is not there.
+    _, _, n_measurements = projection.matrices.shape
+    phantom = (n_bands / n_measurements - 1) * statistics.distortion.sum() * np.mean(importance)
+    real = max(0.0, 1 - float(phantom) / (unmeasured or 1))
+    shares_of = {-1: real, 0: max(real, _LEAST_REAL), 1: 1.0}
     low, error, high = (
         coding * (slack * _STATED) ** side
-        + unmeasured * math.exp(side * min(uncertainty, _MOST_UNCERTAINTY))
-        for side in (-1, 0, 1)
+        + share * unmeasured * math.exp(side * min(uncertainty, _MOST_UNCERTAINTY))
+        for side, share in shares_of.items()
     )
+    unmeasured *= shares_of[0]
     calibration = unmeasured / (float(held_out.squares.sum()) or 1.0)
     mean, signal = model.mean, float(trained.recovered.sum()) + unmeasured
     if not fitted:
