@@ -18,8 +18,9 @@ from cppca.sensing.strips import Projection, Strip
 
 # The fields that are of all pixels together, and so simply add.
 _TOTALS = ("distortion", "varying", "fill", "beside", "coding_error", "n_patches")
-# Tuned: a direction with under this share of the mean coverage is too seldom measured to fit.
-_LEAST_COVERAGE = 0.04
+# Tuned shares of the mean coverage. Under the first a direction needs a smooth first guess, and
+# under the second it is as good as unseen.
+_LEAST_COVERAGE, _SEEN = 0.04, 0.002
 # Tuned: how many patches must see each direction, or a fit takes their differences for structure.
 _LEAST_LOOKS = 8
 
@@ -177,10 +178,12 @@ class Statistics:
     @cached_property
     def covered(self) -> bool:
         """Whether every direction is measured well enough to need no guess of what it holds."""
-        coverage = self.coverage.copy()
-        coverage[np.diag_indices(len(coverage))] -= _LEAST_COVERAGE * coverage.diagonal().mean()
+        return self._covers(_LEAST_COVERAGE)
+
+    def _covers(self, share: float) -> bool:
+        least = share * self.coverage.diagonal().mean()
         try:
-            np.linalg.cholesky(coverage)
+            np.linalg.cholesky(self.coverage - least * np.eye(len(self.coverage)))
         except np.linalg.LinAlgError:
             return False
         return True
@@ -198,7 +201,7 @@ class Statistics:
         """Whether the measurements fix the covariance, with no help from a prior."""
         _, n_bands, n_measurements = self.projection.matrices.shape
         enough = self.n_samples * n_measurements >= _LEAST_LOOKS * n_bands
-        return self.projection.invertible or (enough and self.covered)
+        return self.projection.invertible or (enough and (self.covered or self._covers(_SEEN)))
 
     def least_squares_mean(self) -> Array:
         """The spectrum whose projections lie nearest to the partitions' means."""

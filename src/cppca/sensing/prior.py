@@ -17,6 +17,9 @@ AXIS_SCALE = 32767
 _LEARNED_SHARE, _SELF_SHARE = 0.72, 0.9
 # Tuned: how much smooth spectra count beside the prior's weakest axis that is used.
 _SMOOTH_WEIGHT = 0.04
+# Tuned: a scene such as open water, whose strongest axis is under the first number times its
+# noise, has axes that are mostly noise. Smooth spectra then count up to the second times more.
+_RICH, _POOREST = 2e4, 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,8 +112,10 @@ def learned_axes(covariance: Array, n_measurements: int, *, self_prior: bool) ->
         return np.zeros((0, n_bands))
     if not self_prior:
         kernel = smooth_kernel(n_bands, n_bands / 2)
-        weakest = max(eigenpairs(covariance, count)[0][-1], 1e-9 * np.trace(covariance))
-        weight = _SMOOTH_WEIGHT * weakest / eigenpairs(kernel, count)[0][-1]
+        variances = eigenpairs(covariance, MAX_PRIOR_AXES)[0]
+        weakest = max(variances[count - 1], 1e-9 * np.trace(covariance))
+        poverty = np.clip((_RICH * np.median(variances) / variances[0]) ** 2, 1, _POOREST)
+        weight = _SMOOTH_WEIGHT * poverty * weakest / eigenpairs(kernel, count)[0][-1]
         covariance = covariance + weight * kernel
     variances, axes = eigenpairs(covariance, count)
     # Rounding leaks an axis's variance into the rest; keep that well under what is unmeasured.

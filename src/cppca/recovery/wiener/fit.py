@@ -45,7 +45,7 @@ RIDGE = 1e-3
 _SINGLE = 1e-10
 # Tuned on five kinds of matrix, for a fit from the prior: its most steps, the factor by which each
 # one's damping falls, and the weight of the prior, to which that of one spectrum is added.
-_MOST_STEPS, _EASING, _PRIOR_WEIGHT = 20, 0.75, 0.015
+_MOST_STEPS, _EASING, _PRIOR_WEIGHT = 24, 0.75, 0.08
 
 
 def fit_gaussian(
@@ -108,7 +108,8 @@ def _from_prior(data: Statistics, n_steps: int, map: Map) -> Gaussian:
     others. A step with damping d does the work of 1 / d steps of EM, and there are no more of
     those than independent spectra.
     """
-    n_bands = len(data.varying)
+    _, n_bands, n_measurements = data.projection.matrices.shape
+    subrate = n_measurements / n_bands
     mean, prior = np.zeros(n_bands), smooth_prior(n_bands)
     covariance, total = prior, _total(data, mean)
     total *= max(misfit(data, Gaussian(mean, prior * total)), LEAST_VARIANCE)
@@ -124,7 +125,7 @@ def _from_prior(data: Statistics, n_steps: int, map: Map) -> Gaussian:
         scale = n_bands / np.vdot(whitener @ prior, whitener) / np.sqrt(damping)
         factor = scaling_step(expected, gap, 0.0, 0)[0]
         covariance = root @ (factor @ factor.T if damping < 1 else np.eye(n_bands) + gap) @ root.T
-        covariance += (_PRIOR_WEIGHT + 1 / data.n_samples) * scale * prior
+        covariance += (_PRIOR_WEIGHT * subrate + 1 / data.n_samples) * scale * prior
     return Gaussian(mean, lifted(covariance * total, LEAST_VARIANCE * total))
 
 
