@@ -31,7 +31,8 @@ def invert(lower: Array) -> Array:
 
 def lifted(covariance: Array, floor: float) -> Array:
     """A covariance, lifted clear of the rounding errors that could make it indefinite."""
-    result: Array = (covariance + covariance.T) / 2
+    result: Array = covariance + covariance.T
+    result /= 2
     result[np.diag_indices(len(result))] += max(floor, LEAST_VARIANCE * np.trace(covariance))
     return result
 

@@ -76,5 +76,5 @@ def eigenpairs(covariance: Array, count: int | None = None) -> tuple[Array, Arra
 
 def smooth_kernel(n_bands: int, length: float) -> Array:
     """Correlations that fall by e over `length` bands."""
-    bands = np.arange(n_bands)
-    return np.asarray(np.exp(-np.abs(bands[:, None] - bands) / length))
+    falling = np.exp(-np.abs(np.arange(1 - n_bands, n_bands)) / length)
+    return np.lib.stride_tricks.sliding_window_view(falling, n_bands)[::-1].copy()

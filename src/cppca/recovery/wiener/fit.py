@@ -60,8 +60,7 @@ def fit_gaussian(
         mean, covariance = _sample_moments(data)
         return Gaussian(mean, lifted(covariance, LEAST_VARIANCE * _total(data, mean)))
     if not data.well_posed:
-        n_steps = most_rounds and min(_MOST_STEPS, len(_BOOSTS) * max(2, affordable_rounds(data)))
-        return _from_prior(data, n_steps, map)
+        return _from_prior(data, _MOST_STEPS if most_rounds else 0, map)
     mean = data.least_squares_mean() if start is None else start.mean
     total, direct = _total(data, mean), can_guess_directly(data)
     most_rounds = min(most_rounds, max(affordable_rounds(data), 0 if direct else 2))
@@ -113,7 +112,7 @@ def _from_prior(data: Statistics, n_steps: int, map: Map) -> Gaussian:
     mean, prior = np.zeros(n_bands), smooth_prior(n_bands)
     covariance, total = prior, _total(data, mean)
     total *= max(misfit(data, Gaussian(mean, prior * total)), LEAST_VARIANCE)
-    dampings = _EASING ** np.arange(n_steps)
+    dampings = _EASING ** np.arange(min(n_steps, len(_BOOSTS) * affordable_rounds(data)))
     for damping in dampings[np.cumsum(1 / dampings) <= data.n_samples]:
         root = np.linalg.cholesky(lifted(covariance, LEAST_VARIANCE))
         expected, observed, gradient, _ = _summed(data.shares(), root, mean, total, map)
