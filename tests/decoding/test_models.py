@@ -136,3 +136,19 @@ def test_a_prior_counts_valid_pixels_alone(small):
         prior = cppca.learn_prior(source)
         assert prior.n_pixels == 100 * 180
         assert prior.variances.sum() == pytest.approx(cube[:100].var(axis=(0, 1)).sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["own", "brighter", "another"])
+def test_the_estimate_holds_whatever_the_model(small, snr, kind, caplog):
+    model = cppca.fit({"own": small, "brighter": 1.3 * small, "another": small[..., ::-1]}[kind])
+    for source in (cppca.project(small), cppca.encode(small, subrate=0.3, bits_per_sample=0.3)):
+        estimate = cppca.estimate_snr_interval(source, model=model)
+        assert estimate.low < snr(small, cppca.decode(source, model=model)) < estimate.high
+    assert ("do not fit the model" in caplog.text) == (kind == "another")
+
+
+def test_few_pixels_that_a_model_does_not_fit_get_no_estimate(small, tmp_path):
+    few, model = cppca.project(small[0, :10]), cppca.fit(small[..., ::-1])
+    assert cppca.decode_file(few, tmp_path / "few.npy", model=model).estimate is None
+    with pytest.raises(cppca.InputError, match="few pixels"):
+        cppca.estimate_snr(few, model=model)

@@ -72,3 +72,13 @@ def test_streams_and_priors_are_told_apart(small, prior):
         cppca.decode(pack_prior(prior))
     with pytest.raises(cppca.StreamError, match="another kind of file"):
         unpack_prior(cppca.encode(small), "it")
+
+
+@pytest.mark.parametrize("subrate", [0.1, 0.2])
+def test_a_prior_from_open_water_costs_little(scene, snr, subrate):
+    cube = scene("moffett")
+    blind, misled = (
+        snr(cube, cppca.reconstruct(cppca.project(cube, subrate=subrate, design="smooth", prior=p)))
+        for p in (None, cppca.learn_prior(cube[:16]))
+    )
+    assert misled > blind - 1.5
