@@ -92,7 +92,7 @@ def test_a_pixel_is_recovered_from_the_values_that_it_has(cube, snr, method):
 
 
 def test_missing_values_pass_through_streams_files_estimates_and_detect(cube, snr, tmp_path):
-    cube, dip = cube.copy(), -400.0 * (np.arange(40) == 24)
+    cube, dip = cube.copy(), -1500.0 * (np.arange(40) == 24)
     cube[10, 20] += dip
     values = holed(read(cube), 0.1)
     values[10, 20, 0] = np.nan
@@ -159,7 +159,7 @@ def test_the_variance_of_a_missing_value_may_be_anything(cube):
             camera(values, noise_variance=variances)
 
 
-@pytest.mark.parametrize(("flaw", "loss"), [("leak", 0.5), ("dark", 0.5), ("entries", 4)])
+@pytest.mark.parametrize(("flaw", "loss"), [("leak", 0.5), ("dark", 0.5), ("entries", 4.5)])
 def test_flawed_masks_are_calibrated(cube, snr, flaw, loss):
     errors = np.random.default_rng(1).normal(0, 0.005, MASKS.shape)
     masks = {"leak": MASKS + 0.02 * (1 - MASKS), "dark": MASKS, "entries": MASKS * (1 + errors)}

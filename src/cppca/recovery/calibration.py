@@ -19,7 +19,7 @@ from cppca.sensing.moments import eigenpairs
 
 # Flaws are sought if the partitions' means scatter this many times more than chance allows. That
 # takes some pixels in each.
-_FLAWED, _FEWEST_PIXELS = 3, 12
+_FLAWED, _FEWEST_PIXELS = 5, 12
 # Features follow this many principal axes. Weaker ones would let a gain rescale the residuals.
 _STRONG_AXES = 3
 _GAIN, _DARK, _SUM, _SCORE = _FEATURES = range(4)
