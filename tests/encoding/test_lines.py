@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import cppca
-from cppca.encoding.lines import lossy, setups
-from cppca.stream.container.packets import find_packets
+from cppca.encoding.lines import detector, lossy, setups
+from cppca.stream.container.packets import TILE, find_packets
 
 
 def encode_lines(cube, **options):
@@ -211,17 +211,17 @@ def test_a_step_alone_gives_a_steady_error(grounds):
 
 @pytest.mark.parametrize("subrate", [None, 0.4])
 def test_a_model_spares_the_fit_and_a_wrong_one_costs_only_bytes(small, snr, designs, subrate):
-    def coded(model):
+    def tried(model):
         data = b"".join(encode_lines(small, subrate=subrate, step=8, model=model)[1])
         return len(data), snr(small, cppca.decode(data))
 
-    size, quality = coded(None)
+    size, quality = tried(None)
     designs.clear()
-    right = coded(cppca.fit(small))
+    right = tried(cppca.fit(small))
     assert right[0] < 1.05 * size
     assert right[1] > quality - 0.1
     for other in small[..., ::-1], small / 1e4, small * 1e6:
-        wrong = coded(cppca.fit(other))
+        wrong = tried(cppca.fit(other))
         assert wrong[0] > right[0]
         assert wrong[1] > quality - 0.2
     assert not designs
@@ -318,3 +318,71 @@ def test_packets_of_1024_bytes_hold_224_bands_in_every_mode(snr, dtype, options)
     assert snr(cube, cppca.decode(data)) >= snr(cube, whole) - (
         6 if "bits_per_sample" in options else 1
     )
+
+
+@pytest.fixture(scope="module")
+def raw():
+    """The light, the counts that a detector makes of it, and its tables."""
+    random, light = np.random.default_rng(0), np.asarray(cppca.synthetic_scene(320, 64, 48, seed=3))
+    gain, dark = random.normal(1, 0.03, (64, 48)), random.normal(1000, 50, (64, 48))
+    return light, np.rint(light * gain + dark).astype("u2"), {"dark": dark, "gain": gain}
+
+
+def coded(cube, **options):
+    """The bits per sample, and the errors."""
+    data = b"".join(encode_lines(cube, **options)[1])
+    return 8 * len(data) / cube.size, cppca.decode(data) - cube.astype(float)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_error": 6, "latency": 3}, {"step": 12}])
+@pytest.mark.parametrize("given", [False, True])
+def test_counts_cost_little_more_than_the_light(raw, options, given):
+    light, counts, tables = raw
+    counts = counts.copy()
+    counts[:, 5, 7], counts[:, 40, 30] = 0, 16383  # A dead element, and a hot one.
+    bits, errors = coded(counts, **options, **(tables if given else {}))
+    least, usual = coded(light, **options)
+    assert bits < least + (0.6 if given else 1)
+    assert np.std(errors) <= 1.1 * np.std(usual)
+    assert "step" in options or np.abs(errors).max() == options.get("max_error", 0)
+
+
+@pytest.mark.parametrize("with_model", [False, True])
+def test_given_tables_win_back_the_recovery_even_after_a_dark_start(raw, with_model):
+    light, counts, tables = (
+        np.pad(a, ((16, 0), (0, 0), (0, 0))) if i < 2 else a for i, a in enumerate(raw)
+    )
+    options = {"subrate": 0.25, "step": 4, "model": cppca.fit(raw[0]) if with_model else None}
+    errors = coded(counts, **options, **tables)[1]
+    assert np.var(errors) < 1.25 * np.var(coded(light, **options)[1])
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_tables_keep_within_a_budget_and_pay_for_themselves(raw, monkeypatch, given):
+    _, counts, tables = raw
+    counts, options = np.concatenate([counts, counts[::-1]]), {"bits_per_sample": 1}
+    encoder, chunks = encode_lines(counts, **options, **(tables if given else {}))
+    budget = np.minimum(np.arange(1, len(chunks) + 1), len(counts)) * counts[0].size / 8
+    assert (np.cumsum([len(chunk) for chunk in chunks]) <= budget + encoder.allowance).all()
+    monkeypatch.setattr(detector, "shows_pattern", lambda _: False)
+    errors = cppca.decode(b"".join(chunks)) - counts.astype(float)
+    assert np.var(errors) < 0.8 * np.var(coded(counts, **options)[1])
+
+
+def test_tables_lose_no_more_pixels_than_the_lost_packets_held(raw):
+    _, counts, _ = raw
+    data = b"".join(encode_lines(counts, max_error=6, packet_bytes=1024)[1])
+    packets = [p for i, p in enumerate(find_packets(io.BytesIO(data), verify=True)) if i % 50 != 7]
+    received = b"".join(data[p.start : p.stop] for p in packets[20:-20])
+    n_sent = sum(p.n_rows * p.n_columns for p in packets[20:-20] if p.kind == TILE)
+    cube = cppca.DecodedCube(received, salvage=True)
+    assert len(cube) * 64 - cube.lost_pixels > 0.97 * n_sent
+
+
+def test_junk_bands_do_not_take_a_budget(small):
+    cube = small.copy()
+    cube[..., 10:14] = np.random.default_rng(0).normal(0, 3000, (*small.shape[:2], 4))
+    clean, spoiled = (
+        np.delete(coded(c, bits_per_sample=1)[1], np.s_[10:14], 2) for c in (small, cube)
+    )
+    assert np.std(spoiled) < 1.3 * np.std(clean)

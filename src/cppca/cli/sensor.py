@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     "The largest packet. Smaller ones lose less to a bad link, and cost a little more.",
     int,
 )
+@options.detector
 @options.nodata
 @options.writing
 def stream(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
@@ -134,7 +135,17 @@ def _encoder(
             raise click.UsageError(f"Missing option '--{'interleave' if bands else 'bands'}'.")
         encoder = cppca.StreamEncoder(columns, bands, dtype, metadata=metadata, **given)
         return encoder, RawLines(columns, bands, dtype, interleave)
-    for name in ("max_error", "subrate", "design", "prior", "seed", "n_partitions", "weights"):
+    for name in (
+        "max_error",
+        "subrate",
+        "design",
+        "prior",
+        "seed",
+        "n_partitions",
+        "weights",
+        "dark",
+        "gain",
+    ):
         if (value := given.pop(name)) is not None and (name != "seed" or value):
             flag = name.removeprefix("n_").replace("_", "-")
             raise click.UsageError(

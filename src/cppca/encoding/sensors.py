@@ -103,9 +103,12 @@ class SensorOptions:
             covariance = self.prior.covariance()
         if covariance is not None and weights is not None:
             covariance = covariance * np.outer(weights, weights)
-        return replace(self, weights=weights).following(n_bands, covariance)
+        n_pixels = len(sample.spectra) if sample else MAX_PARTITIONS
+        return replace(self, weights=weights).following(n_bands, covariance, n_pixels)
 
-    def following(self, n_bands: int, covariance: Array | None) -> Sensor:
+    def following(
+        self, n_bands: int, covariance: Array | None, n_pixels: int = MAX_PARTITIONS
+    ) -> Sensor:
         """A sensor that starts with the axes of this covariance of weighted spectra, if any."""
         count, learned = count_measurements(self.subrate, n_bands), np.zeros((0, n_bands))
         if covariance is not None:
@@ -114,7 +117,8 @@ class SensorOptions:
         if n_partitions is None and self.streamed:
             usual = default_partitions(count, n_bands, learned=len(learned) > 0, design=self.design)
             enough = _LOOKS * n_bands // (count - len(learned))
-            n_partitions = min(usual, max(enough, _FEW_ENTRIES // (n_bands * count)))
+            enough = min(enough, n_pixels)
+            n_partitions = min(usual, max(enough, _FEW_ENTRIES // (n_bands * count), 1))
         return Sensor.seeded(
             n_bands,
             count,

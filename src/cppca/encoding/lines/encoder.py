@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,11 +16,11 @@ from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.decoding.camera_files import open_sensor
 from cppca.decoding.models import ModelLike
-from cppca.encoding.lines.lossy import LossyLines
-from cppca.encoding.lines.measured import MeasuredLines
+from cppca.encoding.detector import given_tables
+from cppca.encoding.lines.lossy import LossyAim, LossyLines, MeasuredLines
 from cppca.encoding.lines.setups import ExactLines, LineCoder, StripBudget
 from cppca.encoding.lines.steering import Steering
-from cppca.encoding.lines.tiling import CodedTile, check_packet
+from cppca.encoding.lines.tiling import CodedTile, Downlink
 from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.encoding.targets import Bound, MaxError, choose_target
 from cppca.errors import InputError
@@ -31,6 +32,7 @@ from cppca.quality import EXACT, ErrorSums, SignalSums, summarise
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
 from cppca.stream.container.ending import END_SIZE
+from cppca.stream.container.packets import HEADER_SIZE, MAX_PAYLOAD
 from cppca.stream.container.writer import StreamWriter, setup_size
 
 # By default a strip holds at least this many pixels, to pay for its headers.
@@ -42,6 +44,26 @@ _MOST_LINES = (1 << 16) - 1
 _FIRST_SPACING, _MOST_SPACING = 8, 64
 # Bytes of a budget that no setup may take, since a last strip may be short of its header's worth.
 _RESERVE = 256
+# What a tile of one pixel may need besides its samples.
+_TILE_BYTES = 80
+
+
+@dataclass
+class _Copies:
+    """Of the setup or the tables in use. One follows their first tile, and one their last."""
+
+    source: object = None
+    size: int = 0
+    write: Callable[[], bytes] = bytes
+    #: The stream's size after the latest copy, and how many times their size may come between.
+    sent_at: int = 0
+    spacing: int = _FIRST_SPACING
+
+    def replace(self, source: object, size: int, write: Callable[[], bytes]) -> bytes:
+        """Gives the last copy of what was in use."""
+        last = self.write()
+        self.source, self.size, self.write = source, size, write
+        return last
 
 
 class StreamEncoder:
@@ -71,6 +93,9 @@ class StreamEncoder:
         As for `encode`; the weights are numbers.
     prior
         At a subrate: a `Prior` or its path, or "self" to steer by the sensor's own measurements.
+    dark, gain
+        For raw counts, the detector's (columns, bands) tables or their paths, as for `encode`.
+        Without them, a subrate or a model, tables are learned as the lines come, if they pay.
     latency
         The lines that are held before their bytes come out; by default about 16.
     packet_bytes
@@ -81,7 +106,7 @@ class StreamEncoder:
     Attributes
     ----------
     latency, allowance
-        In lines, and the bytes that headers may take beyond a budget.
+        In lines, and the bytes that headers and given tables may take beyond a budget.
 
     Examples
     --------
@@ -110,36 +135,36 @@ class StreamEncoder:
         weights: Any = None,
         seed: int = 0,
         n_partitions: int | None = None,
+        dark: Any = None,
+        gain: Any = None,
         latency: int | None = None,
         packet_bytes: int | None = None,
         metadata: Metadata | None = None,
     ) -> None:
-        self._start(n_columns, n_bands, dtype, latency, metadata)
-        layout, validity = self._layout, self._validity
-        n_bands, wavelengths = layout.n_bands, validity.metadata.nanometres()
+        aim = LossyAim(bits_per_sample, step, model)
+        lossy = subrate is not None or any(value is not None for value in aim)
+        # With any loss, a double takes no more than a float.
+        widest = 4 if lossy or max_error is not None else 8
+        link = self._start(n_columns, n_bands, dtype, latency, metadata, packet_bytes, widest)
+        n_bands, wavelengths = link.layout.n_bands, link.validity.metadata.nanometres()
         max_error = per_band(max_error, "max_error", n_bands, wavelengths)
-        lossy = {"bits_per_sample": bits_per_sample, "subrate": subrate, "step": step}
-        projected = any(value is not None for value in (*lossy.values(), model))
-        target = choose_target(n_bands, projected, max_error=max_error, model=model, **lossy)
+        target = choose_target(
+            n_bands, lossy, max_error=max_error, subrate=subrate, **aim._asdict()
+        )
         options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
         if options.self_prior and not options.compressive(n_bands):
             raise InputError("prior='self' steers random projections; give a subrate under 1.")
         if options.self_prior and model is not None:
-            raise InputError(
-                "prior='self' fits on board, and a model is given to spare that; choose one."
-            )
+            raise InputError("prior='self' fits on board, which a model is to spare; choose one.")
         options = options.for_stream(n_bands, wavelengths)
         steering = Steering(n_bands, options) if options.self_prior else None
         self.sensor = steering.sensor if steering else options.build(n_bands)
-        # With any loss, a double takes no more than a float.
-        width = min(layout.dtype.itemsize, 4 if projected or max_error is not None else 8)
-        self._packet_bytes = check_packet(packet_bytes, n_bands * width)
+        given = given_tables(dark, gain, link.layout.shape[1:], exact=not lossy)
         self._coder: LineCoder
         if isinstance(target, Bound):
-            self._coder = ExactLines(layout, validity, self._packet_bytes, target.bounds)
-            self._line_bytes, self.allowance = math.inf, 0
+            self._coder = ExactLines(link, given, target.bounds)
         else:
-            self._aim(partial(LossyLines, steering or self.sensor), bits_per_sample, step, model)
+            self._coder = LossyLines(link, given, steering or self.sensor, aim)
 
     @classmethod
     @single_threaded_blas()
@@ -181,35 +206,25 @@ class StreamEncoder:
         (32, 40, 20)
         """
         self, (sensors, scale) = cls.__new__(cls), open_sensor(sensor)
-        self.sensor = sensors[0]
-        self._start(n_columns, self.sensor.n_bands, np.float32, latency, metadata)
-        if self._validity.bad_bands.size:
+        self.sensor, n_bands = sensors[0], sensors[0].n_bands
+        widest = 8 * self.sensor.n_measurements / n_bands
+        link = self._start(n_columns, n_bands, np.float32, latency, metadata, packet_bytes, widest)
+        if link.validity.bad_bands.size:
             raise InputError("The sensor has mixed in the bands flagged bad; leave the flags out.")
-        self._packet_bytes = check_packet(packet_bytes, 8 * self.sensor.n_measurements)
-        self._aim(partial(MeasuredLines, sensors, scale), bits_per_sample, step, model)
+        self._coder = MeasuredLines(link, sensors, scale, LossyAim(bits_per_sample, step, model))
         return self
-
-    def _aim(
-        self, lines: Callable[..., LossyLines], bits: Any, step: Any, model: ModelLike | None
-    ) -> None:
-        """Start a lossy coder."""
-        if (step is None) == (bits is None):
-            raise InputError("A lossy stream needs either a step or bits_per_sample; give one.")
-        layout = self._layout
-        target = choose_target(layout.n_bands, True, bits_per_sample=bits)
-        self._coder = coder = lines(layout, self._validity, self._packet_bytes, target, step, model)
-        self._line_bytes = (bits or math.inf) * layout.n_columns * layout.n_bands / 8
-        self.allowance = coder.allowance()
 
     def _start(
         self,
         n_columns: int,
         n_bands: int,
         dtype: Any,
-        latency: int | None,
-        metadata: Metadata | None,
-    ) -> None:
-        """Check the shape of the lines, and begin with none."""
+        latency: Any,
+        metadata: Any,
+        packet_bytes: Any,
+        widest: float,
+    ) -> Downlink:
+        """Check the lines and the packets, in which a sample takes at most `widest` bytes."""
         n_columns = whole_number("n_columns", n_columns, 1, MAX_COLUMNS)
         n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
         try:
@@ -218,17 +233,27 @@ class StreamEncoder:
             raise InputError(f"dtype is {dtype!r}; give a NumPy type such as 'uint16'.") from None
         check_cube((1, n_columns, n_bands), sample_type)
         metadata = (metadata or Metadata()).checked_for(n_bands, sample_type)
-        self._layout = Layout(0, n_columns, n_bands, sample_type, False, metadata.to_json())
-        self._validity = Validity(metadata)
-        latency = self._layout.strip_height(_STRIP_PIXELS) if latency is None else latency
+        layout = Layout(0, n_columns, n_bands, sample_type, False, metadata.to_json())
+        if packet_bytes is not None:
+            packet_bytes = whole_number("packet_bytes", packet_bytes, 1, MAX_PAYLOAD)
+            least = HEADER_SIZE + _TILE_BYTES + round(n_bands * min(sample_type.itemsize, widest))
+            if packet_bytes < least:
+                raise InputError(f"packet_bytes cannot hold one pixel; give at least {least}.")
+        latency = layout.strip_height(_STRIP_PIXELS) if latency is None else latency
         most = min(_MOST_LINES, MAX_ROW_SAMPLES // (n_columns * n_bands))
         self.latency = whole_number("latency", latency, 1, most)
         self._held: list[Array] = []
         self._pending = bytearray()
         self._writer: StreamWriter | None = None
-        self._setup, self._spacing, self._copied_at = b"", _FIRST_SPACING, 0
+        self._copies = _Copies(), _Copies()
         self._sums: tuple[SignalSums, ErrorSums] | None = None
         self._open = self._unfinished = True
+        self._link = Downlink(layout, Validity(metadata), packet_bytes)
+        return self._link
+
+    @property
+    def allowance(self) -> int:
+        return self._coder.allowance
 
     @property
     def n_lines(self) -> int:
@@ -247,7 +272,7 @@ class StreamEncoder:
         if not self._open:
             raise InputError("This stream is finished; make a new StreamEncoder for another.")
         block = self._coder.checked(lines)
-        check_cube((self.n_lines + len(block), *self._layout.shape[1:]), self._layout.dtype)
+        check_cube((self.n_lines + len(block), *self._link.layout.shape[1:]), block.dtype)
         for line in block:
             self._held.append(line.astype(self._coder.dtype, order="C"))
             if len(self._held) == self.latency:
@@ -263,10 +288,12 @@ class StreamEncoder:
         if not (writer := self._writer):
             raise InputError("No line was coded, so there is no stream; push at least one.")
         self._open = self._unfinished = False
-        quality = summarise(*self._sums, self._validity.bad_bands) if self._sums else None
+        quality = summarise(*self._sums, self._link.validity.bad_bands) if self._sums else None
         if isinstance(self._coder, ExactLines):
             quality = quality or EXACT
-        return self._take() + writer.setup() + writer.end(quality)
+        return (
+            self._take() + b"".join(copies.write() for copies in self._copies) + writer.end(quality)
+        )
 
     def _take(self) -> bytes:
         data, self._pending = bytes(self._pending), bytearray()
@@ -276,7 +303,7 @@ class StreamEncoder:
     def _flush(self) -> None:
         block, stop = np.array(self._held), self.n_lines
         self._held, self._open = [], False  # After an error below, only `finish` is left.
-        share, credit = self._line_bytes * len(block), self._credit(stop)
+        share, credit = self._coder.line_bytes * len(block), self._credit(stop)
         # A leaky bucket: overspending is recovered from later strips, and savings are spent slowly.
         owed = min(max(self.allowance + share - credit, -share / 4), share / 16)
         budget = StripBudget(share - owed, credit, credit - share / 2 - _RESERVE)
@@ -294,27 +321,36 @@ class StreamEncoder:
         """The bytes that may still be spent by this line, with the closing packets paid for."""
         spent = 0
         if self._writer:
-            spent = self._writer.n_bytes + setup_size(self._setup, self._packet_bytes)
-        return self._line_bytes * n_lines + self.allowance - END_SIZE - spent
+            spent = self._writer.n_bytes + sum(copies.size for copies in self._copies)
+        return self._coder.line_bytes * n_lines + self.allowance - END_SIZE - spent
 
     def _send(self, block: Array, tiles: list[CodedTile], n_lines: int) -> None:
         assert self._coder.encoder
         setup = self._coder.encoder.setup.payload
         if not self._writer:
             identity = zlib.crc32(block.tobytes(), zlib.crc32(setup))
-            self._writer = StreamWriter(identity, packet_bytes=self._packet_bytes)
-        writer = self._writer
-        renewed = setup is not self._setup
-        if renewed:
-            self._pending += writer.setup() if self._setup else b""
+            self._writer = StreamWriter(identity, packet_bytes=self._link.packet_bytes)
+        writer, parcel = self._writer, self._coder.tables.parcel
+        setups, tables = self._copies
+        renewed = []
+        if setup is not setups.source:
+            size = setup_size(setup, self._link.packet_bytes)
+            self._pending += setups.replace(setup, size, writer.setup)
             writer.use(setup)
-        for number, (rows, columns, payload, _) in enumerate(tiles):
+            renewed.append(setups)
+        if parcel and parcel is not tables.source:
+            write = partial(writer.tables, parcel.stored.identity, parcel.pieces)
+            self._pending += tables.replace(parcel, parcel.size, write)
+            renewed.append(tables)
+        for rows, columns, payload, _ in tiles:
             self._pending += writer.tile(rows, columns, payload)
-            if renewed and not number:  # The very first bytes of a pass are the likeliest lost.
-                self._pending += writer.setup()
-                self._setup, self._copied_at = setup, writer.n_bytes
-        size = setup_size(setup, self._packet_bytes)
-        due = writer.n_bytes - self._copied_at >= self._spacing * size
-        if due and size <= self._credit(n_lines) - _RESERVE:
-            self._pending += writer.setup()
-            self._spacing, self._copied_at = min(4 * self._spacing, _MOST_SPACING), writer.n_bytes
+            for copies in renewed:  # The very first bytes of a pass are the likeliest lost.
+                self._pending += copies.write()
+                copies.sent_at = writer.n_bytes
+            renewed = []
+        for copies in self._copies:
+            due = writer.n_bytes - copies.sent_at >= copies.spacing * copies.size
+            if due and 0 < copies.size <= self._credit(n_lines) - _RESERVE:
+                self._pending += copies.write()
+                copies.spacing = min(4 * copies.spacing, _MOST_SPACING)
+                copies.sent_at = writer.n_bytes

@@ -1,29 +1,36 @@
-"""Lossy strips as they come: their basis, and the step that meets a budget."""
+"""Lossy strips as they come, of samples or of a sensor's own values: their basis and their step."""
 
 from dataclasses import replace
-from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.checks import positive_number
-from cppca.cube.validity import Validity
+from cppca.checks import positive_number, real_array
+from cppca.cube.validity import is_invalid
+from cppca.decoding.camera_files import likeliest
 from cppca.decoding.models import ModelLike, as_sensed
+from cppca.encoding.detector import TablePlan, corrected, lossy_errors
+from cppca.encoding.lines.detector import PassTables
 from cppca.encoding.lines.setups import LineCoder, StripBudget
 from cppca.encoding.lines.steering import Steering
-from cppca.encoding.lines.tiling import CodedTile, size_of
+from cppca.encoding.lines.tiling import CodedTile, Downlink, size_of
 from cppca.encoding.lossy.basis import choose_basis
-from cppca.encoding.lossy.plan import ScenePlan, error_gain
+from cppca.encoding.lossy.plan import ScenePlan, error_gain, sample_good_bands
 from cppca.encoding.lossy.rate import StepRange, Trial
 from cppca.encoding.lossy.tile import LossyEncoder
-from cppca.encoding.sample import PixelSample
+from cppca.encoding.scoring import TileCost
 from cppca.encoding.spool import TileEncoder
-from cppca.encoding.targets import LossyTarget
-from cppca.errors import TargetError
+from cppca.encoding.targets import LossyTarget, choose_target
+from cppca.errors import InputError, TargetError
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
-from cppca.sensing.layout import STRIP_ROWS, Layout
+from cppca.screening.aside import SetAside
+from cppca.screening.detector import DetectorTables
+from cppca.sensing.layout import STRIP_ROWS
+from cppca.sensing.measurements import Measurements
+from cppca.sensing.partitions import UNSENSED, multiply
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip, measure_strip
 from cppca.stream.container.writer import setup_size
@@ -38,8 +45,18 @@ _COLD_ROUNDS, _WARM_ROUNDS = 2, 1
 # The weight of a scene's earlier lines in its covariance. Without them, the setup would swing to
 # and fro between kinds of ground that take turns.
 _MEMORY = 0.3
+# While tables wait for room in a budget, strips aim at this share of their bytes.
+_SAVING_UP = 0.5
 # A setup from the ground's model is never renewed, so it is designed for this many lines.
 _MODEL_LINES = 64
+
+
+class LossyAim(NamedTuple):
+    """A user's options."""
+
+    bits_per_sample: float | None
+    step: float | None
+    model: ModelLike | None
 
 
 class LossyLines(LineCoder):
@@ -49,29 +66,26 @@ class LossyLines(LineCoder):
     """
 
     def __init__(
-        self,
-        sensor: Sensor | Steering,
-        layout: Layout,
-        validity: Validity,
-        packet_bytes: int | None,
-        target: LossyTarget,
-        step: float | None,
-        model: ModelLike | None,
+        self, link: Downlink, given: DetectorTables | None, sensor: Sensor | Steering, aim: LossyAim
     ) -> None:
-        super().__init__(layout, validity, packet_bytes)
+        if (aim.step is None) == (aim.bits_per_sample is None):
+            raise InputError("A lossy stream needs either a step or bits_per_sample; give one.")
         self._steering = sensor if isinstance(sensor, Steering) else None
-        self.sensor = sensor.sensor if isinstance(sensor, Steering) else sensor
-        self.step = 0.0 if step is None else positive_number("step", step, _MAX_STEP)
-        self._fixed, self._target = step is not None, target
-        self._given = None if model is None else as_sensed(model, self.sensor, validity.bad_bands)
+        self.sensor = sensor = sensor.sensor if isinstance(sensor, Steering) else sensor
+        super().__init__(link, PassTables(link, given, sensor.invertible and aim.model is None))
+        self._fixed, n_bands = aim.step is not None, sensor.n_bands
+        target = choose_target(n_bands, True, bits_per_sample=aim.bits_per_sample)
+        assert isinstance(target, LossyTarget)
+        self._target = target
+        self.step = positive_number("step", aim.step, _MAX_STEP) if self._fixed else 0.0
+        self.line_bytes = target.bits_per_sample * link.layout.n_columns * n_bands / 8
+        bad_bands = link.validity.bad_bands
+        self._given = None if aim.model is None else as_sensed(aim.model, sensor, bad_bands)
         self._learned: Gaussian | None = None
-
-    def allowance(self) -> int:
-        """Two bare setups, a rough mean spectrum in each, and the first strip's headers."""
-        n_bands = self._layout.n_bands
-        basis = choose_basis(self.sensor, np.zeros(n_bands), np.eye(n_bands), _MAX_STEP, 1)
-        bare = LossySetup(self._layout, "", self.sensor, basis).payload
-        return 2 * setup_size(bare, self._packet_bytes) + 32 * n_bands + 1024
+        # Two bare setups, a rough mean spectrum in each, and the first strip's headers.
+        basis = choose_basis(sensor, np.zeros(n_bands), np.eye(n_bands), _MAX_STEP, 1)
+        bare = setup_size(LossySetup(link.layout, "", sensor, basis).payload, link.packet_bytes)
+        self.allowance = 2 * bare + 32 * n_bands + 1024 + self.tables.allowance
 
     def code(self, first_row: int, block: Array, budget: StripBudget) -> list[CodedTile]:
         steering = self._steering
@@ -96,16 +110,25 @@ class LossyLines(LineCoder):
 
     def _plan(self) -> ScenePlan:
         """From the latest lines."""
-        layout, sensor, validity = self._layout, self.sensor, self._validity
-        sampler = partial(self._patches, bad_bands=validity.bad_bands)
-        sample = PixelSample.of(sampler, layout.n_bands)
-        if sensor.invertible and not self._given:
-            return ScenePlan.of_sample(sample, layout, sensor, validity)
-        if not (model := self._given):
+        layout, sensor, tables = self._layout, self.sensor, self.tables.whole
+        # Junk takes a budget or spoils a recovery. With a step and every band, it does neither.
+        find_junk = not (self._given or (self._fixed and sensor.invertible))
+        counts, validity = sample_good_bands(
+            self._patches, self._validity, layout.n_bands, find_junk
+        )
+        sample = corrected(counts, tables) if tables else counts
+        if self._given:
+            plan = ScenePlan.of_model(self._given, layout, sensor, sample.peak)
+        elif sensor.invertible:
+            plan = ScenePlan.of_sample(sample, layout, sensor, validity)
+        else:
             varying = (sample.spectra != sample.spectra[:1]).any(axis=0)
             model = self._fitted(replace(Statistics.of(sample.measure(sensor)), varying=varying))
-        plan = ScenePlan.of_model(model, layout, sensor, sample.peak)
-        return replace(plan, validity=validity, ceiling=sample.ceiling)
+            plan = ScenePlan.of_model(model, layout, sensor, sample.peak)
+        return replace(plan, validity=validity, ceiling=counts.ceiling, tables=self.tables.stored)
+
+    def _errors(self, plan: TablePlan) -> Array:
+        return lossy_errors(self.step or self._plan().rate_control(self._target).step, self.sensor)
 
     def _fitted(self, statistics: Statistics) -> Gaussian:
         rounds = _WARM_ROUNDS if self._learned else _COLD_ROUNDS
@@ -113,7 +136,7 @@ class LossyLines(LineCoder):
 
     def _design(self, n_pixels: int, spare: float) -> TileEncoder:
         # What was learned in a scene's first lines may be partly of the scene before.
-        if self._promise.age < 2 * STRIP_ROWS:
+        if self._promise.age < 2 * STRIP_ROWS or not self.encoder:
             self._learned = None
         plan = self._plan()
         if self._given:
@@ -127,7 +150,8 @@ class LossyLines(LineCoder):
             self._control.steps = StepRange(plan.steps.finest, max(plan.steps.coarsest, _MAX_STEP))
             planned = self._control.step
             self.step = self.step if self.encoder else planned
-        self._settled = self._given is not None
+        # Tables are stored to suit the scene, which must then still be watched.
+        self._settled = bool(self._given and not self.tables.parcel)
         while True:
             encoder = plan.encoder(planned, n_pixels, self._target.flagged_step)
             if self._size(encoder) <= spare or planned >= plan.steps.coarsest:
@@ -145,7 +169,7 @@ class LossyLines(LineCoder):
             return tiles
         encoder, coded = self.encoder, {self.step: tiles}
         assert encoder
-        aim = min(budget.aim, budget.most)
+        aim = min(budget.aim * (_SAVING_UP if self.tables.waiting else 1), budget.most)
 
         def attempt(step: float) -> Trial:
             coded[step] = coded.get(step) or self._cut(encoder, step)
@@ -161,6 +185,64 @@ class LossyLines(LineCoder):
                 f"the budget; it needs {8 * size / n_samples:.3g} bits per sample here."
             )
         return coded[self.step]
+
+
+class MeasuredLines(LossyLines):
+    """Of values that one of the `sensors` measured. Integers are the last one's, times `scale`."""
+
+    def __init__(self, link: Downlink, sensors: list[Sensor], scale: float, aim: LossyAim) -> None:
+        super().__init__(link, None, sensors[-1], aim)
+        self.tables = PassTables(link, None, learns=False)
+        self._sensors, self._scale = sensors, scale
+        self.dtype = np.dtype(np.float64)
+        self._line_shape = self._layout.n_columns, self.sensor.n_measurements
+
+    def checked(self, lines: Any) -> Array:
+        values = real_array("lines", lines)
+        lost = np.ma.getmask(lines) | is_invalid(values, self._validity.nodata)
+        if values.dtype.kind in "iu":
+            if np.iinfo(values.dtype).max < self._scale:
+                raise InputError(
+                    f"Integers are taken for sums of the fixed-point matrices, whose scale of "
+                    f"{self._scale:g} is too large for {values.dtype}; give wider sums, or floats."
+                )
+            self._sensors, values = self._sensors[-1:], values / self._scale
+        return super().checked(np.where(lost, np.nan, values))
+
+    def code(self, first_row: int, block: Array, budget: StripBudget) -> list[CodedTile]:
+        if not self.encoder and len(self._sensors) > 1:
+            taken = (
+                Measurements.from_sensor(block, sensor, noise_variance=sensor.noise_variance)
+                for sensor in self._sensors
+            )
+            self.sensor = likeliest(list(taken)).sensor
+        return super().code(first_row, block, budget)
+
+    def _plan(self) -> ScenePlan:
+        first_row, lines = self._latest()
+        strip = self._strip(first_row, 0, lines)
+        model = self._given or self._fitted(Statistics.of(strip))
+        return ScenePlan.of_model(model, self._layout, self.sensor, np.abs(strip.values).max())
+
+    def _cut(self, encoder: TileEncoder, step: float) -> list[CodedTile]:
+        def code(rows: range, columns: range, values: Array, step: float) -> tuple[bytes, TileCost]:
+            return encoder.code(rows, columns, self._strip(rows.start, columns.start, values), step)
+
+        return self._tiler.cut(code, *self._recent[-1], step)
+
+    def _strip(self, first_row: int, first_column: int, values: Array) -> Strip:
+        """As orthonormal matrices would have given them. A pixel with a NaN is lost."""
+        sensor, lost = self.sensor, np.asarray(np.isnan(values).any(axis=2))
+        pattern = sensor.assignment(first_row, len(lost), first_column + lost.shape[1])
+        assignment = np.where(lost, UNSENSED, pattern[:, first_column:])
+        values, aside = np.where(lost[..., None], 0, values), SetAside()
+        if not sensor.orthonormal:
+            vectors = values.reshape(lost.size, -1)
+            values = multiply(vectors, assignment, sensor.unmixing).reshape(values.shape)
+        if lost.any():
+            nothing = np.full((1, sensor.n_bands), np.nan, self._layout.dtype)
+            aside = SetAside(nothing, lost.ravel().view(np.uint8))
+        return Strip(first_row, values, assignment, sensor.projection, aside=aside)
 
 
 def _blended(latest: Gaussian, earlier: Gaussian) -> Gaussian:

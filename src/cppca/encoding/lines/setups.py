@@ -9,16 +9,18 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import real_array
-from cppca.cube.validity import Validity
+from cppca.encoding.detector import TablePlan
 from cppca.encoding.exact.design import design_predictor
 from cppca.encoding.exact.tile import ExactEncoder
+from cppca.encoding.lines.detector import PassTables
 from cppca.encoding.lines.promise import Promise
-from cppca.encoding.lines.tiling import CodedTile, Tiler, size_of
+from cppca.encoding.lines.tiling import CodedTile, Downlink, Tiler, size_of
 from cppca.encoding.sample import Patches, cut_patches
 from cppca.encoding.spool import TileEncoder
 from cppca.errors import InputError
 from cppca.modes import Bounds
-from cppca.sensing.layout import STRIP_ROWS, Layout
+from cppca.screening.detector import DetectorTables
+from cppca.sensing.layout import STRIP_ROWS
 from cppca.stream.container.writer import setup_size
 from cppca.stream.v2.setup import ExactSetup
 
@@ -36,19 +38,24 @@ class StripBudget(NamedTuple):
     #: What a new setup may take.
     spare: float = math.inf
 
+    def less(self, n_bytes: int) -> "StripBudget":
+        return StripBudget(self.aim, self.most - n_bytes, self.spare - n_bytes)
+
 
 class LineCoder(ABC):
     """Renews the setup. A subclass designs it, and says what a strip costs."""
 
     encoder: TileEncoder | None = None
     step = 0.0
+    #: A budget's bytes for each line, and what headers may take beyond it.
+    line_bytes, allowance = math.inf, 0
     #: Whether no design could differ from the last.
     _settled = False
 
-    def __init__(self, layout: Layout, validity: Validity, packet_bytes: int | None) -> None:
-        self._layout, self._validity, self._packet_bytes = layout, validity, packet_bytes
-        self.dtype, self._line_shape = layout.dtype, layout.shape[1:]
-        self._tiler, self._promise = Tiler(packet_bytes), Promise()
+    def __init__(self, link: Downlink, tables: PassTables) -> None:
+        self._layout, self._validity, self._packet_bytes = link
+        self.dtype, self._line_shape = link.layout.dtype, link.layout.shape[1:]
+        self.tables, self._tiler, self._promise = tables, Tiler(link.room), Promise()
         #: The latest lines, as (first row, block) pairs.
         self._recent: deque[tuple[int, Array]] = deque()
 
@@ -72,16 +79,25 @@ class LineCoder(ABC):
         self._recent.append((first_row, block))
         while first_row + len(block) - self._recent[0][0] - len(self._recent[0][1]) >= STRIP_ROWS:
             self._recent.popleft()
-        earlier = self.encoder
+        earlier, tables = self.encoder, self.tables
         tiles = self._cut(earlier, self.step) if earlier else []
+        stale = False
         if not self._settled:
             self._promise.see(first_row, block, self._validity.nodata)
-            if not (earlier and self._promise.holds(self._price_of(tiles))):
-                tiles = self._renew(tiles, budget.spare)
+            stale = not (earlier and self._promise.holds(self._price_of(tiles)))
+        if tables.observe(first_row, block, self._patches, stale):
+            tables.review(self._patches, self._errors, self.line_bytes)
+        # New tables need a new setup, which may be larger than the last.
+        if parcel := tables.adopt(budget.spare - (2 * self._size(earlier) if earlier else 0)):
+            self.encoder, tiles, stale = None, [], True
+            budget = budget.less(2 * parcel.size)
+        if stale:
+            tiles = self._renew(tiles, budget.spare)
         assert self.encoder
-        setups = 0 if self.encoder is earlier else self._size(self.encoder)
+        if self.encoder is not earlier:
+            budget = budget.less(self._size(self.encoder))
         price = self._price_of(tiles)
-        tiles = self._fit(tiles, budget._replace(most=budget.most - setups))
+        tiles = self._fit(tiles, budget)
         self._promise.reprice(self._price_of(tiles) / price)
         return tiles
 
@@ -128,22 +144,31 @@ class LineCoder(ABC):
         return tiles
 
     @abstractmethod
+    def _errors(self, plan: TablePlan) -> Array:
+        """The variance that coding adds to each band."""
+
+    @abstractmethod
     def _design(self, n_pixels: int, spare: float) -> TileEncoder: ...
 
 
 class ExactLines(LineCoder):
     """Every sample is within its bound."""
 
-    def __init__(
-        self, layout: Layout, validity: Validity, packet_bytes: int | None, bounds: Bounds
-    ) -> None:
-        super().__init__(layout, validity, packet_bytes)
+    def __init__(self, link: Downlink, given: DetectorTables | None, bounds: Bounds) -> None:
+        super().__init__(link, PassTables(link, given, learns=True))
         self.bounds = bounds
+
+    def _errors(self, plan: TablePlan) -> Array:
+        return plan.exact_errors(self.bounds)
 
     def _design(self, n_pixels: int, spare: float) -> TileEncoder:
         n_bands, strip_pixels = self._layout.n_bands, self._recent[-1][1][..., 0].size
         # Before any packet is made, two bits a sample is the guess.
         guess = 4 * (self._packet_bytes or math.inf) / n_bands
-        tile_pixels = int(min(strip_pixels, self._tiler.n_pixels if self.encoder else guess))
-        predictor = design_predictor(self._patches, n_bands, self.bounds, n_pixels, tile_pixels)
-        return ExactEncoder(ExactSetup(self._layout, "", predictor), self._validity)
+        tile_pixels = int(min(strip_pixels, self._tiler.n_pixels if self._recent[-1][0] else guess))
+        predictor = design_predictor(
+            self._patches, n_bands, self.bounds, n_pixels, tile_pixels, self.tables.whole
+        )
+        return ExactEncoder(
+            ExactSetup(self._layout, "", predictor, tables=self.tables.stored), self._validity
+        )

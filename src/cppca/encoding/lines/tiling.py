@@ -5,18 +5,29 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cppca.arrays import Array
-from cppca.checks import whole_number
+from cppca.cube.validity import Validity
 from cppca.encoding.scoring import TileCost
-from cppca.errors import InputError, TargetError
-from cppca.stream.container.packets import HEADER_SIZE, MAX_PAYLOAD
+from cppca.errors import TargetError
+from cppca.sensing.layout import Layout
+from cppca.stream.container.packets import HEADER_SIZE
 
 # A tile is cut to take this share of a packet, so that few have to be coded twice. About this many
 # of its bytes do not grow with its pixels.
 _FULLNESS, _FIXED = 0.95, 64
-# What a tile of one pixel may need besides its samples.
-_TILE_BYTES = 80
 
 Code = Callable[[range, range, Array, float], tuple[bytes, TileCost]]
+
+
+class Downlink(NamedTuple):
+    """What the lines are, and the packets that they go down in."""
+
+    layout: Layout
+    validity: Validity
+    packet_bytes: int | None
+
+    @property
+    def room(self) -> float:
+        return (self.packet_bytes or math.inf) - HEADER_SIZE
 
 
 class CodedTile(NamedTuple):
@@ -26,25 +37,15 @@ class CodedTile(NamedTuple):
     cost: TileCost
 
 
-def check_packet(packet_bytes: int | None, pixel_bytes: int) -> int | None:
-    """Refuse a size of packet that would not hold one pixel as it came."""
-    if packet_bytes is None:
-        return None
-    least = HEADER_SIZE + _TILE_BYTES + pixel_bytes
-    if (size := whole_number("packet_bytes", packet_bytes, 1, MAX_PAYLOAD)) < least:
-        raise InputError(f"packet_bytes is too small to hold one pixel; give at least {least}.")
-    return size
-
-
 def size_of(tiles: list[CodedTile]) -> int:
     return sum(HEADER_SIZE + len(tile.payload) for tile in tiles)
 
 
 class Tiler:
-    """With no limit, a strip is one tile."""
+    """Each payload takes at most `room` bytes. With no limit, a strip is one tile."""
 
-    def __init__(self, packet_bytes: int | None) -> None:
-        self._room = packet_bytes - HEADER_SIZE if packet_bytes else math.inf
+    def __init__(self, room: float) -> None:
+        self._room = room
         #: The pixels that a packet should hold, going by the latest one.
         self.n_pixels = math.inf
 

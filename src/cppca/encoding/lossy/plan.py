@@ -1,23 +1,26 @@
 """What a lossy encoder learns of its input before it codes a strip."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from cppca.arrays import Array, precision_for
 from cppca.cube.validity import Validity
 from cppca.decoding.fitting import FittedDecoder
+from cppca.encoding.exact.noise import junk_bands
 from cppca.encoding.lossy.basis import WATER_LEVEL, choose_basis
 from cppca.encoding.lossy.rate import RateControl, StepRange, Trial
 from cppca.encoding.lossy.rotation import find_squares, split_squares
 from cppca.encoding.lossy.tile import LossyEncoder
-from cppca.encoding.sample import PixelSample
+from cppca.encoding.sample import Patches, PixelSample
 from cppca.encoding.targets import LossyTarget, Totals
 from cppca.parallel import Workers
 from cppca.recovery.estimate.cross_validation import amplification
 from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.layout import Layout
@@ -26,6 +29,7 @@ from cppca.sensing.moments import NOTHING, Moments, eigenpairs
 from cppca.sensing.sensor import Sensor
 from cppca.stream.v2.lossy.basis import MAX_BASIS_AXES
 from cppca.stream.v2.setup import LossySetup
+from cppca.stream.v2.tables import StoredTables
 
 # What a sensor misses is first judged on this many samples, and later by decoding the stream.
 _TRIAL_SAMPLES = 1 << 21
@@ -54,6 +58,8 @@ class ScenePlan:
     squares: Array | None = None
     #: How much of `unmeasured` may not be there, if it is an estimate.
     doubt: float = 0.0
+    #: What turns the counts into the light that all of this describes.
+    tables: StoredTables | None = None
 
     @classmethod
     def of_sample(
@@ -132,7 +138,7 @@ class ScenePlan:
         """With the basis that pays for itself over this many pixels at about this step."""
         sensor, mean, covariance = self.sensor, self.model.mean, self.model.covariance
         basis = choose_basis(sensor, mean, covariance, step, n_pixels, self.squares, self._pairs)
-        setup = LossySetup(self.layout, companions, sensor, basis)
+        setup = LossySetup(self.layout, companions, sensor, basis, tables=self.tables)
         some = setup.projection.select(np.s_[:: sensor.n_partitions // _GAIN_PARTITIONS | 1])
         gains = amplification(self.model, some, sensor.importance).mean(axis=0)
         typical = sensor.unweighted(mean)
@@ -170,6 +176,24 @@ class ScenePlan:
             variances[:, : len(axes)] = bands.reshape(len(variances), size, -1).var(axis=1, ddof=1)
         # Random directions catch their share of each axis.
         return variances[:, : sensor.n_measurements] * (sensor.n_measurements / sensor.n_bands)
+
+
+def sample_good_bands(
+    patches: Callable[..., list[Patches]],
+    validity: Validity,
+    n_bands: int,
+    find_junk: bool = True,
+    map: Map = map,
+) -> tuple[PixelSample, Validity]:
+    """A sample without flagged bands or junk, and the validity that flags that junk too.
+
+    `patches` is a `Sampler` that also takes `bad_bands`.
+    """
+    sample = PixelSample.of(partial(patches, bad_bands=validity.bad_bands), n_bands, map)
+    if find_junk and (junk := junk_bands(sample.spectra, sample.columns)).size:
+        validity = replace(validity, junk_bands=tuple(junk.tolist()))
+        return sample_good_bands(patches, validity, n_bands, False, map)
+    return sample, validity
 
 
 def error_gain(sensor: Sensor) -> float:
