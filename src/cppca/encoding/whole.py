@@ -168,7 +168,7 @@ class WholeCoder:
             stored = plan.choose(plan.exact_errors(bounds), len(cube), given=bool(given))
         tile_pixels, tables = len(spool.spans[0]) * cube.shape[1], stored.whole if stored else None
         predictor = design_predictor(
-            sample, layout.n_bands, bounds, layout.n_pixels, tile_pixels, tables, refuse=True
+            sample, layout.n_bands, bounds, layout.n_pixels, tile_pixels, tables, whole_cube=True
         )
         setup = ExactSetup(layout, spool.companions, predictor, tables=stored)
         spool.encoder = ExactEncoder(setup, cube.validity)

@@ -93,11 +93,11 @@ def design_predictor(
     tile_pixels: int,
     tables: DetectorTables | None = None,
     *,
-    refuse: bool = False,
+    whole_cube: bool = False,
 ) -> Predictor:
     """For `n_pixels` like the sampled ones. The more there are to pay for it, the finer it is.
 
-    Where noise cannot be told from signal, a bound at the noise is 0, unless told to `refuse`.
+    Where noise cannot be told from signal, a `whole_cube` is refused, and lines lose nothing.
     """
     count = min(_TRAINING_PIXELS, max(_LEAST_TRAINING, _TRAINING_SAMPLES // n_bands))
     training, curve = TrainingPatches.of(sample(count, _TRAINING_WIDTH), tile_pixels), None
@@ -109,7 +109,8 @@ def design_predictor(
                 light = narrow.spectra
                 if tables and (own := tables.at(narrow.columns)):
                     light = screen_light(own.to_light(light), own.dead)[0]
-                curve = noise_curve(measure_noise(light, narrow.live, narrow.order), refuse)
+                measured = measure_noise(light, narrow.live, narrow.order, whole_cube)
+                curve = noise_curve(measured, refuse=whole_cube)
             bounds = usual_bounds(curve, _thinned(training.spectra), 0.5)
         grid, levels, reaches = _choose_grid(training, np.array(bounds, np.float64) + 0.0, curve)
         middles = np.sort(_thinned(levels, 64), axis=0)

@@ -29,6 +29,9 @@ _RIDGE = 1e-10
 _STANDS_OUT = 1.5
 # These quantiles of a normal distribution lie 1.3 standard deviations apart.
 _TAIL = np.array([[0.005], [0.1]])
+# Along a pass, a curve starts above this many samples. The first dark pixels of another kind of
+# ground leave signal in their residuals, which would pass for noise.
+_FEWEST_DARK = 256
 # Fewer pixels show no noise.
 _FEWEST_PIXELS = 32
 # Junk is judged on so many pixels. Over a quarter of its variance is new in each pixel, and over
@@ -42,7 +45,7 @@ _MOST_DOUBT = 0.4
 # Errors spread evenly up to this share add a quarter to the noise's variance, which leaves a faint
 # target nine tenths of its contrast. The rest allows for a predicted level that is too high.
 _SHARE_OF_NOISE = 0.95
-# Under the darkest sample seen, noise is not known, so the bound falls to 0 with this slope. Photon
+# Under its darkest level, noise is not known, so the bound falls to 0 with this slope. Photon
 # noise falls more slowly wherever the signal is over four times the noise.
 _FALL = 0.25
 # Noise is not known to more bits than this, and short numbers make a small setup.
@@ -52,7 +55,7 @@ _SHARE_OF_PERCENT = 0.98
 
 
 class Noise(NamedTuple):
-    #: (3, bands): the least sample seen, a level between, and the brightest ordinary one.
+    #: (3, bands): a level near the darkest, one between, and the brightest ordinary one.
     levels: Array
     #: (3, bands): the standard deviation at those levels, less its standard error.
     deviations: Array
@@ -60,7 +63,7 @@ class Noise(NamedTuple):
     doubt: float
 
 
-def measure_noise(spectra: Array, live: Array, order: Pyramid) -> Noise:
+def measure_noise(spectra: Array, live: Array, order: Pyramid, whole_cube: bool) -> Noise:
     """Of the live samples of (pixels, bands). It is 0 in a band that is constant or invalid."""
     found = np.zeros((2, 3, live.shape[1]))
     bands, pixels = np.flatnonzero(live.any(axis=0)), np.asarray(live.any(axis=1))
@@ -85,7 +88,8 @@ def measure_noise(spectra: Array, live: Array, order: Pyramid) -> Noise:
     usable, leaks = live & ordinary[:, None], np.minimum(leaks, 1)
     shared = _shared_with_neighbours(np.sign(line.left) * np.sqrt(line.ratios) * usable, order)
     doubts = shared * (leaks + 1 / len(bands)) + 2 * leaks / len(bands)
-    low = values.min(axis=0, where=live, initial=np.inf)
+    ordered, counts = np.sort(np.where(live, values, np.inf), axis=0), live.sum(axis=0)
+    low = ordered[np.minimum(counts // 4, 0 if whole_cube else _FEWEST_DARK), np.arange(len(bands))]
     high = np.maximum(values.max(axis=0, where=usable, initial=-np.inf), low)
     # The middle level is where the deviation is about the geometric mean of those at the ends.
     dark, bright = (np.sqrt(line.least_at(level)) + 1e-300 for level in (low, high))
@@ -96,8 +100,8 @@ def measure_noise(spectra: Array, live: Array, order: Pyramid) -> Noise:
     variances = line.least_at(levels[:, None], near) / ((1 + leaks) * (1 + doubts))[near]
     variances = np.minimum(variances[:, 2], _STANDS_OUT * np.median(variances, axis=1))
     # Signal can only spread the darkest values further than their noise does.
-    places = (live.sum(axis=0) * _TAIL).astype(np.int64)
-    tail = np.take_along_axis(np.sort(np.where(live, values, np.inf), axis=0), places, axis=0)
+    places = (counts * _TAIL).astype(np.int64)
+    tail = np.take_along_axis(ordered, places, axis=0)
     variances[0] = np.minimum(variances[0], np.ptp(tail, axis=0) ** 2)
     found[..., bands] = np.nan_to_num([levels, np.sqrt(variances)], posinf=0, neginf=0)
     return Noise(found[0], found[1], float(np.median(doubts)))
