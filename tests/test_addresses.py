@@ -47,15 +47,12 @@ def server(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("has_ranges", [True, False])
-def test_a_window_and_a_quicklook_fetch_little_or_else_the_file_once(server, has_ranges):
+def test_a_window_fetches_little_or_else_the_file_once(server, has_ranges):
     cube = np.random.default_rng(0).integers(0, 256, (1280, 128, 8), np.uint8)
     size, server.has_ranges = cppca.encode_file(cube, "s.cppca").n_bytes, has_ranges
     address = f"{server.url}/s.cppca?signature=a/b.c"
     assert np.array_equal(cppca.decode(address, rows=(700, 702)), cube[700:702])
     assert server.sent < 0.07 * size if has_ranges else server.sent == size
-    server.sent = 0
-    assert np.array_equal(cppca.quicklook(address), cppca.quicklook("s.cppca"))
-    assert server.sent < 0.01 * size if has_ranges else server.sent == size
 
 
 def test_every_reader_of_streams_takes_an_address(server, small):
@@ -73,7 +70,6 @@ def test_every_reader_of_streams_takes_an_address(server, small):
         ["decode", address, "--into", "one"],
         ["compare", "a b.npy", address],
         ["encode", address, "again.cppca"],
-        ["quicklook", address, "out.png"],
         ["detect", address, "scores.hdr"],
         ["fit", address, "a.model"],
         ["learn", address, "-o", "a.prior"],

@@ -1,4 +1,4 @@
-"""What a stream says of its source, choosing a place or some wavelengths, and quicklooks."""
+"""What a stream says of its source, and choosing a place or some wavelengths."""
 
 import io
 import zlib
@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import xarray
 from click.testing import CliRunner
-from PIL import Image
 
 import cppca
 from cppca.cli import main
 from cppca.formats.arrays import as_cube
-from cppca.stream.container.packets import OVERVIEW, find_packets
+from cppca.stream.container.packets import find_packets
 
 # Two detectors overlap.
 WAVELENGTHS = [460, 550, 640, 950, 900, 1000]
@@ -114,52 +113,3 @@ def test_wavelengths_need_not_be_in_order(tmp_path, values):
         near = dataset.cube.sel(wavelength=xarray.DataArray([890, 960], dims="n"), method="nearest")
         assert np.array_equal(near.transpose(..., "n"), values[..., [4, 3]])
         assert np.array_equal(dataset.cube.sel(wavelength=slice(600, 920)), values[..., [2, 4]])
-
-
-def test_a_quicklook_is_in_natural_colours_and_leaves_no_data_blank(tmp_path, values):
-    values[:4], values[10:12, :5, 2], values[15, 15] = -1, values.max(), 32_000
-    cube = described(values, wavelengths=WAVELENGTHS, nodata=-1)
-    picture = cppca.quicklook(cube)
-    assert np.array_equal(picture.all(axis=2), values[..., 0] != -1)
-    assert not picture[:4].any()
-    assert (picture[10:12, :5, 0] == 255).all()
-    assert 80 < np.median(picture[4:]) < 180
-    cppca.encode_file(cube, stream := str(tmp_path / "s.cppca"))
-    CliRunner().invoke(main, ["quicklook", stream, str(tmp_path / "s.png")])
-    with Image.open(tmp_path / "s.png") as image:
-        assert np.array_equal(image, picture)
-        assert np.array_equal(np.array(image.convert("RGBA"))[..., 3] == 0, values[..., 0] == -1)
-
-
-@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 4, 2), (70_000, 1, 3), (800, 700, 1)])
-@pytest.mark.parametrize("value", [0, np.nan])
-def test_any_cube_has_a_quicklook(shape, value):
-    picture = cppca.quicklook(np.full(shape, value, "f2"))
-    stride = 1 + (shape[0] > 100)
-    assert picture.shape == (-(-shape[0] // stride), -(-shape[1] // stride), 3)
-    assert (picture > 0).all() == (value == 0)
-
-
-def test_dead_bands_and_undeclared_fill_do_not_spoil_a_quicklook(small):
-    cube = small.astype("f4")
-    cube[..., 32], cube[..., 16], cube[:30] = np.nan, 0, -9999
-    assert (cppca.quicklook(cube)[30:].std(axis=(0, 1)) > 40).all()
-
-
-def test_a_large_stream_carries_a_small_likeness_of_its_picture(small):
-    noise = np.random.default_rng(0).integers(0, 256, (216, 180, 40), np.int16)
-    values = np.tile(small, (3, 2, 1)) + noise
-    values[:50, :70] = -1
-    data = cppca.encode(cube := described(values, nodata=-1), jobs=2)
-    (overview,) = (p for p in find_packets(io.BytesIO(data), verify=True) if p.kind == OVERVIEW)
-    assert overview.stop - overview.start < 0.004 * len(data)
-    stored, drawn = cppca.quicklook(data), cppca.quicklook(cube)
-    assert np.array_equal(stored == 0, drawn == 0)
-    assert np.corrcoef(stored.ravel(), drawn.ravel())[0, 1] > 0.9
-    assert data == cppca.encode(cube, jobs=1)
-    assert len(cppca.encode(cube, bits_per_sample=6)) <= 6 * values.size / 8
-
-
-def test_a_notebook_shows_the_picture_and_users_text_as_text(values):
-    page = described(values, wavelengths=WAVELENGTHS, wavelength_units="<b>", **UTM)._repr_html_()
-    assert ("image/png" in page, "EPSG:32633" in page, "<b>" in page) == (True, True, False)

@@ -1,4 +1,4 @@
-"""info, quicklook and compare: commands that look at files and change none."""
+"""info and compare: commands that look at files and change none."""
 
 import math
 from functools import partial
@@ -10,7 +10,6 @@ import click
 import cppca
 from cppca.cli import options, printing
 from cppca.cli.options import FILE, STREAM, option
-from cppca.files import atomic_output
 
 
 @click.command(cls=options.Sectioned)
@@ -52,31 +51,6 @@ def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: An
     opened = cppca.read(source, **layout) if layout else source
     facts = cppca.info(opened, verify=verify, stream=stream, jobs=resources.jobs)
     return Outcome(source, "done", result=facts)
-
-
-@click.command(cls=options.Sectioned)
-@click.argument("source", type=STREAM)
-@click.argument("output", type=FILE)
-@option("--salvage", "Show what is intact of a damaged stream.", bool)
-@options.stream
-@options.reading
-@options.writing
-def quicklook(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
-    """Draw a cube or a stream in colour, as a PNG in which no-data is transparent.
-
-    \b
-    Example:
-      cppca quicklook scene.cppca scene.png
-    """
-    from cppca.cube.picture import to_png
-
-    if output.suffix.lower() != ".png":
-        raise click.ClickException(f"A quicklook is a PNG; name it {output.stem}.png.")
-    cube = options.open_input(source, given).as_cube()
-    with atomic_output(output, overwrite=overwrite, protect=cube.files) as temporary:
-        temporary.write_bytes(to_png(picture := cube.picture()))
-    lines = {"Wrote": f"{output} ({picture.shape[0]} × {picture.shape[1]})"}
-    printing.show({"shape": picture.shape}, lines, as_json)
 
 
 @click.command(cls=options.Sectioned)

@@ -145,10 +145,6 @@ class DecodedCube(Cube):
         """Give every row to `sink`."""
         self._renderer.to_sink(Window.of(self.shape), workers, sink)
 
-    def picture(self) -> Array:
-        stored = self.source.overview() if isinstance(self.source, StreamReader) else None
-        return super().picture() if stored is None else stored
-
     def warn_of_damage(self) -> None:
         if self.damage:
             mark = f" Lost pixels hold {self.metadata.nodata}." if self.lost_pixels else ""

@@ -10,7 +10,6 @@ import numpy as np
 
 from cppca.arrays import Array, spans
 from cppca.cube.cube import Cube
-from cppca.cube.picture import View, stretch
 from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lossy.tile import LossyEncoder
 from cppca.encoding.recipe import Recipe, join_checksums
@@ -22,7 +21,7 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
 from cppca.stream.container.companions import companion_spans, describe_companions, pack_part
-from cppca.stream.container.ending import END_SIZE, Origin, checksum_of, pack_overview
+from cppca.stream.container.ending import END_SIZE, Origin, checksum_of
 from cppca.stream.container.packets import HEADER_SIZE
 from cppca.stream.container.writer import StreamWriter, setup_size
 
@@ -35,8 +34,6 @@ _RUN_BYTES = 1 << 26
 _SPACING = 256
 # A smaller stream is read in about one request anyway, and needs no index.
 _INDEXED_BYTES = 1 << 20
-# Any other has an overview of at most this share of its size, and of these bytes a pixel.
-_OVERVIEW_SHARE, _OVERVIEW_RATE = 0.004, 0.4
 
 
 class Spool:
@@ -56,14 +53,12 @@ class Spool:
         self._places: dict[int, tuple[int, int]] = {}
         #: Of the strips that are coded, if the original is at hand.
         self.signal: SignalSums | None = None
-        #: Of each strip of a cube: the checksum of its samples, and its part of the overview.
-        self._glimpses: dict[int, tuple[int, Any]] = {}
-        self._recipe, self._view = recipe, None
+        #: Of each strip of a cube: the checksum of its samples.
+        self._checksums: dict[int, int] = {}
+        self._recipe = recipe
         self._origin = Origin(None, self._recipe.names, getattr(source, "left_out", ()))
         together, companions = 1, {}
         if isinstance(source, Cube):
-            large = self.layout.n_samples * source.dtype.itemsize > _INDEXED_BYTES
-            self._view = View.of(source) if large else None
             height = min(source.row_chunk, source.rows_in(_RUN_BYTES))
             together, companions = height // len(self.spans[0]), source.companions
         #: The numbers of strips that are best read together.
@@ -87,10 +82,10 @@ class Spool:
         """Code these runs of strips, or code them again."""
         runs = sorted(runs, key=lambda run: run.start)
         tasks = ((self.spans[run.start : run.stop], self._fetch(run), step) for run in runs)
-        results = self._workers.spread(_code, (self.encoder, self._view), tasks)
+        results = self._workers.spread(_code, self.encoder, tasks)
         for run, coded in zip(runs, results, strict=True):
-            for index, (payload, cost, glimpse) in zip(run, coded, strict=True):
-                self._glimpses[index] = glimpse
+            for index, (payload, cost, checksum) in zip(run, coded, strict=True):
+                self._checksums[index] = checksum
                 if cost.signal and index not in self.costs:
                     self.signal = self.signal + cost.signal if self.signal else cost.signal
                 self.costs[index] = cost._replace(signal=None)
@@ -106,7 +101,7 @@ class Spool:
         if tables := self.encoder.setup.tables:  # Two copies, and their headers in any index.
             setups += 2 * (HEADER_SIZE * (1 + bool(index)) + len(tables.payload))
         companions = sum(part[3] for part in self._parts)
-        ending = self._overview_room(size) + index + END_SIZE + len(self._origin.pack())
+        ending = index + END_SIZE + len(self._origin.pack())
         return setups + companions + HEADER_SIZE * n_packets + ending
 
     def write(self, stream: IO[bytes]) -> None:
@@ -131,10 +126,6 @@ class Spool:
             payload = self._read(self._places[index][0], self.costs[index].size)
             stream.write(writer.tile(rows, columns, payload))
         stream.write(copy() + writer.setup())
-        if room := self._overview_room(size):
-            picture = stretch(np.concatenate([self._glimpses[i][1] for i in sorted(self.costs)]))
-            if overview := pack_overview(picture, room - 2 * HEADER_SIZE):
-                stream.write(writer.overview(len(picture), picture.shape[1], overview))
         stream.write(writer.index() + writer.end(None, self._origin))
         stream.truncate()
 
@@ -148,16 +139,8 @@ class Spool:
             return checksum_of([self._source.values])
         checksum, row_bytes = 0, math.prod(self.layout.shape[1:]) * self.layout.dtype.itemsize
         for index, rows in enumerate(self.spans):
-            checksum = join_checksums(checksum, self._glimpses[index][0], len(rows) * row_bytes)
+            checksum = join_checksums(checksum, self._checksums[index], len(rows) * row_bytes)
         return checksum
-
-    def _overview_room(self, size: float) -> int:
-        """The most bytes for the overview, with its header and the index's copy of that."""
-        if self._view is None or size <= _INDEXED_BYTES:
-            return 0
-        n_pixels = self.layout.n_pixels / self._view.stride**2
-        least = _OVERVIEW_SHARE * _INDEXED_BYTES
-        return int(min(_OVERVIEW_SHARE * size, max(least, _OVERVIEW_RATE * n_pixels)))
 
     def _read(self, place: int, length: int) -> bytes:
         self._scratch.seek(place)
@@ -182,19 +165,17 @@ class Spool:
 
 
 def _code(
-    shared: tuple[TileEncoder, View | None],
-    task: tuple[Sequence[range], Cube | Array | Sequence[Strip], float],
-) -> list[tuple[bytes, TileCost, tuple[int, Any]]]:
+    encoder: TileEncoder, task: tuple[Sequence[range], Cube | Array | Sequence[Strip], float]
+) -> list[tuple[bytes, TileCost, int]]:
     """Code consecutive strips, given their cube, their rows or their measurements."""
-    (encoder, view), (strips, data, step) = shared, task
+    strips, data, step = task
     top, columns, coded = strips[0].start, range(encoder.setup.layout.n_columns), []
     if isinstance(data, Cube):
         data = data.read_rows(top, strips[-1].stop)
     for number, span in enumerate(strips):
         if not isinstance(data, np.ndarray):
-            coded.append((*encoder.code(span, columns, data[number], step), (0, None)))
+            coded.append((*encoder.code(span, columns, data[number], step), 0))
             continue
         block = np.ascontiguousarray(data[span.start - top : span.stop - top])
-        glimpse: tuple[int, Any] = checksum_of([block]), view and view.take(span.start, block)
-        coded.append((*encoder.code(span, columns, block, step), glimpse))
+        coded.append((*encoder.code(span, columns, block, step), checksum_of([block])))
     return coded

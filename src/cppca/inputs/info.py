@@ -1,11 +1,10 @@
-"""A look at a stream, a prior, measurements or a cube: its facts, and its picture."""
+"""The facts of a stream, a prior, measurements or a cube."""
 
 import os
 from collections import deque
 from pathlib import Path
 from typing import Any
 
-from cppca.arrays import Array
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.place import bounds_of, crs_code
@@ -77,31 +76,6 @@ def info(
     return _describe(opened, verify, jobs)
 
 
-def quicklook(source: Any, *, salvage: bool = False, stream: int | None = None) -> Array:
-    """A stretched colour picture. Of a large stream, only the overview that it carries is read.
-
-    Parameters
-    ----------
-    source
-        A cube, a stream or measurements.
-    salvage, stream
-        As for `decode`.
-
-    Returns
-    -------
-    numpy.ndarray
-        (rows, cols, 3) uint8, in natural colours if the cube has those wavelengths. No-data is 0,
-        and nothing else is. Past half a million pixels, it shows every few rows and columns.
-
-    Examples
-    --------
-    >>> import cppca
-    >>> cppca.quicklook(cppca.synthetic_scene(40, 30, 20)).shape
-    (40, 30, 3)
-    """
-    return open_input(source, salvage=salvage, stream=stream).as_cube().picture()
-
-
 def _describe(opened: StreamReader, verify: bool, jobs: int | None) -> dict[str, Any]:
     if verify:
         _verify(opened, jobs)
@@ -162,7 +136,6 @@ def _verify(reader: StreamReader, jobs: int | None) -> None:
                 raise StreamError(f"{reader.name} is not its source's samples; encode those again.")
         else:
             deque(workers.map(reader.strip, range(len(reader.spans))), 0)
-    reader.overview()
     for companion in reader.companions.values():
         deque(read_parts(companion), 0)
 

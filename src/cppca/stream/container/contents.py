@@ -155,7 +155,6 @@ class Contents:
         self._name, self.setups, own = passes.source.name, passes.setups, passes.choose(stream)
         self.version, self.n_bytes = own[0].version, sum(p.stop - p.start for p in own)
         self._end = next((packet for packet in own if packet.kind == kinds.END), None)
-        self.overview = next((packet for packet in own if packet.kind == kinds.OVERVIEW), None)
         payload = self._end and self._end.read(file)
         #: The end packet and its payload, even if others are lost.
         self.end = (self._end, payload) if self._end and payload else None

@@ -1,4 +1,4 @@
-"""The packets that close a stream since version 2: its overview, its index and its end."""
+"""The packets that close a stream since version 2: its index and its end."""
 
 import io
 import math
@@ -9,22 +9,16 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array
-from cppca.errors import StreamError
 from cppca.quality import EXACT, RecordedQuality
 from cppca.stream.container import packets as kinds
 from cppca.stream.container.packets import HEADER_SIZE, Packet, packet_at, parse_header, read_at
-from cppca.stream.fields import MAX_METADATA, Fields, deflated, ensure, inflate
+from cppca.stream.fields import MAX_METADATA, inflate
 
 _END = struct.Struct("<QIIffdHf")
 END_SIZE = HEADER_SIZE + _END.size
 _NO_BAND = 0xFFFF
 # The end packet is looked for in so many last bytes: few, unless its origin is long.
 _TAIL_BYTES = 1 << 10, 1 << 20
-#: The format's limit.
-_MOST_OVERVIEW_PIXELS = 1 << 22
-# Below the last of these JPEG qualities, a picture of half the size looks better.
-_QUALITIES = (85, 70, 50)
 
 
 class Origin(NamedTuple):
@@ -110,33 +104,3 @@ def read_index(file: IO[bytes]) -> list[Packet]:
         packets.append(found)
         position = found.stop
     return [*packets, index, end] if position == index.start else []
-
-
-def pack_overview(picture: Array, most_bytes: int) -> bytes | None:
-    """A mask of the blank pixels, and the best JPEG that fits with it in so many bytes, if any."""
-    from PIL import Image
-
-    blank, image = ~picture.any(axis=2), Image.fromarray(picture)
-    mask = deflated(np.packbits(blank).tobytes() if blank.any() else b"")
-    for reduction in (1, 2, 4, 8):
-        for quality in _QUALITIES:
-            image.reduce(reduction).save(file := io.BytesIO(), "JPEG", quality=quality)
-            if len(mask) + file.tell() <= most_bytes:
-                return mask + file.getvalue()
-    return None
-
-
-def unpack_overview(payload: bytes, n_rows: int, n_columns: int) -> Array:
-    from PIL import Image, JpegImagePlugin
-
-    fields, n_pixels, problem = Fields(payload), n_rows * n_columns, "its overview is no picture"
-    ensure(0 < n_pixels <= _MOST_OVERVIEW_PIXELS, problem)
-    mask = np.frombuffer(fields.inflated(-(-n_pixels // 8)).rest() or b"\0", np.uint8)
-    try:
-        image = JpegImagePlugin.JpegImageFile(io.BytesIO(fields.rest()))
-        ensure(image.width <= n_columns and image.height <= n_rows, problem)
-        sized = image.convert("RGB").resize((n_columns, n_rows), Image.Resampling.BICUBIC)
-    except (OSError, SyntaxError, ValueError):
-        raise StreamError(problem) from None
-    blank = np.unpackbits(mask, count=n_pixels).reshape(n_rows, n_columns, 1)
-    return np.where(blank, np.uint8(0), np.asarray(sized).clip(1))

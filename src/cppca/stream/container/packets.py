@@ -15,8 +15,7 @@ from cppca.files import Address, reading
 MAGIC = b"CPPCA"
 #: The version that is written.
 VERSION = 3
-SETUP, TILE, COMPANION, INDEX, END, PRIOR, OVERVIEW = b"S", b"R", b"C", b"I", b"E", b"P", b"V"
-TABLES = b"T"
+SETUP, TILE, COMPANION, INDEX, END, PRIOR, TABLES = b"S", b"R", b"C", b"I", b"E", b"P", b"T"
 MAX_PAYLOAD = 1 << 30
 
 _PREFIX = len(MAGIC) + 1

@@ -27,7 +27,7 @@ from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.container.companions import open_companions
 from cppca.stream.container.contents import Contents, Passes, describe_rows
-from cppca.stream.container.ending import Origin, read_index, read_quality, unpack_overview
+from cppca.stream.container.ending import Origin, read_index, read_quality
 from cppca.stream.container.packets import TILE, Packet, StreamFile, find_packets
 
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
@@ -146,13 +146,6 @@ class StreamReader:
             | self._setup_of(run[0][0]).describe_bounds()
             for run in runs
         ]
-
-    def overview(self) -> Array | None:
-        """The picture that the stream carries, if it does and shows no pixel that is lost."""
-        if (found := self._contents.overview) is None or self.lost_pixels:
-            return None
-        with self._checking(None):
-            return unpack_overview(self._payload(found), found.first_row, found.first_column)
 
     def _survey(self, passes: Passes, stream: int | None, unsound: Container[Packet] = ()) -> None:
         """Learn all about the stream but its samples."""

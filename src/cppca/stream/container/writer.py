@@ -58,9 +58,6 @@ class StreamWriter:
         """Part of a companion array: this span of its first axis."""
         return self._packet(Packet(kinds.COMPANION, 0, number, span.start, len(span)), payload)
 
-    def overview(self, n_rows: int, n_columns: int, payload: bytes) -> bytes:
-        return self._packet(Packet(kinds.OVERVIEW, 0, 0, n_rows, 0, n_columns), payload)
-
     def index(self) -> bytes:
         data = self._packet(Packet(kinds.INDEX), b"".join(self._headers)) if self._headers else b""
         self._index_size = len(data)
