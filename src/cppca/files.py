@@ -1,7 +1,6 @@
-"""Paths and addresses. Outputs appear whole, or grow as a recording, and never harm an input."""
+"""Outputs that appear whole or not at all, or grow as a recording; never in place of an input."""
 
 import os
-import re
 import secrets
 import shutil
 import stat
@@ -9,13 +8,12 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property, partial
-from pathlib import Path, PurePosixPath
+from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, Self, TypeAlias
-from urllib.parse import unquote
+from typing import IO, TypeAlias
 
-from cppca.errors import CPPCAError, FileError, InputError, require
+from cppca.errors import CPPCAError, FileError, InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Iterable[PathLike]
@@ -26,42 +24,8 @@ _EXISTS = "already exists; give --overwrite (overwrite=True in Python), or use a
 _COPY_BYTES = 1 << 20
 
 
-class Address(str):
-    """A stream's file that fsspec reaches, such as https://host/x.cppca. It passes for a Path."""
-
-    @cached_property
-    def path(self) -> PurePosixPath:
-        """Without any query, which may hold a secret."""
-        return PurePosixPath(unquote(re.split(r"\?|::(?=\w+://)", self)[0]))
-
-    name = property(lambda self: self.path.name)
-    stem = property(lambda self: self.path.stem)
-    suffix = property(lambda self: self.path.suffix)
-
-    def absolute(self) -> Self:
-        return self
-
-    def exists(self) -> bool:
-        return bool(self.call("exists"))
-
-    def is_dir(self) -> bool:
-        return False
-
-    def call(self, method: str, *before: Any, **options: Any) -> Any:
-        """A method of its file system. Each has errors of its own, which become OSError."""
-        fsspec = require("fsspec", extra="remote", purpose="An address")
-        try:
-            system, path = fsspec.url_to_fs(str(self))
-            return getattr(system, method)(*before, path, **options)
-        except Exception as error:
-            raise OSError(f"{error!r}") from (error.__cause__ or error)
-
-
-def locate(path: str | os.PathLike[str]) -> Path | Address:
-    """A path made absolute, or an address."""
-    if isinstance(path, str) and re.match(r"(?!file://)[a-z][\w+.-]+(://|::.*://)", path, re.I):
-        return Address(path)
-    return Path(os.fspath(path).removeprefix("file://")).expanduser().absolute()
+def locate(path: PathLike) -> Path:
+    return Path(path).expanduser().absolute()
 
 
 @contextmanager
@@ -98,10 +62,6 @@ def check_output(
     `protect` lists the inputs. `folder` says that the output is a folder, not a file.
     """
     with writing(path):
-        if isinstance(address := locate(path), Address):
-            if not overwrite and address.exists():
-                raise FileError(f"{path} {_EXISTS}")
-            return
         target = _real(path)
         found = _status(target)
         for source in map(_real, protect):
@@ -125,21 +85,20 @@ def check_output(
 def atomic_output(
     path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Paths = ()
 ) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` on success, or is sent to an address or a file."""
-    if isinstance(path, str | os.PathLike) and not isinstance(locate(path), Address):
+    """Yield a temporary path that becomes `path` on success, or is copied to an open file."""
+    if isinstance(path, str | os.PathLike):
         with atomic_outputs([path], overwrite=overwrite, protect=protect) as (temporary,):
             yield temporary
         return
-    with growing_output(path, overwrite=overwrite) as append, TemporaryDirectory() as folder:
-        with writing(folder):
-            yield (temporary := Path(folder, "output"))
-        if isinstance(path, str):
-            with writing(path):
-                Address(path).call("put_file", str(temporary))
-            return
+    try:
+        path.write(b"")
+    except (AttributeError, OSError, TypeError, ValueError):
+        raise InputError("Give a path, or a file that is open with mode 'wb'.") from None
+    with writing("the file"), TemporaryDirectory() as folder:
+        yield (temporary := Path(folder, "output"))
         with temporary.open("rb") as file:
             while data := file.read(_COPY_BYTES):
-                append(data)
+                _write_all(path, data)
 
 
 @contextmanager
@@ -171,37 +130,31 @@ def atomic_outputs(
 
 @contextmanager
 def growing_output(
-    path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Paths = ()
+    path: PathLike, *, overwrite: bool = False, protect: Paths = ()
 ) -> Iterator[Callable[[bytes], None]]:
     """Yield a function that adds bytes to a file, which is kept whatever happens next.
 
     The file appears, or replaces an old one, with its first bytes.
     """
-    inputs, named = tuple(protect), path if isinstance(path, str | os.PathLike) else ""
-    file: Any = None if named else path
-    if named:
-        check_output(named, overwrite=overwrite, protect=inputs)
-    else:
-        try:
-            file.write(b"")
-        except (AttributeError, OSError, TypeError, ValueError):
-            raise InputError("Give a path, or a file that is open with mode 'wb'.") from None
+    inputs, file = tuple(protect), None
+    check_output(path, overwrite=overwrite, protect=inputs)
 
     def append(data: bytes) -> None:
         nonlocal file
-        with writing(named or "the file"):
-            if file is None and isinstance(address := locate(named), Address):
-                file = stack.enter_context(address.call("open", mode="wb"))
-            elif file is None:
-                with atomic_output(named, overwrite=overwrite, protect=inputs) as temporary:
-                    temporary.write_bytes(data)
-                file = stack.enter_context(_real(named).open("ab", buffering=0))
-                return
-            while data:
-                data = data[file.write(data) or len(data) :]
+        with writing(path):
+            if file is not None:
+                return _write_all(file, data)
+            with atomic_output(path, overwrite=overwrite, protect=inputs) as temporary:
+                temporary.write_bytes(data)
+            file = stack.enter_context(_real(path).open("ab", buffering=0))
 
     with ExitStack() as stack:
         yield append
+
+
+def _write_all(file: IO[bytes], data: bytes) -> None:
+    while data:  # A raw file may take only a part.
+        data = data[file.write(data) or len(data) :]
 
 
 def scratch_for(output: Path) -> Path:

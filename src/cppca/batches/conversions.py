@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 from cppca.arrays import spans
 from cppca.batches.products import name_outputs, names_in
-from cppca.batches.running import Outcome, Resources, Source, run_all
+from cppca.batches.running import Outcome, Resources, run_all
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import decode_file
 from cppca.decoding.sources import open_source
@@ -66,7 +66,7 @@ class Conversion:
     def _encodes(self) -> bool:
         return self.suffix == ".cppca"
 
-    def run(self, homes: Mapping[Source, PurePath], resources: Resources) -> Iterator[Outcome]:
+    def run(self, homes: Mapping[Path, PurePath], resources: Resources) -> Iterator[Outcome]:
         """The outcome of each input. Paths must be absolute, since a cluster's folder differs."""
         # A file's last stream would give its name to whichever is chosen.
         suffix = self.suffix or (None if self.options["stream"] is None else ".hdr")
@@ -87,7 +87,7 @@ class Conversion:
             yield outcome
         clear_leftovers(made)
 
-    def __call__(self, source: Source, resources: Resources, most: float) -> Outcome | None:
+    def __call__(self, source: Path, resources: Resources, most: float) -> Outcome | None:
         if self._encodes:
             opened: Any = open_input(source, **self.layout)
             content = opened.content
@@ -99,8 +99,7 @@ class Conversion:
         output, result, digests = self._outputs[source], None, []
         known = self._entries.get(name := output.relative_to(self.folder).as_posix(), [])
         if known or not self._encodes:  # Release 2.0.0 kept its streams in the journal too.
-            remote = "" if content.files else f"{content.origin.checksum} {content.n_bytes}"
-            digests = [remote or digest_files(content.files), self._options_digest]
+            digests = [digest_files(content.files), self._options_digest]
         state = self._inspect(opened, output, known[2:] if known[:2] == digests else [])
         if state == "intact":
             return Outcome(source, "skipped", output)

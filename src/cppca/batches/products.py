@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-from cppca.batches.running import Outcome, Source
+from cppca.batches.running import Outcome
 from cppca.errors import CPPCAError, InputError, NotACubeError
 from cppca.formats.bands import series_name
 from cppca.formats.envi.pairs import data_for, is_header
@@ -24,18 +24,18 @@ _FEWEST_BANDS = 3
 
 
 def find_products(
-    arguments: Sequence[Source], kinds: Sequence[str], layout: Mapping[str, Any], skip: Any = None
-) -> tuple[dict[Source, PurePath], list[Outcome]]:
+    arguments: Sequence[Path], kinds: Sequence[str], layout: Mapping[str, Any], skip: Any = None
+) -> tuple[dict[Path, PurePath], list[Outcome]]:
     """Each product with its folder in a mirror of the tree; and the other files.
 
     `kinds` are those that a folder is searched for: "cube", "stream" or "prior". `layout` holds
     the options of `read`, and `skip` is a folder to stay out of.
     """
-    folders = [path for path in arguments if isinstance(path, Path) and _is_tree(path)]
+    folders = [path for path in arguments if _is_tree(path)]
     seen = {os.path.realpath(skip or os.devnull)}
-    trees: dict[Source, Any] = {f: _walk(f, seen, layout, "cube" in kinds) for f in folders}
+    trees: dict[Path, Any] = {f: _walk(f, seen, layout, "cube" in kinds) for f in folders}
     found = list(dict.fromkeys(path for given in arguments for path in trees.get(given, [given])))
-    named, claimed, products, others = set(arguments), set[Source](), set(), []
+    named, claimed, products, others = set(arguments), set[Path](), set(), []
     # Headers and the usual formats claim their other files before any of those is opened.
     ranks = dict.fromkeys(READERS, 2) | {".hdr": 1}
     for path in sorted(found, key=lambda p: 0 if p.is_dir() else ranks.get(p.suffix.lower(), 3)):
@@ -48,12 +48,12 @@ def find_products(
     if not products:
         why = f" {others[0].error}" if others else ""
         raise InputError(f"No {' or '.join(kinds)} was found; check the paths.{why}")
-    places = _mirror(folders, [path for path in products if isinstance(path, Path)])
+    places = _mirror(folders, list(products))
     homes = {path: places.get(path, PurePath()) for path in found if path in products}
     return homes, [other for other in others if other.source not in claimed]
 
 
-def _mirror(folders: list[Path], files: list[Path]) -> dict[Source, PurePath]:
+def _mirror(folders: list[Path], files: list[Path]) -> dict[Path, PurePath]:
     """Each file's folder, from the nearest one that holds all the files and the folders."""
     # Files that are named one by one go side by side, unless their names would meet.
     if not folders and len({path.stem.casefold() for path in files}) == len(files):
@@ -82,14 +82,14 @@ def _walk(folder: Path, seen: set[str], layout: Mapping[str, Any], cubes: bool) 
 
 
 def _files_of(
-    path: Source, named: bool, kinds: Sequence[str], layout: Mapping[str, Any]
-) -> Sequence[Source]:
+    path: Path, named: bool, kinds: Sequence[str], layout: Mapping[str, Any]
+) -> Sequence[Path]:
     """A file that is damaged or missing counts as a product, so that it fails in its turn."""
     try:
         kind = "prior" if path.suffix == ".prior" else "stream" if is_cppca(path) else "cube"
         if not named and (path.name.startswith(".") or path.suffix.lower() in _PREVIEWS):
             raise NotACubeError(f"{path} is hidden, or a picture; name it to take it too.")
-        if isinstance(path, Path) and path.exists() and not (path.is_dir() or path.is_file()):
+        if path.exists() and not (path.is_dir() or path.is_file()):
             raise NotACubeError(f"{path} is not an ordinary file.")
         if not named and kind not in kinds:
             raise NotACubeError(f"{path} is {'not a stream' if kind == 'cube' else f'a {kind}'}.")
@@ -97,13 +97,13 @@ def _files_of(
     except NotACubeError:
         raise
     except CPPCAError:
-        return data_for(Path(path)) if is_header(Path(path)) and Path(path).exists() else ()
+        return data_for(path) if is_header(path) and path.exists() else ()
 
 
-def name_outputs(homes: Mapping[Source, Path], suffix: str | None) -> dict[Source, Path]:
+def name_outputs(homes: Mapping[Path, Path], suffix: str | None) -> dict[Path, Path]:
     """The output of each input, in its folder. With no suffix, streams go back to their sources."""
     choices = {source: _choices(source, home, suffix) for source, home in homes.items()}
-    rivals, outputs = defaultdict(list), dict[str, Source]()
+    rivals, outputs = defaultdict(list), dict[str, Path]()
     for usual, _, owns in choices.values():
         rivals[_key(usual)].append(owns)
     inputs, named = {_key(source) for source in homes}, {}
@@ -121,7 +121,7 @@ def name_outputs(homes: Mapping[Source, Path], suffix: str | None) -> dict[Sourc
     return named
 
 
-def _choices(source: Source, home: Path, suffix: str | None) -> tuple[Path, Path, bool]:
+def _choices(source: Path, home: Path, suffix: str | None) -> tuple[Path, Path, bool]:
     """The usual output, one for when others want that too, and whether it is its by right."""
     name = Path(source.stem)
     # ENVI's headers are called x.hdr or x.img.hdr.
@@ -136,7 +136,7 @@ def _choices(source: Source, home: Path, suffix: str | None) -> tuple[Path, Path
     return home / ((recorded.stem or stem) + suffix), home / (source.stem + suffix), False
 
 
-def names_in(stream: Source) -> list[str]:
+def names_in(stream: Path) -> list[str]:
     """The names of its source that a stream records. They are not trusted to stay in a folder."""
     with suppress(CPPCAError), StreamFile(stream).open() as file:
         names = Origin.of(*end).names if (end := read_end(file)) else ()
@@ -144,7 +144,7 @@ def names_in(stream: Source) -> list[str]:
     return []
 
 
-def _key(path: Source) -> str:
+def _key(path: Path) -> str:
     """Archives move to file systems that ignore case, and how accents are composed."""
     return unicodedata.normalize("NFC", os.path.realpath(path)).casefold()
 

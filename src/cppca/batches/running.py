@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from cppca.errors import describe
-from cppca.files import Address
 from cppca.parallel import Progress, start_workers
 
 # Up to this many samples a file goes whole to one thread: a few seconds' work, which is how long
@@ -17,13 +16,11 @@ _WHOLE_SAMPLES, _WHOLE_SAMPLES_REMOTE = 1 << 23, 1 << 28
 # Progress within a file is counted in per cent.
 _STEPS_A_FILE = 100
 
-Source: TypeAlias = Path | Address
-
 
 class Outcome(NamedTuple):
     """What became of one input."""
 
-    source: Source
+    source: Path
     status: Literal["done", "skipped", "failed", "ignored"]
     output: Path | None = None
     #: What `encode_file`, `decode_file` or `info` returned.
@@ -43,11 +40,11 @@ class Resources(NamedTuple):
 
 
 #: Deals with one file, or returns None if it has more samples than the last argument.
-Action: TypeAlias = Callable[[Source, Resources, float], Outcome | None]
+Action: TypeAlias = Callable[[Path, Resources, float], Outcome | None]
 
 
 def run_all(
-    task: str, action: Action, sources: Sequence[Source], resources: Resources
+    task: str, action: Action, sources: Sequence[Path], resources: Resources
 ) -> Iterator[Outcome]:
     """The outcome of each file, as it comes. Progress is reported as one `task`."""
     n_done = reached = 0
@@ -74,7 +71,7 @@ def run_all(
             yield outcome
 
 
-def _attempt(resources: Resources, most: float, action: Action, source: Source) -> Outcome | None:
+def _attempt(resources: Resources, most: float, action: Action, source: Path) -> Outcome | None:
     try:
         return action(source, resources, most)
     except Exception as error:

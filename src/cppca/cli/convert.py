@@ -185,7 +185,7 @@ def decode(paths: _Paths, into: Path | None, format: str | None, **given: Any) -
     """Recover a cube from a stream, and say how good it is.
 
     The name of OUTPUT chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy. STREAM may also
-    be an address, such as https:// or s3://, or a .npz of your own measurements.
+    be a .npz of your own measurements.
 
     \b
     Examples:

@@ -8,9 +8,8 @@ from typing import Any
 
 import click
 
-from cppca.files import Address, locate
-
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+FILE = STREAM = click.Path(path_type=Path, readable=False)
 _READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata", "bad_bands")
 _SECTIONS = {
     "For an input that does not describe itself": _READING,
@@ -19,22 +18,6 @@ _SECTIONS = {
         *("method", "n_components", "model", "device"),
     ),
 }
-
-
-class _Location(click.Path):
-    """A path; or, where a stream is meant, an address too."""
-
-    def __init__(self, *, stream: bool) -> None:
-        super().__init__(path_type=Path, readable=False)
-        self._stream = stream
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
-        if isinstance(address := locate(value), Address) and not self._stream:
-            self.fail("only a stream can be at an address; give a path", param, ctx)
-        return address if "://" in str(value) else super().convert(value, param, ctx)
-
-
-FILE, STREAM = _Location(stream=False), _Location(stream=True)
 
 
 class Sectioned(click.Command):

@@ -129,8 +129,8 @@ def report(run: Any, arguments: Sequence[Path], found: Any, wording: Wording, gi
     # Files are shown as the arguments spell them, or the folders that hold them.
     spelled = {path.absolute(): path for path in arguments}
 
-    def shown(path: Any) -> Any:
-        above = [p for p in (path, *path.parents) if p in spelled] if isinstance(path, Path) else []
+    def shown(path: Path) -> Path:
+        above = [p for p in (path, *path.parents) if p in spelled]
         return spelled[above[0]] / path.relative_to(above[0]) if above else path
 
     workers = given["jobs"], given["scheduler"]

@@ -26,7 +26,7 @@ from cppca.decoding.models import ModelLike
 from cppca.decoding.renderers import Errors, RefinedSpectra, Scores, Spectra
 from cppca.decoding.sources import Decodable, earlier_loss, metadata_of, open_source, strips_of
 from cppca.errors import InputError, require
-from cppca.files import Address, PathLike, locate
+from cppca.files import PathLike
 from cppca.formats.registry import create
 from cppca.formats.writer import Writer
 from cppca.parallel import Progress, Workers, single_threaded_blas, start_workers
@@ -225,7 +225,7 @@ def decode(
     Parameters
     ----------
     data
-        A stream as bytes, a path, an fsspec address or a seekable binary file; or measurements.
+        A stream as bytes, a path or a seekable binary file; or measurements.
     method, n_components, model, device
         As for `reconstruct`. A lossless or bounded stream gives the same samples with any.
     rows, columns
@@ -443,8 +443,6 @@ def create_output(
 
     Given `names`, it holds float bands of those names, at the same place on the map.
     """
-    if isinstance(locate(path), Address):
-        raise InputError(f"Only streams are written to an address; give a path in place of {path}.")
     kept = ("shape", "dtype", "metadata", "companions", "flat", "row_chunk")
     output = {name: getattr(cube, name) for name in kept} | changes
     if names:

@@ -16,7 +16,7 @@ from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.decoding.camera_files import load_measurements
 from cppca.errors import InputError
-from cppca.files import Address, PathLike, locate
+from cppca.files import PathLike, locate
 from cppca.screening.aside import screen
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
@@ -87,7 +87,7 @@ def open_source(source: Decodable, verify: bool = True, **how: Any) -> Measureme
     data: Any = locate(source) if isinstance(source, str | os.PathLike) else source
     if isinstance(data, Path) and data.suffix.lower() == ".npz":
         return load_measurements(data)
-    if isinstance(data, Path | Address | _Bytes) or _is_seekable_binary(data):
+    if isinstance(data, Path | _Bytes) or _is_seekable_binary(data):
         return StreamReader(bytes(data) if isinstance(data, _Bytes) else data, verify=verify, **how)
     raise InputError(
         f"This {type(source).__name__} cannot be decoded; give the result of project or "

@@ -124,7 +124,7 @@ def encode_file(
         As for `encode`.
     path
         The stream to write, such as "scene.cppca". It appears whole or not at all. It may be an
-        fsspec address or an open binary file, and is then made in the temporary folder first.
+        open binary file, and is then made in the temporary folder first.
     overwrite
         Whether a file of that name may be replaced. An input never is.
     dark, gain, jobs, scheduler, progress

@@ -2,7 +2,6 @@
 
 import os
 from collections import deque
-from pathlib import Path
 from typing import Any
 
 from cppca.cube.cube import Cube
@@ -142,8 +141,9 @@ def _verify(reader: StreamReader, jobs: int | None) -> None:
 
 def _prior_version(source: Any) -> int | None:
     """The format version of a file that is a prior, going by its name or its first bytes."""
-    if not (isinstance(source, str | os.PathLike) and isinstance(path := locate(source), Path)):
+    if not isinstance(source, str | os.PathLike):
         return None
+    path = locate(source)
     if (named := path.suffix == ".prior") or is_cppca(path):
         with reading(source), path.open("rb") as file:
             first = parse_header(file.read(HEADER_SIZE), 0)

@@ -16,7 +16,7 @@ from cppca.decoding.camera_files import holds_measurements
 from cppca.decoding.decode import DecodedCube, create_output
 from cppca.decoding.sources import Source, open_source, strips_of
 from cppca.errors import InputError
-from cppca.files import Address, PathLike, locate, reading
+from cppca.files import PathLike, locate, reading
 from cppca.formats import registry
 from cppca.formats.arrays import as_cube
 from cppca.formats.envi.pairs import is_header
@@ -65,23 +65,19 @@ def open_input(source: Any, *, verify: bool = False, **options: Any) -> Input:
         return source
     if isinstance(source, str | os.PathLike):
         path = locate(source)
-        if isinstance(path, Address) and path.suffix.lower() in registry.READERS:
-            raise InputError(f"Only streams are read at an address; download {path.name} first.")
         if not (is_cppca(path) or holds_measurements(path)):
             return Input(registry.read(source, **options))
         source = path
     if given := [name for name, value in options.items() if value is not None]:
         raise InputError(f"The option {given[0]} applies only to a cube's file; leave it out.")
-    decodable = Measurements | StreamReader | Path | Address | bytes | bytearray | memoryview
+    decodable = Measurements | StreamReader | Path | bytes | bytearray | memoryview
     if isinstance(source, decodable) or hasattr(source, "read"):
         return Input(open_source(source, verify, **how))
     return Input(as_cube(source), isinstance(source, Cube))
 
 
-def is_cppca(path: Path | Address) -> bool:
+def is_cppca(path: Path) -> bool:
     """Whether cppca wrote this file, going by its name or its first bytes."""
-    if isinstance(path, Address):
-        return True
     if (named := path.suffix.lower() == ".cppca") or not path.is_file():
         return named
     with reading(path), path.open("rb") as file:

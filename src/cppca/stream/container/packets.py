@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple
 
 from cppca.errors import StreamError
-from cppca.files import Address, reading
+from cppca.files import reading
 
 MAGIC = b"CPPCA"
 #: The version that is written.
@@ -142,13 +142,12 @@ def _next_magic(file: IO[bytes], position: int, size: int) -> int:
 
 
 class StreamFile:
-    """Bytes, a path, an address or an open file. Safe for threads, and can be pickled."""
+    """Bytes, a path or an open file. Safe for threads, and can be pickled."""
 
-    def __init__(self, source: bytes | Path | Address | IO[bytes]) -> None:
+    def __init__(self, source: bytes | Path | IO[bytes]) -> None:
         self.source, self._lock = source, threading.Lock()
-        self.name = source.name if isinstance(source, Path | Address) else "The data"
+        self.name = source.name if isinstance(source, Path) else "The data"
         self.files = (source,) if isinstance(source, Path) else ()
-        self.size: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StreamFile, (self.source,)
@@ -156,37 +155,10 @@ class StreamFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         source = self.source
-        with reading(source if isinstance(source, Path | Address) else "the stream"):
-            if isinstance(source, Address):
-                yield cast(IO[bytes], _Remote(self, source))
-            elif isinstance(source, bytes | Path):
+        with reading(source if isinstance(source, Path) else "the stream"):
+            if isinstance(source, bytes | Path):
                 with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
                     yield file
             else:
                 with self._lock:
                     yield source
-
-
-class _Remote:
-    """Fetches just the bytes that are read. If a server sends the whole file, that is kept."""
-
-    def __init__(self, file: StreamFile, address: Address) -> None:
-        file.size = file.size or address.call("size")
-        if not file.size:  # The server does not say.
-            file.source = data = address.call("cat_file")
-            file.size = len(data)
-        self._file, self._size, self._position = file, file.size, 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (self._size if whence == io.SEEK_END else 0)
-        return self._position
-
-    def read(self, length: int) -> bytes:
-        source, start = self._file.source, self._position
-        self._position = stop = min(start + length, self._size)
-        if isinstance(source, Address) and start < stop:
-            data: bytes = source.call("cat_file", start=start, end=stop)
-            if len(data) < self._size:
-                return data
-            source = self._file.source = data
-        return source[start:stop] if isinstance(source, bytes) else b""

@@ -17,7 +17,6 @@ from cppca.caching import Cache
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.errors import InputError, StreamError
-from cppca.files import Address
 from cppca.modes import Bounds, Coding, LevelBound, Mode
 from cppca.parallel import start_workers
 from cppca.screening.aside import SetAside
@@ -70,7 +69,7 @@ class StreamReader:
 
     def __init__(
         self,
-        source: bytes | Path | Address | IO[bytes] | Passes,
+        source: bytes | Path | IO[bytes] | Passes,
         *,
         salvage: bool = False,
         verify: bool = False,
