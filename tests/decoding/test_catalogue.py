@@ -1,4 +1,4 @@
-"""What a stream says of its source, and choosing a place or some wavelengths."""
+"""What a stream says of its source, and choosing some bands."""
 
 import io
 import zlib
@@ -53,60 +53,20 @@ def test_verifying_checks_the_samples_against_the_source(values):
         cppca.info(forged, verify=True)
 
 
-@pytest.mark.parametrize(
-    ("bbox", "rows", "columns"),
-    [
-        ((500_060, 5_799_700, 500_300, 5_799_910), (3, 10), (2, 10)),
-        ((500_061, 5_799_699, 500_301, 5_799_909), (3, 11), (2, 11)),
-        ((0, 5_799_980, 500_010, 9e6), (0, 1), (0, 1)),
-        ((500_045, 5_799_955, 500_045, 5_799_955), (1, 2), (1, 2)),
-        ((15, 52, 15.002, 53), (0, 20), (0, 5)),
-    ],
-)
-def test_a_box_takes_the_pixels_that_it_touches(tmp_path, values, bbox, rows, columns):
-    data = cppca.encode(described(values, **UTM))
-    cppca.decode_file(data, tmp_path / "out.hdr", bbox=bbox)
-    part = cppca.read(tmp_path / "out.hdr")
-    assert np.array_equal(part, values[slice(*rows), slice(*columns)])
-    assert part.metadata.transform[2::3] == (500_000 + 30 * columns[0], 5_800_000 - 30 * rows[0])
-
-
-def test_a_box_selects_from_a_swath_by_its_latitudes(values):
+def test_a_swath_is_bounded_by_its_latitudes(values):
     rows, columns = np.indices(values.shape[:2])
     places = {"lat": (("y", "x"), 50 - rows / 8), "lon": (("y", "x"), columns / 8 - 10)}
     data = cppca.encode(xarray.DataArray(values, places, ("y", "x", "band")))
     assert cppca.info(data)["bounds"] == [-10, 47.625, -6.375, 50]
-    assert np.array_equal(cppca.decode(data, bbox=(-9, 49, -8, 49.5)), values[4:9, 8:17])
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"bbox": (0, 0, 1, 1)}, "meets 500000"),
-        ({"bbox": (1, 0, 0, 1)}, "in that order"),
-        ({"bbox": (0, 0, 1e6, 1e7), "rows": (0, 2)}, "one or the other"),
-        ({"wavelengths": (0.4, 0.9)}, "460 to 1000 nm"),
-        ({"wavelengths": 500}, "two wavelengths"),
-        ({"bands": [(0, 2)]}, "band numbers"),
-    ],
-)
-def test_a_choice_of_nothing_is_refused(values, options, message):
-    data = cppca.encode(described(values, wavelengths=WAVELENGTHS, **UTM))
-    with pytest.raises(cppca.InputError, match=message):
-        cppca.decode(data, **options)
 
 
 def test_wavelengths_need_not_be_in_order(tmp_path, values):
     stream, output = str(tmp_path / "s.cppca"), str(tmp_path / "out.npy")
     cppca.encode_file(described(values, wavelengths=WAVELENGTHS), stream)
-    assert np.array_equal(cppca.decode(stream, wavelengths=(640, 920)), values[..., [2, 4]])
-    for flags in (["--wavelengths", "400:600,940:1000"], ["--bands", ":2,3,5:"]):
-        assert (
-            not CliRunner()
-            .invoke(main, ["decode", stream, output, "--overwrite", *flags])
-            .exit_code
-        )
-        assert np.array_equal(np.load(output), values[..., [0, 1, 3, 5]])
+    assert not CliRunner().invoke(main, ["decode", stream, output, "--bands", ":2,3,5:"]).exit_code
+    assert np.array_equal(np.load(output), values[..., [0, 1, 3, 5]])
+    with pytest.raises(cppca.InputError, match="band numbers"):
+        cppca.decode(stream, bands=[(0, 2)])
     with xarray.open_dataset(stream) as dataset:
         assert np.array_equal(dataset.cube, values)
         assert np.array_equal(dataset.cube.sel(wavelength=890, method="nearest"), values[..., 4])

@@ -1,7 +1,6 @@
 """encode and decode: cubes to streams, and back."""
 
 import math
-import re
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -11,7 +10,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, STREAM, numbers, option, parsed
+from cppca.cli.options import FILE, STREAM, option, parsed
 from cppca.files import check_output, clear_leftovers
 
 _SMALLER = {
@@ -153,11 +152,6 @@ def _bands(text: str) -> Any:
     return [_span(item) if ":" in item else int(item) for item in text.split(",")]
 
 
-def _wavelengths(text: str) -> list[list[float]]:
-    items = text.split(",") if re.search("[-:]", text) else [text]
-    return [numbers(re.sub("[-:]", ",", item).removesuffix("nm")) for item in items]
-
-
 _L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text), "12 or validate")
 
 
@@ -169,8 +163,6 @@ _L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text
 @option("--rows A:B", "Only rows A to B − 1.", parsed(_span, "100:200"))
 @option("--columns A:B", "Only these columns.", parsed(_span, "100:200"))
 @option("--bands LIST", "Only these bands, as in 29,19,9 or 0:5,20:30.", parsed(_bands, "0:5,9"))
-@option("--bbox W,S,E,N", "Only this box, in map units or degrees.", parsed(numbers, "9,52,10,53"))
-@option("--wavelengths A:B,...", "Only these ranges of nm.", parsed(_wavelengths, "450:900"))
 @option("--components N", "Write the first N principal-component images in place of the cube.", int)
 @option("--error-map", "Also write each pixel's estimated RMS error to this file.", FILE)
 @option("--salvage", "Recover a damaged stream's intact parts; lost pixels become no-data.", bool)

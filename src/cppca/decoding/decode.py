@@ -14,10 +14,8 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.checks import whole_number
-from cppca.cube.bands import bands_between
 from cppca.cube.companions import window_companions
 from cppca.cube.cube import Cube
-from cppca.cube.place import window_in
 from cppca.decoding import sources
 from cppca.decoding.analysis import SnrEstimate, estimated_snr, principal_axes, recorded_snr
 from cppca.decoding.delivery import DirectRows, Renderer, Sink, Window
@@ -211,8 +209,6 @@ def decode(
     rows: Any = None,
     columns: Any = None,
     bands: Any = None,
-    bbox: Any = None,
-    wavelengths: Any = None,
     salvage: bool = False,
     stream: int | None = None,
     device: str = "cpu",
@@ -232,11 +228,6 @@ def decode(
         Only this window: slices or (start, stop) pairs, counting from 0.
     bands
         Only these bands: a slice, or a list of numbers and slices.
-    bbox
-        In place of rows and columns: (west, south, east, north), in the cube's coordinate system
-        or else in degrees. The window holds every pixel that the box touches.
-    wavelengths
-        In place of bands: (low, high) in nm, or a list of such ranges. Bands keep their order.
     salvage
         Whether a damaged stream gives what is intact. Lost pixels then hold a no-data value, as
         `DecodedCube` describes, and a logged warning names them and it.
@@ -257,29 +248,14 @@ def decode(
     >>> cppca.decode(data).shape, cppca.decode(data, rows=(8, 12), bands=[3, 7]).shape
     ((40, 30, 20), (4, 30, 2))
     """
-    whole = rows is None and bbox is None
-    source = open_source(data, salvage=salvage, verify=whole, stream=stream, jobs=jobs)
+    source = open_source(data, salvage=salvage, verify=rows is None, stream=stream, jobs=jobs)
     cube = DecodedCube(
         source, method=method, n_components=n_components, model=model, device=device, jobs=jobs
     )
-    window = _choose(cube, rows, columns, bands, bbox, wavelengths)
+    window = Window.of(cube.shape, rows, columns, bands)
     values = cube.read_window(window, scheduler, progress)
     cube.warn_of_damage()
     return values[:, 0] if cube.flat else values
-
-
-def _choose(cube: Cube, rows: Any, columns: Any, bands: Any, bbox: Any, wavelengths: Any) -> Window:
-    if bbox is not None:
-        if rows is not None or columns is not None:
-            raise InputError("bbox takes the place of rows and columns; give one or the other.")
-        rows, columns = window_in(cube, bbox)
-    if wavelengths is not None:
-        if bands is not None:
-            raise InputError("wavelengths takes the place of bands; give one or the other.")
-        several = np.iterable(wavelengths) and any(map(np.iterable, wavelengths))
-        ranges = wavelengths if several else [wavelengths]
-        bands = np.unique(np.concatenate([bands_between(cube.metadata, each) for each in ranges]))
-    return Window.of(cube.shape, rows, columns, bands)
 
 
 @dataclass(frozen=True)
@@ -334,8 +310,6 @@ def decode_file(
     rows: Any = None,
     columns: Any = None,
     bands: Any = None,
-    bbox: Any = None,
-    wavelengths: Any = None,
     components: int | None = None,
     error_map: PathLike | None = None,
     salvage: bool = False,
@@ -350,8 +324,7 @@ def decode_file(
 
     Parameters
     ----------
-    data, method, n_components, model, rows, columns, bands, bbox, wavelengths, salvage, stream,
-    device
+    data, method, n_components, model, rows, columns, bands, salvage, stream, device
         As for `decode`.
     path
         Its name chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy.
@@ -375,16 +348,15 @@ def decode_file(
     >>> cppca.decode_file(data, "components.npy", components=3).shape
     (40, 30, 3)
     """
-    if components is not None and (bands is not None or wavelengths is not None):
+    if components is not None and bands is not None:
         raise InputError("components and bands were given together; choose one of them.")
     if n_components is None and method == "classic":
         n_components = components
-    whole = rows is None and bbox is None
-    source = open_source(data, salvage=salvage, verify=whole, stream=stream, jobs=jobs)
+    source = open_source(data, salvage=salvage, verify=rows is None, stream=stream, jobs=jobs)
     cube = DecodedCube(
         source, method=method, n_components=n_components, model=model, device=device, jobs=jobs
     )
-    window, names = _choose(cube, rows, columns, bands, bbox, wavelengths), []
+    window, names = Window.of(cube.shape, rows, columns, bands), []
     if components is not None:
         count = whole_number("components", components, 1, cube.shape[2])
         names = [f"PC {number + 1}" for number in range(count)]
