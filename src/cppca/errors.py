@@ -17,7 +17,7 @@ class FileError(CPPCAError):
 
 
 class NotACubeError(FileError, InputError):
-    """A sound file of another kind, which a run over many files leaves alone."""
+    """A sound file or array that is not a cube."""
 
 
 class StreamError(CPPCAError):

@@ -1,7 +1,4 @@
-"""What a stream says of its source, and choosing some bands."""
-
-import io
-import zlib
+"""What a stream says of itself, and choosing some bands."""
 
 import numpy as np
 import pytest
@@ -11,7 +8,6 @@ from click.testing import CliRunner
 import cppca
 from cppca.cli import main
 from cppca.formats.arrays import as_cube
-from cppca.stream.container.packets import find_packets
 
 # Two detectors overlap.
 WAVELENGTHS = [460, 550, 640, 950, 900, 1000]
@@ -30,27 +26,12 @@ def values(small):
 
 
 @pytest.mark.parametrize("options", [{}, {"max_error": 2}, {"snr": 30}, {"subrate": 0.5}])
-def test_a_stream_records_its_source_in_every_mode(tmp_path, small, options):
-    cppca.write(tmp_path / "é.bsq", described(small, **UTM))
-    with (tmp_path / "é.bsq").open("ab") as file:
-        file.write(b"footer")
-    result = cppca.encode_file(tmp_path / "é.bsq", tmp_path / "s.cppca", **options)
-    facts = cppca.info(tmp_path / "s.cppca", verify=True)
-    assert (facts["source"], facts["left_out"]) == ("é.hdr", list(result.left_out))
-    assert result.left_out
-    assert facts["source_checksum"] == f"crc32:{zlib.crc32(small.astype('<i2').tobytes()):08x}"
+def test_a_stream_gives_its_place_and_the_fields_of_its_mode(small, options):
+    facts = cppca.info(cppca.encode(described(small, **UTM), **options), verify=True)
     assert (facts["crs"], facts["bounds"]) == ("EPSG:32633", [500_000, 5_797_840, 502_700, 5.8e6])
     own = {"lossless": [], "bounded": ["bound", "snr"], "transform": ["snr", "step"]}
     expected = own.get(facts["mode"], ["snr", "step", "subrate"])
     assert [name for name in ("bound", "snr", "step", "subrate") if name in facts] == expected
-
-
-def test_verifying_checks_the_samples_against_the_source(values):
-    data = cppca.encode(values)
-    end = list(find_packets(io.BytesIO(data), verify=True))[-1]
-    forged = data.replace(end.header, end._replace(first_column=1).header)
-    with pytest.raises(cppca.StreamError, match="source's samples"):
-        cppca.info(forged, verify=True)
 
 
 def test_a_swath_is_bounded_by_its_latitudes(values):

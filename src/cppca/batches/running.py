@@ -21,11 +21,10 @@ class Outcome(NamedTuple):
     """What became of one input."""
 
     source: Path
-    status: Literal["done", "skipped", "failed", "ignored"]
+    status: Literal["done", "skipped", "failed"]
     output: Path | None = None
     #: What `encode_file`, `decode_file` or `info` returned.
     result: Any = None
-    #: Why it failed, or was ignored.
     error: str | None = None
     #: For the journal.
     entry: Any = None

@@ -1,7 +1,6 @@
 """encode and decode: cubes to streams, and back."""
 
 import math
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -19,15 +18,15 @@ _SMALLER = {
 }
 _NO_BOUND = "A lossy file can hide weak features. To bound every sample, give only --max-error."
 _MET_EXACTLY = "A lossless file meets the target at no more cost."
-_INTO_HINT = "For several inputs or a folder of them, add --into FOLDER."
+_INTO_HINT = "For several inputs, add --into FOLDER."
 _LIKE_INPUT = (
     f"looks like a second input, so it is not replaced. {_INTO_HINT} "
     "If it is the output, use another name, or delete it first."
 )
 _INTO = option(
     "--into FOLDER",
-    "Take every argument as an input, or a folder of them, and write the outputs here in a like "
-    "tree. Run again, it skips those that are done.",
+    "Take every argument as an input, and write the outputs here. "
+    "Run again, it skips those that are done.",
     FILE,
 )
 _Paths = tuple[Path, ...]
@@ -64,7 +63,7 @@ def encode(paths: _Paths, into: Path | None, **given: Any) -> None:
       cppca encode scene.hdr scene.cppca
       cppca encode scene.hdr scene.cppca --max-error noise
       cppca encode scene.tif scene.cppca --bits-per-sample 0.5
-      cppca encode products --into archive
+      cppca encode *.hdr --into archive
       cppca encode scene.hdr scene.cppca --subrate 0.2
     """
     protected = options.read_files(given)
@@ -168,7 +167,7 @@ _L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text
 @option("--salvage", "Recover a damaged stream's intact parts; lost pixels become no-data.", bool)
 @options.stream
 @_INTO
-@option("--format ENDING", "With --into: hdr, tif, nc, zarr or npy.  [default: the source's]")
+@option("--format ENDING", "With --into: hdr, tif, nc, zarr or npy.  [default: hdr]")
 @option("--device", "For adaptive: cpu or cuda.", default="cpu")
 @options.jobs
 @options.scheduler
@@ -184,16 +183,16 @@ def decode(paths: _Paths, into: Path | None, format: str | None, **given: Any) -
       cppca decode scene.cppca out.hdr --error-map errors.tif
       cppca decode scene.cppca part.tif --rows 100:200 --bands 29,19,9
       cppca decode scene.cppca pcs.tif --components 3
-      cppca decode archive --into restored
+      cppca decode archive/*.cppca --into restored --format tif
     """
     protected = options.read_files(given)
     if into:
-        from cppca.batches.products import suffix_of
+        from cppca.batches.conversions import suffix_of
 
         if given["error_map"]:
             raise click.UsageError("--error-map names one file, so it cannot go with --into.")
         wording = printing.Wording("Decoded", _decoded_figures, _decoded_remarks)
-        return _convert_many(paths, into, format and suffix_of(format), given, wording)
+        return _convert_many(paths, into, suffix_of(format or "hdr"), given, wording)
     if format:
         raise click.UsageError("--format goes with --into; OUTPUT's name chooses its format.")
     (source, output), as_json = _one_pair(paths), given.pop("as_json")
@@ -249,16 +248,13 @@ def _one_pair(paths: _Paths) -> tuple[Path, Path]:
     return source, output
 
 
-def _convert_many(sources: _Paths, into: Path, suffix: str | None, given: Any, words: Any) -> None:
+def _convert_many(sources: _Paths, into: Path, suffix: str, given: Any, words: Any) -> None:
     """Turn each source into a file with this suffix, as the options that were `given` say."""
     from cppca.batches.conversions import Conversion
-    from cppca.batches.products import find_products
 
     if not sources:
         raise click.UsageError("Give at least one input.")
     layout, overwrite = options.take_reading(given), given.pop("overwrite")
     running = {name: given.pop(name) for name in ("jobs", "scheduler", "as_json")}
     conversion = Conversion(into.absolute(), suffix, given, overwrite, layout)
-    kinds = ["cube" if suffix == ".cppca" else "stream"]
-    found = find_products([path.absolute() for path in sources], kinds, layout, into)
-    printing.report(partial(conversion.run, found[0]), sources, found, words, running)
+    printing.report(conversion.run, sources, words, running)

@@ -13,7 +13,7 @@ from cppca.cli.options import FILE, STREAM, option
 
 
 @click.command(cls=options.Sectioned)
-@click.argument("sources", metavar="FILE|FOLDER...", type=STREAM, nargs=-1, required=True)
+@click.argument("sources", metavar="FILE...", type=STREAM, nargs=-1, required=True)
 @option("--verify", "Check every byte of a stream. Damage is an error that names the loss.", bool)
 @options.stream
 @options.reading
@@ -21,27 +21,22 @@ from cppca.cli.options import FILE, STREAM, option
 @options.scheduler
 @options.as_json
 def info(sources: tuple[Path, ...], verify: bool, stream: int | None, **given: Any) -> None:
-    """Describe a stream, a prior or a cube, or all that a folder holds.
+    """Describe a stream, a prior or a cube, or check many.
 
     \b
     Examples:
       cppca info scene.cppca
-      cppca info archive --verify
+      cppca info archive/*.cppca --verify
     """
-    from cppca.batches.products import find_products
     from cppca.batches.running import Resources, run_all
 
-    layout, paths = options.take_reading(given), [source.absolute() for source in sources]
-    describe = partial(_describe, layout, verify, stream)
-    kinds = ("stream", "prior") if verify else ("stream", "prior", "cube")
-    found = find_products(paths, kinds, layout) if paths[1:] or paths[0].is_dir() else None
-    if not found or (not paths[1:] and paths[0] in found[0]):
+    describe = partial(_describe, options.take_reading(given), verify, stream)
+    if len(sources) == 1:
         facts = describe(sources[0], Resources(given["jobs"])).result
         return printing.show(facts, _lines(facts), given["as_json"])
     done = "Verified" if verify else "Described"
     wording = printing.Wording(done, dict, lambda facts: [] if verify else [_in_brief(facts)])
-    run = partial(run_all, "Checking", describe, list(found[0]))
-    printing.report(run, sources, found, wording, given)
+    printing.report(partial(run_all, "Checking", describe), sources, wording, given)
 
 
 def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: Any, *_: Any) -> Any:
@@ -100,7 +95,7 @@ def _quality_lines(result: "cppca.Comparison") -> dict[str, Any]:
 
 def _text(name: str, value: Any) -> str:
     if isinstance(value, list):
-        joint = {"shape": " × ", "wavelength_range_nm": " to ", "left_out": "; "}.get(name, ", ")
+        joint = {"shape": " × ", "wavelength_range_nm": " to "}.get(name, ", ")
         return joint.join(_text(name, item) for item in value)
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -134,5 +129,5 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
 def _in_brief(facts: dict[str, Any]) -> str:
     if "streams" in facts:
         return f"{len(facts['streams'])} streams"
-    names = ("kind", "shape", "dtype", "coding", "crs", "source", "damage")
+    names = ("kind", "shape", "dtype", "coding", "crs", "damage")
     return ", ".join(_text(name, facts[name]) for name in names if facts.get(name))

@@ -15,11 +15,7 @@ import click
 
 _LOGGER = logging.getLogger("cppca")
 _IN_ASCII = {"×": "x", "−": "-", "α": "alpha", "±": "+/-", "≥": ">=", "≤": "<=", "σ": "sigma"}
-_OTHERWISE = {
-    "skipped": ("Skipped", ", already done and intact"),
-    "ignored": ("Left alone", ", of other kinds"),
-    "failed": ("Failed", ""),
-}
+_OTHERWISE = {"skipped": ("Skipped", ", already done and intact"), "failed": ("Failed", "")}
 
 
 def _spell(error: UnicodeError) -> tuple[str, int]:
@@ -120,32 +116,25 @@ class Wording(NamedTuple):
     totals: Callable[[list[Any]], dict[str, str]] = lambda _: {}
 
 
-def report(run: Any, arguments: Sequence[Path], found: Any, wording: Wording, given: Any) -> None:
-    """Run over what `find_products` has `found`, name each failure as it happens, and sum up."""
+def report(run: Any, sources: Sequence[Path], wording: Wording, given: Any) -> None:
+    """Run over `sources`, name each failure as it happens, and sum up."""
     from cppca.batches.running import Resources
 
-    (products, others), as_json = found, given["as_json"]
-    outcomes: dict[Any, Any] = dict.fromkeys(products) | {other.source: other for other in others}
-    # Files are shown as the arguments spell them, or the folders that hold them.
-    spelled = {path.absolute(): path for path in arguments}
-
-    def shown(path: Path) -> Path:
-        above = [p for p in (path, *path.parents) if p in spelled]
-        return spelled[above[0]] / path.relative_to(above[0]) if above else path
-
+    paths, as_json = [source.absolute() for source in sources], given["as_json"]
+    shown = dict(zip(paths, sources, strict=True))
+    outcomes: dict[Path, Any] = dict.fromkeys(paths)
     workers = given["jobs"], given["scheduler"]
-    with progress_bars() as progress, closing(run(Resources(*workers, progress))) as results:
+    with progress_bars() as progress, closing(run(paths, Resources(*workers, progress))) as results:
         for outcome in results:
             outcomes[outcome.source] = outcome
             if outcome.error:
-                _LOGGER.error("Error in %s: %s", shown(outcome.source), outcome.error)
+                _LOGGER.error("Error in %s: %s", shown[outcome.source], outcome.error)
     files = []
     for path, outcome in outcomes.items():
-        facts = {"input": str(shown(path)), "status": outcome.status, "error": outcome.error}
+        facts = {"input": str(shown[path]), "status": outcome.status, "error": outcome.error}
         facts |= {"output": str(outcome.output)} if outcome.output else {}
         files.append(facts | (wording.figures(outcome.result) if outcome.result else {}))
-        remarks = wording.remarks(outcome.result) if outcome.result else []
-        for remark in () if as_json else remarks + ["left alone"] * (outcome.status == "ignored"):
+        for remark in wording.remarks(outcome.result) if outcome.result and not as_json else ():
             click.echo(f"{facts['input']}: {remark}")
     counts = {name: sum(file["status"] == name for file in files) for name in ("done", *_OTHERWISE)}
     lines = {wording.done: count(counts["done"], "file")}

@@ -12,7 +12,6 @@ from cppca.arrays import Array, spans
 from cppca.cube.cube import Cube
 from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lossy.tile import LossyEncoder
-from cppca.encoding.recipe import Recipe, join_checksums
 from cppca.encoding.scoring import TileCost
 from cppca.formats.arrays import DaskCube
 from cppca.parallel import Workers
@@ -21,7 +20,7 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
 from cppca.stream.container.companions import companion_spans, describe_companions, pack_part
-from cppca.stream.container.ending import END_SIZE, Origin, checksum_of
+from cppca.stream.container.ending import END_SIZE
 from cppca.stream.container.packets import HEADER_SIZE
 from cppca.stream.container.writer import StreamWriter, setup_size
 
@@ -43,7 +42,7 @@ class Spool:
     encoder: TileEncoder
 
     def __init__(
-        self, source: _Source, workers: Workers, scratch: IO[bytes], recipe: Recipe, *, fitted: bool
+        self, source: _Source, workers: Workers, scratch: IO[bytes], *, fitted: bool
     ) -> None:
         self._source, self._workers, self._scratch = source, workers, scratch
         self.layout = Layout.of(source) if isinstance(source, Cube) else source.layout
@@ -53,10 +52,6 @@ class Spool:
         self._places: dict[int, tuple[int, int]] = {}
         #: Of the strips that are coded, if the original is at hand.
         self.signal: SignalSums | None = None
-        #: Of each strip of a cube: the checksum of its samples.
-        self._checksums: dict[int, int] = {}
-        self._recipe = recipe
-        self._origin = Origin(None, self._recipe.names, getattr(source, "left_out", ()))
         together, companions = 1, {}
         if isinstance(source, Cube):
             height = min(source.row_chunk, source.rows_in(_RUN_BYTES))
@@ -84,8 +79,7 @@ class Spool:
         tasks = ((self.spans[run.start : run.stop], self._fetch(run), step) for run in runs)
         results = self._workers.spread(_code, self.encoder, tasks)
         for run, coded in zip(runs, results, strict=True):
-            for index, (payload, cost, checksum) in zip(run, coded, strict=True):
-                self._checksums[index] = checksum
+            for index, (payload, cost) in zip(run, coded, strict=True):
                 if cost.signal and index not in self.costs:
                     self.signal = self.signal + cost.signal if self.signal else cost.signal
                 self.costs[index] = cost._replace(signal=None)
@@ -101,17 +95,13 @@ class Spool:
         if tables := self.encoder.setup.tables:  # Two copies, and their headers in any index.
             setups += 2 * (HEADER_SIZE * (1 + bool(index)) + len(tables.payload))
         companions = sum(part[3] for part in self._parts)
-        ending = index + END_SIZE + len(self._origin.pack())
-        return setups + companions + HEADER_SIZE * n_packets + ending
+        return setups + companions + HEADER_SIZE * n_packets + index + END_SIZE
 
     def write(self, stream: IO[bytes]) -> None:
         """The whole stream, in place of anything that `stream` holds."""
         setup, size = self.encoder.setup.payload, self.size
         checksums = np.array([self._places[i][1] for i in range(len(self.spans))], "<u4")
-        identity, checksum = zlib.crc32(checksums.data, zlib.crc32(setup)), self._checksum()
-        if self._recipe.names:  # Every packet then tells a later run that it is done.
-            identity = self._recipe.identity(self._source, checksum)
-        self._origin = self._origin._replace(checksum=checksum)
+        identity = zlib.crc32(checksums.data, zlib.crc32(setup))
         self._writer = writer = StreamWriter(identity, indexed=size > _INDEXED_BYTES)
         stream.seek(0)
         writer.use(setup)
@@ -125,22 +115,12 @@ class Spool:
             stream.write(writer.setup() if index in copies else b"")
             payload = self._read(self._places[index][0], self.costs[index].size)
             stream.write(writer.tile(rows, columns, payload))
-        stream.write(copy() + writer.setup())
-        stream.write(writer.index() + writer.end(None, self._origin))
+        stream.write(copy() + writer.setup() + writer.index() + writer.end(None))
         stream.truncate()
 
     def record(self, quality: RecordedQuality | None, stream: IO[bytes]) -> int:
         """Put the quality in the last packet of the stream that was written. Returns its size."""
-        end = self._writer.end(quality, self._origin)
-        return stream.seek(self._writer.n_bytes) + stream.write(end)
-
-    def _checksum(self) -> int:
-        if isinstance(self._source, Measurements):
-            return checksum_of([self._source.values])
-        checksum, row_bytes = 0, math.prod(self.layout.shape[1:]) * self.layout.dtype.itemsize
-        for index, rows in enumerate(self.spans):
-            checksum = join_checksums(checksum, self._checksums[index], len(rows) * row_bytes)
-        return checksum
+        return stream.seek(self._writer.n_bytes) + stream.write(self._writer.end(quality))
 
     def _read(self, place: int, length: int) -> bytes:
         self._scratch.seek(place)
@@ -166,16 +146,16 @@ class Spool:
 
 def _code(
     encoder: TileEncoder, task: tuple[Sequence[range], Cube | Array | Sequence[Strip], float]
-) -> list[tuple[bytes, TileCost, int]]:
+) -> list[tuple[bytes, TileCost]]:
     """Code consecutive strips, given their cube, their rows or their measurements."""
     strips, data, step = task
     top, columns, coded = strips[0].start, range(encoder.setup.layout.n_columns), []
     if isinstance(data, Cube):
         data = data.read_rows(top, strips[-1].stop)
     for number, span in enumerate(strips):
-        if not isinstance(data, np.ndarray):
-            coded.append((*encoder.code(span, columns, data[number], step), 0))
-            continue
-        block = np.ascontiguousarray(data[span.start - top : span.stop - top])
-        coded.append((*encoder.code(span, columns, block, step), checksum_of([block])))
+        if isinstance(data, np.ndarray):
+            part: Any = np.ascontiguousarray(data[span.start - top : span.stop - top])
+        else:
+            part = data[number]
+        coded.append(encoder.code(span, columns, part, step))
     return coded

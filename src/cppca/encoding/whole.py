@@ -24,7 +24,6 @@ from cppca.encoding.exact.noise import junk_bands
 from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lossy.plan import ScenePlan
 from cppca.encoding.lossy.waves import WaveCoder
-from cppca.encoding.recipe import Recipe
 from cppca.encoding.sample import PixelSample, sample_patches
 from cppca.encoding.scoring import Comparer
 from cppca.encoding.sensors import SensorOptions
@@ -109,9 +108,8 @@ class WholeCoder:
     """Checks its options at once. `asked` has the targets and the tables, by their names."""
 
     def __init__(self, cube: Any, options: SensorOptions, asked: dict[str, Any]) -> None:
-        opened = open_input(cube)
-        self.source = source = opened.as_uncoded()
-        self._options, self._recipe = options, Recipe(opened.names, vars(options) | asked)
+        self.source = source = open_input(cube).as_uncoded()
+        self._options = options
         max_error, n_bands = asked["max_error"], source.shape[-1]
         self._detector = asked["dark"], asked["gain"]
         if isinstance(source, Cube):
@@ -136,9 +134,7 @@ class WholeCoder:
                 scheduler = sys.modules["distributed"].default_client()
         with start_workers(jobs, scheduler, progress) as self._workers:
             self._stream, self._map = stream, self._workers.map
-            self._spool = partial(
-                Spool, workers=self._workers, scratch=scratch, recipe=self._recipe
-            )
+            self._spool = partial(Spool, workers=self._workers, scratch=scratch)
             if isinstance(source, Measurements):
                 assert isinstance(target, LossyTarget)
                 return self._code_measurements(source, target)

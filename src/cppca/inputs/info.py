@@ -8,7 +8,7 @@ from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.place import bounds_of, crs_code
 from cppca.decoding.sources import earlier_loss, metadata_of
-from cppca.errors import InputError, StreamError
+from cppca.errors import InputError
 from cppca.files import locate, reading
 from cppca.inputs.open import is_cppca, open_input
 from cppca.modes import LevelBound, Mode
@@ -18,7 +18,6 @@ from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import Sensor
 from cppca.stream.container.companions import read_parts
 from cppca.stream.container.contents import SeveralStreams
-from cppca.stream.container.ending import checksum_of
 from cppca.stream.container.packets import HEADER_SIZE, PRIOR, VERSION, parse_header
 from cppca.stream.container.reader import StreamReader
 from cppca.stream.priors import load_prior
@@ -35,7 +34,6 @@ def info(
         A stream, a prior, measurements or a cube.
     verify
         Whether to check every byte of a stream or a prior. Damage is then a `StreamError`.
-        A lossless stream's samples are checked against its source's checksum too.
     stream
         Which stream to describe in a file that holds several. Without it, such a file has the
         kind "streams", and the list "streams" says what is left of each.
@@ -46,7 +44,7 @@ def info(
     -------
     dict
         "kind", "shape", "dtype", "crs", "bounds" (west, south, east, north), "wavelength_range_nm"
-        and so on. A stream also has its "source", "mode" and "bytes", and its mode's own fields.
+        and so on. A stream also has its "mode" and "bytes", and its mode's own fields.
 
     Examples
     --------
@@ -78,13 +76,10 @@ def info(
 def _describe(opened: StreamReader, verify: bool, jobs: int | None) -> dict[str, Any]:
     if verify:
         _verify(opened, jobs)
-    layout, origin, n_strips = opened.layout, opened.origin, len(opened.spans)
+    layout, n_strips = opened.layout, len(opened.spans)
     facts = {
         "kind": "stream",
         **_cube(layout, metadata_of(opened), opened.companions),
-        "source": origin.names[0] if origin.names else None,
-        "source_checksum": None if origin.checksum is None else f"crc32:{origin.checksum:08x}",
-        "left_out": list(origin.left_out),
         "format_version": opened.version,
         "mode": opened.mode.value,
         "input_coding": earlier_loss(opened),
@@ -128,13 +123,9 @@ def _sensor(sensor: Sensor) -> dict[str, Any]:
 
 def _verify(reader: StreamReader, jobs: int | None) -> None:
     reader.refuse_damage()
+    decode = reader.samples if reader.mode.exact else reader.strip
     with start_workers(jobs) as workers:
-        if reader.mode.exact:
-            found = checksum_of(s for s, _ in workers.map(reader.samples, range(len(reader.spans))))
-            if reader.mode is Mode.LOSSLESS and reader.origin.checksum not in (None, found):
-                raise StreamError(f"{reader.name} is not its source's samples; encode those again.")
-        else:
-            deque(workers.map(reader.strip, range(len(reader.spans))), 0)
+        deque(workers.map(decode, range(len(reader.spans))), 0)
     for companion in reader.companions.values():
         deque(read_parts(companion), 0)
 

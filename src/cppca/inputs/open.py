@@ -19,7 +19,6 @@ from cppca.errors import InputError
 from cppca.files import PathLike, locate, reading
 from cppca.formats import registry
 from cppca.formats.arrays import as_cube
-from cppca.formats.envi.pairs import is_header
 from cppca.sensing.measurements import Measurements
 from cppca.stream.container.packets import MAGIC
 from cppca.stream.container.reader import StreamReader
@@ -30,19 +29,6 @@ class Input:
     """An opened input, as what it is, and as what each task wants."""
 
     content: Cube | Measurements | StreamReader
-    #: Whether it is all of a file, rather than values that may have been taken from one.
-    whole: bool = True
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """What a stream records as its source. A copy of a stream keeps that one's."""
-        content = self.content.source if isinstance(self.content, DecodedCube) else self.content
-        if isinstance(content, StreamReader) and content.origin.names:
-            return content.origin.names
-        files = content.files if self.whole else ()
-        paired = files and files[0].suffix.lower() not in registry.READERS
-        headers = filter(is_header, files) if paired else ()
-        return tuple(file.name for file in (*headers, *files[:1]))
 
     def as_cube(self) -> Cube:
         """A stream or measurements are decoded as they are read."""
@@ -73,7 +59,7 @@ def open_input(source: Any, *, verify: bool = False, **options: Any) -> Input:
     decodable = Measurements | StreamReader | Path | bytes | bytearray | memoryview
     if isinstance(source, decodable) or hasattr(source, "read"):
         return Input(open_source(source, verify, **how))
-    return Input(as_cube(source), isinstance(source, Cube))
+    return Input(as_cube(source))
 
 
 def is_cppca(path: Path) -> bool:

@@ -126,10 +126,7 @@ class Stream:
         *earlier, (_, kind, fields, payload) = every
         n_bytes, digest, index_size, *self.figures = Bytes(payload).unpack("QIIffdHf")
         headers = [packet[0] for packet in earlier]
-        assert (kind, n_bytes) == (b"E", size - 41 - len(payload))
-        self.checksum = fields[3] if fields[4] else None
-        text = zlib.decompress(payload[38:]).decode() if payload[38:] else ""
-        self.source, *self.left_out = text.split("\0")
+        assert (kind, n_bytes) == (b"E", size - 79)
         assert digest == zlib.crc32(b"".join(header[37:] for header in headers))
         if index_size:
             assert (earlier[-1][1], earlier[-1][3]) == (b"I", b"".join(headers[:-1]))

@@ -155,11 +155,8 @@ class Contents:
         self._name, self.setups, own = passes.source.name, passes.setups, passes.choose(stream)
         self.version, self.n_bytes = own[0].version, sum(p.stop - p.start for p in own)
         self._end = next((packet for packet in own if packet.kind == kinds.END), None)
-        payload = self._end and self._end.read(file)
-        #: The end packet and its payload, even if others are lost.
-        self.end = (self._end, payload) if self._end and payload else None
-        #: That payload, if it vouches for all the other packets.
-        self.ending = payload if self._end is own[-1] else None
+        #: The end packet's payload, if it vouches for all the other packets.
+        self.ending = self._end.read(file) if self._end is own[-1] else None
         alone = len(passes.streams) > 1 or self.n_bytes == file.seek(0, io.SEEK_END)
         unbroken = self.n_bytes == own[-1].stop - own[0].start
         if not (self.ending and alone and unbroken and _CLOSES[self.version](own, self.ending)):

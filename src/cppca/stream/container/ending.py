@@ -4,50 +4,16 @@ import io
 import math
 import struct
 import zlib
-from collections.abc import Iterable, Sequence
-from typing import IO, Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import IO
 
 from cppca.quality import EXACT, RecordedQuality
 from cppca.stream.container import packets as kinds
-from cppca.stream.container.packets import HEADER_SIZE, Packet, packet_at, parse_header, read_at
-from cppca.stream.fields import MAX_METADATA, inflate
+from cppca.stream.container.packets import HEADER_SIZE, Packet, packet_at, parse_header
 
 _END = struct.Struct("<QIIffdHf")
 END_SIZE = HEADER_SIZE + _END.size
 _NO_BAND = 0xFFFF
-# The end packet is looked for in so many last bytes: few, unless its origin is long.
-_TAIL_BYTES = 1 << 10, 1 << 20
-
-
-class Origin(NamedTuple):
-    """What a stream records of its source."""
-
-    #: The `checksum_of` its samples.
-    checksum: int | None = None
-    #: The name of the file that opens it, and that of any data file beside that.
-    names: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ()
-
-    def pack(self) -> bytes:
-        text = "\0".join(["/".join(self.names), *self.left_out])
-        return zlib.compress(text.encode(errors="surrogatepass")) if text else b""
-
-    @classmethod
-    def of(cls, end: Packet, payload: bytes) -> "Origin":
-        text = inflate(payload[_END.size :], MAX_METADATA).decode(errors="surrogatepass")
-        names, *left_out = text.split("\0")
-        checksum = end.first_column if end.n_columns else None
-        return cls(checksum, tuple(filter(None, names.split("/"))), tuple(left_out))
-
-
-def checksum_of(blocks: Iterable[Any], checksum: int = 0) -> int:
-    """The CRC-32 of arrays' values, little-endian and with the last axis fastest."""
-    for block in blocks:
-        values = np.ascontiguousarray(block, block.dtype.newbyteorder("<"))
-        checksum = zlib.crc32(values.data, checksum)
-    return checksum
 
 
 def pack_end(n_bytes: int, digest: int, index_size: int, quality: RecordedQuality | None) -> bytes:
@@ -62,36 +28,24 @@ def closes(packets: Sequence[Packet], payload: bytes) -> bool:
     *earlier, end = packets
     digest = zlib.crc32(b"".join(packet.header[-4:] for packet in earlier))
     expected = end.start - packets[0].start, digest
-    return len(payload) >= _END.size and _END.unpack_from(payload)[:2] == expected
+    return len(payload) == _END.size and _END.unpack(payload)[:2] == expected
 
 
 def read_quality(payload: bytes | None, n_bands: int) -> RecordedQuality | None:
-    if payload is None or len(payload) < _END.size:
+    if payload is None or len(payload) != _END.size:
         return None
-    snr, ordinary, largest, band, worst = _END.unpack_from(payload)[3:]
+    snr, ordinary, largest, band, worst = _END.unpack(payload)[3:]
     quality = RecordedQuality(snr, ordinary, largest, band if band < n_bands else None, worst)
     return None if math.isnan(snr) else quality
 
 
-def read_end(file: IO[bytes]) -> tuple[Packet, bytes] | None:
-    """The end packet and its payload, if those are the file's last bytes."""
-    size = file.seek(0, io.SEEK_END)
-    for length in _TAIL_BYTES:
-        tail = read_at(file, max(0, size - length), length)
-        if (start := tail.rfind(kinds.MAGIC)) >= 0:
-            end = parse_header(tail[start : start + HEADER_SIZE], size - len(tail) + start)
-            payload = tail[start + HEADER_SIZE :]
-            sound = end and end.kind == kinds.END and end == end.sealed(payload)
-            return (end, payload) if end and sound and len(payload) >= _END.size else None
-    return None
-
-
 def read_index(file: IO[bytes]) -> list[Packet]:
     """Every packet of a file that ends with an index of itself, without visiting them; or none."""
-    if not (found_end := read_end(file)):
+    size = file.seek(0, io.SEEK_END)
+    end = packet_at(file, size - END_SIZE, size) if size >= END_SIZE else None
+    if not (end and end.kind == kinds.END and end.stop == size and (payload := end.read(file))):
         return []
-    end, payload = found_end
-    n_bytes, _, index_size = _END.unpack_from(payload)[:3]
+    n_bytes, _, index_size = _END.unpack(payload)[:3]
     if n_bytes != end.start or not 0 < index_size <= n_bytes:
         return []
     index = packet_at(file, n_bytes - index_size, n_bytes)

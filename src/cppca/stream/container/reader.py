@@ -26,7 +26,7 @@ from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.container.companions import open_companions
 from cppca.stream.container.contents import Contents, Passes, describe_rows
-from cppca.stream.container.ending import Origin, read_index, read_quality
+from cppca.stream.container.ending import read_index, read_quality
 from cppca.stream.container.packets import TILE, Packet, StreamFile, find_packets
 
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
@@ -167,7 +167,6 @@ class StreamReader:
             stored = Metadata.from_json(self.layout.metadata, bands=n_bands)
             self.metadata = stored.checked_for(n_bands, dtype)
             self._nodata = self.metadata.nodata
-            self.origin = Origin.of(*contents.end) if contents.end else Origin()
             parts = {
                 number: {part.rows: partial(self._payload, part) for part in found.values()}
                 for number, found in contents.companions.items()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from cppca.quality import RecordedQuality
 from cppca.stream.container import packets as kinds
-from cppca.stream.container.ending import Origin, pack_end
+from cppca.stream.container.ending import pack_end
 from cppca.stream.container.packets import HEADER_SIZE, Packet
 
 
@@ -63,13 +63,10 @@ class StreamWriter:
         self._index_size = len(data)
         return data
 
-    def end(self, quality: RecordedQuality | None, origin: Origin | None = None) -> bytes:
+    def end(self, quality: RecordedQuality | None) -> bytes:
         """The last packet. Its size does not depend on the quality, so it can be replaced."""
         payload = pack_end(self.n_bytes, self._digest, self._index_size, quality)
         head = Packet(kinds.END, self._identity, first_row=self.n_rows)
-        if origin:
-            head = head._replace(first_column=origin.checksum or 0, n_columns=1)
-            payload += origin.pack()
         return head.sealed(payload).header + payload
 
     def _packet(self, packet: Packet, payload: bytes) -> bytes:
