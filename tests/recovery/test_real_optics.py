@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 import cppca
 from cppca.recovery import DECODERS
-from cppca.recovery.completion import complete, find_saturated
-from cppca.recovery.readings import idealised
+from cppca.recovery.readings import complete, find_saturated, idealised
 
 ROWS, COLUMNS = np.indices((60, 60))
 SPREAD = (COLUMNS + 7 * ROWS) % 30

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import cppca
 from cppca.decoding import sections
 from cppca.recovery.statistics import Statistics, pool
-from cppca.recovery.wiener import fit, start
+from cppca.recovery.wiener import fit
 from cppca.sensing.strips import Projection, Strip
 
 
@@ -63,7 +63,7 @@ def test_with_too_many_bands_to_iterate_the_direct_guess_serves(
 ):
     m = cppca.project(small, subrate=0.4, prior=cppca.learn_prior(small) if with_prior else None)
     best, variances = snr(small, cppca.reconstruct(m)), cppca.fit(m).variances
-    monkeypatch.setattr(start, "_MOST_WORK", 0)
+    monkeypatch.setattr(fit, "_MOST_WORK", 0)
     truth, estimate = snr(small, cppca.reconstruct(m)), cppca.estimate_snr_interval(m)
     assert best - 4 < truth < best
     assert estimate.low < truth < estimate.high

@@ -175,7 +175,7 @@ def principal_components(
     source = strips_of(opened)
     sensor = source.sensor
     count = min(_USUAL_COUNT, sensor.n_bands) if n_components is None else n_components
-    if options.decoder.takes_components:
+    if options.decoder.single_model:
         if n_components is None:
             count = heuristic_components(sensor.n_measurements, sensor.n_bands)
         options = DecoderOptions(method, count)

@@ -124,8 +124,7 @@ def estimate_error_map(
     >>> cppca.estimate_error_map(measurements).shape
     (40, 40)
     """
-    decoder = FittedDecoder(
-        strips_of(open_source(measurements)), DecoderOptions(model=model), estimate=True
-    )
+    source = strips_of(open_source(measurements))
+    decoder = FittedDecoder(source, DecoderOptions(model=model), estimate=True)
     with start_workers(jobs) as workers:
         return Errors(decoder).image(workers)[..., 0]

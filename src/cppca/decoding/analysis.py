@@ -9,7 +9,7 @@ from cppca.arrays import Array
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
-from cppca.recovery.estimate.rounding import rounded_errors
+from cppca.recovery.estimate.cross_validation import rounded_errors
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.moments import NOTHING, Moments, eigenpairs
 from cppca.stream.container.reader import StreamReader
@@ -53,9 +53,10 @@ def recorded_snr(source: Measurements | StreamReader) -> SnrEstimate | None:
 def estimated_snr(decoder: FittedDecoder, rows: range, workers: Workers) -> SnrEstimate | None:
     """Of the sections that hold these rows; None if the decoder or the matrices allow none."""
     source, parts = decoder.source, list(decoder.error_totals(rows, workers))
-    if not (parts and all(part.trusted for part in parts)):
+    if not (parts and all(not (part.obstacle or math.isnan(part.signal)) for part in parts)):
         return None
-    within, n_samples, error, most, least = np.sum([part.sums for part in parts], axis=0).tolist()
+    sums = [(part.signal, part.n_samples, part.error, part.high, part.low) for part in parts]
+    within, n_samples, error, most, least = np.sum(sums, axis=0).tolist()
     varying, dtype = np.any([part.varying for part in parts], axis=0), source.layout.dtype
     moments = sum((part.means for part in parts), NOTHING)
     signal = within + float(moments.scatter[varying].sum())

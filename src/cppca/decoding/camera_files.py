@@ -4,7 +4,6 @@ import math
 import os
 import zipfile
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,6 @@ from cppca.parallel.blas import single_threaded_blas
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.sensor import Sensor, check_weights
 
 # A limit on memory, since a small archive can hold a huge array.
@@ -227,11 +225,8 @@ def _coarse_matrices(arrays: dict[str, Array], sensor: Sensor) -> Array | None:
 def _expected_error(measurements: Measurements) -> float:
     """The wrong matrices look like noise in the scene, which no filter can recover."""
     stride = max(1, measurements.assignment.size // _TEST_PIXELS)
-    strips = list(map(measurements.strip, range(0, len(measurements.spans), stride)))
-    whole = (np.where(np.isnan(s.values).any(2), UNSENSED, s.assignment) for s in strips)
-    data = pool(
-        Statistics.of(replace(s, assignment=own)) for s, own in zip(strips, whole, strict=True)
-    )
+    strips = map(measurements.strip, range(0, len(measurements.spans), stride))
+    data = pool(map(Statistics.of, strips))
     variances = fit_gaussian(data).residual_variances(data.projection)
     return float((variances * measurements.sensor.importance).sum())
 

@@ -28,7 +28,6 @@ from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.fit import misfit
 from cppca.recovery.wiener.segments import Part
 from cppca.sensing.measurements import Measurements, Mending
-from cppca.sensing.moments import Moments
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
@@ -56,17 +55,16 @@ class DecoderOptions(NamedTuple):
 
     def checked_for(self, sensor: Sensor) -> "DecoderOptions":
         """With any model loaded."""
-        name, takes_components = f"The {self.method} decoder", self.decoder.takes_components
-        if self.model is not None and takes_components:
+        name = f"The {self.method} decoder"
+        if self.model is not None and self.decoder.single_model:
             raise InputError(
                 f"{name} finds its own axes; leave out the model, or use the wiener method."
             )
+        if self.n_components is not None and not self.decoder.single_model:
+            raise InputError(
+                f"{name} has no n_components to choose; leave it out, or use the classic method."
+            )
         if self.n_components is not None:
-            if not takes_components:
-                raise InputError(
-                    f"{name} has no n_components to choose; leave it out, "
-                    "or use the classic method."
-                )
             check_components(self.n_components, sensor.n_measurements)
         if self.device != "cpu" and not self.decoder.refiner:
             raise InputError(f"{name} runs on the CPU only; leave out the device.")
@@ -86,26 +84,6 @@ class Segment:
     #: As in `Statistics`.
     beside: Array | float = 0.0
     estimate: ErrorEstimate | None = None
-
-
-class ErrorTotals(NamedTuple):
-    """What a source's SNR needs of one segment. Unlike its models, this is small enough to keep."""
-
-    #: The signal about the segment's mean, its samples, and the error with its two bounds.
-    sums: tuple[float, ...]
-    #: Of the segment's mean and of its fill, whose spread is signal too.
-    means: Moments
-    varying: Array
-    trusted: bool
-    rounded: bool
-
-    @classmethod
-    def of(cls, estimate: ErrorEstimate, data: Statistics, sensor: Sensor) -> "ErrorTotals":
-        n_samples, mean = data.n_pixels * data.varying.sum(), sensor.unweighted(estimate.mean)
-        sums = estimate.signal, n_samples, estimate.error, estimate.high, estimate.low
-        means = data.fill + Moments(data.n_pixels, mean, np.zeros(len(mean)))
-        trusted = not (estimate.obstacle or math.isnan(estimate.signal))
-        return cls(sums, means, data.varying, trusted, estimate.rounded)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +110,7 @@ class FittedDecoder:
         if options.model is not None:  # An encoder may flag more bands than the metadata does.
             flagged = np.union1d(validity_of(source).bad_bands, source.strip(0).aside.flagged_bands)
             self._given = as_sensed(options.model, sensor, flagged.astype(int))
-        single, self._unchecked = self._method.single_model, self._given is not None
+        single, self._checked = self._method.single_model, False
         self._sections = sections.sections_of(source, single_model=single)
         self._compacts = sections.is_sparse(source) and not single
         matrix_bytes = 8 * sensor.n_partitions * sensor.n_bands * sensor.n_measurements
@@ -143,7 +121,8 @@ class FittedDecoder:
         model_bytes = 8 * sensor.n_bands**2 * (3 if estimate else 1)
         size_of = partial(_kept_size, model_bytes)
         self._fitted: Cache[list[Segment]] = Cache(_KEPT_MODEL_BYTES, size_of)
-        self._totals: dict[range, list[ErrorTotals]] = {}
+        #: Without their folds, estimates are small enough to keep for good.
+        self._totals: dict[range, list[ErrorEstimate]] = {}
 
     def strip(self, index: int) -> Strip:
         """A strip to filter. It is kept no longer."""
@@ -156,8 +135,8 @@ class FittedDecoder:
 
     def jobs(self, rows: range, workers: Workers, *, fit: bool = False) -> Iterator[FilterJob]:
         """The jobs that cover these rows. Unless told to `fit`, it fits only if it must."""
-        refiner, source = self._method.refiner, self._ideal(workers.map)
-        n_pixels = refiner.run_pixels if refiner else sections.JOB_PIXELS
+        source = self._ideal(workers.map)
+        n_pixels = sections.REFINED_PIXELS if self._method.refiner else sections.JOB_PIXELS
         for section in self._sections_in(rows):
             if fit or self._estimates or not self._ready:
                 segments = self._segments_of(section, workers)
@@ -169,7 +148,7 @@ class FittedDecoder:
                     below = self._model_beside(run[-1] + 1, segment, workers)
                     yield FilterJob(run, segment, above, below)
 
-    def error_totals(self, rows: range, workers: Workers) -> Iterator[ErrorTotals]:
+    def error_totals(self, rows: range, workers: Workers) -> Iterator[ErrorEstimate]:
         """Of the sections that hold these rows. None that was fitted before is fitted again."""
         for section in self._sections_in(rows):
             if section not in self._totals:
@@ -180,7 +159,7 @@ class FittedDecoder:
     def _ready(self) -> Gaussian | None:
         """The model to filter with, if it takes no fit. With every band, any Gaussian will do."""
         sensor = self.source.sensor
-        indifferent = sensor.invertible and not self._method.takes_components
+        indifferent = sensor.invertible and not self._method.single_model
         return self._given or (Gaussian.standard(sensor.n_bands) if indifferent else None)
 
     def _sections_in(self, rows: range) -> list[range]:
@@ -208,26 +187,17 @@ class FittedDecoder:
             parts = [Part(len(blocks), pool(statistics), self._given)]
         else:
             parts = self._method.fit(statistics, self.options.n_components, workers.map)
-        segments, totals, done = [], [], 0
+        segments, done, slack = [], 0, self._mending.slack if self._mending else 1
+        judge = partial(estimate_error, fitted=not self._given, slack=slack, map=workers.map)
         for part in parts:
             data, model, estimate = part.statistics, part.model, None
             if self._estimates and isinstance(model, Gaussian) and not self._method.single_model:
-                fitted, seeded = not self._given, sensor.custom is None
-                estimate = estimate_error(
-                    data,
-                    model,
-                    sensor.importance,
-                    fitted=fitted,
-                    seeded=seeded,
-                    slack=self._mending.slack if self._mending else 1,
-                    map=workers.map,
-                )
-                totals.append(ErrorTotals.of(estimate, data, sensor))
+                estimate = judge(data, model, sensor)
             span = range(blocks[done].start, blocks[done + part.n_blocks - 1].stop)
             segment = Segment(span, model, data.n_pixels, data.varying, data.beside, estimate)
             segments.append(segment)
             done += part.n_blocks
-        self._totals[section] = totals
+        self._totals[section] = [replace(s.estimate, folds=[]) for s in segments if s.estimate]
         return segments
 
     def _ideal(self, map: Map) -> Source:
@@ -235,10 +205,10 @@ class FittedDecoder:
         if isinstance(source := self.source, Measurements):
             single = self._method.single_model
             self.source = idealised(source, self._given, even_noise=single, map=map)
-        if self._unchecked and not self.source.sensor.invertible:
-            self._unchecked, count = False, len(source.spans)
-            strips = spread_out(min(count, _CHECKED_STRIPS), count).tolist()
-            _check_model(self._given, pool(Statistics.of(self._read(index)) for index in strips))
+        if self._given and not (self._checked or self.source.sensor.invertible):
+            strips = spread_out(min(len(source.spans), _CHECKED_STRIPS), len(source.spans))
+            _check_model(self._given, pool(Statistics.of(self._read(int(i))) for i in strips))
+            self._checked = True
         return self.source
 
     def _statistics(self, block: range) -> Statistics:
@@ -258,11 +228,9 @@ class FittedDecoder:
         return strip.compact() if self._compacts else strip
 
 
-def _check_model(model: Gaussian | None, data: Statistics) -> None:
-    if not (model and data.n_pixels):
-        return
-    coded = Gaussian(model.mean, lifted(model.covariance, data.distortion.max() / data.n_pixels))
-    if (factor := misfit(data.occupied().unquantised(), coded)) > _PLAIN_MISFIT:
+def _check_model(model: Gaussian, data: Statistics) -> None:
+    coded = lifted(model.covariance, data.distortion.max() / max(1, data.n_pixels))
+    if (factor := misfit(data.unquantised(), Gaussian(model.mean, coded))) > _PLAIN_MISFIT:
         logging.getLogger("cppca").warning(
             "The measurements do not fit the model: they stray %.0f times as far as it expects. "
             "Fit a model to a scene more like this one, or leave it out.",

@@ -1,5 +1,6 @@
 """What a fitted model makes of a strip: spectra, component scores or estimated errors."""
 
+import importlib
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +14,7 @@ from cppca.decoding.delivery import Buffers, Rendered, Renderer
 from cppca.decoding.fitting import FilterJob, FittedDecoder, Segment
 from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
-from cppca.recovery import Refinement, Refiner, Scene
+from cppca.recovery import Scene
 from cppca.recovery.estimate.cross_validation import ErrorMapper
 from cppca.recovery.gaussian import Gaussian, Whitening
 from cppca.recovery.model import Filter, Model, Readout
@@ -58,10 +59,8 @@ class _Filtered(FittedRenderer):
         n_outputs = readout.matrix.shape[-1] if readout else decoder.source.layout.n_bands
         super().__init__(decoder, n_outputs, dtype)
         self._readout = readout
-        self._filters, self._whitenings = (
-            Cache[Filter](KEPT_FILTERS),
-            Cache[Whitening](KEPT_FILTERS),
-        )
+        self._filters = Cache[Filter](KEPT_FILTERS)
+        self._whitenings = Cache[Whitening](KEPT_FILTERS)
 
     def _filter(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         own, (others, shares) = job.segment.model, self._shares(job, index, strip)
@@ -123,10 +122,10 @@ class Spectra(_Filtered):
 class RefinedSpectra(Spectra):
     """Spectra from a decoder that looks at a whole run of rows, and past its ends."""
 
-    def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: Any, refiner: Refiner) -> None:
+    def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: Any, refiner: str) -> None:
         super().__init__(decoder, dtype, nodata)
-        refiner.check_device(decoder.options.device)
-        self._refiner, self._learned = refiner, Cache[Refinement | None](KEPT_FILTERS)
+        importlib.import_module(refiner).find_device(decoder.options.device)
+        self._refiner, self._learned = refiner, Cache[Any](KEPT_FILTERS)
 
     def render(self, job: FilterJob, rows: range, buffers: Buffers) -> Rendered:
         refinement = self._learned.get(job.segment.strips, partial(self._learn, job.segment))
@@ -168,7 +167,7 @@ class RefinedSpectra(Spectra):
             self._filter(job, index, strip, plain)
             out[strays] = plain[strays]
 
-    def _learn(self, segment: Segment) -> Refinement | None:
+    def _learn(self, segment: Segment) -> Any:
         if self._sensor.invertible:
             return None
         assert isinstance(segment.model, Gaussian)
@@ -180,7 +179,7 @@ class RefinedSpectra(Spectra):
             segment.n_pixels,
         )
         self._decoder.kept_strips.clear()  # Learning needs the memory more than the time.
-        return self._refiner.learn(scene, self._decoder.options.device)
+        return importlib.import_module(self._refiner).learn(scene, self._decoder.options.device)
 
 
 class Scores(_Filtered):

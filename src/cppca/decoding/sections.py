@@ -15,6 +15,8 @@ _MOST_BLOCKS, _BLOCKS_BYTES = 16, 1 << 25
 _SHARING_PIXELS = 4
 #: Enough to pay for handing work to a thread, and few enough to keep every thread busy.
 JOB_PIXELS = 1 << 14
+#: A decoder that also reads the rows around its job gets more.
+REFINED_PIXELS = 30_000
 
 
 @dataclass(frozen=True, eq=False)

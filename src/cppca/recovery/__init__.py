@@ -1,11 +1,8 @@
 """The ground side. A decoder is one module and one entry in `DECODERS`."""
 
-import importlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
-from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.recovery import classic
 from cppca.recovery.classic import Components
@@ -28,42 +25,14 @@ class Scene:
     n_fitted: int
 
 
-class Refinement(Protocol):
-    """What a refiner learned of a scene."""
-
-    @property
-    def halo(self) -> int:
-        """How many rows it wants above and below a run, where the cube has them."""
-
-    def tiles(self, strip: Strip, rows: range) -> Iterator[tuple[slice, slice, Array]]:
-        """The spectra of some rows of a strip, counted from the first of them, in rectangles."""
-
-
-@dataclass(frozen=True)
-class Refiner:
-    """A step past the linear filter that works on a run of rows and its surroundings."""
-
-    #: (scene, device) → what to do, or None to leave the scene to the linear filter.
-    learn: Callable[[Scene, str], Refinement | None]
-    #: Refuses a device that it cannot use.
-    check_device: Callable[[str], object]
-    #: About how many pixels a run should hold.
-    run_pixels: int
-
-
 @dataclass(frozen=True)
 class Decoder:
     #: (statistics of consecutive blocks of rows, n_components, map) → models for runs of blocks.
     fit: Callable[[Iterable[Statistics], Components | None, Map], Sequence[Part[Model]]]
-    #: Whether one model serves the whole cube, however long.
+    #: Whether one model of `n_components` axes serves the whole cube, however long.
     single_model: bool = False
-    takes_components: bool = False
-    #: The module whose `REFINER` follows the fit, imported on first use.
-    refiner_module: str | None = None
-
-    @property
-    def refiner(self) -> Refiner | None:
-        return importlib.import_module(self.refiner_module).REFINER if self.refiner_module else None
+    #: Any module that goes past the linear filter, with the names that `adaptive.plan` has.
+    refiner: str | None = None
 
 
 def _fit_gaussians(
@@ -86,8 +55,8 @@ def _fit_classic(
 
 DECODERS = {
     "wiener": Decoder(_fit_gaussians),
-    "classic": Decoder(_fit_classic, single_model=True, takes_components=True),
-    "adaptive": Decoder(_fit_gaussians, refiner_module="cppca.recovery.adaptive"),
+    "classic": Decoder(_fit_classic, single_model=True),
+    "adaptive": Decoder(_fit_gaussians, refiner="cppca.recovery.adaptive.plan"),
 }
 
 

@@ -14,7 +14,7 @@ from cppca.arrays import Array
 from cppca.recovery.algebra import LEAST_VARIANCE, whiten
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.statistics import Statistics
-from cppca.recovery.wiener.start import white_variance
+from cppca.recovery.wiener.fit import white_variance
 from cppca.sensing.moments import eigenpairs
 
 # Flaws are sought if the partitions' means scatter this many times more than chance allows. That

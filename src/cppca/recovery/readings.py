@@ -3,24 +3,27 @@
 A reading is (mask + flaws)ᵀx plus noise of any variance, which is infinite if the reading is
 missing, and it may be only a lower limit. A sample is fitted by expectation-maximisation, in turns
 with the flaws. Then every pixel is completed and corrected.
+
+With Λ the precision of a partition's values, r their residuals, and D the extra variance of the
+doubtful ones A, those have the covariance U = (Λ_AA + D⁻¹)⁻¹ and move by −U (Λr)_A. A filter that
+knows nothing of D then gives just what one that knew it would.
 """
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array, spread_out
+from cppca.arrays import Array, slices, spread_out
 from cppca.recovery.algebra import times, whiten
 from cppca.recovery.calibration import Correction, looks_flawed
-from cppca.recovery.completion import Completed, complete, find_saturated
-from cppca.recovery.estimate.leave_one_out import ErrorProbes
+from cppca.recovery.estimate.cross_validation import ErrorProbes
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics, count_patches
-from cppca.recovery.wiener.fit import fit_gaussian
-from cppca.recovery.wiener.start import smooth_prior
+from cppca.recovery.wiener.fit import fit_gaussian, smooth_prior
 from cppca.sensing.measurements import Measurements, Mending
 from cppca.sensing.partitions import UNSENSED, multiply, partition_type
 from cppca.sensing.sensor import MAX_CUSTOM_ENTRIES, Sensor
@@ -40,6 +43,21 @@ _RIDGE = 1e-11
 # longer tail than a Gaussian's: tuned on four scenes, it is the second times the model's, to
 # within the third.
 _SLACK, _CLIPPED, _CLIPPED_SLACK = 2.5, 5.0, 12.0
+# Clipping piles values up: at least this many at the top, and this many times the next value's.
+_FEWEST_CLIPPED, _PILED = 3, 2
+# Past this many deviations a normal tail is taken for exponential, before it underflows.
+_FAR_TAIL = 20.0
+# A limit on memory.
+_BATCH_VALUES = 1 << 20
+
+
+class Completed(NamedTuple):
+    #: (pixels, K)
+    values: Array
+    #: (partitions, K, K): U, summed over the pixels.
+    uncertainty: Array
+    #: (pixels,): the squared error that U adds to the spectrum.
+    errors: Array
 
 
 def idealised(
@@ -50,48 +68,33 @@ def idealised(
     They are completed by the `given` model, or by their own. With `even_noise` they keep their
     sensor and its one noise variance, as a stream and the classic decoder need.
     """
-    layout, assignment = source.layout, source.assignment.ravel()
+    sensor, assignment = source.sensor, source.assignment.ravel()
     if source.ideal or not (sensed := np.flatnonzero(assignment != UNSENSED)).size:
         return source
-    sensor, values = source.sensor, source.values.reshape(layout.n_pixels, -1)
+    values = source.values.reshape(len(assignment), -1)
     variances = np.broadcast_to(source.noise_variance, source.values.shape).reshape(values.shape)
     own = _Readings(sensor, values, assignment, variances, find_saturated(values, assignment))
-    doubtful = own.saturated.any() or np.ndim(source.noise_variance) > 0 or source.n_missing > 0
     n_pixels = _SAMPLE_PIXELS + _PARTITION_PIXELS * min(sensor.n_partitions, _MANY_PARTITIONS)
     sample = own.part(sensed[spread_out(min(n_pixels, len(sensed)), len(sensed))])
-    n_patches = min(count_patches(assignment.reshape(layout.shape[:2]), 0), len(sample.values))
-    if not (doubtful or looks_flawed(sample.moments(sample.values, 0, n_patches, None)[1])):
+    grid = source.layout.shape[:2]
+    n_patches = min(count_patches(assignment.reshape(grid), 0), len(sample.values))
+    flaws = Correction.none(*sensor.noise_variances.shape)
+    missing = np.isnan(values).any(axis=1)[sensed]
+    doubtful = missing.any() or own.saturated.any() or np.ndim(source.noise_variance)
+    if not (doubtful or looks_flawed(sample.moments(None, flaws, n_patches)[1])):
         return source.mended(sensor, values, assignment, None)
-    model, correction = _fit(sample.with_usual_noise(), n_patches, map)
-    owners = np.arange(sensor.n_partitions)
+    model, flaws = _fit(sample.with_usual_noise(), flaws, n_patches, map)
     if not even_noise:
         own, owners = own.by_noise()
-        own = own.with_usual_noise()
-    mended, errors = np.zeros_like(values), np.zeros(len(values))
-    uncertainty = np.zeros((len(owners), *2 * values.shape[1:]))
-    spans = [slice(r.start * layout.n_columns, r.stop * layout.n_columns) for r in source.spans]
-
-    def mend(span: slice) -> tuple[Array, Array]:
-        part = own.part(span)
-        flaws, partitions = correction.select(owners[part.partitions]), part.strip.assignment[:, 0]
-        made, maps = part.completed(given or model, flaws), flaws.matrices[..., :-1]
-        multiply(np.nan_to_num(made.values), partitions, maps[:, :-1], maps[:, -1], mended[span])
-        errors[span] = made.errors * np.where(part.saturated.any(axis=1), _CLIPPED, 1)
-        errors[span] += flaws.errors[partitions]
-        maps = maps[:, :-1] @ own.sensor.unmixing[part.partitions]
-        return part.partitions, maps.mT @ made.uncertainty @ maps
-
-    for partitions, summed in map(mend, spans):
-        uncertainty[partitions] += summed
-    uncertainty /= np.bincount(own.assignment[sensed], minlength=len(owners)).clip(1)[:, None, None]
-    if (
-        even_noise
-    ):  # A stream has no place for the uncertainty, so what it shows goes in the errors.
+        own, flaws = own.with_usual_noise(), flaws.select(owners)
+    mended, uncertainty, errors = own.mended(given or model, flaws, map)
+    if even_noise:
+        # A stream has no place for the uncertainty, so what probes would see of it is an error too.
         probes = ErrorProbes.of(given or model, sensor.projection, sensor.importance).matrices
         errors += (probes * (uncertainty @ probes)).sum(axis=(1, 2))[assignment]
         uncertainty[:] = 0
     slack = _CLIPPED_SLACK if own.saturated.any() else _SLACK
-    mending = Mending(uncertainty, errors.reshape(layout.shape[:2]), slack)
+    mending = Mending(uncertainty, errors.reshape(grid), slack)
     return source.mended(own.sensor, mended, own.assignment, mending)
 
 
@@ -170,62 +173,147 @@ class _Readings:
 
     def completed(self, model: Gaussian, flaws: Correction) -> Completed:
         """The readings as the flawed masks would have given them, had all been ordinary."""
-        masks, mixing = self.masks, flaws.matrices[:, :-1, :-1]
+        masks, matrices = self.masks, flaws.matrices[self.partitions]
         covariances = model.measured_covariance(masks)
         variances = np.einsum("jkk->jk", covariances)
         variances += np.where(variances > 0, _RIDGE * variances, 1)
-        whiteners = whiten(covariances)
-        cross, whiteners = (
-            whiteners @ times(masks.matrices.mT, model.covariance),
-            whiteners @ mixing.mT,
-        )
+        whiteners, mixing = whiten(covariances), matrices[:, :-1, :-1].mT
+        cross = whiteners @ times(masks.matrices.mT, model.covariance)
+        whiteners = whiteners @ mixing
         costs = whiteners.mT @ (cross * self.sensor.importance) @ cross.mT @ whiteners
-        centres = masks.values_of(model.mean) - flaws.matrices[:, -1, :-1]
-        centres = np.linalg.solve(mixing.mT, centres[..., None])[..., 0]
+        centres = masks.values_of(model.mean) - matrices[:, -1, :-1]
+        centres = np.linalg.solve(mixing, centres[..., None])[..., 0]
         readings = self.values, self.strip.assignment[:, 0], self.excess, self.saturated
         return complete(*readings, centres, whiteners.mT @ whiteners, costs)
 
     def moments(
-        self, values: Array, uncertainty: Array | float, n_patches: int, flaws: Correction | None
+        self, model: Gaussian | None, flaws: Correction, n_patches: int
     ) -> tuple[Statistics, Statistics]:
-        """Of these completed readings, and of the measurements that they correct to."""
+        """Of the readings, completed by any `model`, and of the measurements that they give."""
+        values, uncertainty = self.completed(model, flaws)[:2] if model else (self.values, 0)
         readings = Statistics.of(replace(self.strip, values=values[:, None], projection=self.masks))
         readings = replace(readings, scatter=readings.scatter + uncertainty, n_patches=n_patches)
-        n_shots = values.shape[1]
-        maps = flaws.matrices[..., :-1] if flaws else np.eye(n_shots + 1, n_shots)
-        maps = maps @ self.sensor.unmixing[self.partitions]
-        means = (readings.means[:, None] @ maps[:, :-1])[:, 0] + maps[:, -1]
-        scatter = maps[:, :-1].mT @ readings.scatter @ maps[:, :-1]
-        return readings, replace(
-            readings, projection=self.strip.projection, means=means, scatter=scatter
-        )
+        maps = flaws.matrices[self.partitions, :, :-1] @ self.sensor.unmixing[self.partitions]
+        return readings, readings.mapped(maps[:, :-1], maps[:, -1], self.strip.projection)
+
+    def mended(self, model: Gaussian, flaws: Correction, map: Map) -> Completed:
+        """Completed and corrected, with each partition's mean uncertainty as a strip needs it."""
+        maps, unmixing = flaws.matrices[..., :-1], self.sensor.unmixing
+        values, errors = np.zeros_like(self.values), flaws.errors[self.assignment]
+        uncertainty = np.zeros(unmixing.shape)
+
+        def mend(span: slice) -> tuple[Array, Array]:
+            part = self.part(span)
+            made = part.completed(model, flaws)
+            multiply(made.values, part.assignment, maps[:, :-1], maps[:, -1], values[span])
+            errors[span] += made.errors * np.where(part.saturated.any(axis=1), _CLIPPED, 1)
+            return part.partitions, made.uncertainty
+
+        for partitions, summed in map(mend, slices(len(values), _SAMPLE_PIXELS)):
+            uncertainty[partitions] += summed
+        counts = np.bincount(self.assignment + 1, minlength=len(maps) + 1)[1:, None, None]
+        turns = maps[:, :-1] @ unmixing
+        return Completed(values, turns.mT @ uncertainty @ turns / np.maximum(counts, 1), errors)
 
 
-def _fit(sample: _Readings, n_patches: int, map: Map) -> tuple[Gaussian, Correction]:
-    """The model, and a correction for every partition if that makes the readings likelier."""
-    masks, (n_partitions, n_shots) = sample.masks.matrices, sample.sensor.noise_variances.shape
-    prior, squares = smooth_prior(masks.shape[1]), np.nanmean(np.square(sample.values, dtype=float))
-    scale = squares * masks[:, 0].size / (np.vdot(prior @ masks, masks) or 1)
-    model = Gaussian(np.zeros(len(prior)), prior * (scale or 1))
-    correction = plain = Correction.none(n_partitions, n_shots)
+def _fit(
+    sample: _Readings, exact: Correction, n_patches: int, map: Map
+) -> tuple[Gaussian, Correction]:
+    """The model, and a correction in place of `exact` if that makes the readings likelier."""
 
-    def refit(start: Gaussian | None) -> tuple[Statistics, Statistics, Gaussian, float]:
-        """The moments under `model` and `correction`, their fit, and its mean log-variance."""
-        made = sample.completed(model, flaws := correction.select(sample.partitions))
-        readings, data = sample.moments(made.values, made.uncertainty, n_patches, flaws)
-        fit = fit_gaussian(data, start=start, most_rounds=1 if start else 6, map=map)
-        entropies = np.linalg.slogdet(fit.measured_covariance(data.projection))[1]
-        return readings, data, fit, float(data.counts @ entropies) / (data.n_pixels * n_shots)
+    def refit(model: Gaussian, flaws: Correction, *, afresh: bool) -> tuple[Gaussian, float]:
+        """One turn of expectation-maximisation, and the mean log-variance of the values."""
+        data = sample.moments(model, flaws, n_patches)[1]
+        start, n_rounds = (None, 6) if afresh else (model, 1)
+        model = fit_gaussian(data, start=start, most_rounds=n_rounds, map=map)
+        entropies = np.linalg.slogdet(model.measured_covariance(data.projection))[1]
+        return model, float(data.counts @ entropies) / sample.values.size
 
-    readings, data, model, cost = refit(None)
+    masks, prior = sample.masks.matrices, smooth_prior(sample.sensor.n_bands)
+    squares = np.nanmean(np.square(sample.values, dtype=float)) * masks[:, 0].size
+    prior *= squares / (np.vdot(prior @ masks, masks) or 1) or 1
+    model, cost = refit(Gaussian(np.zeros(len(prior)), prior), exact, afresh=True)
     for _ in range(_MOST_TURNS if sample.excess.any() else 0):
-        last, (readings, data, model, cost) = cost, refit(model)
-        if cost > last - _SETTLED:
+        enough = cost - _SETTLED
+        model, cost = refit(model, exact, afresh=False)
+        if cost > enough:
             break
-    if not looks_flawed(data):
-        return model, plain
-    uncorrected, enough = model, cost - _SETTLED
+    if not looks_flawed(sample.moments(model, exact, n_patches)[1]):
+        return model, exact
+    corrected, flaws, enough = model, exact, cost - _SETTLED
     for _ in range(_CORRECTIONS):
-        correction = correction.improved(readings, data, model)
-        readings, data, model, cost = refit(None)  # A fit to flawed readings is a poor start.
-    return (model, correction) if cost < enough else (uncorrected, plain)
+        flaws = flaws.improved(*sample.moments(corrected, flaws, n_patches), corrected)
+        corrected, cost = refit(corrected, flaws, afresh=True)  # The flaws bent the last fit.
+    return (corrected, flaws) if cost < enough else (model, exact)
+
+
+def find_saturated(values: Array, assignment: Array) -> Array:
+    """Which of (pixels, K) values were clipped. Each shot may have a top of its own.
+
+    Copies of one pixel tie without any clipping, so they count once.
+    """
+    tops, saturated = np.fmax.reduce(values, axis=0), np.zeros(values.shape, bool)
+    reached = values == tops
+    for top in np.unique(tops[~np.isnan(tops)]):
+        shots = np.flatnonzero(tops == top)
+        if (count := np.count_nonzero(at_top := reached[:, shots])) < _FEWEST_CLIPPED:
+            continue
+        pixels, own = at_top.any(axis=1), values[:, shots]
+        rows = np.column_stack([assignment[pixels], np.nan_to_num(values[pixels])])
+        n_next = np.count_nonzero(own == own.max(where=own < top, initial=-np.inf))
+        if len(np.unique(rows, axis=0)) >= _FEWEST_CLIPPED and count > _PILED * n_next > 0:
+            saturated[:, shots] = at_top
+    return saturated
+
+
+def complete(
+    values: Array,
+    assignment: Array,
+    excess: Array,
+    saturated: Array,
+    centres: Array,
+    precisions: Array,
+    costs: Array,
+) -> Completed:
+    """The conditional means of (pixels, K) values, each with an `excess` of variance.
+
+    That is infinite for a missing or `saturated` value. Each partition has the mean of its
+    values, their precision, and the `costs` C that make an error e in them eᵀCe in the spectrum.
+    """
+    n_measurements, doubtful = centres.shape[1], excess > 0
+    known = np.where(np.isnan(values), centres[assignment], values)
+    pulls = multiply(known - centres[assignment], assignment, precisions)
+    made = Completed(known, np.zeros(precisions.shape), np.zeros(len(values)))
+    counts = doubtful.sum(axis=1)
+    for count in np.unique(counts[counts > 0]):
+        alike = np.flatnonzero(counts == count)
+        for pixels in (alike[batch] for batch in slices(len(alike), _BATCH_VALUES // count**2)):
+            shots = np.nonzero(doubtful[pixels])[1].reshape(-1, count)
+            own = pixels[:, None], shots
+            rows = assignment[pixels, None].astype(np.intp) * n_measurements + shots
+            entries = rows[..., None] * n_measurements + shots[:, None]
+            covariances = np.linalg.inv(
+                precisions.take(entries) + np.eye(count) / excess[own][:, None]
+            )
+            means = known[own] - (covariances @ pulls[own][..., None])[..., 0]
+            _truncate(means, covariances, np.where(saturated[own], values[own], np.nan))
+            made.values[own] = means
+            made.errors[pixels] = (covariances * costs.take(entries)).sum(axis=(1, 2))
+            np.add.at(made.uncertainty.ravel(), entries.ravel(), covariances.ravel())
+    return made
+
+
+def _truncate(means: Array, covariances: Array, limits: Array) -> None:
+    """Condition Gaussians on their lower limits, one at a time: assumed density filtering."""
+    for shot in np.flatnonzero(~np.isnan(limits).all(axis=0)):
+        own = np.flatnonzero(~np.isnan(limits[:, shot]))
+        spread = np.sqrt(covariances[own, shot, shot])
+        gap = (limits[own, shot] - means[own, shot]) / spread
+        near = np.clip(gap, -_FAR_TAIL, _FAR_TAIL)
+        tail = np.vectorize(math.erfc)(near / math.sqrt(2)) * math.sqrt(math.pi / 2)
+        hazard = np.exp(-(near**2) / 2) / tail
+        slopes = covariances[own, shot] / spread[:, None]
+        means[own] += slopes * (hazard + np.maximum(gap - near, 0))[:, None]
+        covariances[own] -= (
+            (hazard * (hazard - near))[:, None, None] * slopes[:, None] * slopes[..., None]
+        )

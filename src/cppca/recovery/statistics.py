@@ -236,16 +236,15 @@ class Statistics:
         own = self.projection
         if own.matches(projection):
             return self
-        rotations = own.turn_to(projection)
-        leading = rotations[:, : self.means.shape[1]]
-        offsets = projection.values_of(own.offset)
-        return replace(
-            self,
-            projection=projection,
-            means=np.vecdot(self.means[:, None], leading.mT) + offsets,
-            scatter=leading.mT @ self.scatter @ leading,
-            distortion=(self.distortion @ rotations**2).mean(axis=0),
-        )
+        return self.mapped(own.turn_to(projection), projection.values_of(own.offset), projection)
+
+    def mapped(self, matrices: Array, offsets: Array, projection: Projection) -> "Statistics":
+        """Of values @ matrices + offsets in each partition, which are those of `projection`."""
+        leading = matrices[:, : self.means.shape[1]]
+        means = np.vecdot(self.means[:, None], leading.mT) + offsets
+        scatter = leading.mT @ self.scatter @ leading
+        lost = (self.distortion @ matrices**2).mean(axis=0)
+        return replace(self, projection=projection, means=means, scatter=scatter, distortion=lost)
 
 
 def pool(parts: Iterable[Statistics]) -> Statistics:

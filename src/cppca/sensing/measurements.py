@@ -71,8 +71,6 @@ class Measurements:
     mending: Mending | None = None
     #: As given, which broadcasts against `values`. The sensor states the least of it.
     noise_variance: Array | float = 0.0
-    #: How many values are missing from pixels that have others.
-    n_missing = 0
 
     def __init__(
         self, values: Any, matrices: Any, assignment: Any = None, *, noise_variance: Any = 0.0
@@ -161,7 +159,6 @@ class Measurements:
         for rows in self.spans:
             labels = (self._assignment[rows.start : rows.stop] == UNSENSED).ravel().view(np.uint8)
             self._asides.append(SetAside(nothing, labels) if labels.any() else SetAside())
-        self.n_missing = int(missing.sum() - lost.sum() * sensor.n_measurements)
         most = float(variances.max(where=~missing, initial=0))
         least = float(variances.min(where=~missing, initial=most))
         self.noise_variance = variances if least < most else least
@@ -236,6 +233,8 @@ class Measurements:
         """One strip, as the values that orthonormal matrices would have given."""
         rows = slice(self.spans[index].start, self.spans[index].stop)
         values, assignment = self._values[rows], self._assignment[rows]
+        if not self.ideal:  # Until it is mended, a pixel with a missing value cannot be used.
+            assignment = np.where(np.isnan(values).any(axis=2), UNSENSED, assignment)
         if not self.sensor.orthonormal:
             vectors = values.reshape(assignment.size, -1)
             values = multiply(vectors, assignment, self.sensor.unmixing).reshape(values.shape)

@@ -1,11 +1,17 @@
 """How wrong the Wiener filter is, judged from the measurements alone.
 
+A random measurement probes what the other K − 1 missed: its leave-one-out residual is
+(C⁻¹r)ₖ / (C⁻¹)ₖₖ. The error that a model expects is scaled by how much larger those residuals
+are than it expects, after declared noise is taken from both.
+
 The error on training pixels is too low, so partitions are cross-validated. Uncertainties are
 natural logarithms of a factor on the squared error, so 0.23 is 1 dB, and they add in quadrature.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +19,21 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.recovery.algebra import shares
-from cppca.recovery.estimate.leave_one_out import ErrorProbes, PartitionErrors, probe_bias
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map
 from cppca.recovery.statistics import Statistics
-from cppca.recovery.wiener.fit import fit_gaussian, misfit
-from cppca.recovery.wiener.start import affordable_rounds
+from cppca.recovery.wiener.fit import affordable_rounds, fit_gaussian, misfit
+from cppca.sensing.moments import NOTHING, Moments
 from cppca.sensing.partitions import UNSENSED, multiply
+from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 
+# Tuned shares of the usual direction's coverage. Under the first a direction counts as unseen,
+# and at the second the error is uncertain by a factor of e.
+_UNSEEN, _UNEVEN = 0.02, 0.06
+# Matrices that favour some directions overstate the error in the others, by the mean coverage
+# over the median to this power, give or take the second. Tuned on five real scenes.
+_BIAS, _BIAS_UNCERTAINTY = 0.15, 0.25
 # The uncertainty with many well-behaved pixels, 0.3 dB, and with next to none, 60 dB.
 _LEAST_UNCERTAINTY, _MOST_UNCERTAINTY = 0.07, 14.0
 # With too many bands to iterate, the model is a first guess, whose probes can be 2 dB off.
@@ -36,25 +48,138 @@ _SMALL_ERROR = 0.03
 _WRONG_MODEL = 1.5
 # Tuned: the share of a coarse stream's probes that is the scene's.
 _LEAST_REAL = 0.2
+# No mixture of normal errors grows by more than this factor when it is rounded.
+_MOST_GROWTH = 1.4
+# Errors that are all under ½ vanish. They may have a mean square of about this, and they leave at
+# least this share of the likely error, unless normal errors would leave less.
+_VANISHING, _LEAST_SHARE = 1 / 8, 0.1
+# Tuned: the usual and the largest share that clipping takes, if every sample lies at a limit.
+_CLIPPED, _MOST_CLIPPED = 0.7, 0.85
+
+
+class ErrorProbes(NamedTuple):
+    """For each partition, the error that a model expects and the residuals that test it."""
+
+    #: (partitions, K, K): they take residuals to a vector as long as the pixel's estimated error.
+    matrices: Array
+    #: (partitions,): the expected squared error, and the same only where nothing was measured.
+    expected: Array
+    unprobed: Array
+    #: (partitions,): how much of the expected error, and of the probes' square, is sensor noise.
+    noise: Array
+    probed_noise: Array
+    #: (partitions, K, K): takes a scatter of residuals to the summed square of the estimates.
+    recovery: Array
+
+    @classmethod
+    def of(
+        cls, model: Gaussian, projection: Projection, importance: Array | float
+    ) -> "ErrorProbes":
+        whiteners, cross = model.whitened(projection)
+        variances, noise = model.covariance.diagonal(), projection.noise
+        overlaps = (cross * importance) @ cross.mT
+        expected = np.maximum((variances * importance).sum() - np.einsum("jkk->j", overlaps), 0)
+        precisions, recovery = whiteners.mT @ whiteners, whiteners.mT @ overlaps @ whiteners
+        # Only random directions are fair probes; without any, the learned ones have to do.
+        fair = np.where(
+            projection.random.any(axis=1, keepdims=True), projection.random, projection.used
+        )
+        identity = np.eye(fair.shape[1])
+        readings = identity * fair[:, None]
+        if noise is not None:
+            # Neither the quietest measurements nor the noisiest may drown the others.
+            missed = (variances.sum() - np.square(cross).sum(axis=(1, 2))) / len(variances)
+            usual = (len(identity) / np.einsum("jkk->j", precisions))[:, None, None]
+            capped = usual * np.linalg.solve(noise + usual * identity, noise)
+            readings = (capped + missed[:, None, None] * identity) @ readings
+        matrices = precisions @ readings
+        squares = (readings * matrices).sum(axis=(1, 2))
+        matrices *= np.sqrt(expected / np.where(squares > 0, squares, 1))[:, None, None]
+        passed = probed = np.zeros(len(expected))
+        if noise is not None:
+            passed = (recovery * noise).sum(axis=(1, 2))
+            probed = (matrices * (noise @ matrices)).sum(axis=(1, 2))
+        return cls(matrices, expected, expected * (squares == 0), passed, probed, recovery)
+
+
+class PartitionErrors(NamedTuple):
+    """Sums over the pixels of each partition."""
+
+    #: The probes' squares.
+    squares: Array
+    #: The squared error: sensor noise that the filter lets through, and the rest.
+    noise: Array
+    missed: Array
+    #: The squared deviation of the estimates from the mean.
+    recovered: Array
+
+    @classmethod
+    def of(
+        cls, data: Statistics, model: Gaussian, importance: Array | float, map: Map
+    ) -> "PartitionErrors":
+        parts = map(partial(_judge, model=model, importance=importance), data.shares())
+        return cls(*np.concatenate(list(parts), axis=1))
+
+
+def _judge(data: Statistics, model: Gaussian, importance: Array | float) -> Array:
+    probes = ErrorProbes.of(model, data.projection, importance)
+    scatter = data.scatter_about(model.mean)
+    squares = np.maximum((probes.matrices * (scatter @ probes.matrices)).sum(axis=(1, 2)), 0)
+    squares += data.counts * probes.unprobed
+    # The noise is known, so only the scene's part of the probes says how wrong the model is.
+    scene = np.maximum(probes.expected - probes.probed_noise, 1e-9 * probes.expected + 1e-300)
+    missed = (
+        (squares - data.counts * probes.probed_noise) / scene * (probes.expected - probes.noise)
+    )
+    recovered = (probes.recovery * scatter).sum(axis=(1, 2))
+    return np.array([squares, data.counts * probes.noise, missed, recovered])
+
+
+def probe_bias(data: Statistics, *, seeded: bool) -> tuple[float, float, str | None]:
+    """As logs, how far the probes read high and its uncertainty; and any reason to refuse.
+
+    Unless the matrices are `seeded`, their directions may be far from random.
+    """
+    projection, n_bands = data.projection, len(data.coverage)
+    n_used = data.counts @ projection.used.sum(axis=1) / data.n_pixels
+    n_random = data.counts @ projection.random.sum(axis=1) / data.n_pixels
+    # The best-covered directions are the learned ones, which every pixel sees.
+    levels = np.linalg.eigvalsh(data.coverage)
+    others = levels[: max(1, n_bands - round(n_used - n_random))]
+    others = others / max(float(np.quantile(others, 0.75)), 1e-6 * levels[-1], 1e-300)
+    skew = math.log(max(1.0, float(others.mean() / max(np.median(others), _UNSEEN))))
+    uneven = (_UNEVEN / max(others[0], _UNSEEN)) ** 1.5
+    uncertainty = math.hypot(uneven, 1 / max(1, n_random), _BIAS_UNCERTAINTY * skew)
+    obstacle = None
+    # With very few pixels, it is not seeded matrices that are at fault.
+    if others[0] < _UNSEEN and (not seeded or n_used * data.n_pixels >= 4 * n_bands):
+        count = np.count_nonzero(others < _UNSEEN)
+        obstacle = f"the matrices hardly see {count} of the {n_bands} spectral directions"
+    elif not seeded and n_used < min(1.5, n_bands):
+        obstacle = "each pixel is measured in one direction, with no other to check it by"
+    return _BIAS * skew * seeded, uncertainty, obstacle
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorEstimate:
     """The squared error of one model's reconstruction, summed over its pixels."""
 
-    #: The true spectra's mean, and their summed squared deviation from it; NaN if that is unknown.
-    mean: Array
-    signal: float
-    #: The best guess, and the ends of its interval.
-    error: float
-    low: float
-    high: float
-    #: The model of fold f was fitted without the partitions j with j mod folds = f.
-    folds: list[Gaussian]
-    #: What takes the probes' summed squares to `error`.
-    calibration: float
-    #: (bands,): what each band's squared error counts for.
+    #: (bands,): whether each band varies, and what its squared error counts for.
+    varying: Array
     importance: Array | float
+    n_samples: int
+    #: Of the spectra's mean and of any fill, in the cube's units. Their spread is signal too.
+    means: Moments = NOTHING
+    #: The summed squared deviation of the true spectra from their mean, or NaN if it is unknown.
+    signal: float = 0.0
+    #: The best guess, and the ends of its interval.
+    low: float = 0.0
+    error: float = 0.0
+    high: float = 0.0
+    #: The model of fold f was fitted without the partitions j with j mod folds = f.
+    folds: Sequence[Gaussian] = ()
+    #: What takes the probes' summed squares to `error`.
+    calibration: float = 1.0
     #: Why these figures cannot be trusted, if they cannot.
     obstacle: str | None = None
     #: Whether they are of samples that are rounded to the cube's type already.
@@ -69,34 +194,30 @@ class ErrorEstimate:
 
 
 def estimate_error(
-    statistics: Statistics,
-    model: Gaussian,
-    importance: Array | float,
-    *,
-    fitted: bool = True,
-    seeded: bool = True,
-    slack: float = 1.0,
-    map: Map = map,
+    statistics: Statistics, model: Gaussian, sensor: Sensor, *, fitted: bool, slack: float, map: Map
 ) -> ErrorEstimate:
     """Judge `model`, which was `fitted` to `statistics` or else to other pixels.
 
-    Unless the matrices are `seeded`, their directions may be far from random. The error that
-    coding or mending added may be off by a further factor of `slack`.
+    The error that coding or mending added may be off by a further factor of `slack`.
     """
-    n_bands, n_pixels = len(model.mean), statistics.n_pixels
+    n_bands, n_pixels, importance = sensor.n_bands, statistics.n_pixels, sensor.importance
+    varying = statistics.varying
+    made = partial(ErrorEstimate, varying, importance, n_pixels * varying.sum())
+
+    def means(mean: Array) -> Moments:
+        return statistics.fill + Moments(n_pixels, sensor.unweighted(mean), np.zeros(n_bands))
+
     if not n_pixels:
-        return ErrorEstimate(model.mean, 0.0, 0.0, 0.0, 0.0, [], 1.0, importance)
+        return made(means(model.mean))
     statistics = statistics.occupied()
-    data, projection = statistics.unquantised(), statistics.projection
-    if projection.invertible:
-        coding = _coding_error(statistics, model, importance)
+    data, coding = statistics.unquantised(), _coding_error(statistics, model, importance)
+    if data.projection.invertible:
         own = model if fitted else fit_gaussian(data)
         signal = n_pixels * float((own.covariance.diagonal() * importance).sum())
         final = not math.isnan(statistics.coding_error)
         # What coding removed from the signal is known only roughly.
         slack *= (_MEASURED if final else _STATED) * (1 + min(coding / (signal or 1), 1))
-        bounds = coding / slack, coding * slack
-        return ErrorEstimate(own.mean, signal, coding, *bounds, [], 1.0, importance, rounded=final)
+        return made(means(own.mean), signal, coding / slack, coding, coding * slack, rounded=final)
 
     trained = PartitionErrors.of(data, model, importance, map)
     held_out, folds = trained, [model]
@@ -107,7 +228,7 @@ def estimate_error(
     present = (trained.squares > 0) & (held_out.squares > 0)
     ratios = held_out.squares[present] / trained.squares[present]
     gap = math.log(max(1.0, float(np.median(ratios)))) if present.any() else 0.0
-    bias, bias_uncertainty, obstacle = probe_bias(data, seeded=seeded)
+    bias, bias_uncertainty, obstacle = probe_bias(data, seeded=sensor.custom is None)
     # The folds' models had fewer pixels than `model`, which explains this share of the gap.
     correction = math.exp(-gap / (2 * len(folds) - 1))
     noise, missed = float(trained.noise.sum()), float(held_out.missed.sum())
@@ -122,23 +243,17 @@ def estimate_error(
         bias_uncertainty *= 1 + _WRONG_MODEL * math.log(max(1.0, misfit(data, model)))
     least = _GUESSED if fitted and not affordable_rounds(data) else _LEAST_UNCERTAINTY
     uncertainty = math.hypot(least, margin, 2 * chance, bias_uncertainty)
-    coding = _coding_error(statistics, model, importance)
     # The probes take quantisation for scene too, so up to this much of what they show is not there.
-    _, _, n_measurements = projection.matrices.shape
-    phantom = (n_bands / n_measurements - 1) * statistics.distortion.sum() * np.mean(importance)
-    real = max(0.0, 1 - float(phantom) / (unmeasured or 1))
-    shares_of = {-1: real, 0: max(real, _LEAST_REAL), 1: 1.0}
-    low, error, high = (
-        coding * (slack * _STATED) ** side
-        + share * unmeasured * math.exp(side * min(uncertainty, _MOST_UNCERTAINTY))
-        for side, share in shares_of.items()
-    )
-    unmeasured *= shares_of[0]
+    phantom = statistics.distortion.sum() * (n_bands / sensor.n_measurements - 1)
+    real = max(0.0, unmeasured - float(phantom * np.mean(importance)))
+    factor, slack = math.exp(min(uncertainty, _MOST_UNCERTAINTY)), slack * _STATED
+    low, high = coding / slack + real / factor, coding * slack + unmeasured * factor
+    unmeasured = max(real, _LEAST_REAL * unmeasured)
     calibration = unmeasured / (float(held_out.squares.sum()) or 1.0)
     mean, signal = model.mean, float(trained.recovered.sum()) + unmeasured
     if not fitted:
         mean, signal = _scene_signal(data, model, importance, unmeasured, map)
-    return ErrorEstimate(mean, signal, error, low, high, folds, calibration, importance, obstacle)
+    return made(means(mean), signal, low, coding + unmeasured, high, folds, calibration, obstacle)
 
 
 def _scene_signal(
@@ -246,3 +361,27 @@ class ErrorMapper(NamedTuple):
         if strip.coding_errors is not None:
             errors += strip.coding_errors.ravel()
         return np.where(assignment == UNSENSED, np.nan, errors)
+
+
+def rounded_errors(
+    likely: float, least: float, most: float, n_samples: float, extremity: float
+) -> tuple[float, float, float]:
+    """A summed squared error and its bounds, once the samples are rounded and clipped.
+
+    `extremity` is the samples' variance as a share of the largest that their mean and type allow.
+    """
+    likely = n_samples * _rounded_laplace(likely / n_samples)
+    if_normal = n_samples * math.erfc(math.sqrt(n_samples / (8 * least))) if least else 0.0
+    least = max(least - _VANISHING * n_samples, min(_LEAST_SHARE * likely, if_normal))
+    most = max(likely, min(_MOST_GROWTH * most, most + n_samples / 12))
+    piled = min(1.0, extremity) ** 2
+    errors = likely * (1 - _CLIPPED * piled), min(likely, least) * (1 - _MOST_CLIPPED * piled), most
+    # Integers that are off by less than 1 altogether are not off at all.
+    likely, least, most = (error if error > 0.5 else 0.0 for error in errors)
+    return likely, least, most
+
+
+def _rounded_laplace(variance: float) -> float:
+    """The mean square of rounded errors. Real ones have long tails, like Laplace's distribution."""
+    rate = math.sqrt(2 / variance) if variance > 0 else math.inf
+    return math.exp(-rate / 2) * (1 + math.exp(-rate)) / math.expm1(-rate) ** 2

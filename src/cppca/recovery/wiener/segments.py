@@ -12,8 +12,7 @@ from cppca.recovery.algebra import shares
 from cppca.recovery.gaussian import Gaussian
 from cppca.recovery.model import Map, Model
 from cppca.recovery.statistics import Statistics, pool
-from cppca.recovery.wiener.fit import fit_gaussian
-from cppca.recovery.wiener.start import can_guess_directly
+from cppca.recovery.wiener.fit import can_guess_directly, fit_gaussian
 from cppca.sensing.moments import eigenpairs
 from cppca.sensing.strips import Projection
 
