@@ -9,7 +9,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, STREAM, option, parsed
+from cppca.cli.options import FILE, option, parsed
 from cppca.files import check_output, clear_leftovers
 
 _SMALLER = {
@@ -33,7 +33,7 @@ _Paths = tuple[Path, ...]
 
 
 @click.command(cls=options.Sectioned)
-@click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=STREAM, nargs=-1)
+@click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=FILE, nargs=-1)
 @options.max_error
 @option("--snr DB", "The quality to reach, such as 40.", float)
 @option("--bits-per-sample B", "The whole file is at most this large.", float)
@@ -155,7 +155,7 @@ _L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text
 
 
 @click.command(cls=options.Sectioned)
-@click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=STREAM, nargs=-1)
+@click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=FILE, nargs=-1)
 @option("--method NAME", "wiener; adaptive, slower and better; or classic.", default="wiener")
 @option("--n-components L", "For classic: a number, 'heuristic' (the default) or 'validate'.", _L)
 @option("--model", "A model from `cppca fit`, in place of fitting one.", FILE)

@@ -9,11 +9,11 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, STREAM, option
+from cppca.cli.options import FILE, option
 
 
 @click.command(cls=options.Sectioned)
-@click.argument("sources", metavar="FILE...", type=STREAM, nargs=-1, required=True)
+@click.argument("sources", metavar="FILE...", type=FILE, nargs=-1, required=True)
 @option("--verify", "Check every byte of a stream. Damage is an error that names the loss.", bool)
 @options.stream
 @options.reading
@@ -49,8 +49,8 @@ def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: An
 
 
 @click.command(cls=options.Sectioned)
-@click.argument("original", type=STREAM)
-@click.argument("decoded", type=STREAM)
+@click.argument("original", type=FILE)
+@click.argument("decoded", type=FILE)
 @option("--report", "Also write an HTML page of images, band errors and spectra.", FILE)
 @options.cube_to_file
 def compare(original: Path, decoded: Path, as_json: bool, **given: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-FILE = STREAM = click.Path(path_type=Path, readable=False)
+FILE = click.Path(path_type=Path, readable=False)
 _READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata", "bad_bands")
 _SECTIONS = {
     "For an input that does not describe itself": _READING,

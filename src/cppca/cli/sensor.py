@@ -10,7 +10,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing, signals
-from cppca.cli.options import FILE, STREAM, option
+from cppca.cli.options import FILE, option
 from cppca.files import growing_output, reading
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @click.command(cls=options.Sectioned)
 @click.argument("source", metavar="INPUT", type=FILE)
-@click.argument("output", type=STREAM)
+@click.argument("output", type=FILE)
 @option("--columns", "Pixels in a line.", int, required=True)
 @option("--bands", "Bands in a pixel.  [required without --sensor]", int)
 @option("--dtype TYPE", "The sample type, such as uint16 or '>i2'.", required=True)

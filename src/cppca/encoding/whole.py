@@ -12,13 +12,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import DecodedCube
-from cppca.encoding.detector import (
-    TablePlan,
-    corrected,
-    given_tables,
-    learn_from_cube,
-    lossy_errors,
-)
+from cppca.encoding import detector
 from cppca.encoding.exact.design import design_predictor
 from cppca.encoding.exact.noise import junk_bands
 from cppca.encoding.exact.tile import ExactEncoder
@@ -158,9 +152,9 @@ class WholeCoder:
         """Design a predictor from a sample, and code every strip once."""
         spool, stored = self._spool(cube, fitted=False), None
         layout, sample = spool.layout, partial(sample_patches, cube, map=self._map)
-        given = given_tables(*self._detector, cube.shape[1:], exact=True)
-        if tables := given or learn_from_cube(cube, self._map):
-            plan = TablePlan.of(tables, sample, layout.n_bands)
+        given = detector.given_tables(*self._detector, cube.shape[1:], exact=True)
+        if tables := given or detector.learn_from_cube(cube, self._map):
+            plan = detector.TablePlan.of(tables, sample, layout.n_bands)
             stored = plan.choose(plan.exact_errors(bounds), len(cube), given=bool(given))
         tile_pixels, tables = len(spool.spans[0]) * cube.shape[1], stored.whole if stored else None
         predictor = design_predictor(
@@ -202,14 +196,14 @@ class WholeCoder:
         def plan_for(pixels: PixelSample) -> ScenePlan:
             return ScenePlan.of_sample(pixels, layout, options.build(n_bands, pixels), validity)
 
-        tables = given = given_tables(*self._detector, cube.shape[1:], exact=False)
+        tables = given = detector.given_tables(*self._detector, cube.shape[1:], exact=False)
         if not (given or options.compressive(n_bands)):
-            tables = learn_from_cube(cube, self._map)
+            tables = detector.learn_from_cube(cube, self._map)
         if tables:
-            plan = plan_for(light := corrected(sample, tables))
-            errors = lossy_errors(plan.rate_control(target).step, plan.sensor)
+            plan = plan_for(light := detector.corrected(sample, tables))
+            errors = detector.lossy_errors(plan.rate_control(target).step, plan.sensor)
             budget = target.bits_per_sample * layout.n_samples / 8
-            stored = TablePlan.of_light(tables, light).choose(
+            stored = detector.TablePlan.of_light(tables, light).choose(
                 errors, len(cube), budget, bool(given)
             )
             if stored:

@@ -6,15 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cppca.arrays import Array, leading_axes
+from cppca.encoding.exact import noise
 from cppca.encoding.exact.fitter import PlaneFit, fit_planes
 from cppca.encoding.exact.lattice import find_lattice, find_strays, last_place
-from cppca.encoding.exact.noise import (
-    measure_noise,
-    noise_curve,
-    percent_curve,
-    usual_bounds,
-    white_noise,
-)
 from cppca.encoding.exact.tile import find_twins, make_guides
 from cppca.encoding.sample import Patches, Sampler
 from cppca.modes import Bounds, LevelBound
@@ -103,15 +97,15 @@ def design_predictor(
     training, curve = TrainingPatches.of(sample(count, _TRAINING_WIDTH), tile_pixels), None
     with np.errstate(all="ignore"):
         if isinstance(bounds, LevelBound):
-            curve = percent_curve(bounds.percent, n_bands)
+            curve = noise.percent_curve(bounds.percent, n_bands)
             if not bounds.percent:
                 narrow = TrainingPatches.of(sample(count, _NOISE_WIDTH), tile_pixels)
                 light = narrow.spectra
                 if tables and (own := tables.at(narrow.columns)):
                     light = screen_light(own.to_light(light), own.dead)[0]
-                measured = measure_noise(light, narrow.live, narrow.order, whole_cube)
-                curve = noise_curve(measured, refuse=whole_cube)
-            bounds = usual_bounds(curve, _thinned(training.spectra), 0.5)
+                measured = noise.measure_noise(light, narrow.live, narrow.order, whole_cube)
+                curve = noise.noise_curve(measured, refuse=whole_cube)
+            bounds = noise.usual_bounds(curve, _thinned(training.spectra), 0.5)
         grid, levels, reaches = _choose_grid(training, np.array(bounds, np.float64) + 0.0, curve)
         middles = np.sort(_thinned(levels, 64), axis=0)
         middles = np.clip(middles[len(middles) // 2].astype(np.float64), -MOST_LEVEL, MOST_LEVEL)
@@ -154,11 +148,11 @@ def _choose_grid(
         places = last_place(few, np.median(np.abs(few).astype(np.float64), axis=0))
         units = np.ldexp(np.minimum(bounds, np.finfo(spectra.dtype).max), -_BELOW_BOUND)
         if curve:
-            least = np.ldexp(usual_bounds(curve, few, _LEAST_SHARE), -_BELOW_LEAST)
+            least = np.ldexp(noise.usual_bounds(curve, few, _LEAST_SHARE), -_BELOW_LEAST)
             units = np.minimum(units, least)
         if (bitwise := bounds < places).any():
-            noise = np.ldexp(white_noise(few.astype(np.float64)), -_BELOW_NOISE)
-            units = np.where(bitwise, np.maximum(noise, places), units)
+            finest = np.ldexp(noise.white_noise(few.astype(np.float64)), -_BELOW_NOISE)
+            units = np.where(bitwise, np.maximum(finest, places), units)
         exponents = np.clip(np.frexp(units)[1] - 1, -MOST_EXPONENT, MOST_EXPONENT).astype(np.int64)
         rounding = np.ldexp(~bitwise, exponents, dtype=np.float64)  # A reach of 0 levels.
 
@@ -184,7 +178,7 @@ def _choose_guides(codes: Array, steps: Array) -> Array:
     if not most or (steps == 1).all():
         return np.zeros((0, len(steps)))
     few = _thinned(codes)
-    errors = np.sqrt(_NOISE_WEIGHT * white_noise(few) ** 2 + steps**2.0 / 12)
+    errors = np.sqrt(_NOISE_WEIGHT * noise.white_noise(few) ** 2 + steps**2.0 / 12)
     scaled = (codes - codes.mean(axis=0)) / errors.astype(np.float32)
     axes = leading_axes(scaled, most + 8)
     scores = (scaled @ axes).astype(np.float64)

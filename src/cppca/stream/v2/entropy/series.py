@@ -6,16 +6,7 @@ from cppca.arrays import Array
 from cppca.errors import StreamError
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.jit import kernel
-from cppca.stream.v2.entropy.bits import (
-    INT64_ZERO,
-    NUMBER_BYTES,
-    bit_bytes,
-    bit_words,
-    peek_bits,
-    put_bits,
-    put_number,
-    take_number,
-)
+from cppca.stream.v2.entropy import bits
 
 
 def varint(number: int) -> bytes:
@@ -42,8 +33,8 @@ def pack_integers(values: Array) -> bytes:
     values = np.array(values, np.int64).ravel()
     if not values.size:
         return b""
-    words = np.empty(values.size * (NUMBER_BYTES // 4 + 1) + 2, np.uint32)
-    data = bit_bytes(words, _put_series(words, values))
+    words = np.empty(values.size * (bits.NUMBER_BYTES // 4 + 1) + 2, np.uint32)
+    data = bits.bit_bytes(words, _put_series(words, values))
     return varint(len(data)) + data
 
 
@@ -52,7 +43,7 @@ def unpack_integers(fields: Fields, count: int) -> Array:
     values = np.zeros(count, np.int64)
     if count:
         data = fields.take(take_varint(fields))
-        n_bits = _take_series(bit_words(data), 8 * len(data), values)
+        n_bits = _take_series(bits.bit_words(data), 8 * len(data), values)
         ensure((n_bits + 7) // 8 == len(data), "a series in it is not the size that it says")
     return values
 
@@ -88,36 +79,36 @@ def _follow(level: int, folded: int, first: bool) -> int:
 
 @kernel
 def _put_series(words: Array, values: Array) -> int:
-    position = level = index = INT64_ZERO
+    position = level = index = bits.INT64_ZERO
     while index < len(values):
         folded = values[index] << 1 ^ values[index] >> 63
         plain = max(level - 8, 0) >> 4
-        position = put_bits(words, position, folded, plain)
-        position = put_number(words, position, np.int64(np.uint64(folded) >> np.uint64(plain)))  # type: ignore[arg-type]
+        position = bits.put_bits(words, position, folded, plain)
+        position = bits.put_number(words, position, np.int64(np.uint64(folded) >> np.uint64(plain)))  # type: ignore[arg-type]
         level = _follow(level, folded, index == 0)
         index += 1
         if folded == 0 and level < 4:
             start = index
             while index < len(values) and values[index] == 0:
                 index += 1
-            position = put_number(words, position, index - start)
+            position = bits.put_number(words, position, index - start)
     return position
 
 
 @kernel
 def _take_series(words: Array, n_bits: int, values: Array) -> int:
     """Returns the bits used, or −8 if the values do not fit them."""
-    position = level = index = INT64_ZERO
+    position = level = index = bits.INT64_ZERO
     while index < len(values) and position <= n_bits:
         plain = max(level - 8, 0) >> 4
-        low = peek_bits(words, position) & ((1 << plain) - 1)
-        high, position = take_number(words, position + plain)
+        low = bits.peek_bits(words, position) & ((1 << plain) - 1)
+        high, position = bits.take_number(words, position + plain)
         folded = high << plain | low
         values[index] = np.int64(np.uint64(folded) >> np.uint64(1)) ^ -(folded & 1)
         level = _follow(level, folded, index == 0)
         index += 1
         if folded == 0 and level < 4:
-            zeros, position = take_number(words, position)
+            zeros, position = bits.take_number(words, position)
             if not 0 <= zeros <= len(values) - index:
                 return -8
             index += zeros

@@ -13,13 +13,8 @@ import numpy as np
 from cppca.arrays import Array, trailing_zeros
 from cppca.screening.detector import DetectorTables
 from cppca.stream.fields import Fields, ensure
+from cppca.stream.v2.entropy import series
 from cppca.stream.v2.entropy.bits import pack_digits, unpack_digits
-from cppca.stream.v2.entropy.series import (
-    pack_changes,
-    pack_integers,
-    unpack_changes,
-    unpack_integers,
-)
 from cppca.stream.v2.exact.curve import BoundCurve, pack_floats, unpack_floats
 from cppca.stream.v2.exact.prediction import MAX_CODE
 
@@ -79,7 +74,7 @@ class LevelGrid:
     @property
     def payload(self) -> bytes:
         data = pack_floats(self.bounds, _LATTICED * bool(self.lattice) + _CURVED * bool(self.curve))
-        data += pack_changes(self.exponents) if self.dtype.kind == "f" else b""
+        data += series.pack_changes(self.exponents) if self.dtype.kind == "f" else b""
         data += _LATTICE.pack(*self.lattice) if self.lattice else b""
         return data + (self.curve.payload if self.curve else b"")
 
@@ -173,7 +168,7 @@ class LevelGrid:
             if fields.take(1)[0]:
                 exact = live & (reaches == 0)
                 distinct, which = np.unique(levels[exact], return_inverse=True)
-                corrections = unpack_integers(fields, len(distinct))
+                corrections = series.unpack_integers(fields, len(distinct))
                 _bits(samples)[exact] += corrections[which]
             return samples
         samples = (levels * self.units()).astype(self.dtype)
@@ -206,7 +201,7 @@ class LevelGrid:
         _, firsts, which = np.unique(levels[exact], return_index=True, return_inverse=True)
         if (corrections[firsts][which] != corrections).any():
             return None
-        return levels, reaches, b"\1" + pack_integers(corrections[firsts])
+        return levels, reaches, b"\1" + series.pack_integers(corrections[firsts])
 
     def _cells(self, levels: Array) -> tuple[Array, Array]:
         """The bits of the float nearest zero in each bitwise level, and how many more it needs."""
@@ -220,7 +215,7 @@ class LevelGrid:
 
 
 def unpack_exponents(fields: Fields, count: int) -> Array:
-    exponents = unpack_changes(fields, count)
+    exponents = series.unpack_changes(fields, count)
     valid = (exponents >= -MOST_EXPONENT) & (exponents <= MOST_EXPONENT)
     ensure(valid.all(), "it has an impossible power of two")
     return exponents

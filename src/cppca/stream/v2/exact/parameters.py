@@ -9,12 +9,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.modes import Bounds
 from cppca.stream.fields import Fields, ensure
-from cppca.stream.v2.entropy.series import (
-    pack_changes,
-    pack_integers,
-    unpack_changes,
-    unpack_integers,
-)
+from cppca.stream.v2.entropy import series
 from cppca.stream.v2.exact import prediction
 from cppca.stream.v2.exact.curve import FIRST_WIDTH, HEIGHT, SECOND_WIDTH, START
 from cppca.stream.v2.exact.levels import BITWISE, MOST_LEVEL, CodeSplit, LevelGrid, unpack_exponents
@@ -85,17 +80,17 @@ class Predictor:
         expected = map(
             _rescaled, [0, *centres], np.diff(self.centres.exponents, prepend=0).tolist()
         )
-        series = [self.centres.exponents, self.scales, self.growths, *self.spatial, self.tap_counts]
+        lists = [self.centres.exponents, self.scales, self.growths, *self.spatial, self.tap_counts]
         return b"".join(
             [
                 self.grid.payload,
                 bytes([n_guides]),
-                *map(pack_changes, series),
-                pack_integers(np.subtract(centres, list(expected))),
-                pack_integers((choice >> 1 ^ -(choice & 1))[by_rank]),
-                pack_changes(self.weights.exponents[rank == 0]),
-                pack_integers(drops),
-                pack_integers(self.weights.integers[by_rank]),
+                *map(series.pack_changes, lists),
+                series.pack_integers(np.subtract(centres, list(expected))),
+                series.pack_integers((choice >> 1 ^ -(choice & 1))[by_rank]),
+                series.pack_changes(self.weights.exponents[rank == 0]),
+                series.pack_integers(drops),
+                series.pack_integers(self.weights.integers[by_rank]),
             ]
         )
 
@@ -106,24 +101,26 @@ class Predictor:
         ensure(n_guides <= MOST_GUIDES, "its predictor has too many guides")
         n_planes = n_guides + n_bands
         exponents, scales = unpack_exponents(fields, n_planes), unpack_exponents(fields, n_planes)
-        growths = _within(unpack_changes(fields, n_planes), 0, MOST_GROWTH)
-        spatial = np.array([unpack_changes(fields, n_planes) for _ in range(prediction.N_SPATIAL)])
-        counts = _within(unpack_changes(fields, n_planes), 0, MOST_TAPS)
+        growths = _within(series.unpack_changes(fields, n_planes), 0, MOST_GROWTH)
+        spatial = np.array(
+            [series.unpack_changes(fields, n_planes) for _ in range(prediction.N_SPATIAL)]
+        )
+        counts = _within(series.unpack_changes(fields, n_planes), 0, MOST_TAPS)
         centres = [0]
-        changes = unpack_integers(fields, n_planes).tolist()
+        changes = series.unpack_integers(fields, n_planes).tolist()
         for change, rise in zip(changes, np.diff(exponents, prepend=0).tolist(), strict=True):
             centres.append(change + _rescaled(centres[-1], rise))
             ensure(abs(centres[-1]) <= 1 << 53, "its predictor has a number out of range")
 
         plane, rank = _places(counts)
         by_plane, n_firsts = np.argsort(np.argsort(rank, kind="stable")), np.count_nonzero(counts)
-        folded = _within(unpack_integers(fields, len(rank)), -n_planes, n_planes)[by_plane]
+        folded = _within(series.unpack_integers(fields, len(rank)), -n_planes, n_planes)[by_plane]
         choice = folded << 1 ^ folded >> 63
         lag = np.where(choice > n_guides, choice + 1 - n_guides, 1)
         sources = np.where((choice > 0) & (choice <= n_guides), choice - 1, plane - lag)
         ensure(((sources >= 0) & (sources < plane)).all(), "its predictor reads a later plane")
         firsts = unpack_exponents(fields, int(n_firsts))
-        drops = _within(unpack_integers(fields, len(rank) - int(n_firsts)), -255, 255)
+        drops = _within(series.unpack_integers(fields, len(rank) - int(n_firsts)), -255, 255)
         steps = np.concatenate([firsts, drops])[by_plane]
         total = np.cumsum(steps)
         powers = total - (total - steps)[np.arange(len(rank)) - rank]
@@ -135,7 +132,7 @@ class Predictor:
             spatial=_within(spatial, -SPATIAL_UNIT, SPATIAL_UNIT),
             tap_counts=counts,
             sources=sources,
-            weights=ScaledIntegers(unpack_integers(fields, len(rank))[by_plane], powers),
+            weights=ScaledIntegers(series.unpack_integers(fields, len(rank))[by_plane], powers),
         )
 
     @cached_property

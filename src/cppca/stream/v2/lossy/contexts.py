@@ -14,21 +14,14 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.stream.jit import kernel, larger, smaller
-from cppca.stream.v2.entropy.frequencies import (
-    FIRST_SHIFTED,
-    MIDDLE,
-    N_TABLES,
-    TOTAL,
-    RansTables,
-    tabulate,
-)
+from cppca.stream.v2.entropy import frequencies
 from cppca.stream.v2.lossy.lapped import BLOCK, split_columns
 
 #: Levels reach magnitudes of 2⁵³. A plane's trust in the activity is in eighths.
 N_LEVELS, FULL_TRUST = 224, 8
 N_FREQUENCIES = 5
-N_PAIRED = FIRST_SHIFTED // 2
-_LAST_CLASS = N_TABLES - 1 - FIRST_SHIFTED + N_PAIRED
+N_PAIRED = frequencies.FIRST_SHIFTED // 2
+_LAST_CLASS = frequencies.N_TABLES - 1 - frequencies.FIRST_SHIFTED + N_PAIRED
 # The group of each frequency down and across, by the least pixels that pay for so many levels.
 # Groups that follow each other have like levels.
 _GROUPINGS = {
@@ -179,14 +172,16 @@ def update_activity(
 @cache
 def slots(shape: int) -> Array:
     """(tables, symbols): how many of a table's 4,096 slots each symbol has."""
-    paired = [_counts(shape, table // 2, table % 2) for table in range(FIRST_SHIFTED)]
-    return np.array(paired + paired[-8::2] * ((N_TABLES - FIRST_SHIFTED) // 4))
+    paired = [_counts(shape, table // 2, table % 2) for table in range(frequencies.FIRST_SHIFTED)]
+    return np.array(
+        paired + paired[-8::2] * ((frequencies.N_TABLES - frequencies.FIRST_SHIFTED) // 4)
+    )
 
 
 @cache
-def shape_tables() -> RansTables:
+def shape_tables() -> frequencies.RansTables:
     """The tables of every shape, one shape after another."""
-    return tabulate(np.concatenate([slots(shape) for shape in range(len(SHAPES))]))
+    return frequencies.tabulate(np.concatenate([slots(shape) for shape in range(len(SHAPES))]))
 
 
 def _counts(shape: int, number: int, odd: int) -> list[int]:
@@ -199,16 +194,16 @@ def _counts(shape: int, number: int, odd: int) -> list[int]:
     width, power = freedom * variance, (freedom + 1) // 2
     weights = [
         (width**power << 32) // (width + (max(2 * k - odd, 0) ** 2 << 16)) ** power
-        for k in range(MIDDLE)
+        for k in range(frequencies.MIDDLE)
     ]
     if odd:  # Where values are large, ±1 serve better than this zero between them.
         weights[0] = min(weights[0], (least_zero << 26) + (19000**2 << 32) // variance**2)
     total = 2 * sum(weights) - weights[0]
-    side = [(2 * TOTAL * weight + total) // (2 * total) for weight in weights[1:]]
+    side = [(2 * frequencies.TOTAL * weight + total) // (2 * total) for weight in weights[1:]]
     side[0] = max(side[0], 1)
-    escape = 1 + side[-1] * (MIDDLE // freedom)
-    zero = TOTAL - 2 * sum(side) - escape
+    escape = 1 + side[-1] * (frequencies.MIDDLE // freedom)
+    zero = frequencies.TOTAL - 2 * sum(side) - escape
     # What rounding leaves over goes to the zero, unless that is rare and would be starved.
-    while zero < max(1, TOTAL * weights[0] // total // 2):
+    while zero < max(1, frequencies.TOTAL * weights[0] // total // 2):
         side[0], zero = side[0] - 1, zero + 2
     return [escape, *side[::-1], zero, *side]

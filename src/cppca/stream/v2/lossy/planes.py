@@ -17,22 +17,7 @@ from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.frequencies import RansTables
 from cppca.stream.v2.entropy.rans import RansDecoder, take_run
 from cppca.stream.v2.entropy.series import pack_integers, take_varint, unpack_integers
-from cppca.stream.v2.lossy import lapped
-from cppca.stream.v2.lossy.contexts import (
-    FULL_TRUST,
-    N_LEVELS,
-    PATCH_REACH,
-    SHAPES,
-    FrequencyGroups,
-    PlaneContext,
-    activity_patches,
-    classify,
-    groups_of,
-    shape_tables,
-    spread_levels,
-    table_of,
-    update_activity,
-)
+from cppca.stream.v2.lossy import contexts, lapped
 
 #: Steps lie between these, so that every square is finite.
 LEAST_STEP, MOST_STEP = 1e-150, 1e40
@@ -60,18 +45,23 @@ def unpack_planes(
     precision, n_pixels = np.dtype("f8" if double else "f4"), n_rows * n_columns
     if not count:
         return np.zeros((n_rows, n_columns, 0), precision), step
-    codes = np.cumsum(unpack_integers(fields, int(activity_patches(n_rows, n_columns).max()) + 1))
-    ensure(-PATCH_REACH <= codes.min() <= codes.max() <= PATCH_REACH, "its activity is too large")
-    kinds, groups = np.cumsum(unpack_integers(fields, count)), groups_of(n_rows, n_columns)
+    codes = np.cumsum(
+        unpack_integers(fields, int(contexts.activity_patches(n_rows, n_columns).max()) + 1)
+    )
+    ensure(
+        -contexts.PATCH_REACH <= codes.min() <= codes.max() <= contexts.PATCH_REACH,
+        "its activity is too large",
+    )
+    kinds, groups = np.cumsum(unpack_integers(fields, count)), contexts.groups_of(n_rows, n_columns)
     numbers = np.flatnonzero(kinds)
     settings = _unpack_settings(fields, kinds[numbers], groups.n_groups)
     planes = np.empty((len(numbers), n_pixels), precision)
-    decoder = RansDecoder.start(shape_tables(), fields)
+    decoder = RansDecoder.start(contexts.shape_tables(), fields)
     _take_planes(
         tuple(decoder._replace(tables=tables) for tables in tables_by_shape()),
         planes,
         settings,
-        PlaneContext.start(codes, n_rows, n_columns),
+        contexts.PlaneContext.start(codes, n_rows, n_columns),
         groups,
         np.empty(count_lanes(n_pixels), f"i{precision.itemsize}"),
     )
@@ -88,7 +78,7 @@ def to_images(planes: Array, settings: Array, numbers: Array, width: int, unit: 
 @cache
 def tables_by_shape() -> list[RansTables]:
     """Each shape's own part of the tables."""
-    parts = [np.split(array, len(SHAPES)) for array in shape_tables()]
+    parts = [np.split(array, len(contexts.SHAPES)) for array in contexts.shape_tables()]
     return [RansTables(*arrays) for arrays in zip(*parts, strict=True)]
 
 
@@ -110,7 +100,12 @@ def _unpack_settings(fields: Fields, kinds: Array, n_groups: int) -> Array:
     settings[:, TRUST : LEVELS + 1] = np.cumsum(heads.reshape(LEVELS, -1).T, axis=0)
     settings[transformed, LEVELS + 1 :] = levels.reshape(shape).T
     settings[:, LEVELS:] = np.cumsum(settings[:, LEVELS:], axis=1)
-    limits = [TRANSFORMED, FULL_TRUST, len(SHAPES) - 1, *[N_LEVELS - 1] * n_groups]
+    limits = [
+        TRANSFORMED,
+        contexts.FULL_TRUST,
+        len(contexts.SHAPES) - 1,
+        *[contexts.N_LEVELS - 1] * n_groups,
+    ]
     ensure(((settings >= 0) & (settings <= limits)).all(), "its planes' settings are out of range")
     return settings
 
@@ -131,8 +126,8 @@ def _take_planes(
     decoders: tuple[RansDecoder, ...],
     planes: Array,
     settings: Array,
-    context: PlaneContext,
-    groups: FrequencyGroups,
+    context: contexts.PlaneContext,
+    groups: contexts.FrequencyGroups,
     indices: Array,
 ) -> None:
     """Fill `planes` with lattice points. `indices` is scratch with an entry for each lane."""
@@ -140,19 +135,19 @@ def _take_planes(
     states, numbers = np.empty(n_lanes, np.int32), np.empty(n_lanes, np.uint16)
     for index in range(len(planes)):
         values, chosen = planes[index], settings[index]
-        spread_levels(chosen[LEVELS:], groups, context.scales)
-        classify(context, chosen[TRUST])
+        contexts.spread_levels(chosen[LEVELS:], groups, context.scales)
+        contexts.classify(context, chosen[TRUST])
         decoder = decoders[chosen[SHAPE]]
         for i in range(n_lanes):
             states[i] = 0
         for start in range(0, len(values), n_lanes):
             row, classes = values[start : start + n_lanes], context.classes[start:]
             for i in range(len(row)):
-                numbers[i] = table_of(classes[i], np.int32(states[i] & 1))
+                numbers[i] = contexts.table_of(classes[i], np.int32(states[i] & 1))
             take_run(decoder, numbers, indices[: len(row)])
             for i in range(len(row)):
                 signed = number(indices[i])
                 point = max(number(2) * abs(signed) - number(np.int32(states[i] & 1)), number(0))
                 row[i] = np.copysign(point, signed)
                 states[i] = next_state(states[i], np.int32(indices[i]))
-        update_activity(context, values, chosen[TRUST], np.int64(index))
+        contexts.update_activity(context, values, chosen[TRUST], np.int64(index))
