@@ -1,4 +1,4 @@
-"""Files of format version 2, through public names and through a reader written from the docs."""
+"""Files of format versions 2 and 3, through public names and a reader written from the docs."""
 
 from pathlib import Path
 
@@ -10,9 +10,19 @@ from cppca.stream.container.reader import StreamReader
 
 from .second_reader.container import Stream
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "2"
-with np.load(GOLDEN / "originals.npz") as originals, np.load(GOLDEN / "decoded.npz") as decoded:
-    ORIGINALS, DECODED = dict(originals), dict(decoded)
+GOLDEN = Path(__file__).parents[1] / "golden"
+
+
+def arrays(file):
+    """Those of each version's folder, by names such as "2/lossless"."""
+    found = {}
+    for version in "23":
+        with np.load(GOLDEN / version / file) as archive:
+            found |= {f"{version}/{name}": archive[name] for name in archive}
+    return found
+
+
+ORIGINALS, DECODED = arrays("originals.npz"), arrays("decoded.npz")
 every_stream = pytest.mark.parametrize("name", DECODED)
 
 
@@ -34,19 +44,19 @@ def assert_like_pinned(name, samples, mode):
 @every_stream
 def test_a_stream_decodes_to_the_samples_that_its_release_gave(name):
     facts = cppca.info(GOLDEN / f"{name}.cppca", verify=True)
-    assert facts["format_version"] == 2
+    assert facts["format_version"] == int(name[0])
     assert_like_pinned(name, cppca.decode(GOLDEN / f"{name}.cppca"), facts["mode"])
     assert facts["mode"] != "lossless" or DECODED[name].tobytes() == ORIGINALS[name].tobytes()
 
 
 def test_metadata_companions_and_priors_open_whole():
-    cube = cppca.read(GOLDEN / "lossless.cppca")
+    cube = cppca.read(GOLDEN / "2/lossless.cppca")
     assert (cube.metadata.crs, cube.metadata.tags) == ("EPSG:32633", {"note": "généré"})
     assert cube.metadata.wavelengths == tuple(range(400, 2201, 200))
-    assert np.array_equal(cube.companions["latitude"].values[:], ORIGINALS["latitude"])
-    prior = cppca.load_prior(GOLDEN / "site.prior")
-    assert np.array_equal(prior.axes, ORIGINALS["prior_axes"])
-    assert np.array_equal(prior.variances, ORIGINALS["prior_variances"])
+    assert np.array_equal(cube.companions["latitude"].values[:], ORIGINALS["2/latitude"])
+    prior = cppca.load_prior(GOLDEN / "2/site.prior")
+    assert np.array_equal(prior.axes, ORIGINALS["2/prior_axes"])
+    assert np.array_equal(prior.variances, ORIGINALS["2/prior_variances"])
 
 
 @every_stream
