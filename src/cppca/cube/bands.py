@@ -10,6 +10,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.metadata import Metadata
+from cppca.cube.metadata.text import numbers
 from cppca.errors import InputError
 
 #: Band numbers from 0 and (low, high) ranges in nm; or such a list as text: "0:5,1340-1445nm".
@@ -17,23 +18,6 @@ BandChoice: TypeAlias = str | int | Sequence[int | range | Sequence[float]] | Ar
 
 _ITEM = re.compile(r"(\d+)|(\d*):(\d*)|(\d+\.?\d*)(?:nm|[uµμ]m)?[-–](\d+\.?\d*)(nm|[uµμ]m)?")
 _HOW = "give band numbers from 0 and ranges in nm, as in [0, 1, (1340, 1445)] or 0:2,1340-1445nm"
-
-
-def bands_between(metadata: Metadata, limits: Any) -> Array:
-    """The numbers of the bands whose centres lie in a range of nm, with both its ends."""
-    try:
-        low, high = sorted(map(float, "" if isinstance(limits, str) else limits))
-    except (TypeError, ValueError):
-        raise InputError(f"{limits!r:.60} is not a range; give two wavelengths in nm.") from None
-    if (centres := metadata.nanometres()) is None:
-        raise InputError("The cube states no wavelengths; choose its bands by their numbers.")
-    inside = np.flatnonzero([low <= round(centre, 6) <= high for centre in centres])
-    if not inside.size:
-        raise InputError(
-            f"No band lies between {low:g} and {high:g} nm; "
-            f"give a range within {min(centres):g} to {max(centres):g} nm."
-        )
-    return inside
 
 
 def with_bad_bands(metadata: Metadata, choice: BandChoice, n_bands: int) -> Metadata:
@@ -45,18 +29,32 @@ def with_bad_bands(metadata: Metadata, choice: BandChoice, n_bands: int) -> Meta
     elif len(items := list(items)) == n_bands and all(type(i) in (bool, np.bool_) for i in items):
         items = np.flatnonzero(items)
     good = np.array(metadata.good_bands or [True] * n_bands)
-    for item in items:
-        is_range = np.iterable(item) and not isinstance(item, range)
-        bands = bands_between(metadata, item) if is_range else item
-        for band in bands if np.iterable(bands) else [bands]:
-            if isinstance(band, bool) or not isinstance(band, Integral) or int(band) < 0:
-                raise InputError(f"The bad bands include {band!r:.40}; {_HOW}.")
-            if int(band) >= n_bands:
-                raise InputError(f"There is no band {band} among the cube's {n_bands}; {_HOW}.")
-            good[int(band)] = False
+    for band in (band for item in items for band in _bands_in(item, metadata)):
+        if isinstance(band, bool) or not isinstance(band, Integral) or int(band) < 0:
+            raise InputError(f"The bad bands include {band!r:.40}; {_HOW}.")
+        if int(band) >= n_bands:
+            raise InputError(f"There is no band {band} among the cube's {n_bands}; {_HOW}.")
+        good[int(band)] = False
     if not good.any():
         raise InputError("That would flag every band as bad; leave some good.")
     return replace(metadata, good_bands=tuple(good))
+
+
+def _bands_in(item: Any, metadata: Metadata) -> Sequence[Any]:
+    """The band numbers that one item of a choice stands for. A range of nm has both its ends."""
+    if isinstance(item, range | str) or not np.iterable(item):
+        return item if isinstance(item, range) else [item]
+    if not (limits := numbers(list(item), 2)):
+        raise InputError(f"{item!r:.60} is not a range; give two wavelengths in nm.")
+    if (centres := metadata.nanometres()) is None:
+        raise InputError("The cube states no wavelengths; choose its bands by their numbers.")
+    low, high = sorted(limits)
+    if inside := [band for band, centre in enumerate(centres) if low <= round(centre, 6) <= high]:
+        return inside
+    raise InputError(
+        f"No band lies between {low:g} and {high:g} nm; "
+        f"give a range within {min(centres):g} to {max(centres):g} nm."
+    )
 
 
 def _parse(text: str, metadata: Metadata, n_bands: int) -> int | range | tuple[float, float]:

@@ -1,5 +1,6 @@
 """The lazy cube that every format and array is seen as, and the lazy arrays beneath it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -25,6 +26,8 @@ LIBRARY_TYPE = "ENVI Spectral Library"
 # Limits on memory: a slab (one row of a file's chunks), and one read of a stack of images.
 _SLAB_BYTES, _STACK_BYTES = 96 << 20, 32 << 20
 _SLABS_KEPT = 2  # Threads work on both sides of a boundary between slabs at once.
+# A structured file may be twice the size of its arrays, and have this much for each one's tables.
+OVERHEAD_BYTES = 1 << 13
 
 
 class Extent(NamedTuple):
@@ -37,6 +40,13 @@ class Extent(NamedTuple):
     n_bytes: int
     start: int | None = None
     shape: tuple[int, ...] = ()
+
+
+def stored_bytes(store: Any) -> int:
+    """The size of an array that is not compressed, with its last chunks whole."""
+    chunks = getattr(store, "chunks", None) or (1,) * len(store.shape)
+    sizes = (n + -n % max(chunk, 1) for n, chunk in zip(store.shape, chunks, strict=True))
+    return int(math.prod(sizes) * store.dtype.itemsize)
 
 
 class Cube(ABC):

@@ -8,25 +8,17 @@ import inspect
 import pkgutil
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cppca.cube.bands import BandChoice, with_bad_bands
-from cppca.cube.cube import Cube
-from cppca.errors import FileError, InputError, MissingExtraError, NotACubeError
+from cppca.cube.cube import OVERHEAD_BYTES, Cube, Extent, LazyArray
+from cppca.errors import FileError, InputError, MissingExtraError
 from cppca.files import PathLike, reading
-from cppca.formats.accounting import account_for
 from cppca.formats.containers.products import complete_enmap
+from cppca.formats.envi import pairs
 from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
-from cppca.formats.envi.pairs import (
-    TIFF_SUFFIXES,
-    data_for,
-    data_of,
-    header_of,
-    is_header,
-    read_header,
-    tiff_of,
-)
 from cppca.formats.writer import Output, Writer
 
 
@@ -40,15 +32,15 @@ class _Format(NamedTuple):
     reader: str = "read"
 
 
-PICTURE_SUFFIXES = (".png", ".jp2", ".j2k", ".bmp", ".pgm", ".jpg", ".jpeg")
+_PICTURES = (".png", ".jp2", ".j2k", ".bmp", ".pgm", ".jpg", ".jpeg")
 _TIFF, _PICTURE = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), (b"\x89PNG\r\n", b"\xff\xd8\xff\xe0")
 _HDF5, _CDF = b"\x89HDF\r\n\x1a\n", (b"CDF\1", b"CDF\2")
 _HDF5_OFFSETS = (512, 1024, 2048, 4096)  # HDF5 may begin after a "user block" of these sizes.
 _FORMATS = {
     "envi": _Format("envi.rasters", (".hdr",), (".hdr", *ENVI_DATA_SUFFIXES)),
-    "geotiff": _Format("gdal.geotiff", TIFF_SUFFIXES, TIFF_SUFFIXES, _TIFF),
-    "gdal": _Format("gdal.rasters", (*PICTURE_SUFFIXES, ".lbl"), starts=_PICTURE),
-    "folder": _Format("gdal.folders"),
+    "geotiff": _Format("gdal.geotiff", pairs.TIFF_SUFFIXES, pairs.TIFF_SUFFIXES, _TIFF),
+    "gdal": _Format("gdal.rasters", (*_PICTURES, ".lbl"), starts=_PICTURE),
+    "folder": _Format("gdal.rasters", reader="read_folder"),
     "matlab": _Format("containers.matlab", (".mat",), starts=(b"MATLAB ",)),
     "hdf5": _Format("containers.hdf5", (".h5", ".hdf5", ".he5", ".hdf"), starts=(_HDF5,)),
     "netcdf": _Format("containers.netcdf", (".nc", ".nc4", ".cdf"), (".nc", ".nc4"), _CDF),
@@ -87,7 +79,7 @@ def read(
         if unused := sorted(options.keys() - inspect.signature(reader).parameters.keys()):
             raise InputError(f"The option {unused[0]} does not apply to {path}; leave it out.")
         cube: Cube = reader(file, **options)
-        account_for(cube)
+        _account_for(cube)
         complete_enmap(cube)
     if nodata is not None:
         cube.metadata = replace(cube.metadata, nodata=nodata).checked_for(cube.shape[2], cube.dtype)
@@ -120,16 +112,25 @@ def is_zarr(path: Path) -> bool:
     return any((path / marker).is_file() for marker in ("zarr.json", ".zgroup", ".zarray"))
 
 
+def is_image(path: Path) -> bool:
+    known = path.suffix.lower() in (*_PICTURES, *pairs.TIFF_SUFFIXES)
+    return known and path.is_file() and not path.name.startswith(".")
+
+
 def _identify(path: Path) -> tuple[str, Path]:
     """The format of a file, and the file to give its reader: a header may stand for another."""
     suffix = path.suffix.lower()
-    if path.is_dir() or suffix == ".zarr":
-        return "zarr" if is_zarr(path) or suffix == ".zarr" else "folder", path
-    if is_header(path):
+    if is_zarr(path) or suffix == ".zarr":
+        return "zarr", path
+    if path.is_dir():
+        if not any(map(is_image, path.iterdir())):
+            raise FileError(f"{path} is not a Zarr store or a folder of images; name a file in it.")
+        return "folder", path
+    if pairs.is_header(path):
         return _identify_header(path)
     # ENVI data can have any name and, by chance, any first bytes.
-    header = None if suffix in READERS else header_of(path)
-    is_envi = header and read_header(header) is not None
+    header = None if suffix in READERS else pairs.header_of(path)
+    is_envi = header and pairs.read_header(header) is not None
     if is_envi and suffix in ("", *ENVI_DATA_SUFFIXES):
         return "envi", path
     if name := _by_first_bytes(path) or READERS.get(suffix) or ("envi" if is_envi else None):
@@ -139,11 +140,11 @@ def _identify(path: Path) -> tuple[str, Path]:
     if header:
         raise _not_envi(header)
     if suffix in ("", *ENVI_DATA_SUFFIXES):
-        raise NotACubeError(
+        raise FileError(
             f"{path} has no ENVI header ({path.stem}.hdr) or label beside it. "
             "To read raw samples, give a shape, dtype and interleave."
         )
-    raise NotACubeError(
+    raise FileError(
         f"{path} is not in a format that cppca reads. Convert it to GeoTIFF, NetCDF, HDF5 or "
         "NumPy; or, if it holds only raw samples, give a shape, dtype and interleave."
     )
@@ -160,14 +161,14 @@ def _by_first_bytes(path: Path) -> str | None:
 
 
 def _identify_header(path: Path) -> tuple[str, Path]:
-    header = read_header(path)
+    header = pairs.read_header(path)
     if header is None:
-        data = data_of(path)
+        data = pairs.data_of(path)
         if data and _for_gdal(data, needed=True):
             return "gdal", data
         raise _not_envi(path)
-    of_tiff = header.get("file type", "").lower() == "tiff" or not data_for(path)
-    tiff = tiff_of(path) if of_tiff else None
+    of_tiff = header.get("file type", "").lower() == "tiff" or not pairs.data_for(path)
+    tiff = pairs.tiff_of(path) if of_tiff else None
     return ("geotiff", tiff) if tiff else ("envi", path)
 
 
@@ -176,7 +177,7 @@ def _for_gdal(path: Path, *, needed: bool = False) -> Path | None:
     try:
         found: Path | None = _load("gdal", "find")(path)
     except MissingExtraError:
-        if needed or path.suffix.lower() in (".cub", ".qub", ".xml") or header_of(path):
+        if needed or path.suffix.lower() in (".cub", ".qub", ".xml") or pairs.header_of(path):
             raise
         return None
     return found
@@ -191,3 +192,41 @@ def _not_envi(header: Path) -> FileError:
 
 def _load(name: str, function: str) -> Any:
     return pkgutil.resolve_name(f"cppca.formats.{_FORMATS[name].module}:{function}")
+
+
+def _account_for(cube: Cube) -> None:
+    """The check behind every reader: what it read, and what it named, must account for the file."""
+    cube.left_out += _surplus(cube.extent) if cube.extent else ()
+    for name, companion in cube.companions.items():
+        values = companion.values
+        blamed = LazyArray(values.shape, values.dtype, partial(_read_part, cube.files[0], values))
+        cube.companions[name] = replace(companion, values=blamed)
+
+
+def _surplus(extent: Extent) -> tuple[str, ...]:
+    """Refuse a file that is too short or that shows its header to be wrong; name any surplus."""
+    file, needed, start, shape = extent
+    size = file.stat().st_size
+    spare = size - needed - (start or 0)
+    if start is None:
+        far_more = spare > needed + OVERHEAD_BYTES
+        return (f"{spare:,} bytes of {file.name}, which no array accounts for",) * far_more
+    if spare < 0:
+        raise FileError(
+            f"{file} has {size:,} bytes but its header describes {size - spare:,}. "
+            "Copy the file again, or correct the header."
+        )
+    # More along the first axis leaves the rest in place. Along another, it scrambles them.
+    first, *others = [spare % (needed // length) == 0 for length in shape] or [False]
+    if spare and shape and (spare % needed == 0 or (any(others) and not first)):
+        raise FileError(
+            f"{file} holds {1 + spare / needed:.4g} times the {needed:,} bytes that its "
+            "header describes. Correct the data type, or the number of lines, samples or bands."
+        )
+    return (f"the {spare:,} bytes {'after' if shape[1:] else 'besides'} the samples",) * (spare > 0)
+
+
+def _read_part(file: Path, values: Any, key: Any) -> Any:
+    """Companions are read while an output is written, which must not get the blame."""
+    with reading(file):
+        return values[key]

@@ -118,7 +118,8 @@ def target_for(given: Any, n_bands: int, metadata: Metadata) -> Any:
 def _columns(table: Table, option: str, centres: Array) -> tuple[Array, Array | None, Array | None]:
     """The values; and the wavelengths in nm and the band numbers, if the table has them."""
     columns, headings = np.array(table.columns), table.headings or ("",) * len(table.columns)
-    roles = list(map(_role, table.headings)) or [""] * len(columns)
+    words = (heading.lower().replace("_", " ") for heading in headings)
+    roles = [next((r for r in _ROLES if text and re.search(_ROLES[r], text)), "") for text in words]
     if len(roles) < 3 and not {"wavelengths", "bands"} & {*roles}:  # A title may fit the columns.
         roles = [a or b for a, b in zip(_key_columns(columns, centres), roles, strict=True)]
     found = [i for i, role in enumerate(roles) if role == option]
@@ -135,11 +136,6 @@ def _columns(table: Table, option: str, centres: Array) -> tuple[Array, Array | 
     elif numbers is not None and not _counts(numbers) and _could_be_wavelengths(numbers):
         listed, numbers = _nanometres(numbers), None  # "Band" may head the bands' centres.
     return columns[found[0]], listed, numbers
-
-
-def _role(heading: str) -> str:
-    words = heading.lower().replace("_", " ")
-    return next((role for role in _ROLES if words and re.search(_ROLES[role], words)), "")
 
 
 def _key_columns(columns: Array, centres: Array) -> list[str]:

@@ -178,10 +178,8 @@ def _list_classic(path: Path) -> tuple[Container, Extent]:
         dimensions = [(header.name(), header.integer()) for _ in header.items()]
         tags, listed = header.attributes(), []
         for _ in header.items():
-            name, axes = (
-                header.name(),
-                [dimensions[header.integer()] for _ in range(header.integer())],
-            )
+            name = header.name()
+            axes = [dimensions[header.integer()] for _ in range(header.integer())]
             attributes, dtype, _ = header.attributes(), _TYPES[header.integer()], header.take(4)
             listed.append((name, axes, attributes, dtype, header.integer(4 * version)))
         end = file.tell()

@@ -12,31 +12,15 @@ import numpy as np
 from cppca.checks import MAX_ROW_SAMPLES
 from cppca.cube.axes import Axes, Order, names_an_image
 from cppca.cube.companions import Companion
-from cppca.cube.cube import AxisView, Cube, Extent, StoredCube
+from cppca.cube.cube import OVERHEAD_BYTES, AxisView, Cube, Extent, StoredCube, stored_bytes
 from cppca.cube.metadata.fields import to_plain
 from cppca.cube.metadata.text import first_text, number
-from cppca.formats.accounting import OVERHEAD_BYTES, stored_bytes
-from cppca.formats.bands import (
-    are_wavelengths,
-    by_key,
-    field_of,
-    names_a_time,
-    read_list,
-    take_shared,
-)
+from cppca.formats import bands
+from cppca.formats.bands import field_of, names_a_time
+from cppca.formats.containers import variables
 from cppca.formats.containers.own_names import record
 from cppca.formats.containers.position import PIXEL_INDICES, take_position, upright_axes
-from cppca.formats.containers.variables import (
-    AXES,
-    ROLES,
-    Container,
-    Variable,
-    find_order,
-    find_series,
-    is_spectral,
-    named,
-    without,
-)
+from cppca.formats.containers.variables import AXES, ROLES, Container, Variable, without
 from cppca.formats.containers.write_cf import CONVENTIONS, STATED_WAVELENGTHS, label
 from cppca.formats.description import NODATA, PACKING, describe
 
@@ -56,11 +40,11 @@ def open_variable(
     path: Path, variable: Variable, container: Container, axes: Axes, **known: Any
 ) -> Cube:
     """`known` are the fields of its metadata that the caller has found."""
-    source = named(variable, container)
+    source = variables.named(variable, container)
     variable = source.squeezed(3)
     if len(variable.shape) == 2 and not axes and names_an_image(variable.dimensions):
         variable = variable.viewed([0, 1, None])  # One band, and not a table of spectra.
-    order = find_order(variable, container, axes)
+    order = variables.find_order(variable, container, axes)
     cube = StoredCube(variable.store, order, files=[path], chunks=variable.store.chunks)
     if path.is_file():
         sizes = (stored_bytes(v.store) + len(str(v.attributes)) for v in container.variables)
@@ -81,8 +65,8 @@ def annotate(
     others = [other for other in container.variables if other.name not in own]
     others.sort(key=lambda other: other.group != variable.group)
     groups = {name: without(found, _LAYOUT_KEYS) for name, found in container.groups.items()}
-    per_band = by_key([member.attributes for member in variable.members])
-    shared = take_shared(per_band, list(per_band))
+    per_band = bands.by_key([member.attributes for member in variable.members])
+    shared = bands.take_shared(per_band, list(per_band))
     attributes = without({**variable.attributes, **shared}, _LAYOUT_KEYS)
     *pixel_names, band_name = ((variable.dimensions or ("",) * 3)[axis] for axis in order)
 
@@ -110,14 +94,14 @@ def annotate(
 
 
 def _take_vectors(
-    others: list[Variable], dimension: str, bands: int, known: Sequence[str], container: Container
+    others: list[Variable], dimension: str, count: int, known: Sequence[str], container: Container
 ) -> dict[str, Any]:
     """Remove the per-band vectors that are fields of Metadata, and return those fields.
 
     Their other attributes go in the field `variables`.
     """
     found: dict[str, Any] = {"variables": {}}
-    vectors = [v for v in others if (v.size == bands and v.rank < 2) or bands in v.shape[:1]]
+    vectors = [v for v in others if (v.size == count and v.rank < 2) or count in v.shape[:1]]
     if names_a_time(dimension):  # A list along another axis may have as many items by chance.
         vectors = [vector for vector in vectors if dimension in vector.dimensions]
     vectors.sort(key=lambda v: (dimension not in v.dimensions, v.leaf != STATED_WAVELENGTHS))
@@ -125,24 +109,24 @@ def _take_vectors(
     is_index = STATED_WAVELENGTHS in {vector.leaf for vector in vectors} - {dimension}
     for vector in vectors:
         values: Any = None
-        if vector.is_real and vector.size == bands:
+        if vector.is_real and vector.size == count:
             values = vector.unpacked().tolist()
         elif vector.is_text and vector.rank < 3:
             with suppress(ValueError):
                 values = to_plain(vector.texts().ravel().tolist())
         key = vector.leaf
         units = first_text(*map(vector.attributes.get, ("units", "Units", "unit", "UNIT")))
-        if is_spectral(vector) and field_of(key) is None:
+        if variables.is_spectral(vector) and field_of(key) is None:
             key = "wavelength"
         elif key == dimension and field_of(key) is None and values:
             bare = vector.is_real and not (units or vector.axis or names_a_time(key))
-            bare = bare and are_wavelengths(values)
+            bare = bare and bands.are_wavelengths(values)
             key = "band_names" if vector.is_text else "wavelength" * bare
         field = field_of(key)
         if field == "wavelengths" and vector.leaf == dimension and is_index:
             others.remove(vector)
             container.origins["made", "wavelength"] = vector
-        if field in (*found, *known) or not (fields := read_list(key, values, bands)):
+        if field in (*found, *known) or not (fields := bands.read_list(key, values, count)):
             continue
         found |= fields
         container.origins["field", str(field)] = vector
@@ -164,14 +148,14 @@ def _attach_others(
     axes = tuple(roles[order.index(axis)] for axis in range(len(order)))
     # A writer makes these coordinates again, so only their further attributes are kept.
     made = upright_axes(cube.shape) | label(cube.shape, cube.metadata).variables
-    variables, per_band = dict(cube.metadata.variables), dict(cube.metadata.band_attributes)
+    entries, per_band = dict(cube.metadata.variables), dict(cube.metadata.band_attributes)
     taken = {variable.name for variable in others}
-    for series in find_series(others):
+    for series in variables.find_series(others):
         if len(series.members) >= max(_LONG_SERIES, cube.shape[2] / 2):
             cube.left_out += (f"the variables {series.name}",)
             others = [v for v in others if v.name not in {one.name for one in series.members}]
-    for name in variables.keys() & made.keys() & {"wavelength", "fwhm"}:
-        variables[name] = _further(variables[name]["attributes"], made[name][2])
+    for name in entries.keys() & made.keys() & {"wavelength", "fwhm"}:
+        entries[name] = _further(entries[name]["attributes"], made[name][2])
     for variable in others:
         # The cube moves to the root of a file that is written, and takes its neighbours along.
         name = variable.name.removeprefix(source.group)
@@ -184,7 +168,7 @@ def _attach_others(
                 if isinstance(value, list) and len(value) == cube.shape[2]:
                     per_band[name] = value
                 else:
-                    variables[name] = {"value": value} | _further(attributes, {})
+                    entries[name] = {"value": value} | _further(attributes, {})
                 container.origins["carried", name] = variable
                 continue
             companion = replace(_companion(variable, source, axes, cube), attributes=attributes)
@@ -192,15 +176,15 @@ def _attach_others(
             companion = None
         is_axis = companion and len(companion.dims) == 1 and companion.dims[0] in ROLES
         if is_axis and name in made and np.array_equal(variable.values().ravel(), made[name][1]):
-            variables[name] = _further(attributes, made[name][2])
+            entries[name] = _further(attributes, made[name][2])
             container.origins["made", name] = variable
         elif companion and len(cube.companions) < _MAX_COMPANIONS:
             cube.companions[name] = companion
             container.origins["carried", name] = variable
         else:
             cube.left_out += (f"the variable {variable.name} {variable.shape}",)
-    variables = {name: kept for name, kept in variables.items() if kept}
-    cube.metadata = replace(cube.metadata, variables=variables, band_attributes=per_band)
+    entries = {name: kept for name, kept in entries.items() if kept}
+    cube.metadata = replace(cube.metadata, variables=entries, band_attributes=per_band)
 
 
 def _further(attributes: dict[str, Any], made: dict[str, Any]) -> dict[str, Any]:

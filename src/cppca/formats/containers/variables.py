@@ -6,7 +6,7 @@ A container is an HDF5, NetCDF or MATLAB file, a Zarr store or a NumPy archive.
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from cppca.cube.axes import kept_axes
 from cppca.cube.cube import AxisView, stacked
 from cppca.cube.metadata.fields import to_plain
 from cppca.cube.metadata.text import as_text, first_text, number, numbers
-from cppca.errors import FileError, NotACubeError
+from cppca.errors import FileError
 from cppca.formats.bands import UNITS, field_of, names_a_time, natural_key, normal_name, series_name
 from cppca.formats.description import SAMPLE_VALUED
 
@@ -136,7 +136,7 @@ class Container:
         return kept
 
 
-def without(mapping: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+def without(mapping: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if key not in keys}
 
 
@@ -184,8 +184,7 @@ def find_cube(path: Path, container: Container, name: str | None) -> Variable:
         return found[0]
     listing = ", ".join(f"{variable.name} {variable.shape}" for variable in listed[:_MAX_LISTED])
     remedy = f"choose with --variable (variable= in Python): {listing}"
-    error = FileError if found or name else NotACubeError
-    raise error(f"{path} {problem}; {remedy if listed else 'check that it is the right file'}.")
+    raise FileError(f"{path} {problem}; {remedy if listed else 'check that it is the right file'}.")
 
 
 def find_series(variables: Sequence[Variable]) -> list[Variable]:

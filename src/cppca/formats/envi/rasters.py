@@ -18,17 +18,8 @@ from cppca.cube.metadata.text import as_text, numbers, parse_floats, split_list
 from cppca.errors import FileError, MissingExtraError
 from cppca.formats.bands import field_of
 from cppca.formats.description import VALUE_KEYS, describe, flatten
-from cppca.formats.envi.pairs import (
-    LAYOUT_KEYS,
-    data_of,
-    format_header,
-    header_of,
-    is_header,
-    normal_key,
-    output_pair,
-    read_header,
-    scalar,
-)
+from cppca.formats.envi import pairs
+from cppca.formats.envi.pairs import LAYOUT_KEYS, is_header, normal_key, scalar
 from cppca.formats.raw import RawArray, raw_writer, stored_shape
 from cppca.formats.registry import READERS
 from cppca.formats.writer import Output, Writer
@@ -65,9 +56,9 @@ _RPC_ITEMS = {f"{axis}_{kind}": 1 for kind in ("OFF", "SCALE") for axis in _RPC_
 
 def read(path: Path) -> Cube:
     """Open a pair of files by the name of either."""
-    header_path = path if is_header(path) else header_of(path)
+    header_path = path if is_header(path) else pairs.header_of(path)
     assert header_path, "The registry has found it."
-    header = read_header(header_path) or {}
+    header = pairs.read_header(header_path) or {}
     array, interleave = _layout(header, header_path)
     order = INTERLEAVE_ORDERS[interleave]
     rows, columns, bands = (array.shape[axis] for axis in order)
@@ -79,7 +70,7 @@ def read(path: Path) -> Cube:
     def could_be_data(other: Path) -> bool:
         return other.suffix.lower() not in READERS and other.stat().st_size == array.end
 
-    if (data := data_of(path, could_be_data) if is_header(path) else path) is None:
+    if (data := pairs.data_of(path, could_be_data) if is_header(path) else path) is None:
         raise FileError(f"{path} has no data file beside it; put {path.stem}.img there.")
     array = replace(array, path=data)
     metadata = to_metadata(header, bands, array.dtype, str(header_path))
@@ -102,7 +93,7 @@ def read(path: Path) -> Cube:
 def create(output: Output) -> Iterator[Writer]:
     rows, columns, bands = output.shape
     library = columns == 1 and (is_library(output.metadata) or output.path.suffix.lower() == ".sli")
-    data_path, header_path = output_pair(output.path, ".sli" if library else ".img")
+    data_path, header_path = pairs.output_pair(output.path, ".sli" if library else ".img")
     named = data_path.suffix.lower().removeprefix(".")
     interleave = named if named in INTERLEAVE_ORDERS else output.metadata.interleave or "bip"
     # ENVI has no signed byte.
@@ -121,7 +112,7 @@ def create(output: Output) -> Iterator[Writer]:
         writer = raw_writer(output, data, f"<{stored}", "bip" if library else interleave)
         writer.left_out = tuple(left_out)
         yield writer
-        text.write_bytes(format_header(header))
+        text.write_bytes(pairs.format_header(header))
 
 
 def _layout(header: Mapping[str, str], path: Path) -> tuple[RawArray, str]:

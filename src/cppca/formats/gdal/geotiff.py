@@ -55,8 +55,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
         if stated or (sizes == cube.shape and not {*data_for(beside)} - {path}):
             own, found = cube.metadata, to_metadata(header, cube.shape[2], cube.dtype, str(beside))
             if own.transform or own.gcps:  # The header comes first, except for the position.
-                envi = {key: value for key, value in found.envi.items() if key not in MAP_KEYS}
-                crs = own.crs or found.crs
+                envi, crs = without(found.envi, MAP_KEYS), own.crs or found.crs
                 found = replace(found, envi=envi, crs=crs, transform=own.transform, gcps=own.gcps)
             cube.metadata = completed(found, own)
             cube.files += (beside,)
@@ -69,9 +68,9 @@ def create(output: Output) -> Iterator[Writer]:
     metadata, dtype = output.metadata, output.portable_dtype
     by_pixel = metadata.interleave == "bip"
     row_bytes = columns * dtype.itemsize * (bands if by_pixel else 1)
-    domains = {key: flattened(v) for key, v in metadata.tags.items() if _is_domain(key, v)}
-    own = {key: value for key, value in metadata.tags.items() if key not in domains}
-    keys, per_band, arrays = flatten(metadata, output.companions, own)
+    nested = (k for k, v in metadata.tags.items() if isinstance(v, dict) and k not in OWN_DOMAINS)
+    domains = {k: flattened(metadata.tags[k]) for k in nested if k.replace("_", "").isalnum()}
+    keys, per_band, arrays = flatten(metadata, output.companions, without(metadata.tags, domains))
     alphas, mask, left_out = _place_masks(arrays, bands, dtype)
     if metadata.gcps and metadata.transform:
         left_out += ("the control points, which a TIFF cannot have beside a transform",)
@@ -105,10 +104,6 @@ def create(output: Output) -> Iterator[Writer]:
         _check_complete(path)
         if Path(f"{path}.aux.xml").exists():
             writer.left_out += ("the coordinate system, which GeoTIFF's keys cannot express",)
-
-
-def _is_domain(name: str, tags: Any) -> bool:
-    return isinstance(tags, dict) and name.replace("_", "").isalnum() and name not in OWN_DOMAINS
 
 
 def _place_masks(
@@ -213,7 +208,9 @@ def _read_stack(path: Path, variable: str | None, axes: Axes) -> Cube:
                 stacks[variable], shapes[variable] = ([page], page.shape, page.axes), page.shape
         name, left_out = choose_part(path, "page", shapes, variable)
         members, shape, letters = stacks[name]
-        first, notes = members[0].keyframe, _notes(tiff, members[0].index)
+        first = members[0].keyframe
+        shaped = not members[0].index and tiff.shaped_metadata  # It describes the first stack.
+        notes = dict(tiff.imagej_metadata or (shaped or [{}])[0])
         if len(shape) > 3 or (len(members) > 1 and first.ndim > 2) or first.imagedepth > 1:
             raise FileError(
                 f"{path} has {len(members)} pages with the axes {letters} of {shape}; split it, "
@@ -236,6 +233,8 @@ def _read_stack(path: Path, variable: str | None, axes: Axes) -> Cube:
     if not axes and {"X", "Y"} < {*letters}:
         roles = [{"Y": "rows", "X": "cols"}.get(letter, "bands") for letter in letters]
         axes = roles[2:] + roles[:2] if first.axes == "YXS" else roles  # GDAL puts samples first.
+    if "Labels" in notes:
+        notes["frame_labels" if notes.get("frames", 1) > 1 else "band_names"] = notes.pop("Labels")
     notes = without(notes, [*_LAYOUT_KEYS, "truncated"])
     names = [str(path)] if [page.offset for page in members] == [pages[0].offset] else names
     cube = read_images(names, list(dict.fromkeys([path, *files])), axes, notes, store)
@@ -270,14 +269,6 @@ def _stacks(tiff: Any) -> dict[str, tuple[list[Any], tuple[int, ...], str]]:
     numbers = [[page.index + 1 for page in pages] for pages, *_ in found]
     names = ["-".join(map(str, sorted({min(own), max(own)}))) for own in numbers]
     return dict(zip(names, found, strict=True))
-
-
-def _notes(tiff: Any, page: int) -> dict[str, Any]:
-    """What ImageJ or tifffile says of the stack that has this page, under the usual names."""
-    notes = dict(tiff.imagej_metadata or (not page and (tiff.shaped_metadata or [{}])[0]) or {})
-    if "Labels" in notes:
-        notes["frame_labels" if notes.get("frames", 1) > 1 else "band_names"] = notes.pop("Labels")
-    return notes
 
 
 @contextmanager

@@ -1,10 +1,11 @@
-"""The rasters that GDAL reads: ESRI BIL, JPEG 2000, PDS, ISIS and others.
+"""The rasters that GDAL reads: ESRI BIL, JPEG 2000, PDS, ISIS, and folders of images.
 
 GDAL passes over what it does not know in their text labels, so those are checked here.
 """
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,12 +14,12 @@ from typing import Any
 
 from cppca.checks import MAX_BANDS
 from cppca.cube.axes import INTERLEAVE_ORDERS, Axes, parse_axes
-from cppca.cube.cube import Cube, Extent, StoredCube, stacked
+from cppca.cube.cube import Cube, Extent, StoredCube, stacked, stored_bytes
 from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.text import number, numbers
 from cppca.errors import FileError
-from cppca.formats.accounting import stored_bytes
-from cppca.formats.bands import in_one_unit, take_bands
+from cppca.formats import registry
+from cppca.formats.bands import in_one_unit, natural_key, series_name, take_bands, wavelengths_in
 from cppca.formats.containers.variables import plain_attributes, without
 from cppca.formats.envi.pairs import TIFF_SUFFIXES
 from cppca.formats.gdal import datasets
@@ -70,6 +71,7 @@ _LISTS = {
 _MARKS = r"(CORE_)?(NULL|(MISSING|INVALID)_CONSTANT|(LOW|HIGH)_(REPR|INSTR)_SATURATION)"
 # The other keys of an ESRI header that are read.
 _ESRI = r"N(ROWS|COLS|BANDS)|NODATA\w*|SKIPBYTES|UL[XY]MAP|[XY](DIM|LL\w+)|CELLSIZE|WAVELENGTHS"
+_NAMED_OTHERS = 5  # So many other files are named as left out, and the rest are counted.
 
 
 def find(path: Path) -> Path | None:
@@ -219,3 +221,43 @@ def _examine(dataset: Any) -> tuple[Extent, dict[str, Any], tuple[str, ...]]:
     unread = [key for key in keys.keys() - _UNDERSTOOD.keys() if not re.fullmatch(_ESRI, key)]
     is_unread = dataset.driver == "ISIS2" or (dataset.driver == "EHdr" and bool(unread))
     return extent._replace(start=count, shape=shape), stated, ("the rest of the label",) * is_unread
+
+
+def read_folder(path: Path, *, variable: str | None = None) -> Cube:
+    """The bands are in natural order. `variable`, such as "scan_*.png", picks one series."""
+    files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
+    files.sort(key=lambda file: natural_key(file.name))
+    images = _series(path, list(filter(registry.is_image, files)), variable)
+    left_out: set[str] = set()
+    for image in images:
+        band = registry.read(image)
+        if band.shape[2] > 1 or any(item.startswith("page") for item in band.left_out):
+            raise FileError(f"{image} has several bands; name it, or leave it out of {path}.")
+        files = [file for file in files if file not in band.files]
+        left_out |= {*band.left_out}
+    cube = read_images(list(map(str, images)), [path, *images])
+    names = tuple(image.stem for image in images)
+    stated = {} if cube.metadata.wavelengths else wavelengths_in(names)
+    cube.metadata = replace(cube.metadata, band_names=cube.metadata.band_names or names, **stated)
+    cube.left_out = tuple(sorted(left_out | {*cube.left_out}))
+    cube.left_out += tuple(f"the file {file.name}" for file in files[:_NAMED_OTHERS])
+    if more := files[_NAMED_OTHERS:]:
+        cube.left_out += (f"{len(more)} more files",)
+    return cube
+
+
+def _series(folder: Path, images: list[Path], wanted: str | None) -> list[Path]:
+    """The images whose names differ only in their numbers; or all, if none are numbered."""
+    series = defaultdict(list)
+    for image in images:
+        series[series_name(image.stem) + image.suffix].append(image)
+    several = {name: members for name, members in series.items() if len(members) > 1}
+    if wanted is None and len(several) < 2:
+        return next(iter(several.values()), images)
+    if chosen := series.get(wanted or "") or [i for i in images if wanted and i.match(wanted)]:
+        return chosen
+    listing = ", ".join(f"{name} ({len(members)})" for name, members in (several or series).items())
+    problem = f"has no images named {wanted!r}" if wanted else "holds several series of images"
+    raise FileError(
+        f"{folder} {problem}; choose with --variable (variable= in Python): {listing:.400}."
+    )
