@@ -1,10 +1,9 @@
 """The paper's experiment: how many components should the classic decoder recover?"""
 
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,7 +20,7 @@ from cppca.formats.arrays import as_cube
 from cppca.inputs.open import open_input
 from cppca.parallel import Progress, Workers, start_workers
 from cppca.recovery import classic
-from cppca.recovery.statistics import Statistics
+from cppca.recovery.statistics import Statistics, pool
 from cppca.sensing.designs import check_design
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import count_measurements
@@ -257,7 +256,7 @@ class _Trials:
         subrate, seed = case
         measurements = self._project(self._cube, subrate=subrate, seed=seed)
         strips = [measurements.strip(index) for index in range(len(measurements.spans))]
-        statistics = reduce(operator.add, map(Statistics.of, strips))
+        statistics = pool(map(Statistics.of, strips))
         if not statistics.n_pixels:
             raise InputError("The cube has no pixels that differ; give a real scene.")
         data = statistics.occupied()

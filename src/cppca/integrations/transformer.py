@@ -180,5 +180,4 @@ class CPPCA(
     def _scales(self) -> Array | float:
         if not self.whiten:
             return 1.0
-        scales: Array = np.maximum(np.sqrt(self.explained_variance_), np.finfo(np.float64).eps)
-        return scales
+        return np.asarray(np.maximum(np.sqrt(self.explained_variance_), np.finfo(np.float64).eps))

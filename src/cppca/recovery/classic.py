@@ -75,12 +75,10 @@ class Subspace(Model):
     moments: Array
 
     def gains(self, projection: Projection) -> Array:
-        gains: Array = _solvers(projection, self.axes).mT @ self.axes.T
-        return gains
+        return np.asarray(_solvers(projection, self.axes).mT @ self.axes.T)
 
     def spread(self) -> Array:
-        covariance: Array = self.axes @ self.moments @ self.axes.T
-        return covariance
+        return np.asarray(self.axes @ self.moments @ self.axes.T)
 
 
 def check_components(n_components: Components, n_measurements: int) -> None:
@@ -167,8 +165,7 @@ def with_axes(data: Statistics, mean: Array, axes: Array) -> Subspace:
 def ritz_vectors(data: Statistics, mean: Array, count: int) -> Array:
     """Each partition's leading Ritz vectors, shape (partitions, bands, count)."""
     eigenvectors = np.linalg.eigh(data.scatter_about(mean))[1][..., ::-1]
-    vectors: Array = data.projection.matrices @ eigenvectors[..., :count]
-    return vectors
+    return np.asarray(data.projection.matrices @ eigenvectors[..., :count])
 
 
 def recover_axes(data: Statistics, mean: Array, count: int) -> Array:
@@ -207,8 +204,7 @@ def _best_covered(coverage: Array, ritz: Array) -> Array:
     shares, directions = np.linalg.eigh(coverage)
     whitener = directions / np.sqrt(shares + _RIDGE * shares.mean())
     axes = whitener @ _top_eigenvectors(0 * coverage, ritz @ whitener)
-    unit: Array = axes / np.linalg.norm(axes, axis=0)
-    return unit
+    return np.asarray(axes / np.linalg.norm(axes, axis=0))
 
 
 def _top_eigenvectors(unmeasured: Array, ritz: Array) -> Array:
@@ -226,8 +222,7 @@ def _top_eigenvectors(unmeasured: Array, ritz: Array) -> Array:
         along = (np.vecdot(ritz, vector[:, None])[:, None] @ ritz)[:, 0]
         images[:, step] = vector = vector @ unmeasured + along / n_partitions
     top = np.linalg.eigh(basis @ images.mT)[1][..., -1]
-    axes: Array = (top[:, None] @ basis)[:, 0].T
-    return axes
+    return np.asarray((top[:, None] @ basis)[:, 0].T)
 
 
 def _extend_learned_axes(data: Statistics, mean: Array, count: int) -> Array:

@@ -50,8 +50,7 @@ class Gaussian(Model):
     def residual_variances(self, projection: Projection) -> Array:
         """The squared error that the model expects of its filter: (partitions, bands)."""
         explained = np.square(self.whitened(projection)[1]).sum(axis=1)
-        variances: Array = np.maximum(np.diagonal(self.covariance) - explained, 0)
-        return variances
+        return np.asarray(np.maximum(np.diagonal(self.covariance) - explained, 0))
 
     def _crossed(self, projection: Projection) -> tuple[Array, Array]:
         cross = times(projection.matrices.mT, self.covariance)
@@ -75,10 +74,8 @@ class Whitening(NamedTuple):
     @classmethod
     def of(cls, model: Gaussian, projection: Projection, dtype: DTypeLike) -> "Whitening":
         parts = (projection.select(share) for share in shares(projection.matrices))
-        return cls(
-            model,
-            np.concatenate([whiten(model.measured_covariance(p)).mT for p in parts], dtype=dtype),
-        )
+        matrices = [whiten(model.measured_covariance(part)).mT for part in parts]
+        return cls(model, np.concatenate(matrices, dtype=dtype))
 
     def log_likelihood(self, strip: Strip) -> Array:
         """Of each pixel's values, up to a constant that all models share."""

@@ -67,10 +67,8 @@ class Model(ABC):
         """With gains of type `dtype`, made a few partitions at a time to save memory."""
         n_partitions, n_bands, n_measurements = projection.matrices.shape
         n_outputs = n_bands if readout is None else readout.matrix.shape[-1]
-        made = Filter(
-            np.empty((n_partitions, n_measurements, n_outputs), dtype),
-            np.empty((n_partitions, n_outputs)),
-        )
+        shape = n_partitions, n_measurements, n_outputs
+        made = Filter(np.empty(shape, dtype), np.empty(shape[::2]))
         for share in shares(projection.matrices):
             part = projection.select(share)
             gains = self.gains(part)

@@ -79,8 +79,9 @@ def idealised(
     grid = source.layout.shape[:2]
     n_patches = min(count_patches(assignment.reshape(grid), 0), len(sample.values))
     flaws = Correction.none(*sensor.noise_variances.shape)
-    missing = np.isnan(values).any(axis=1)[sensed]
-    doubtful = missing.any() or own.saturated.any() or np.ndim(source.noise_variance)
+    doubtful = (
+        np.isnan(values[sensed]).any() or own.saturated.any() or np.ndim(source.noise_variance)
+    )
     if not (doubtful or looks_flawed(sample.moments(None, flaws, n_patches)[1])):
         return source.mended(sensor, values, assignment, None)
     model, flaws = _fit(sample.with_usual_noise(), flaws, n_patches, map)
@@ -292,9 +293,8 @@ def complete(
             own = pixels[:, None], shots
             rows = assignment[pixels, None].astype(np.intp) * n_measurements + shots
             entries = rows[..., None] * n_measurements + shots[:, None]
-            covariances = np.linalg.inv(
-                precisions.take(entries) + np.eye(count) / excess[own][:, None]
-            )
+            readings = np.eye(count) / excess[own][:, None]
+            covariances = np.linalg.inv(precisions.take(entries) + readings)
             means = known[own] - (covariances @ pulls[own][..., None])[..., 0]
             _truncate(means, covariances, np.where(saturated[own], values[own], np.nan))
             made.values[own] = means
@@ -314,6 +314,5 @@ def _truncate(means: Array, covariances: Array, limits: Array) -> None:
         hazard = np.exp(-(near**2) / 2) / tail
         slopes = covariances[own, shot] / spread[:, None]
         means[own] += slopes * (hazard + np.maximum(gap - near, 0))[:, None]
-        covariances[own] -= (
-            (hazard * (hazard - near))[:, None, None] * slopes[:, None] * slopes[..., None]
-        )
+        narrowing = slopes * (hazard * (hazard - near))[:, None]
+        covariances[own] -= narrowing[:, None] * slopes[..., None]

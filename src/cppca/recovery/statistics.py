@@ -75,18 +75,12 @@ class Statistics:
             varying[strip.aside.constant_bands] = False
         varying[strip.aside.flagged_bands] = False
         sensed, coded = strip.assignment != UNSENSED, strip.coding_errors
-        return cls(
-            strip.projection,
-            counts,
-            origins + shifts,
-            scatter,
-            distortion * counts.sum(),
-            varying,
-            _fill_moments(strip.aside, n_bands),
-            _aside_band_sums(strip.aside, sensed.ravel(), n_bands),
-            float(coded[sensed].sum()) if coded is not None else np.nan if sensed.any() else 0.0,
-            count_patches(strip.assignment, strip.first_row),
-        )
+        fill = _fill_moments(strip.aside, n_bands)
+        beside = _aside_band_sums(strip.aside, sensed.ravel(), n_bands)
+        error = float(coded[sensed].sum()) if coded is not None else np.nan if sensed.any() else 0.0
+        totals = distortion * counts.sum(), varying, fill, beside, error
+        n_patches = count_patches(strip.assignment, strip.first_row)
+        return cls(strip.projection, counts, origins + shifts, scatter, *totals, n_patches)
 
     @cached_property
     def n_pixels(self) -> int:
@@ -156,8 +150,7 @@ class Statistics:
     def scatter_about(self, mean: Array) -> Array:
         """Each partition's summed outer products about the spectrum `mean`."""
         gaps = self.gaps(mean)
-        scatter: Array = self.scatter + (self.counts[:, None] * gaps)[:, :, None] * gaps[:, None]
-        return scatter
+        return np.asarray(self.scatter + (self.counts[:, None] * gaps)[:, :, None] * gaps[:, None])
 
     @cached_property
     def coverage(self) -> Array:
@@ -261,14 +254,10 @@ def pool(parts: Iterable[Statistics]) -> Statistics:
     if len(groups) == 1:
         return groups[0]
     union = Projection.union([group.projection for group in groups])
-    n_planes = union.matrices.shape[2]
-    return Statistics(
-        union,
-        np.concatenate([group.counts for group in groups]),
-        np.concatenate([group.gaps(union.offset) for group in groups]),
-        np.concatenate([group._padded(n_planes).scatter for group in groups]),
-        **_totals(groups),
-    )
+    counts = np.concatenate([group.counts for group in groups])
+    means = np.concatenate([group.gaps(union.offset) for group in groups])
+    scatter = np.concatenate([group._padded(means.shape[1]).scatter for group in groups])
+    return Statistics(union, counts, means, scatter, **_totals(groups))
 
 
 def _totals(parts: list[Statistics]) -> dict[str, Any]:

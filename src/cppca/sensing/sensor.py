@@ -88,10 +88,8 @@ class Sensor:
     ) -> "Sensor":
         """A sensor with the usual pattern, and the usual number of partitions unless given."""
         if n_partitions is None:
-            learned, design = len(options.get("learned", ())) > 0, options.get("design", "uniform")
-            n_partitions = default_partitions(
-                n_measurements, n_bands, learned=learned, design=design
-            )
+            led, design = len(options.get("learned", ())) > 0, options.get("design", "uniform")
+            n_partitions = default_partitions(n_measurements, n_bands, learned=led, design=design)
         shift = row_shift(whole_number("n_partitions", n_partitions, 1, MAX_PARTITIONS))
         return cls(n_bands, n_measurements, int(n_partitions), shift, **options)
 

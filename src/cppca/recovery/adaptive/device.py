@@ -30,9 +30,8 @@ class Device:
     precision: type[np.floating[Any]] = np.float64
 
     def put(self, array: Array, dtype: type[np.generic] | None = None) -> Tensor:
-        return self.xp.asarray(
-            np.array(array, dtype or self.precision, order="C"), device=self.handle
-        )
+        contiguous = np.array(array, dtype or self.precision, order="C")
+        return self.xp.asarray(contiguous, device=self.handle)
 
     def view(self, tensor: Tensor) -> Array:
         """On the host, perhaps without a copy."""

@@ -42,8 +42,7 @@ class HeldOutProbes:
         assignment = np.full(len(spectra), UNSENSED, self.partitions.dtype)
         assignment[self.pixels] = self.partitions
         predicted = multiply(spectra, assignment, self.directions[..., None])
-        misses: Array = self.values - predicted[self.pixels, 0]
-        return misses
+        return np.asarray(self.values - predicted[self.pixels, 0])
 
 
 def hold_out(strip: Strip) -> tuple[Strip, HeldOutProbes]:
@@ -75,11 +74,9 @@ def hold_out(strip: Strip) -> tuple[Strip, HeldOutProbes]:
     n_planes = strip.values.shape[2]
     both = np.concatenate([turns, axes[..., None]], axis=2)[:, :n_planes]
     values = multiply(strip.vectors, strip.assignment, both.astype(strip.values.dtype))
-    kept = replace(
-        strip,
-        values=values[:, :-1].reshape(*strip.assignment.shape, -1),
-        projection=replace(projection, matrices=projection.matrices @ turns, noise=noise),
-    )
+    rest = replace(projection, matrices=projection.matrices @ turns, noise=noise)
+    images = values[:, :-1].reshape(*strip.assignment.shape, -1)
+    kept = replace(strip, values=images, projection=rest)
     directions = (projection.matrices @ axes[..., None])[..., 0]
     assignment = strip.assignment.ravel()
     pixels = np.flatnonzero(held[assignment] & (assignment != UNSENSED))
@@ -112,16 +109,14 @@ def variety(strip: Strip) -> float | None:
 
 def _arbitrary(count: int, n_bands: int) -> Array:
     """Vectors with no pattern in them, and the same on any machine."""
-    vectors: Array = uniform(0x5EED, np.zeros(1), count, n_bands)[0] / 2**16
-    return vectors
+    return np.asarray(uniform(0x5EED, np.zeros(1), count, n_bands)[0] / 2**16)
 
 
 def robust_weights(misses: Array) -> Array:
     """Weights that keep a few outliers from deciding what suits the rest."""
     squares = misses**2
     usual = np.minimum(squares, np.quantile(squares, 0.99)).mean()
-    weights: Array = 1 / (1 + (squares / (_OUTLIER * usual + 1e-300)) ** 2)
-    return weights
+    return np.asarray(1 / (1 + (squares / (_OUTLIER * usual + 1e-300)) ** 2))
 
 
 def judge(probes: HeldOutProbes, before: Array, after: Array) -> tuple[float, float]:

@@ -134,9 +134,7 @@ def _refit(
     """S, with a trace of one, and the weights down and across."""
     xp, n_bands = device.xp, len(anchor)
     pairs = estimate[:, 1:, :] - estimate[:, :-1, :], estimate[:, :, 1:] - estimate[:, :, :-1]
-    steps = [
-        xp.reshape(pair * link, (n_bands, -1)) for pair, link in zip(pairs, links, strict=True)
-    ]
+    steps = [xp.reshape(pair * k, (n_bands, -1)) for pair, k in zip(pairs, links, strict=True)]
     scatter = sum(
         device.fetch((step * xp.reshape(weight, (-1,))) @ step.mT)
         for step, weight in zip(steps, weights, strict=True)

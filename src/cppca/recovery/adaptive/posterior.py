@@ -158,8 +158,7 @@ def _structured(covariance: Array, share: float) -> Array:
     weak = variances / (1 + (variances / (_STRONG * np.median(variances))) ** 2)
     axes *= noise[:, None]
     far = ((axes * weak) @ axes.T) * (1 - smooth_kernel(n_bands, _TAPER * n_bands))
-    structured: Array = covariance - share * far
-    return structured
+    return np.asarray(covariance - share * far)
 
 
 @dataclass(frozen=True, eq=False)

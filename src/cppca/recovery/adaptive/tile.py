@@ -116,15 +116,8 @@ class GroupedTile:
     def batches(self) -> Iterator["GroupedTile"]:
         n_groups, width = self.pixels.shape
         for span in slices(n_groups, _BATCH_SLOTS // width):
-            yield replace(
-                self,
-                span=span,
-                partitions=self.partitions[span],
-                pixels=self.pixels[span],
-                used=self.used[span],
-                raw=self.raw[span, ...],
-                values=self.values[span, ...],
-            )
+            names = "partitions", "pixels", "used", "raw", "values"
+            yield replace(self, span=span, **{n: getattr(self, n)[span, ...] for n in names})
 
 
 def _group(assignment: Array) -> tuple[Array, Array]:

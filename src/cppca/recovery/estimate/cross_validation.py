@@ -81,9 +81,8 @@ class ErrorProbes(NamedTuple):
         expected = np.maximum((variances * importance).sum() - np.einsum("jkk->j", overlaps), 0)
         precisions, recovery = whiteners.mT @ whiteners, whiteners.mT @ overlaps @ whiteners
         # Only random directions are fair probes; without any, the learned ones have to do.
-        fair = np.where(
-            projection.random.any(axis=1, keepdims=True), projection.random, projection.used
-        )
+        random = projection.random
+        fair = np.where(random.any(axis=1, keepdims=True), random, projection.used)
         identity = np.eye(fair.shape[1])
         readings = identity * fair[:, None]
         if noise is not None:
@@ -128,9 +127,8 @@ def _judge(data: Statistics, model: Gaussian, importance: Array | float) -> Arra
     squares += data.counts * probes.unprobed
     # The noise is known, so only the scene's part of the probes says how wrong the model is.
     scene = np.maximum(probes.expected - probes.probed_noise, 1e-9 * probes.expected + 1e-300)
-    missed = (
-        (squares - data.counts * probes.probed_noise) / scene * (probes.expected - probes.noise)
-    )
+    wrongness = (squares - data.counts * probes.probed_noise) / scene
+    missed = wrongness * (probes.expected - probes.noise)
     recovered = (probes.recovery * scatter).sum(axis=(1, 2))
     return np.array([squares, data.counts * probes.noise, missed, recovered])
 
@@ -326,12 +324,9 @@ class ErrorMapper(NamedTuple):
         estimate.check()
         n_partitions, _, n_measurements = projection.matrices.shape
         n_probes = n_measurements if estimate.folds else 0
-        made = cls(
-            np.zeros((n_partitions, n_measurements, n_probes)),
-            np.zeros((n_partitions, n_probes)),
-            np.zeros(n_partitions),
-            amplification(model, projection, estimate.importance),
-        )
+        shape = n_partitions, n_measurements, n_probes
+        factors = amplification(model, projection, estimate.importance)
+        made = cls(np.zeros(shape), np.zeros(shape[::2]), np.zeros(n_partitions), factors)
         for share in shares(projection.matrices):
             for fold, held_out in enumerate(estimate.folds):
                 members = projection.numbers[share] % len(estimate.folds) == fold
@@ -348,9 +343,7 @@ class ErrorMapper(NamedTuple):
         """The estimated squared error of each pixel, summed over bands."""
         assignment, fixed = strip.assignment.ravel(), self.unprobed
         if strip.distortion is not None:
-            fixed = fixed + np.einsum(
-                "jkp,jkp,k->j", self.matrices, self.matrices, strip.distortion
-            )
+            fixed = fixed + np.vecdot(self.matrices, self.matrices) @ strip.distortion
             if strip.coding_errors is None:
                 fixed += self.factors @ strip.distortion
         errors = fixed[assignment]

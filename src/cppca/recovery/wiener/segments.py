@@ -108,8 +108,6 @@ def _error(part: Part[Gaussian]) -> float:
     """The squared error that a part's model expects, plus what fitting so few pixels costs."""
     statistics = part.statistics
     _, n_bands, n_measurements = statistics.projection.matrices.shape
-    expected = sum(
-        share.counts @ part.model.residual_variances(share.projection).sum(axis=1)
-        for share in statistics.shares()
-    )
+    variances = part.model.residual_variances
+    expected = sum(s.counts @ variances(s.projection).sum(axis=1) for s in statistics.shares())
     return float(expected * (1 + n_bands**2 / (statistics.n_pixels * n_measurements)))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cppca
-from cppca.recovery.detection import Detector, Unmeasured
+from cppca.analysis.detect import Detector, Unmeasured
 from cppca.recovery.gaussian import Gaussian
 
 N_BANDS = 12
