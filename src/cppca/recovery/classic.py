@@ -31,6 +31,8 @@ _RIDGE = 1e-2
 # The axes are kept if they promise under this share of the smooth prior's error: by leave-one-out
 # residuals, which flatter them where partitions are few, or else by the Wiener fit.
 _SURELY_LESS, _LESS = 0.35, 0.8
+# A time limit: the directions whose residuals are taken.
+_PROBES = 120
 
 
 def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) -> int:
@@ -130,9 +132,10 @@ def at_least_smooth(model: Subspace, statistics: Statistics) -> Model:
     data, n_bands = statistics.occupied().unquantised(), len(model.mean)
     if not data.well_posed:
         return fit_gaussian(data)
+    some = data.select(np.s_[: 1 + _PROBES // data.projection.matrices.shape[2]])
     scale = 1e6 * (np.trace(model.moments) + model.mean @ model.mean) or 1.0
     own = Gaussian(model.mean, scale * (model.axes @ model.axes.T + 1e-6 * np.eye(n_bands)))
-    smooth, some = Gaussian(np.zeros(n_bands), scale * smooth_prior(n_bands)), data.shares()[0]
+    smooth = Gaussian(np.zeros(n_bands), scale * smooth_prior(n_bands))
     errors = [PartitionErrors.of(some, each, 1.0, map).squares.sum() for each in (own, smooth)]
     if errors[0] <= _SURELY_LESS * errors[1]:
         return model
