@@ -100,6 +100,17 @@ def test_a_grid_mapping_may_be_only_parameters(tmp_path, values, convert, gdal, 
 
 
 @pytest.mark.parametrize("name", ["y.nc", "y.zarr"])
+def test_coordinates_in_kilometres_do_not_move_a_copy(tmp_path, values, convert, gdal, name):
+    axes = {key: (key, metres / 1000, {"units": "km"}) for key, metres in AXES.items()}
+    axes["crs"] = (), 0, {"crs_wkt": pyproj.CRS(32633).to_wkt()}
+    copy, _ = convert(as_cube(xr.DataArray(values, axes, ("y", "x", "band"))), name)
+    assert copy.metadata.transform == pytest.approx(UTM)
+    assert_array_equal(copy.companions["y_"].values[:], axes["y"][1])
+    with gdal(tmp_path / name) as file:
+        assert file.transform[:6] == pytest.approx(UTM)
+
+
+@pytest.mark.parametrize("name", ["y.nc", "y.zarr"])
 def test_plain_latitude_and_longitude(tmp_path, values, convert, gdal, name):
     axes = {"lat": np.float32(50 - np.arange(7) / 4), "lon": np.float32(10 + np.arange(5) / 4)}
     source = netcdf(tmp_path / "x.nc", values, axes, dims=("lat", "lon", "band"))

@@ -107,7 +107,7 @@ def flatten(
     lists, arrays = dict(metadata.band_attributes), {}
     lists.pop(VALIDITY, None)  # It is a guess, which the reader makes again.
     for name, companion in companions.items():
-        if _is_implied(companion, metadata):
+        if is_implied(companion, metadata):
             continue
         if companion.dims == ("bands",):
             lists[name] = np.asarray(companion.values[:]).tolist()
@@ -134,7 +134,7 @@ def _flag_windows(metadata: Metadata, mappings: Sequence[Mapping[str, Any]]) -> 
     return replace(metadata, good_bands=good)
 
 
-def _is_implied(companion: Companion, metadata: Metadata) -> bool:
+def is_implied(companion: Companion, metadata: Metadata) -> bool:
     """Whether it only numbers an axis, or holds the places that the transform gives."""
     if companion.dims not in (("rows",), ("cols",), ("bands",)):
         return False

@@ -17,6 +17,7 @@ from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.fields import float32_spelling, storable
 from cppca.cube.metadata.position import MAP_KEYS
 from cppca.cube.metadata.text import as_text
+from cppca.formats import description
 from cppca.formats.containers.position import position_coordinates
 from cppca.formats.containers.variables import ROLES, Coordinates, plain_attributes, without
 from cppca.formats.description import CODING, REFLECTANCE_SCALE, SAMPLE_VALUED, cf_attributes
@@ -183,6 +184,8 @@ def lay_out(cube: Cube | Output, own: Naming | None = None) -> CFDataset:
     for name, companion in cube.companions.items():
         pairs = zip(companion.dims, companion.values.shape, strict=True)
         along = tuple(dimension(*pair) for pair in pairs)
+        # A source's y or x replaces ours only if it says the same, and not in another unit.
+        name += "_" * (name in made and not description.is_implied(companion, metadata))
         add(name, along, companion.values, plain_attributes(companion.attributes))
     for name, values in metadata.band_attributes.items():
         add(name, (dims[2],), as_array(list(values)), {})
