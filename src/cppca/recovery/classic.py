@@ -137,7 +137,7 @@ def at_least_smooth(model: Subspace, statistics: Statistics) -> Model:
     own = Gaussian(model.mean, scale * (model.axes @ model.axes.T + 1e-6 * np.eye(n_bands)))
     smooth = Gaussian(np.zeros(n_bands), scale * smooth_prior(n_bands))
     errors = [PartitionErrors.of(some, each, 1.0, map).squares.sum() for each in (own, smooth)]
-    if errors[0] <= _SURELY_LESS * errors[1]:
+    if data.covered and errors[0] <= _SURELY_LESS * errors[1]:
         return model
     best = fit_gaussian(data)
     errors = [_distance(each, best, data) for each in (model, smooth)]
