@@ -5,14 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cppca.encoding.lossy.basis import choose_basis
-from cppca.encoding.lossy.rotation import find_squares
+from cppca.encoding.lossy.basis import choose_basis, find_squares
 from cppca.errors import StreamError
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 from cppca.stream.fields import Fields
-from cppca.stream.v2.lossy.basis import Basis
-from cppca.stream.v2.lossy.spectra import to_planes, to_spectra
+from cppca.stream.v2.lossy.basis import Basis, to_planes, to_spectra
 
 
 def model(n_bands, noise=1.0):

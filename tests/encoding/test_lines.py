@@ -364,7 +364,7 @@ def test_tables_keep_within_a_budget_and_pay_for_themselves(raw, monkeypatch, gi
     encoder, chunks = encode_lines(counts, **options, **(tables if given else {}))
     budget = np.minimum(np.arange(1, len(chunks) + 1), len(counts)) * counts[0].size / 8
     assert (np.cumsum([len(chunk) for chunk in chunks]) <= budget + encoder.allowance).all()
-    monkeypatch.setattr(detector, "shows_pattern", lambda _: False)
+    monkeypatch.setattr(detector, "pattern_evidence", lambda _: -1)
     errors = cppca.decode(b"".join(chunks)) - counts.astype(float)
     assert np.var(errors) < 0.8 * np.var(coded(counts, **options)[1])
 
@@ -386,3 +386,11 @@ def test_junk_bands_do_not_take_a_budget(small):
         np.delete(coded(c, bits_per_sample=1)[1], np.s_[10:14], 2) for c in (small, cube)
     )
     assert np.std(spoiled) < 1.3 * np.std(clean)
+
+
+def test_a_striped_stretch_of_scene_is_not_taken_for_the_detectors_pattern(raw, monkeypatch):
+    cube = raw[0].copy()
+    cube[96:112] += np.random.default_rng(0).integers(-30, 30, cube.shape[1:], cube.dtype) // 4
+    usual = encode_lines(cube, max_error=8)[1]
+    monkeypatch.setattr(detector, "pattern_evidence", lambda _: -1)
+    assert usual == encode_lines(cube, max_error=8)[1]

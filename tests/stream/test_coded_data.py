@@ -8,7 +8,7 @@ from cppca.screening.aside import SetAside
 from cppca.stream.fields import Fields
 from cppca.stream.v2.aside import pack_aside, unpack_aside
 from cppca.stream.v2.entropy import rans, series
-from cppca.stream.v2.entropy.frequencies import BELL, N_TABLES, family, table_for
+from cppca.stream.v2.entropy.rans import BELL, N_TABLES, family, table_for
 
 integers = st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1) | st.sampled_from([-(2**63), 0])
 
@@ -67,7 +67,7 @@ SHAPE = (16, 100, 50)
 
 
 def survives(aside, dtype):
-    arguments = SHAPE[0] * SHAPE[1], SHAPE[2], np.dtype(dtype)
+    arguments = SHAPE, np.dtype(dtype)
     data = pack_aside(aside, *arguments)
     fields = Fields(data)
     found = unpack_aside(fields, *arguments)
@@ -111,7 +111,7 @@ def test_regular_masks_are_cheap(where):
 @given(st.binary(max_size=60), st.integers(0, 15))
 def test_nonsense_set_aside_is_refused_or_in_range(data, present):
     try:
-        aside = unpack_aside(Fields(bytes([present]) + data), 12, 5, np.dtype("i2"))
+        aside = unpack_aside(Fields(bytes([present]) + data), (3, 4, 5), np.dtype("i2"))
     except StreamError:
         return
     assert (aside.positions < 60).all() and (aside.constant_bands < 5).all()

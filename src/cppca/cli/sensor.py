@@ -16,6 +16,9 @@ from cppca.files import growing_output, reading
 if TYPE_CHECKING:
     from cppca.encoding.lines.recording import RawLines, Recording
 
+# The options that need a pixel's samples, which a sensor that measures them does not give.
+_OF_SAMPLES = "max_error subrate design prior seed n_partitions weights dark gain"
+
 
 @click.command(cls=options.Sectioned)
 @click.argument("source", metavar="INPUT", type=FILE)
@@ -118,39 +121,22 @@ def stream(source: Path, output: Path, overwrite: bool, as_json: bool, **given: 
         printing.show(facts, text, as_json)
 
 
-def _encoder(
-    columns: int,
-    bands: int | None,
-    dtype: str,
-    interleave: str | None,
-    sensor: Path | None,
-    **given: Any,
-) -> tuple["cppca.StreamEncoder", "RawLines"]:
+def _encoder(columns: int, dtype: str, **given: Any) -> tuple["cppca.StreamEncoder", "RawLines"]:
     """The encoder, and how its lines arrive."""
     from cppca.encoding.lines.recording import RawLines
 
+    bands, interleave, sensor = given.pop("bands"), given.pop("interleave"), given.pop("sensor")
     metadata = cppca.Metadata(nodata=given.pop("nodata"), interleave=interleave)
     if sensor is None:
         if bands is None or interleave is None:
             raise click.UsageError(f"Missing option '--{'interleave' if bands else 'bands'}'.")
         encoder = cppca.StreamEncoder(columns, bands, dtype, metadata=metadata, **given)
         return encoder, RawLines(columns, bands, dtype, interleave)
-    for name in (
-        "max_error",
-        "subrate",
-        "design",
-        "prior",
-        "seed",
-        "n_partitions",
-        "weights",
-        "dark",
-        "gain",
-    ):
-        if (value := given.pop(name)) is not None and (name != "seed" or value):
+    given["seed"] = given["seed"] or None
+    for name in _OF_SAMPLES.split():
+        if given.pop(name) is not None:
             flag = name.removeprefix("n_").replace("_", "-")
-            raise click.UsageError(
-                f"--{flag} cannot apply to what --sensor measured; leave it out."
-            )
+            raise click.UsageError(f"--{flag} cannot apply to a --sensor's values; leave it out.")
     encoder = cppca.StreamEncoder.from_sensor(sensor, columns, metadata=metadata, **given)
     if bands not in (None, encoder.sensor.n_bands):
         raise click.UsageError(f"{sensor} has {encoder.sensor.n_bands} bands; leave out --bands.")

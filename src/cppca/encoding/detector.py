@@ -83,8 +83,8 @@ def _table(name: str, given: Any, shape: tuple[int, int]) -> Array:
     return np.asarray(table.reshape(-1, *shape).mean(axis=0, dtype=np.float64))
 
 
-def shows_pattern(sample: Sampler) -> bool:
-    """Whether pixels differ more across the track than along it, apart from the scene's spectra."""
+def pattern_evidence(sample: Sampler) -> float:
+    """Positive if pixels differ more across the track than along it, beyond the scene's spectra."""
     along, across = [], []
     for run in sample(_PROBE_PIXELS, _PROBE_WIDTH):
         # Two pixels apart, since resampling may have repeated a pixel.
@@ -95,11 +95,11 @@ def shows_pattern(sample: Sampler) -> bool:
     spreads = np.abs(changes).sum(axis=0) / max(1, len(changes))
     changes = (changes[:, spreads > 0] / spreads[spreads > 0]).astype(np.float32)
     if min(count, len(changes) - count) < _PROBE_WIDTH or changes.shape[1] < 4:
-        return False
+        return 0.0
     axes = leading_axes(changes, min(_N_AXES, changes.shape[1] // 4))
     left = np.abs(changes - changes @ axes @ axes.T)
     ratios = left[count:].mean(axis=0) / (left[:count].mean(axis=0) + 1e-9)
-    return bool(np.median(ratios) ** 2 > _LEAST_CONTRAST)
+    return math.log(np.median(ratios) ** 2 / _LEAST_CONTRAST + 1e-9)
 
 
 def rows_to_learn(n_columns: int, n_bands: int) -> int:
@@ -108,7 +108,7 @@ def rows_to_learn(n_columns: int, n_bands: int) -> int:
 
 def learn_from_cube(cube: Cube, map: Map) -> DetectorTables | None:
     """From rows all over the cube, if it shows a pattern."""
-    if len(cube) < FEWEST_ROWS or not shows_pattern(partial(sample_patches, cube, map=map)):
+    if len(cube) < FEWEST_ROWS or pattern_evidence(partial(sample_patches, cube, map=map)) <= 0:
         return None
     height = -(-min(len(cube), rows_to_learn(*cube.shape[1:])) // _N_RUNS)
     starts = height * np.unique(spread_out(_N_RUNS, -(-len(cube) // height)))

@@ -14,9 +14,8 @@ from cppca.cube.cube import Cube
 from cppca.decoding.decode import DecodedCube
 from cppca.encoding import detector
 from cppca.encoding.exact.design import design_predictor
-from cppca.encoding.exact.noise import junk_bands
 from cppca.encoding.exact.tile import ExactEncoder
-from cppca.encoding.lossy.plan import ScenePlan
+from cppca.encoding.lossy.plan import ScenePlan, sample_good_bands
 from cppca.encoding.lossy.waves import WaveCoder
 from cppca.encoding.sample import PixelSample, sample_patches
 from cppca.encoding.scoring import Comparer
@@ -34,7 +33,6 @@ from cppca.recovery.readings import idealised
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.stream.v2.setup import ExactSetup, LossySetup
-from cppca.stream.v2.tables import StoredTables
 
 # A compressive stream is decoded at most this often, to bring its error to the target.
 _MOST_DECODES = 8
@@ -168,9 +166,9 @@ class WholeCoder:
         return spool
 
     def _code_lossily(self, cube: Cube, target: LossyTarget, options: SensorOptions) -> Encoded:
-        plan, stored, grain = self._plan(cube, target, options)
+        plan, grain = self._plan(cube, target, options)
         spool = self._spool(cube, fitted=not plan.sensor.invertible)
-        coder = WaveCoder(plan, target, spool, stored)
+        coder = WaveCoder(plan, target, spool)
         coder.finish()
         if not plan.sensor.invertible:
             return self._confirm(cube, coder, spool)
@@ -184,14 +182,11 @@ class WholeCoder:
 
     def _plan(
         self, cube: Cube, target: LossyTarget, options: SensorOptions
-    ) -> tuple[ScenePlan, StoredTables | None, float]:
-        """The plan, any tables, and the least gap between a band's values."""
-        layout, validity, n_bands = Layout.of(cube), cube.validity, cube.shape[2]
-        sample = PixelSample.of_cube(cube, self._map)
-        if (junk := junk_bands(sample.spectra, sample.columns)).size:
-            validity = replace(validity, junk_bands=tuple(junk.tolist()))
-            sampler = partial(sample_patches, cube, bad_bands=validity.bad_bands, map=self._map)
-            sample = PixelSample.of(sampler, n_bands, self._map)
+    ) -> tuple[ScenePlan, float]:
+        """The plan, and the least gap between a band's values."""
+        layout, n_bands = Layout.of(cube), cube.shape[2]
+        patches = partial(sample_patches, cube, map=self._map)
+        sample, validity = sample_good_bands(patches, cube.validity, n_bands, map=self._map)
 
         def plan_for(pixels: PixelSample) -> ScenePlan:
             return ScenePlan.of_sample(pixels, layout, options.build(n_bands, pixels), validity)
@@ -207,8 +202,8 @@ class WholeCoder:
                 errors, len(cube), budget, bool(given)
             )
             if stored:
-                return replace(plan, ceiling=sample.ceiling), stored, sample.grain
-        return plan_for(sample), None, sample.grain
+                return replace(plan, ceiling=sample.ceiling, tables=stored), sample.grain
+        return plan_for(sample), sample.grain
 
     def _confirm(self, cube: Cube, coder: WaveCoder, spool: Spool) -> Encoded:
         """With few measurements the error depends on the decoder's fit, so decode and compare."""

@@ -10,8 +10,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.stream.jit import kernel
-from cppca.stream.v2.entropy.frequencies import BELL, family
-from cppca.stream.v2.entropy.rans import RansEncoder
+from cppca.stream.v2.entropy.rans import BELL, RansEncoder, family
 from cppca.stream.v2.exact import parameters, prediction
 from cppca.stream.v2.exact.parameters import scale_of
 from cppca.stream.v2.exact.prediction import PatchModel, PatchWorkspace, blend, run_planes

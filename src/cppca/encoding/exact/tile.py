@@ -15,8 +15,7 @@ from cppca.screening.aside import SetAside, screen
 from cppca.sensing.strips import Strip
 from cppca.stream.fields import Fields, raw
 from cppca.stream.v2.aside import pack_aside
-from cppca.stream.v2.entropy.frequencies import BELL, family
-from cppca.stream.v2.entropy.rans import RansEncoder
+from cppca.stream.v2.entropy.rans import BELL, RansEncoder, family
 from cppca.stream.v2.entropy.series import pack_changes, pack_integers, varint
 from cppca.stream.v2.error_map import pack_errors
 from cppca.stream.v2.exact import tile as spec
@@ -53,7 +52,7 @@ def code_samples(
         if decoded is not block and (misses := _misses(block, decoded, predictor.grid)).size:
             corrections = SetAside(positions=misses, samples=block.take(misses))
             kind |= spec.CORRECTED
-            data += pack_aside(corrections, block[..., 0].size, block.shape[2], block.dtype)
+            data += pack_aside(corrections, block.shape, block.dtype)
             spec.restore(decoded, corrections)
     probe = block.reshape(-1)[: min(_PROBE_SAMPLES, block.size // 32 + 1)]
     forecast = min(len(_verbatim(probe)) / probe.size, block.itemsize) * block.size
@@ -81,7 +80,7 @@ def _predicted(
     block: Array, predictor: Predictor, validity: Validity, invalid: Array | None, tables: Tables
 ) -> tuple[int, CodedSamples]:
     """The flags of a predicted tile, and the bytes that follow them."""
-    n_rows, n_columns, n_bands = block.shape
+    _, n_columns, n_bands = block.shape
     valid = np.True_ if invalid is None else ~invalid
     if (strays := find_strays(predictor.grid.lattice, block, np.asarray(valid))) is not None:
         invalid = strays | ~valid
@@ -90,7 +89,7 @@ def _predicted(
     whole[aside.positions // n_bands] = False
     twins = find_twins(spectra, whole, n_columns)
     holes = Holes.of(aside, block.shape, twins)
-    kind, parts = 0, [pack_aside(aside, n_rows * n_columns, n_bands, block.dtype)]
+    kind, parts = 0, [pack_aside(aside, block.shape, block.dtype)]
     if twins.size:
         kind |= spec.TWINS
         parts.append(pack_twins(twins))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cppca.arrays import Array
-from cppca.encoding.detector import TablePlan, learn_tables, rows_to_learn, shows_pattern
+from cppca.encoding.detector import TablePlan, learn_tables, pattern_evidence, rows_to_learn
 from cppca.encoding.lines.tiling import Downlink
 from cppca.encoding.sample import Patches, Sampler, cut_patches
 from cppca.screening.detector import DetectorTables
@@ -14,6 +14,8 @@ from cppca.sensing.layout import STRIP_ROWS
 from cppca.stream.container.packets import HEADER_SIZE
 from cppca.stream.v2.tables import StoredTables
 
+# A strip or two of a scene may look like a pattern, so evidence is summed, as in a sequential test.
+_ENOUGH_EVIDENCE = 0.4
 # Tables are learned again whenever there are this many times the lines, up to the longest wait.
 _GROWTH, _LONGEST_WAIT = 6, 4096
 # They are stored for this many times the lines so far, and given ones for at least this many lines.
@@ -36,6 +38,7 @@ class PassTables:
     def __init__(self, link: Downlink, given: DetectorTables | None, learns: bool) -> None:
         self._link, self._given = link, given
         self._known, self._watching = given, learns and not given
+        self._latest = self._evidence = 0.0
         #: Those in use, and any better ones that wait for room in a budget.
         self.parcel: Parcel | None = None
         self.waiting: Parcel | None = None
@@ -55,8 +58,11 @@ class PassTables:
 
     def observe(self, first_row: int, block: Array, sampler: Sampler, stale: bool) -> bool:
         """Take the next strip; say whether to `review`. A `stale` setup may mean a new scene."""
-        if stale and self._watching and shows_pattern(sampler):
-            self._watching, self._due = False, STRIP_ROWS
+        if self._watching and (stale or self._latest > 0):
+            self._latest = pattern_evidence(sampler)
+            self._evidence = max(self._evidence + self._latest, -_ENOUGH_EVIDENCE)
+            if self._evidence > _ENOUGH_EVIDENCE:
+                self._watching, self._due = False, STRIP_ROWS
         self._n_lines += 0 if self._watching else len(block)
         n_columns, n_rows = block.shape[1], rows_to_learn(*block.shape[1:])
         if self._due - self._n_lines < n_rows:

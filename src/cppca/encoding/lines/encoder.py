@@ -44,8 +44,8 @@ _MOST_LINES = (1 << 16) - 1
 _FIRST_SPACING, _MOST_SPACING = 8, 64
 # Bytes of a budget that no setup may take, since a last strip may be short of its header's worth.
 _RESERVE = 256
-# What a tile of one pixel may need besides its samples.
-_TILE_BYTES = 80
+# What a tile of one pixel needs besides its samples, and for each. Wider ones seldom hold more.
+_TILE_BYTES, _SAMPLE_BYTES = 80, 4
 
 
 @dataclass
@@ -142,15 +142,12 @@ class StreamEncoder:
         metadata: Metadata | None = None,
     ) -> None:
         aim = LossyAim(bits_per_sample, step, model)
-        lossy = subrate is not None or any(value is not None for value in aim)
-        # With any loss, a double takes no more than a float.
-        widest = 4 if lossy or max_error is not None else 8
-        link = self._start(n_columns, n_bands, dtype, latency, metadata, packet_bytes, widest)
+        asked = aim._asdict() | {"subrate": subrate}
+        lossy = any(value is not None for value in asked.values())
+        link = self._start(n_columns, n_bands, dtype, latency, metadata, packet_bytes)
         n_bands, wavelengths = link.layout.n_bands, link.validity.metadata.nanometres()
         max_error = per_band(max_error, "max_error", n_bands, wavelengths)
-        target = choose_target(
-            n_bands, lossy, max_error=max_error, subrate=subrate, **aim._asdict()
-        )
+        target = choose_target(n_bands, lossy, max_error=max_error, **asked)
         options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
         if options.self_prior and not options.compressive(n_bands):
             raise InputError("prior='self' steers random projections; give a subrate under 1.")
@@ -205,26 +202,19 @@ class StreamEncoder:
         >>> cppca.decode(encoder.push(values) + encoder.finish()).shape
         (32, 40, 20)
         """
-        self, (sensors, scale) = cls.__new__(cls), open_sensor(sensor)
+        self = cls.__new__(cls)
+        sensors, scale = open_sensor(sensor)
         self.sensor, n_bands = sensors[0], sensors[0].n_bands
-        widest = 8 * self.sensor.n_measurements / n_bands
-        link = self._start(n_columns, n_bands, np.float32, latency, metadata, packet_bytes, widest)
+        link = self._start(n_columns, n_bands, np.float32, latency, metadata, packet_bytes)
         if link.validity.bad_bands.size:
             raise InputError("The sensor has mixed in the bands flagged bad; leave the flags out.")
         self._coder = MeasuredLines(link, sensors, scale, LossyAim(bits_per_sample, step, model))
         return self
 
     def _start(
-        self,
-        n_columns: int,
-        n_bands: int,
-        dtype: Any,
-        latency: Any,
-        metadata: Any,
-        packet_bytes: Any,
-        widest: float,
+        self, n_columns: int, n_bands: int, dtype: Any, latency: Any, metadata: Any, packets: Any
     ) -> Downlink:
-        """Check the lines and the packets, in which a sample takes at most `widest` bytes."""
+        """Check the lines and the size of the packets, and begin with none."""
         n_columns = whole_number("n_columns", n_columns, 1, MAX_COLUMNS)
         n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
         try:
@@ -234,10 +224,10 @@ class StreamEncoder:
         check_cube((1, n_columns, n_bands), sample_type)
         metadata = (metadata or Metadata()).checked_for(n_bands, sample_type)
         layout = Layout(0, n_columns, n_bands, sample_type, False, metadata.to_json())
-        if packet_bytes is not None:
-            packet_bytes = whole_number("packet_bytes", packet_bytes, 1, MAX_PAYLOAD)
-            least = HEADER_SIZE + _TILE_BYTES + round(n_bands * min(sample_type.itemsize, widest))
-            if packet_bytes < least:
+        if packets is not None:
+            packets = whole_number("packet_bytes", packets, 1, MAX_PAYLOAD)
+            least = HEADER_SIZE + _TILE_BYTES + n_bands * min(sample_type.itemsize, _SAMPLE_BYTES)
+            if packets < least:
                 raise InputError(f"packet_bytes cannot hold one pixel; give at least {least}.")
         latency = layout.strip_height(_STRIP_PIXELS) if latency is None else latency
         most = min(_MOST_LINES, MAX_ROW_SAMPLES // (n_columns * n_bands))
@@ -248,7 +238,7 @@ class StreamEncoder:
         self._copies = _Copies(), _Copies()
         self._sums: tuple[SignalSums, ErrorSums] | None = None
         self._open = self._unfinished = True
-        self._link = Downlink(layout, Validity(metadata), packet_bytes)
+        self._link = Downlink(layout, Validity(metadata), packets)
         return self._link
 
     @property
@@ -291,9 +281,8 @@ class StreamEncoder:
         quality = summarise(*self._sums, self._link.validity.bad_bands) if self._sums else None
         if isinstance(self._coder, ExactLines):
             quality = quality or EXACT
-        return (
-            self._take() + b"".join(copies.write() for copies in self._copies) + writer.end(quality)
-        )
+        last_copies = b"".join(copies.write() for copies in self._copies)
+        return self._take() + last_copies + writer.end(quality)
 
     def _take(self) -> bytes:
         data, self._pending = bytes(self._pending), bytearray()

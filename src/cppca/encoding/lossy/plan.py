@@ -11,9 +11,8 @@ from cppca.arrays import Array, precision_for
 from cppca.cube.validity import Validity
 from cppca.decoding.fitting import FittedDecoder
 from cppca.encoding.exact.noise import junk_bands
-from cppca.encoding.lossy.basis import WATER_LEVEL, choose_basis
+from cppca.encoding.lossy.basis import WATER_LEVEL, choose_basis, find_squares, split_squares
 from cppca.encoding.lossy.rate import RateControl, StepRange, Trial
-from cppca.encoding.lossy.rotation import find_squares, split_squares
 from cppca.encoding.lossy.tile import LossyEncoder
 from cppca.encoding.sample import Patches, PixelSample
 from cppca.encoding.targets import LossyTarget, Totals

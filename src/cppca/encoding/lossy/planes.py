@@ -2,22 +2,23 @@
 
 Each plane is transformed or left plain. A *level* is a group of frequencies' mean magnitude, the
 *trust* is how closely it follows the activity of earlier planes, and the *shape* its distribution.
+Trellis-coded quantisation loses a third as much as rounding: the format's state machine lets each
+value use only half of the lattice, and a search steers it so that the half on offer suits.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.encoding.lossy import trellis
 from cppca.stream.jit import kernel, larger, smaller
-from cppca.stream.v2.entropy.frequencies import N_TABLES, SYMBOL_BITS
-from cppca.stream.v2.entropy.rans import RansEncoder, put_run
+from cppca.stream.v2.entropy import rans
+from cppca.stream.v2.entropy.rans import RansEncoder
 from cppca.stream.v2.entropy.series import varint
-from cppca.stream.v2.lossy import contexts, lapped
+from cppca.stream.v2.lossy import lapped
 from cppca.stream.v2.lossy import planes as spec
-from cppca.stream.v2.lossy.contexts import FULL_TRUST, FrequencyGroups, PlaneContext
-from cppca.stream.v2.lossy.planes import KIND, LEVELS, PLAIN, SHAPE, TRANSFORMED, TRUST, ZERO
+from cppca.stream.v2.lossy.planes import KIND, LEVELS, MOST_LANES, ZERO
 
 # A plane whose variance is under this many squared steps would quantise to zeros, unless a value
 # reaches this many steps.
@@ -38,6 +39,12 @@ _SPIKY, _SPIKIER = 1.68, 1.9
 _NATS = np.log(2) / 2**20
 # The planes that set the first activity, and the code at or under which a patch holds nothing.
 _GUIDING_PLANES, _EMPTY = 4, -10
+# The squared error, in units of the lattice, that one bit is worth.
+_BIT_PRICE = 0.36
+_N_STATES = 8
+# Costs are tabulated for magnitudes up to 16, in 16ths, and repeat every 4 from there.
+_CELLS, _CELLS_IN_UNIT, _PERIOD = 256, 16, 64
+_COST_UNIT = 1 / 32
 
 
 class CodedPlanes(NamedTuple):
@@ -89,22 +96,22 @@ def _quantise(planes: Array, errors: Array, width: int) -> tuple[Array, Array, b
     Gives the codes of the patches, the planes' settings, and the coded data.
     """
     n_pixels = planes.shape[1]
-    groups, plain = contexts.groups_of(n_pixels // width, width), planes.copy()
+    groups, plain = spec.groups_of(n_pixels // width, width), planes.copy()
     lapped.transform(planes, np.ones(len(planes), bool), width)
     better = _rough_costs(plain) <= _rough_costs(planes)
     planes[better] = plain[better]
     settings = np.zeros((len(planes), LEVELS + groups.n_groups), np.int64)
-    settings[:, KIND] = np.where(better, PLAIN, TRANSFORMED)
+    settings[:, KIND] = np.where(better, spec.PLAIN, spec.TRANSFORMED)
     codes, sizes = _first_activity(planes, groups)
-    encoder = RansEncoder.start(contexts.shape_tables(), planes.size)
+    encoder = RansEncoder.start(spec.shape_tables(), planes.size)
     _put_planes(
         tuple(encoder._replace(tables=tables) for tables in spec.tables_by_shape()),
         planes,
         settings,
-        PlaneContext.start(codes, n_pixels // width, width),
+        spec.PlaneContext.start(codes, n_pixels // width, width),
         groups,
         sizes,
-        trellis.cost_table().reshape(len(contexts.SHAPES), -1),
+        _cost_table().reshape(len(spec.SHAPES), -1),
         np.empty(n_pixels, f"i{planes.itemsize}"),
         spec.count_lanes(n_pixels),
         errors,
@@ -118,8 +125,8 @@ def _put_planes(
     encoders: tuple[RansEncoder, ...],
     planes: Array,
     settings: Array,
-    context: PlaneContext,
-    groups: FrequencyGroups,
+    context: spec.PlaneContext,
+    groups: spec.FrequencyGroups,
     sizes: Array,
     costs: Array,
     indices: Array,
@@ -133,31 +140,31 @@ def _put_planes(
     """
     n_pixels = planes.shape[1]
     residues, numbers = np.empty(n_pixels, np.int32), np.empty(n_pixels, np.uint16)
-    trust, shape, n_coded = np.int64(FULL_TRUST), np.int64(0), np.int64(0)
+    trust, shape, n_coded = np.int64(spec.FULL_TRUST), np.int64(0), np.int64(0)
     for index in range(len(planes)):
         values, chosen = planes[index], settings[index]
-        plain, levels = chosen[KIND] == PLAIN, chosen[LEVELS:]
+        plain, levels = chosen[KIND] == spec.PLAIN, chosen[LEVELS:]
         for _ in range(2):
             _fit_levels(values, context.logs, groups, sizes, trust, levels, plain)
-            contexts.spread_levels(levels, groups, context.scales)
+            spec.spread_levels(levels, groups, context.scales)
             before, (trust, shape) = trust, _fit_blend(values, context, trust)
             if abs(trust - before) <= _TRUST_SLACK:
                 break
-        contexts.classify(context, trust)
-        trellis.search(values, context.classes, costs[shape], n_lanes, residues)
-        error = trellis.round_to(values, residues, indices)
+        spec.classify(context, trust)
+        _search(values, context.classes, costs[shape], n_lanes, residues)
+        error = _round_to(values, residues, indices)
         if errors[index] - error < least_gain:
             chosen[KIND] = ZERO
             continue
-        errors[index], chosen[TRUST], chosen[SHAPE] = error, trust, shape
+        errors[index], chosen[spec.TRUST], chosen[spec.SHAPE] = error, trust, shape
         for i in range(n_pixels):
-            numbers[i] = contexts.table_of(context.classes[i], np.int32(residues[i] & 1))
+            numbers[i] = spec.table_of(context.classes[i], np.int32(residues[i] & 1))
         encoder = encoders[shape]
         places = encoder.places[encoder.counts[0] :]
-        put_run(encoder, indices, numbers)
+        rans.put_run(encoder, indices, numbers)
         for i in range(n_pixels):
-            places[i] += shape * N_TABLES << SYMBOL_BITS
-        contexts.update_activity(context, values, trust, n_coded)
+            places[i] += shape * rans.N_TABLES << rans.SYMBOL_BITS
+        spec.update_activity(context, values, trust, n_coded)
         n_coded += 1
 
 
@@ -174,17 +181,16 @@ def _rough_costs(planes: Array) -> Array:
     return costs
 
 
-def _first_activity(planes: Array, groups: FrequencyGroups) -> tuple[Array, Array]:
+def _first_activity(planes: Array, groups: spec.FrequencyGroups) -> tuple[Array, Array]:
     """The code of each patch, and how many coefficients each group has outside empty patches."""
     members = groups.columns[groups.rows].ravel()
-    places = contexts.activity_patches(len(groups.rows), groups.columns.shape[1])
+    places = spec.activity_patches(len(groups.rows), groups.columns.shape[1])
     magnitudes = np.abs(planes[:_GUIDING_PLANES])
     mixed = (1 / (magnitudes.mean(axis=1) + 1)) @ magnitudes
     means = np.bincount(members, mixed) / np.bincount(members)
     activity = np.bincount(places, mixed / (means[members] + 1e-9)) / np.bincount(places)
-    codes = np.clip(
-        np.rint(2 * np.log2(activity + 1e-9)), -contexts.PATCH_REACH, contexts.PATCH_REACH
-    ).astype(int)
+    codes = np.rint(2 * np.log2(activity + 1e-9)).astype(int)
+    codes = codes.clip(-spec.PATCH_REACH, spec.PATCH_REACH)
     sizes = np.bincount(members, (codes > _EMPTY)[places])
     return codes, np.maximum(sizes, 1)
 
@@ -193,7 +199,7 @@ def _first_activity(planes: Array, groups: FrequencyGroups) -> tuple[Array, Arra
 def _fit_levels(
     values: Array,
     logs: Array,
-    groups: FrequencyGroups,
+    groups: spec.FrequencyGroups,
     sizes: Array,
     trust: np.int64,
     levels: Array,
@@ -201,33 +207,35 @@ def _fit_levels(
 ) -> None:
     """Fill `levels` from each group's mean magnitude. In a `plain` plane they are all the same."""
     width = groups.columns.shape[1]
-    sums = np.zeros(contexts.N_FREQUENCIES * width + len(levels), np.float32)
+    sums = np.zeros(spec.N_FREQUENCIES * width + len(levels), np.float32)
     for row in range(len(groups.rows)):
         line, line_logs = values[row * width :], logs[row * width :]
         total = sums[groups.rows[row] * width :]
         for i in range(width):
-            total[i] += np.float32(abs(line[i])) / contexts.boost(line_logs[i], trust)
-    totals = sums[contexts.N_FREQUENCIES * width :]
+            total[i] += np.float32(abs(line[i])) / spec.boost(line_logs[i], trust)
+    totals = sums[spec.N_FREQUENCIES * width :]
     for i in range(width):
-        for frequency in range(contexts.N_FREQUENCIES):
+        for frequency in range(spec.N_FREQUENCIES):
             totals[groups.columns[frequency, i]] += sums[frequency * width + i]
     whole = size = 0.0
     for group in range(len(levels)):
         whole, size = whole + totals[group], size + sizes[group]
     for group in range(len(levels)):
         mean = whole / size if plain else totals[group] / sizes[group]
-        levels[group] = contexts.class_of(np.float32(mean), contexts.N_LEVELS - 1)
+        levels[group] = spec.class_of(np.float32(mean), spec.N_LEVELS - 1)
 
 
 @kernel
-def _fit_blend(values: Array, context: PlaneContext, trust: np.int64) -> tuple[np.int64, np.int64]:
+def _fit_blend(
+    values: Array, context: spec.PlaneContext, trust: np.int64
+) -> tuple[np.int64, np.int64]:
     """A better trust than this one, by one step of Newton's method, and the plane's shape."""
     logs, scales = context.logs, context.scales
     sums = np.zeros(6 * _RUN, np.float32)
     for start in range(0, len(values), _RUN * (1 + len(values) // _ENOUGH)):
         run, run_logs, run_scales = values[start : start + _RUN], logs[start:], scales[start:]
         for i in range(min(len(run), _RUN)):
-            expected = run_scales[i] * contexts.boost(run_logs[i], trust)
+            expected = run_scales[i] * spec.boost(run_logs[i], trust)
             ratio = smaller(np.float32(abs(run[i])) / expected, np.float32(6))
             lever = larger(np.float32(run_logs[i]) * np.float32(_NATS), np.float32(-2))
             weight = smaller(expected * expected, np.float32(1))
@@ -243,6 +251,111 @@ def _fit_blend(values: Array, context: PlaneContext, trust: np.int64) -> tuple[n
         squares, levers = squares + sums[i + 2 * _RUN], levers + sums[i + 3 * _RUN]
         curvature, slope = curvature + sums[i + 4 * _RUN], slope + sums[i + 5 * _RUN]
     change = (slope - levers * ratios / count) / (curvature - levers * levers / count + _INERTIA)
-    better = np.int64(min(max(float(trust) + FULL_TRUST * change + 0.5, 0.0), float(FULL_TRUST)))
+    better = np.int64(
+        min(max(float(trust) + spec.FULL_TRUST * change + 0.5, 0.0), float(spec.FULL_TRUST))
+    )
     spikiness = squares * count / (ratios * ratios)
     return better, np.int64(spikiness > _SPIKY) + np.int64(spikiness > _SPIKIER)
+
+
+@cache
+def _cost_table() -> Array:
+    """For each shape, class and magnitude, four bytes: the cost of a point of each residue."""
+    magnitudes = (np.arange(_CELLS)[:, None] + 0.5) / _CELLS_IN_UNIT
+    residues = np.arange(4)
+    points = residues + 4 * np.maximum((magnitudes + 1.5 - residues) // 4, 0).astype(int)
+    points[:, 3] *= magnitudes[:, 0] >= 1.5
+    counts = np.array([spec.slots(shape)[: 2 * spec.N_PAIRED] for shape in range(len(spec.SHAPES))])
+    counts = counts.reshape(-1, 2, counts.shape[2])[
+        :, residues % 2, rans.MIDDLE + (points + 1) // 2
+    ]
+    bits = rans.PRECISION - np.log2(np.maximum(counts, 0.25))
+    costs = ((magnitudes - points) ** 2 + _BIT_PRICE * bits) / _COST_UNIT
+    costs = np.minimum(np.rint(costs - costs.min(axis=2, keepdims=True)), 255)
+    return np.ascontiguousarray(costs, np.uint8).view("<i4").astype(np.int32).ravel()
+
+
+@kernel
+def _search(values: Array, classes: Array, costs: Array, n_lanes: int, paths: Array) -> None:
+    """Viterbi's search. Fills the int32 `paths` with the residue, modulo 4, of each value's point.
+
+    `costs` is the part of `_cost_table` for the plane's shape.
+    """
+    number = values.dtype.type
+    for i in range(len(values)):
+        cell = abs(values[i]) * number(_CELLS_IN_UNIT)
+        wrapped = cell - number(_PERIOD) * np.floor(cell * number(1 / _PERIOD))
+        cell = cell if cell < number(_CELLS) else wrapped + number(_CELLS - _PERIOD)
+        paths[i] = min(classes[i], np.int32(spec.N_PAIRED - 1)) * _CELLS + (
+            np.int32(cell) & _CELLS - 1
+        )
+    for i in range(len(values)):
+        paths[i] = costs[np.uint32(paths[i])]
+
+    # Floats, since Numba would widen integers to 64 bits and halve the speed.
+    totals = np.empty(_N_STATES * MOST_LANES, np.float32)
+    for i in range(len(totals)):
+        totals[i] = 0 if i < MOST_LANES else 1 << 16
+    for start in range(0, len(values), n_lanes):
+        row = paths[start : start + n_lanes]
+        for i in range(min(len(row), MOST_LANES)):
+            c0, c1 = np.float32(np.uint8(row[i])), np.float32(np.uint8(row[i] >> 8))
+            c2, c3 = np.float32(np.uint8(row[i] >> 16)), np.float32(np.uint8(row[i] >> 24))
+            s0, s1 = totals[i], totals[i + MOST_LANES]
+            s2, s3 = totals[i + 2 * MOST_LANES], totals[i + 3 * MOST_LANES]
+            s4, s5 = totals[i + 4 * MOST_LANES], totals[i + 5 * MOST_LANES]
+            s6, s7 = totals[i + 6 * MOST_LANES], totals[i + 7 * MOST_LANES]
+            totals[i + 7 * MOST_LANES], ways = _better(s1 + c1, s5 + c3, np.float32(0))
+            totals[i + 6 * MOST_LANES], ways = _better(s3 + c1, s7 + c3, ways)
+            totals[i + 5 * MOST_LANES], ways = _better(s1 + c3, s5 + c1, ways)
+            totals[i + 4 * MOST_LANES], ways = _better(s3 + c3, s7 + c1, ways)
+            totals[i + 3 * MOST_LANES], ways = _better(s2 + c2, s6 + c0, ways)
+            totals[i + 2 * MOST_LANES], ways = _better(s0 + c2, s4 + c0, ways)
+            totals[i + MOST_LANES], ways = _better(s2 + c0, s6 + c2, ways)
+            totals[i], ways = _better(s0 + c0, s4 + c2, ways)
+            row[i] = np.int32(ways)
+
+    states = np.empty(n_lanes, np.int32)
+    for i in range(n_lanes):
+        best = 0
+        for state in range(1, _N_STATES):
+            best = state if totals[i + state * MOST_LANES] < totals[i + best * MOST_LANES] else best
+        states[i] = best
+    for start in range((len(values) - 1) // n_lanes * n_lanes, -1, -n_lanes):
+        row = paths[start : start + n_lanes]
+        for i in range(len(row)):
+            state = states[i] & 7
+            upper, odd = row[i] >> state & 1, state >> 2
+            row[i] = odd | ((state >> 1 ^ upper ^ odd) & 1) << 1
+            states[i] = upper << 2 | ((state ^ odd) & 1) << 1 | odd
+
+
+@kernel
+def _better(
+    lower: np.float32, upper: np.float32, ways: np.float32
+) -> tuple[np.float32, np.float32]:
+    """The cheaper of the two ways into a state, and `ways` with one more bit to say which."""
+    above = upper < lower
+    return upper if above else lower, ways + ways + (np.float32(1) if above else np.float32(0))
+
+
+@kernel
+def _round_to(values: Array, residues: Array, indices: Array) -> float:
+    """Move each value to its point of that residue. Gives the indices, and the squared error."""
+    number = values.dtype.type
+    errors = np.zeros(MOST_LANES, np.float32)
+    for start in range(0, len(values), MOST_LANES):
+        row, chosen, found = values[start : start + MOST_LANES], residues[start:], indices[start:]
+        for i in range(len(row)):
+            magnitude, residue = abs(row[i]), number(chosen[i])
+            fours = np.floor((magnitude + number(1.5) - residue) * number(0.25))
+            lowest = residue if residue < number(3) else number(0)
+            point = lowest if fours < number(0) else residue + number(4) * fours
+            errors[i] += np.float32((magnitude - point) * (magnitude - point))
+            index = np.floor((point + number(1)) * number(0.5))
+            found[i] = indices.dtype.type(np.copysign(index, row[i]))
+            row[i] = np.copysign(point, row[i])
+    error = 0.0
+    for i in range(MOST_LANES):
+        error += errors[i]
+    return error

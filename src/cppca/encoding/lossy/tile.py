@@ -17,7 +17,7 @@ from cppca.stream.fields import Fields, raw
 from cppca.stream.v2.aside import pack_aside
 from cppca.stream.v2.entropy.series import pack_changes
 from cppca.stream.v2.error_map import error_blocks, pack_errors
-from cppca.stream.v2.lossy.spectra import to_planes, to_spectra
+from cppca.stream.v2.lossy.basis import to_planes, to_spectra
 from cppca.stream.v2.lossy.tile import CENTRE_PARTS, UNIT_CODES, pack_tile, unpack_flagged, widened
 from cppca.stream.v2.setup import LossySetup
 
@@ -95,26 +95,19 @@ class LossyEncoder:
         """The spectra that the sensor measures, and what is set aside."""
         assert self.validity
         tables, bad_bands = self.setup.tables_at(columns), self.validity.bad_bands
+        invalid = tables.with_dead(invalid, block.shape) if tables else invalid
+        spectra, aside = screen(block, invalid, bad_bands, self.typical)
         if not tables:
-            return screen(block, invalid, bad_bands, self.typical)
-        spectra, aside = screen(
-            block, tables.with_dead(invalid, block.shape), bad_bands, self.typical
-        )
+            return spectra, aside
         light = tables.to_light(spectra.reshape(block.shape)).reshape(spectra.shape)
-        missing, unmeasured = (
-            np.zeros(light.shape, bool),
-            np.append(aside.constant_bands, bad_bands),
-        )
-        missing.ravel()[aside.positions] = True
-        light[np.flatnonzero(aside.labels)] = light[
-            aside.labels.argmin() if aside.labels.size else 0
-        ]
+        if aside.labels.size:  # Fill may be anything, so a sensed pixel stands in.
+            light[aside.labels > 0] = light[aside.labels.argmin()]
+        unmeasured = np.append(aside.constant_bands, bad_bands)
         light[:, unmeasured] = self.typical[unmeasured]
+        missing = np.zeros(light.shape, bool)
+        missing.ravel()[aside.positions] = True
         light, found = screen_light(light, missing)
-        positions = np.union1d(aside.positions, found)
-        return light, replace(
-            aside, positions=positions, samples=block.take(positions), tables=tables
-        )
+        return light, replace(_with_samples(aside, block, found), tables=tables)
 
     def _measure(
         self, first_row: int, spectra: Array, aside: SetAside, pattern: Array, precision: type[Any]
@@ -146,10 +139,8 @@ class LossyEncoder:
         codes = np.rint(UNIT_CODES * np.log2(units))
         units = 2.0 ** (codes / UNIT_CODES)
         parts = np.rint(CENTRE_PARTS * centres / units)
-        centres, payload = (
-            parts / CENTRE_PARTS * units,
-            raw(np.array([values.min(), values.max()]), "f8"),
-        )
+        centres = parts / CENTRE_PARTS * units
+        payload = raw(np.array([values.min(), values.max()]), "f8")
         payload += pack_changes(codes) + pack_changes(parts)
         payload += pack_planes(((values - centres) / units).reshape(*shape, -1), 1.0).payload
         decoded = unpack_flagged(Fields(payload), shape, aside.flagged_bands, brief=True)
@@ -164,8 +155,11 @@ class LossyEncoder:
         saturated = np.flatnonzero(block == high)
         if high > self.ceiling and len(saturated) == 1:  # The sample just missed the brightest one.
             return aside
-        positions = np.union1d(aside.positions, saturated)
-        kept = replace(aside, positions=positions, samples=block.ravel()[positions])
-        n_pixels, n_bands = block[..., 0].size, block.shape[2]
-        more, less = (len(pack_aside(a, n_pixels, n_bands, block.dtype)) for a in (kept, aside))
+        kept = _with_samples(aside, block, saturated)
+        more, less = (len(pack_aside(each, block.shape, block.dtype)) for each in (kept, aside))
         return kept if more - less <= n_bytes + _SATURATED_BYTES else aside
+
+
+def _with_samples(aside: SetAside, block: Array, positions: Array) -> SetAside:
+    positions = np.union1d(aside.positions, positions)
+    return replace(aside, positions=positions, samples=block.take(positions))

@@ -5,7 +5,6 @@ and so gives the next wave's step. A strip is coded again only if the total miss
 if its step or its basis turns out to be too far from the others'.
 """
 
-from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -16,7 +15,6 @@ from cppca.encoding.lossy.rate import Trial
 from cppca.encoding.spool import Spool
 from cppca.encoding.targets import LossyTarget, Totals
 from cppca.quality import sum_good
-from cppca.stream.v2.tables import StoredTables
 
 # The standard deviation of the steps' logs that is left alone. It costs about 0.01 dB.
 _UNEVEN = 0.05
@@ -35,10 +33,8 @@ _MOST_WAVES = 24
 class WaveCoder:
     """Drives the rate control for a cube that can be read again. A *run* is some of its strips."""
 
-    def __init__(
-        self, plan: ScenePlan, target: LossyTarget, spool: Spool, tables: StoredTables | None = None
-    ) -> None:
-        self._plan, self._target, self._spool, self._tables = plan, target, spool, tables
+    def __init__(self, plan: ScenePlan, target: LossyTarget, spool: Spool) -> None:
+        self._plan, self._target, self._spool = plan, target, spool
         self.control = plan.rate_control(target)
         self._order = spread_order(len(spool.runs))
         self._rows = np.array([sum(len(spool.spans[i]) for i in run) for run in spool.runs])
@@ -95,8 +91,7 @@ class WaveCoder:
     def _choose_basis(self, step: float) -> None:
         plan, spool, self._basis_step = self._plan, self._spool, step
         n_pixels, flagged_step = plan.layout.n_pixels, self._target.flagged_step
-        encoder = plan.encoder(step, n_pixels, flagged_step, spool.companions)
-        spool.encoder = replace(encoder, setup=replace(encoder.setup, tables=self._tables))
+        spool.encoder = plan.encoder(step, n_pixels, flagged_step, spool.companions)
         self._current[:] = False
 
     def _due(self) -> Array:

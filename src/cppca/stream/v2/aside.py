@@ -1,5 +1,6 @@
 """The bytes of what a tile sets aside: fills, constant bands and single samples, bit for bit."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from cppca.stream.v2.entropy.series import pack_changes, take_varint, unpack_cha
 _FILLS, _CONSTANTS, _SAMPLES, _FLAGGED = 1, 2, 4, 8
 
 
-def pack_aside(aside: SetAside, n_pixels: int, n_bands: int, dtype: np.dtype[Any]) -> bytes:
-    """Everything but the flagged bands' values and the limits."""
+def pack_aside(aside: SetAside, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    """Of a (rows, cols, bands) tile: everything but the flagged bands' values and the limits."""
     parts = {}
     if len(aside.fills):
         fills = _pack_samples(aside.fills, dtype)
@@ -21,13 +22,14 @@ def pack_aside(aside: SetAside, n_pixels: int, n_bands: int, dtype: np.dtype[Any
     if aside.constant_bands.size:
         parts[_CONSTANTS] = _pack_set(aside.constant_bands) + _pack_samples(aside.constants, dtype)
     if aside.positions.size:
-        parts[_SAMPLES] = _pack_scattered(aside, n_pixels, n_bands, dtype)
+        parts[_SAMPLES] = _pack_scattered(aside, shape, dtype)
     if aside.flagged_bands.size:
         parts[_FLAGGED] = _pack_set(aside.flagged_bands)
     return bytes([sum(parts)]) + b"".join(parts.values())
 
 
-def unpack_aside(fields: Fields, n_pixels: int, n_bands: int, dtype: np.dtype[Any]) -> SetAside:
+def unpack_aside(fields: Fields, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SetAside:
+    n_pixels, n_bands = shape[0] * shape[1], shape[2]
     (present,) = fields.take(1)
     ensure(present < 2 * _FLAGGED, "it sets aside something unknown")
     found: dict[str, Any] = {}
@@ -40,21 +42,19 @@ def unpack_aside(fields: Fields, n_pixels: int, n_bands: int, dtype: np.dtype[An
         bands = found["constant_bands"] = _unpack_set(fields, n_bands)
         found["constants"] = _unpack_samples(fields, len(bands), dtype)
     if present & _SAMPLES:
-        found["positions"], found["samples"] = _unpack_scattered(fields, n_pixels, n_bands, dtype)
+        found["positions"], found["samples"] = _unpack_scattered(fields, math.prod(shape), dtype)
     if present & _FLAGGED:
         found["flagged_bands"] = _unpack_set(fields, n_bands)
     return SetAside(**found)
 
 
-def _pack_scattered(aside: SetAside, n_pixels: int, n_bands: int, dtype: np.dtype[Any]) -> bytes:
+def _pack_scattered(aside: SetAside, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
     """The samples' places, as a table of some width read down its columns, and their values.
 
-    A width of 1 lists spectrum by spectrum, `n_bands` image by image, and a whole row's samples
+    A width of 1 lists spectrum by spectrum, a pixel's samples image by image, and a whole row's
     down the tile's columns, as dead detector elements lie.
     """
-    size = n_pixels * n_bands
-    widths = sorted({1, n_bands, _period(aside.positions, n_pixels, n_bands)})
-    turned = {}
+    size, widths, turned = math.prod(shape), (1, shape[2], shape[1] * shape[2]), {}
     for width in widths:
         row, column = np.divmod(aside.positions, width)
         turned[width] = column * (size // width) + row
@@ -64,27 +64,13 @@ def _pack_scattered(aside: SetAside, n_pixels: int, n_bands: int, dtype: np.dtyp
     return varint(width) + places + _pack_samples(aside.samples[order], dtype)
 
 
-def _unpack_scattered(
-    fields: Fields, n_pixels: int, n_bands: int, dtype: np.dtype[Any]
-) -> tuple[Array, Array]:
-    size, width = n_pixels * n_bands, take_varint(fields)
+def _unpack_scattered(fields: Fields, size: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    width = take_varint(fields)
     ensure(width and size % width == 0, "it lists samples in an impossible order")
     column, row = np.divmod(_unpack_set(fields, size), size // width)
     positions = row * width + column
     order = np.argsort(positions, kind="stable")
     return positions[order], _unpack_samples(fields, len(order), dtype)[order]
-
-
-def _period(positions: Array, n_pixels: int, n_bands: int) -> int:
-    """The likely length of a row: the whole part of the tile after which most places recur."""
-    divisors = np.flatnonzero(n_pixels % np.arange(1, n_pixels // 2 + 1) == 0) + 1
-    if not divisors.size:
-        return 1
-    probes = positions[:: -(-len(positions) // 64), None]
-    later = (probes + divisors * n_bands) % (n_pixels * n_bands)
-    recur = positions[np.minimum(np.searchsorted(positions, later), len(positions) - 1)] == later
-    # A table with h rows has at least one run for each h places.
-    return int(divisors[np.argmax(recur.mean(axis=0) * (1 - divisors / n_pixels))]) * n_bands
 
 
 def _count_runs(members: Array, size: int) -> int:

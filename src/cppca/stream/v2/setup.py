@@ -32,8 +32,7 @@ from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
 from cppca.stream.v2.error_map import unpack_errors
 from cppca.stream.v2.exact.parameters import Predictor
 from cppca.stream.v2.exact.tile import unpack_samples
-from cppca.stream.v2.lossy.basis import Basis
-from cppca.stream.v2.lossy.spectra import to_spectra
+from cppca.stream.v2.lossy.basis import Basis, to_spectra
 from cppca.stream.v2.lossy.tile import unpack_tile
 from cppca.stream.v2.tables import Pieces, StoredTables
 

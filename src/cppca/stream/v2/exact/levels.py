@@ -14,7 +14,6 @@ from cppca.arrays import Array, trailing_zeros
 from cppca.screening.detector import DetectorTables
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.entropy import series
-from cppca.stream.v2.entropy.bits import pack_digits, unpack_digits
 from cppca.stream.v2.exact.curve import BoundCurve, pack_floats, unpack_floats
 from cppca.stream.v2.exact.prediction import MAX_CODE
 
@@ -157,7 +156,7 @@ class LevelGrid:
         rest = (bits - floors) * (live & bitwise)
         zeros = trailing_zeros(rest)
         widths = np.maximum(widths - zeros, 0) * (live & bitwise)
-        return levels, reaches, bytes([zeros]) + pack_digits(rest >> zeros, widths)
+        return levels, reaches, bytes([zeros]) + series.pack_digits(rest >> zeros, widths)
 
     def to_samples(self, levels: Array, reaches: Array, live: Array, fields: Fields) -> Array:
         """Integers are left as int64, since they may lie a little outside their type."""
@@ -175,7 +174,7 @@ class LevelGrid:
         if (bitwise := reaches == BITWISE).any():
             zeros = fields.take(1)[0] % 64
             floors, widths = self._cells(levels)
-            rest = unpack_digits(fields, np.maximum(widths - zeros, 0) * (live & bitwise))
+            rest = series.unpack_digits(fields, np.maximum(widths - zeros, 0) * (live & bitwise))
             np.copyto(_bits(samples), floors + (rest << zeros), "unsafe", bitwise)
         return samples
 
@@ -262,14 +261,14 @@ class CodeSplit:
         centred = levels - self.origins
         if not self.shifts.any():
             return centred.astype(np.int32), b""
-        low = pack_digits(centred >> self.dropped, (self.shifts - self.dropped) * live)
+        low = series.pack_digits(centred >> self.dropped, (self.shifts - self.dropped) * live)
         return (centred >> self.shifts).astype(np.int32), low
 
     def to_levels(self, codes: Array, live: Array, fields: Fields) -> Array:
         """From int64 codes."""
         levels = codes
         if self.shifts.any():
-            low = unpack_digits(fields, (self.shifts - self.dropped) * live)
+            low = series.unpack_digits(fields, (self.shifts - self.dropped) * live)
             levels = (levels << self.shifts) + (low << self.dropped) + (1 << self.dropped >> 1)
         return np.asarray(levels + self.origins)
 

@@ -13,8 +13,16 @@ from numpy import float32
 from cppca.arrays import Array
 from cppca.stream.fields import Fields
 from cppca.stream.jit import kernel, smaller
-from cppca.stream.v2.entropy.frequencies import BELL, N_TABLES, family, table_for
-from cppca.stream.v2.entropy.rans import RansDecoder, RansEncoder, put_run, take_run
+from cppca.stream.v2.entropy.rans import (
+    BELL,
+    N_TABLES,
+    RansDecoder,
+    RansEncoder,
+    family,
+    put_run,
+    table_for,
+    take_run,
+)
 from cppca.stream.v2.exact.curve import N_TERMS
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 

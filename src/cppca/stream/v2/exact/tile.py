@@ -12,8 +12,7 @@ from cppca.screening.aside import SetAside
 from cppca.screening.detector import DetectorTables
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.aside import unpack_aside
-from cppca.stream.v2.entropy.frequencies import BELL, family
-from cppca.stream.v2.entropy.rans import RansDecoder, RansEncoder
+from cppca.stream.v2.entropy.rans import BELL, RansDecoder, RansEncoder, family
 from cppca.stream.v2.entropy.series import take_varint, unpack_changes, unpack_integers
 from cppca.stream.v2.exact.levels import BITWISE, MOST_SHIFT, CodeSplit, LevelGrid
 from cppca.stream.v2.exact.parameters import Predictor
@@ -82,7 +81,7 @@ def _unpack_predicted(
 
 
 def _unpack_aside(fields: Fields, out: Array) -> SetAside:
-    aside = unpack_aside(fields, out[..., 0].size, out.shape[2], out.dtype)
+    aside = unpack_aside(fields, out.shape, out.dtype)
     ensure(not aside.flagged_bands.size, "it has flagged bands, which an exact tile cannot")
     return aside
 

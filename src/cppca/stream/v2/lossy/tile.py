@@ -34,7 +34,7 @@ def pack_tile(strip: Strip, usual: Array, layout: Layout, step: float, coded: by
     return b"".join(
         [
             bytes([_LIMITED * bool(limits.size) + _LISTED * bool(shifts.any()) + brief]),
-            pack_aside(aside, usual.size, layout.n_bands, layout.dtype),
+            pack_aside(aside, (*usual.shape, layout.n_bands), layout.dtype),
             raw(limits, layout.dtype),
             pack_changes(shifts.ravel()) if shifts.any() else b"",
             pack_changes(np.rint(np.minimum(codes, _MOST_CODE)).astype(np.int64)),
@@ -50,7 +50,7 @@ def unpack_tile(
     fields, (n_partitions, _, n_measurements) = Fields(payload), projection.matrices.shape
     (flags,), (n_rows, n_columns) = fields.take(1), usual.shape
     ensure(flags < 2 * _BRIEF, "it has unknown flags")
-    aside = unpack_aside(fields, usual.size, layout.n_bands, layout.dtype)
+    aside = unpack_aside(fields, (*usual.shape, layout.n_bands), layout.dtype)
     if flags & _LIMITED:
         low, high = fields.array(2, layout.dtype)
         ensure(low <= high, "its range is empty")
