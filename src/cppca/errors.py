@@ -16,10 +16,6 @@ class FileError(CPPCAError):
     """A file that cannot be found, understood or written."""
 
 
-class NotACubeError(FileError, InputError):
-    """A sound file or array that is not a cube."""
-
-
 class StreamError(CPPCAError):
     """A stream or a prior that is damaged, or is not one."""
 

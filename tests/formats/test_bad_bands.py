@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cppca import InputError, Metadata
-from cppca.cube.bands import with_bad_bands
+from cppca.formats.bands import with_bad_bands
 from cppca.formats.registry import read
 
 BANDS = Metadata(wavelengths=np.arange(400, 2500, 5) / 1000, wavelength_units="um")

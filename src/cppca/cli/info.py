@@ -102,7 +102,7 @@ def _text(name: str, value: Any) -> str:
     if name.endswith("snr"):
         return printing.decibels(value)
     if name == "crs":
-        from cppca.cube.place import crs_name
+        from cppca.cube.metadata.position import crs_name
 
         return crs_name(value)
     digits = 10 if name in ("bounds", "nodata", "bound") else 6

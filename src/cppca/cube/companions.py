@@ -1,5 +1,6 @@
 """Arrays that travel with a cube: masks, latitude and longitude, lookup tables."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -60,6 +61,18 @@ def window_companions(
                 renumbered = _RenumberedLookup(tables, (columns, rows), index)
                 windowed[key] = replace(companions[key], values=renumbered)
     return windowed
+
+
+def geolocation(companions: Mapping[str, Companion]) -> Array | None:
+    """(2, rows, cols): each pixel's longitude and latitude, NaN if unknown; or None."""
+    maps = {name.lower(): c for name, c in companions.items() if c.dims == ("rows", "cols")}
+    planes = []
+    for pattern in (r"(.*/)?lon(gitude)?", r"(.*/)?lat(itude)?"):
+        planes += [maps[name].values for name in maps if re.fullmatch(pattern, name)][:1]
+    if len(planes) < 2:
+        return None
+    degrees = np.array([plane[:] for plane in planes], float)
+    return np.where((np.abs(degrees) <= 360).all(axis=0), degrees, np.nan)
 
 
 def take_rows(values: Any, rows: Array) -> Array:

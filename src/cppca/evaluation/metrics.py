@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array, slices, spans
+from cppca.cube.companions import geolocation
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.position import rasterio_crs
+from cppca.cube.metadata.position import corners, crs_name, rasterio_crs
 from cppca.cube.metadata.text import parse_floats
-from cppca.cube.place import corners, crs_name, geolocation
 from cppca.errors import CPPCAError, InputError
 from cppca.inputs.open import open_input
 from cppca.parallel import Progress, Workers, start_workers
@@ -282,7 +282,7 @@ def _statements(cube: Cube) -> dict[str, Any]:
     terms = [term for word in words for term in parse_floats([word]) or ()]
     return {
         "coordinate system": data.crs,
-        "position": corners(data, cube.shape),
+        "position": corners(data.transform, cube.shape),
         "position by control points": data.gcps and np.array(data.gcps)[:, :4],
         "position by polynomials": terms or None,
         "position of each pixel": geolocation(cube.companions),

@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cppca.cube.bands import BandChoice, with_bad_bands
 from cppca.cube.cube import OVERHEAD_BYTES, Cube, Extent, LazyArray
 from cppca.errors import FileError, InputError, MissingExtraError
 from cppca.files import PathLike, reading
+from cppca.formats.bands import BandChoice, with_bad_bands
 from cppca.formats.containers.products import complete_enmap
 from cppca.formats.envi import pairs
 from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES

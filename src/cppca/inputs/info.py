@@ -4,9 +4,12 @@ import os
 from collections import deque
 from typing import Any
 
+import numpy as np
+
+from cppca.cube.companions import geolocation
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
-from cppca.cube.place import bounds_of, crs_code
+from cppca.cube.metadata.position import corners, crs_code
 from cppca.decoding.sources import earlier_loss, metadata_of
 from cppca.errors import InputError
 from cppca.files import locate, reading
@@ -144,7 +147,12 @@ def _prior_version(source: Any) -> int | None:
 
 
 def _cube(cube: Cube | Layout, metadata: Metadata, companions: Any) -> dict[str, Any]:
-    bounds = bounds_of(cube.shape, metadata, companions)
+    # West, south, east and north: in the cube's coordinate system, or in degrees for a swath.
+    points, bounds = corners(metadata.transform, cube.shape), None
+    points = geolocation(companions) if points is None else points
+    if points is not None and not np.isnan(points).all():
+        points = points.reshape(2, -1)
+        bounds = [*np.nanmin(points, axis=1).tolist(), *np.nanmax(points, axis=1).tolist()]
     crs = metadata.crs if metadata.transform or not bounds else "EPSG:4326"
     return {
         "shape": list(cube.shape[:: 2 if cube.flat else 1]),

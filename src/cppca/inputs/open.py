@@ -9,7 +9,6 @@ from typing import Any
 import numpy.typing as npt
 
 from cppca.arrays import spans
-from cppca.cube.bands import BandChoice
 from cppca.cube.cube import Cube, presented
 from cppca.cube.metadata import Metadata
 from cppca.decoding.camera_files import holds_measurements
@@ -19,6 +18,7 @@ from cppca.errors import InputError
 from cppca.files import PathLike, locate, reading
 from cppca.formats import registry
 from cppca.formats.arrays import as_cube
+from cppca.formats.bands import BandChoice
 from cppca.sensing.measurements import Measurements
 from cppca.stream.container.packets import MAGIC
 from cppca.stream.container.reader import StreamReader

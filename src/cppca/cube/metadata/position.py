@@ -11,6 +11,9 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from cppca.arrays import Array
 from cppca.cube.metadata.text import as_text, parse_floats, split_list, with_decimal_points
 from cppca.errors import InputError, require
 
@@ -62,10 +65,20 @@ def unknown_crs(crs: str) -> InputError:
     return InputError(f'{crs!r:.60} is not a known coordinate system; give WKT or "EPSG:n".')
 
 
+def crs_code(crs: str) -> str | None:
+    """The EPSG code that a coordinate system's WKT ends with."""
+    code = re.search(r'"EPSG",\s*"?(\d+)"?\s*\]\s*\]\s*$', crs)
+    return code and f"EPSG:{code[1]}"
+
+
+def crs_name(crs: str) -> str:
+    """A coordinate system in a few words."""
+    return crs_code(crs) or (crs.split('"')[1] if '"' in crs else crs)
+
+
 def shorten_wkt(wkt: str) -> str:
     """The code that WKT ends with, if `map info` can name that system; or else the text."""
-    code = re.search(r'"EPSG",\s*"?(\d+)"?\s*\]\s*\]\s*$', wkt)
-    return f"EPSG:{code[1]}" if code and f"EPSG:{code[1]}" in _NAMED_SYSTEMS else wkt
+    return code if (code := crs_code(wkt)) in _NAMED_SYSTEMS else wkt
 
 
 def repair_map_info(map_info: str) -> str | None:
@@ -141,6 +154,12 @@ def _named(fields: list[str], name: str) -> str | None:
 
 def _normalised(field: str) -> str:
     return "".join(filter(str.isalnum, field.lower())).lstrip("0")
+
+
+def corners(transform: Transform | None, shape: tuple[int, ...]) -> Array | None:
+    """(2, 4): the x and the y of a cube's outer corners, if it has a transform."""
+    grid = np.array([[0, 1, 0, 1], [0, 0, 1, 1], [1, 1, 1, 1]]) * [[shape[1]], [shape[0]], [1]]
+    return np.reshape(transform, (2, 3)) @ grid if transform else None
 
 
 class GridAxis(NamedTuple):
