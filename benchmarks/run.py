@@ -19,6 +19,7 @@ PARTS = (
     "quality",
     "partitions",
     "priors",
+    "optics",
     "designs",
     "bounded",
     "rate",
