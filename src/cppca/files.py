@@ -98,7 +98,7 @@ def atomic_output(
         yield (temporary := Path(folder, "output"))
         with temporary.open("rb") as file:
             while data := file.read(_COPY_BYTES):
-                _write_all(path, data)
+                write_all(path, data)
 
 
 @contextmanager
@@ -143,7 +143,7 @@ def growing_output(
         nonlocal file
         with writing(path):
             if file is not None:
-                return _write_all(file, data)
+                return write_all(file, data)
             with atomic_output(path, overwrite=overwrite, protect=inputs) as temporary:
                 temporary.write_bytes(data)
             file = stack.enter_context(_real(path).open("ab", buffering=0))
@@ -152,8 +152,8 @@ def growing_output(
         yield append
 
 
-def _write_all(file: IO[bytes], data: bytes) -> None:
-    while data:  # A raw file may take only a part.
+def write_all(file: IO[bytes], data: bytes) -> None:
+    while data:  # A raw file, or a write that a signal interrupts, may take only a part.
         data = data[file.write(data) or len(data) :]
 
 

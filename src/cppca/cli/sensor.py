@@ -11,7 +11,7 @@ import click
 import cppca
 from cppca.cli import options, printing, signals
 from cppca.cli.options import FILE, option
-from cppca.files import growing_output, reading
+from cppca.files import growing_output, reading, write_all
 
 if TYPE_CHECKING:
     from cppca.encoding.lines.recording import RawLines, Recording
@@ -144,8 +144,7 @@ def _encoder(columns: int, dtype: str, **given: Any) -> tuple["cppca.StreamEncod
 
 
 def _to_stdout(data: bytes) -> None:
-    while data:  # An unbuffered write that a signal interrupts takes only a part.
-        data = data[sys.stdout.buffer.write(data) :]
+    write_all(sys.stdout.buffer, data)
     sys.stdout.buffer.flush()
 
 

@@ -12,7 +12,7 @@ import numpy.typing as npt
 from cppca.checks import positive_number
 from cppca.encoding.lossy.rate import Trial
 from cppca.errors import InputError, TargetError
-from cppca.modes import Bounds, LevelBound, Mode, exact_mode
+from cppca.modes import Bounds, LevelBound
 
 MaxError: TypeAlias = npt.ArrayLike | str
 
@@ -20,17 +20,6 @@ MaxError: TypeAlias = npt.ArrayLike | str
 # an estimate allows. The rest of the promised 0.25 dB is for what it does to the decoder's fit.
 # Where rounding to the cube's type takes all that, it still adds 0.01 dB.
 _SHARE, _SHARE_OF_LEAST, _LEAST_SHARE = 0.032, 0.038, 0.003
-
-
-@dataclass(frozen=True, eq=False)
-class Bound:
-    """No sample is off by more than its bound."""
-
-    bounds: Bounds
-
-    @property
-    def mode(self) -> Mode:
-        return exact_mode(self.bounds)
 
 
 class Totals(NamedTuple):
@@ -143,10 +132,7 @@ class Transparent(LossyTarget):
         """The finest step is as good as the cube's own precision."""
 
 
-Target: TypeAlias = Bound | LossyTarget
-
-
-def choose_target(n_bands: int, projected: bool, **given: Any) -> Target:
+def choose_target(n_bands: int, projected: bool, **given: Any) -> Bounds | LossyTarget:
     """From `max_error`, `bits_per_sample`, `snr` and any options that exclude a bound.
 
     With none of them nothing is lost, beyond what is lost anyway if the spectra are `projected`.
@@ -159,14 +145,14 @@ def choose_target(n_bands: int, projected: bool, **given: Any) -> Target:
                 f"max_error and {name} were given together, and a bound cannot be kept under "
                 "another target; choose one of them."
             )
-        return Bound(_check_bounds(max_error, n_bands))
+        return _check_bounds(max_error, n_bands)
     if "bits_per_sample" in given and "snr" in given:
         raise InputError("bits_per_sample and snr were given together; choose one of them.")
     if "bits_per_sample" in given:
         return Size(positive_number("bits_per_sample", given["bits_per_sample"], 1e6))
     if "snr" in given:
         return Quality(positive_number("snr", given["snr"], 1000))
-    return Transparent() if projected else Bound(np.zeros(n_bands))
+    return Transparent() if projected else np.zeros(n_bands)
 
 
 def _check_bounds(max_error: Any, n_bands: int) -> Bounds:

@@ -21,7 +21,7 @@ from cppca.encoding.sample import PixelSample, sample_patches
 from cppca.encoding.scoring import Comparer
 from cppca.encoding.sensors import SensorOptions
 from cppca.encoding.spool import Spool
-from cppca.encoding.targets import Bound, LossyTarget, choose_target
+from cppca.encoding.targets import LossyTarget, choose_target
 from cppca.errors import InputError
 from cppca.formats.arrays import DaskCube
 from cppca.formats.spectra import per_band
@@ -131,8 +131,8 @@ class WholeCoder:
                 assert isinstance(target, LossyTarget)
                 return self._code_measurements(source, target)
             options = self._options.for_stream(source.shape[2], source.metadata.nanometres())
-            if isinstance(target, Bound):
-                return self._finish(self._code_exactly(source, target.bounds))
+            if not isinstance(target, LossyTarget):
+                return self._finish(self._code_exactly(source, target))
             return self._code_lossily(source, target, options)
 
     def _code_measurements(self, measurements: Measurements, target: LossyTarget) -> Encoded:

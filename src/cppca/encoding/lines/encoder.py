@@ -22,11 +22,11 @@ from cppca.encoding.lines.setups import ExactLines, LineCoder, StripBudget
 from cppca.encoding.lines.steering import Steering
 from cppca.encoding.lines.tiling import CodedTile, Downlink
 from cppca.encoding.sensors import PriorLike, SensorOptions
-from cppca.encoding.targets import Bound, MaxError, choose_target
+from cppca.encoding.targets import LossyTarget, MaxError, choose_target
 from cppca.errors import InputError
 from cppca.files import PathLike
 from cppca.formats.spectra import per_band
-from cppca.modes import Coding, Mode
+from cppca.modes import Coding, Mode, exact_mode
 from cppca.parallel.blas import single_threaded_blas
 from cppca.quality import EXACT, ErrorSums, SignalSums, summarise
 from cppca.sensing.layout import Layout
@@ -158,8 +158,8 @@ class StreamEncoder:
         self.sensor = steering.sensor if steering else options.build(n_bands)
         given = given_tables(dark, gain, link.layout.shape[1:], exact=not lossy)
         self._coder: LineCoder
-        if isinstance(target, Bound):
-            self._coder = ExactLines(link, given, target.bounds)
+        if not isinstance(target, LossyTarget):
+            self._coder = ExactLines(link, given, target)
         else:
             self._coder = LossyLines(link, given, steering or self.sensor, aim)
 
@@ -254,7 +254,7 @@ class StreamEncoder:
     def guarantee(self) -> str:
         """What the decoded samples can be trusted to be, in a sentence."""
         if isinstance(self._coder, ExactLines):
-            return Coding(Bound(self._coder.bounds).mode, self._coder.bounds).guarantee
+            return Coding(exact_mode(self._coder.bounds), self._coder.bounds).guarantee
         return Coding(Mode.TRANSFORM if self.sensor.invertible else Mode.COMPRESSIVE).guarantee
 
     def push(self, lines: Any) -> bytes:
