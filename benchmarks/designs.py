@@ -6,9 +6,10 @@ from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
-from common import RATE_SCENES, SCORE_SCENES, full_scene, reference, scene, snr, table
+from common import RATE_SCENES, SCORE_SCENES, full_scene, raw_passes, reference, scene, snr, table
 
 import cppca
+from cppca.encoding.lines.detector import PassTables
 from cppca.encoding.lines.setups import LineCoder
 from cppca.encoding.lines.steering import Steering
 from cppca.sensing.designs import DESIGNS
@@ -22,6 +23,8 @@ STRIP = 16
 # table look-ups and addressing are not counted.
 #: For each sample: every band's least and greatest value.
 SCREENING = (2, 0)
+#: For each sample: counts to light, and in the exact modes a prediction back to counts as well.
+CORRECTION = (1, 1)
 #: For each coded value: its symbol, and one step of rANS.
 ENTROPY = (8, 2)
 #: For each value of a band or a guide, in stream/v2/exact/prediction.py, beside its taps.
@@ -133,12 +136,13 @@ def operations(data):
         predictor = reader.setup.predictor
         linear = predictor.n_guides + len(predictor.sources) / n_bands
         n_planes = 1 + predictor.n_guides / n_bands
-        return np.zeros(2), linear + np.add(PREDICTION, ENTROPY) * n_planes + SCREENING
+        rest = linear + np.add(PREDICTION, ENTROPY) * n_planes + SCREENING
+        return np.zeros(2), rest + np.multiply(2, CORRECTION)
     sensor, strips = reader.sensor, map(reader.strip, range(len(reader.spans)))
     n_coded = sum(s.assignment.size * s.values.any(axis=(0, 1)).sum() for s in strips)
     subrate = sensor.n_measurements / n_bands
     rest = n_coded / reader.layout.n_samples * (total(PLANE) + ENTROPY)
-    rest += np.multiply(SURVEY, subrate) + SCREENING
+    rest += np.multiply(SURVEY, subrate) + SCREENING + CORRECTION
     if sensor.orthonormal:
         return np.full(2, sensor.n_measurements), rest
     # Sums must still be turned to the basis in which they are coded: K × K for each pixel.
@@ -157,9 +161,10 @@ def memory(lines, options):
     return f"{peak / 1e6:.0f}", encoder.latency
 
 
-def clocked(cube, options):
-    """The stream, and the processor's seconds for coding and for learning; the best of three."""
+def clocked(cube, options, n_runs=3):
+    """The stream, and the processor's seconds for coding and for learning; the best of some."""
     runs, learning = [], []
+    recorded(cube[: 2 * STRIP], **options)  # Kernels are loaded on first use.
 
     def counted(function):
         def call(*arguments):
@@ -171,9 +176,11 @@ def clocked(cube, options):
 
     with (
         patch.object(LineCoder, "_renew", counted(LineCoder._renew)),
+        patch.object(PassTables, "observe", counted(PassTables.observe)),
+        patch.object(PassTables, "review", counted(PassTables.review)),
         patch.object(Steering, "observe", counted(Steering.observe)),
     ):
-        for _ in range(3):
+        for _ in range(n_runs):
             learning.clear()
             start, data = time.process_time(), recorded(cube, **options)
             runs.append((time.process_time() - start - sum(learning), sum(learning)))
@@ -208,16 +215,17 @@ def line_speeds():
     return table(["Pass", "Mode", *figures, "Bits per sample"], rows)
 
 
-def modes(cube):
-    compressive = {"subrate": 0.2, "step": spread(cube) / 20}
+def modes(light, tables):
+    """A sensor at a subrate is given the detector's tables. The others learn them."""
+    compressive = {"subrate": 0.2, "step": spread(light) / 20} | tables
     return {
         "Lossless": {},
-        "Within 4": {"max_error": 4},
+        "Within 8": {"max_error": 8},
         "0.5 bit per sample": {"bits_per_sample": 0.5},
         "A step": {"step": compressive["step"]},
         **{f"Subrate 0.2, `{design}`": compressive | {"design": design} for design in DESIGNS},
         "Subrate 0.2, steered": compressive | {"prior": "self"},
-        "Subrate 0.2, with a model": compressive | {"model": cppca.fit(cube)},
+        "Subrate 0.2, with a model": compressive | {"model": cppca.fit(light)},
     }
 
 
@@ -225,44 +233,38 @@ def geometric_mean(values):
     return np.exp(np.mean(np.log(values)))
 
 
-def ccsds(bound):
-    """Bits per sample with the settings that are counted here, and the best ones, and the SNR."""
-    rows = [row for row in reference("bounded") if row["scene"] in RATE_SCENES]
-    rows = [row for row in rows if float(row["max_error"]) == bound]
-    plain, tuned = (
-        geometric_mean([float(row["bits_per_sample"]) for row in rows if row["codec"] == codec])
-        for codec in ("ccsds123_plain", "ccsds123")
-    )
-    rates = {(row["scene"], row["bits_per_sample"]) for row in rows if row["codec"] == "ccsds123"}
-    found = [row for row in reference("rate_distortion") if row["codec"] == "ccsds123"]
-    qualities = [float(r["snr"]) for r in found if (r["scene"], r["bits_per_sample"]) in rates]
-    return f"{plain:.2f} ({tuned:.2f} tuned)", f"{np.mean(qualities):.1f}" if bound else "exact"
-
-
 def pair(counts):
     return "{:.0f} / {:.0f}".format(*counts) if any(counts) else "none"
 
 
+def wide_pass(tables):
+    """Lines of 614 × 224, enough to learn tables twice: their counts, and each mode's options."""
+    light = full_scene()[: 6 * STRIP]
+    padding = [(0, n) for n in np.subtract(light.shape[1:], tables["dark"].shape)]
+    tables = {kind: np.pad(own, padding, "wrap") for kind, own in tables.items()}
+    return np.rint(light * tables["gain"] + tables["dark"]).astype(np.int16), modes(light, tables)
+
+
 def trade_study():
-    cubes, lines, rows = [scene(name) for name in RATE_SCENES], full_scene()[: 3 * STRIP], []
-    settings = [modes(cube) for cube in cubes]
-    for name, options in modes(lines).items():
-        runs = [clocked(cube, own[name]) for cube, own in zip(cubes, settings, strict=True)]
-        streams = [(cube, data) for cube, (data, _) in zip(cubes, runs, strict=True)]
-        times = 1e9 * sum(seconds for _, seconds in runs) / sum(cube.size for cube in cubes)
+    lights, passes, detectors = zip(*raw_passes().values(), strict=True)
+    settings, rows = list(map(modes, lights, detectors)), []
+    lines, wide_modes = wide_pass(detectors[-1])
+    for name, options in wide_modes.items():
+        runs = [clocked(cube, own[name], 1) for cube, own in zip(passes, settings, strict=True)]
+        streams = [(cube, data) for cube, (data, _) in zip(passes, runs, strict=True)]
+        times = 1e9 * sum(seconds for _, seconds in runs) / sum(cube.size for cube in passes)
         counts = np.mean([operations(data) for _, data in streams], axis=0)
         rate = geometric_mean([8 * len(data) / cube.size for cube, data in streams])
         mean = np.mean([snr(cube, cppca.decode(data)) for cube, data in streams])
         reached = f"{rate:.2f}", f"{mean:.1f}" if np.isfinite(mean) else "exact"
         rows.append([name, *map(pair, counts), pair(times), *memory(lines, options), *reached])
-    line = f"{lines[0].nbytes / 1e6:.1f}"
-    for name, bound in (("lossless", 0), ("within 4", 4)):
-        costs = "none", pair(total(CCSDS)), "not timed", line, 0
-        rows.append([f"CCSDS 123, {name}", *costs, *ccsds(bound)])
-    work = "Projection, + / ×", "The rest, + / ×", "Coding / learning, ns"
-    return table(
-        ["Mode", *work, "Memory, MB", "Latency, lines", "Bits per sample", "SNR, dB"], rows
-    )
+    for name, bound in (("lossless", "0"), ("within 8", "8")):
+        rates = [float(r["bits_per_sample"]) for r in reference("raw") if r["max_error"] == bound]
+        costs = "none", pair(total(CCSDS)), "–", f"{lines[0].nbytes / 1e6:.1f}", 0
+        reached = f"{geometric_mean(rates):.2f}", "exact" if bound == "0" else "–"
+        rows.append([f"CCSDS 123, {name}", *costs, *reached])
+    work = "Projection, + / ×", "The rest, + / ×", "Coding / learning, ns", "Memory, MB"
+    return table(["Mode", *work, "Latency, lines", "Bits per sample", "SNR, dB"], rows)
 
 
 def tables():

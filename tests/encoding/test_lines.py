@@ -390,7 +390,7 @@ def test_junk_bands_do_not_take_a_budget(small):
 
 def test_a_striped_stretch_of_scene_is_not_taken_for_the_detectors_pattern(raw, monkeypatch):
     cube = raw[0].copy()
-    cube[96:112] += np.random.default_rng(0).integers(-30, 30, cube.shape[1:], cube.dtype) // 4
+    cube[96:112] += np.random.default_rng(0).integers(-30, 30, cube.shape[1:], cube.dtype) // 2
     usual = encode_lines(cube, max_error=8)[1]
     monkeypatch.setattr(detector, "pattern_evidence", lambda _: -1)
     assert usual == encode_lines(cube, max_error=8)[1]
