@@ -42,6 +42,8 @@ _MAX_STEP = 1e30
 _BIT_PRICE = 0.115
 # Rounds of the fit, afresh and from an earlier one. A basis gains under 0.5% from more.
 _COLD_ROUNDS, _WARM_ROUNDS = 2, 1
+# A fit's time grows with the partitions, so it takes only enough for this many, and so many pixels.
+_FIT_PARTITIONS, _FIT_PIXELS = 32, 4096
 # The weight of a scene's earlier lines in its covariance. Without them, the setup would swing to
 # and fro between kinds of ground that take turns.
 _MEMORY = 0.3
@@ -131,6 +133,8 @@ class LossyLines(LineCoder):
         return lossy_errors(self.step or self._plan().rate_control(self._target).step, self.sensor)
 
     def _fitted(self, statistics: Statistics) -> Gaussian:
+        spare = min(statistics.n_pixels // _FIT_PIXELS, len(statistics.counts) // _FIT_PARTITIONS)
+        statistics = statistics.select(np.s_[:: max(1, spare)])
         rounds = _WARM_ROUNDS if self._learned else _COLD_ROUNDS
         return fit_gaussian(statistics, start=self._learned, most_rounds=rounds)
 
