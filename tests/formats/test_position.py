@@ -13,7 +13,7 @@ import rasterio
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from cppca.cube.companions import window_companions
+from cppca.cube.cube import window_companions
 from cppca.cube.metadata import Metadata
 from cppca.errors import FileError
 from cppca.formats.arrays import as_cube

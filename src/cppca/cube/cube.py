@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -327,3 +327,49 @@ class StoredCube(Cube):
         with reading(self.files[0]) if self.files else nullcontext():
             block = np.asarray(self._store[tuple(key)], self.dtype).transpose(self._order)
         return block[:, None] if self.flat else block
+
+
+def window_companions(
+    companions: Mapping[str, Companion], rows: range, columns: range, bands: Sequence[int]
+) -> dict[str, Companion]:
+    """The companions of `cube[rows, columns][..., bands]`. Nothing is read."""
+    chosen = {"rows": rows, "cols": columns, "bands": bands}
+    windowed, cropped = dict(companions), bool(rows.start or columns.start)
+    for name, companion in companions.items():
+        whole = list(map(range, companion.values.shape))
+        picks = [chosen.get(axis, span) for axis, span in zip(companion.dims, whole, strict=True)]
+        for axis, pick, span in zip(companion.dims, picks, whole, strict=True):
+            if axis in chosen and not np.array_equal(pick, span):
+                fetch = partial(_fetch_picked, companion.values, picks)
+                values = LazyArray(tuple(map(len, picks)), companion.values.dtype, fetch)
+                windowed[name] = replace(companion, values=values)
+                cropped |= axis != "bands"
+    for name in companions if cropped else ():
+        pair = name, name.replace("glt_x", "glt_y")
+        if name.endswith("glt_x") and pair[1] in companions:
+            tables = [windowed[key].values for key in pair]
+            for index, key in enumerate(pair if tables[0].shape == tables[1].shape else ()):
+                fetch = partial(_fetch_renumbered, tables, (columns, rows), index)
+                renumbered = LazyArray(tables[index].shape, tables[index].dtype, fetch)
+                windowed[key] = replace(companions[key], values=renumbered)
+    return windowed
+
+
+def take_rows(values: Any, rows: Array) -> Array:
+    """`values[rows]` for a companion's values, which can only be sliced."""
+    if not rows.size:
+        return np.empty((0, *values.shape[1:]), values.dtype)
+    top = int(rows.min())
+    return np.asarray(np.take(values[top : int(rows.max()) + 1], rows - top, axis=0))
+
+
+def _fetch_picked(values: Any, picks: Sequence[Sequence[int]], part: slice) -> Array:
+    block = take_rows(values, np.asarray(picks[0][part], int))
+    return block[np.ix_(range(len(block)), *picks[1:])]
+
+
+def _fetch_renumbered(tables: Any, spans: Sequence[range], axis: int, part: slice) -> Array:
+    """One of EMIT's geometric lookup tables, for a window. Pixels count from 1, and 0 is none."""
+    moved = [np.asarray(tables[i][part], float) - span.start for i, span in enumerate(spans)]
+    inside = [(at > 0) & (at <= len(span)) for at, span in zip(moved, spans, strict=True)]
+    return np.where(inside[0] & inside[1], moved[axis], 0).astype(tables[axis].dtype)

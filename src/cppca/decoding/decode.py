@@ -14,8 +14,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.checks import whole_number
-from cppca.cube.companions import window_companions
-from cppca.cube.cube import Cube
+from cppca.cube.cube import Cube, window_companions
 from cppca.decoding import sources
 from cppca.decoding.analysis import SnrEstimate, estimated_snr, principal_axes, recorded_snr
 from cppca.decoding.delivery import DirectRows, Renderer, Sink, Window
@@ -25,8 +24,7 @@ from cppca.decoding.renderers import Errors, RefinedSpectra, Scores, Spectra
 from cppca.decoding.sources import Decodable, earlier_loss, metadata_of, open_source, strips_of
 from cppca.errors import InputError, require
 from cppca.files import PathLike
-from cppca.formats.registry import create
-from cppca.formats.writer import Writer
+from cppca.formats.registry import Writer, create
 from cppca.parallel import Progress, Workers, single_threaded_blas, start_workers
 from cppca.recovery.classic import Components
 from cppca.stream.container.reader import StreamReader

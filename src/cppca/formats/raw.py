@@ -24,7 +24,7 @@ from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, InputError
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
-from cppca.formats.writer import Output, Writer, arranged
+from cppca.formats.registry import Output, Writer, arranged
 
 # A zip member's header ends with the lengths of the two fields that precede its data.
 _MEMBER_HEADER = struct.Struct("<26xHH")

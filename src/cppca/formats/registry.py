@@ -6,20 +6,107 @@ A reader is `read(path, *, <the options it takes>) -> Cube`. Its module may have
 
 import inspect
 import pkgutil
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from cppca.arrays import Array, slices
+from cppca.checks import check_cube
+from cppca.cube.companions import Companion
 from cppca.cube.cube import OVERHEAD_BYTES, Cube, Extent, LazyArray
+from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, InputError, MissingExtraError
-from cppca.files import PathLike, reading
+from cppca.files import PathLike, atomic_outputs, reading, writing
 from cppca.formats.bands import BandChoice, with_bad_bands
 from cppca.formats.containers.products import complete_enmap
 from cppca.formats.envi import pairs
 from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
-from cppca.formats.writer import Output, Writer
+
+_TRANSPOSE_SAMPLES = 1 << 16  # So many stay in the processor's second-level cache.
+
+
+@dataclass
+class Output:
+    """A file to write.
+
+    `shape` is (rows, cols, bands), and `flat` asks for (samples, bands) where the format has it.
+    `row_chunk` is the height of the file's chunks. The files in `protect` are never replaced.
+    """
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    metadata: Metadata = field(default_factory=Metadata)
+    companions: Mapping[str, Companion] = field(default_factory=dict)
+    flat: bool = False
+    row_chunk: int = 32
+    overwrite: bool = False
+    protect: Iterable[PathLike] = ()
+
+    def __post_init__(self) -> None:
+        self.shape, self.companions = tuple(map(int, self.shape)), self.companions or {}
+        check_cube(self.shape, np.dtype(self.dtype))
+        self.dtype = np.dtype(self.dtype).newbyteorder("=")
+        self.metadata = (self.metadata or Metadata()).checked_for(self.shape[2], self.dtype)
+
+    def staged(self, *paths: Path, folder: bool = False) -> AbstractContextManager[list[Path]]:
+        """Temporary paths that become `paths` (by default, the output's one path) on success."""
+        return atomic_outputs(
+            paths or [self.path], overwrite=self.overwrite, protect=self.protect, folder=folder
+        )
+
+    @property
+    def portable_dtype(self) -> np.dtype[Any]:
+        """`dtype`, with float16 widened for the formats that lack it."""
+        return np.dtype("float32") if self.dtype == np.float16 else self.dtype
+
+
+@dataclass
+class Writer:
+    """Takes a cube's rows a strip at a time, and hands them to the format's `store`.
+
+    If `parallel`, strips may come in any order, from several threads, provided each starts at a
+    multiple of `row_chunk`. If not, they come from one thread, in order. If `remote_safe`, each
+    strip is a file of its own, so pickled copies on other hosts may write them too. `left_out`
+    names what the format cannot hold.
+    """
+
+    path: Path
+    shape: tuple[int, ...]
+    store: Callable[[int, Array], None]
+    parallel: bool = False
+    remote_safe: bool = False
+    left_out: tuple[str, ...] = ()
+
+    def write_rows(self, start: int, block: Array) -> None:
+        """Write a (rows, cols, bands) block whose first row is row `start` of the cube."""
+        if block.shape[1:] != self.shape[1:] or not 0 <= start <= self.shape[0] - len(block):
+            raise InputError(
+                f"A block of shape {block.shape} at row {start} does not fit a cube of shape "
+                f"{self.shape}; give whole rows that lie inside it."
+            )
+        if len(block):
+            with writing(self.path):
+                self.store(start, block)
+
+
+def arranged(block: Array, interleave: str, dtype: np.dtype[Any]) -> Array:
+    """A (rows, cols, bands) block, contiguous in the order that `interleave` stores it."""
+    if interleave != "bsq":
+        return np.ascontiguousarray(block if interleave == "bip" else block.mT, dtype)
+    planes = block.transpose(2, 0, 1)
+    if block.strides[2] > block.strides[1]:
+        return np.ascontiguousarray(planes, dtype)
+    # A blocked transpose: a few rows at a time, which is faster than all at once.
+    result = np.empty(planes.shape, dtype)
+    for rows in slices(len(block), _TRANSPOSE_SAMPLES // block[0].size):
+        result[:, rows] = planes[:, rows]
+    return result
 
 
 class _Format(NamedTuple):

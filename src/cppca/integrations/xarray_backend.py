@@ -43,7 +43,7 @@ class _UnsortedIndex(PandasIndex):
 
 
 def _index_companion(values: Any, key: tuple[Any, ...]) -> Any:
-    from cppca.cube.companions import take_rows
+    from cppca.cube.cube import take_rows
 
     return take_rows(values, np.arange(values.shape[0])[key[0]])[..., *key[1:]]
 

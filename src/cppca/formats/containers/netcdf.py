@@ -27,7 +27,7 @@ from cppca.formats.containers.variables import Container, Variable, find_cube
 from cppca.formats.containers.write_cf import CFDataset, CubeVariable, strips
 from cppca.formats.description import NODATA
 from cppca.formats.raw import RawArray
-from cppca.formats.writer import Output, Writer
+from cppca.formats.registry import Output, Writer
 
 #: What netCDF puts in samples that were never written. As in its own tools, any byte is valid.
 DEFAULT_FILLS = {

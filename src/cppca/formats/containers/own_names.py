@@ -16,15 +16,14 @@ import numpy as np
 from cppca.cube.axes import Order, kept_axes, order_from_names
 from cppca.cube.companions import Companion
 from cppca.cube.cube import Cube
-from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.fields import PER_BAND
+from cppca.cube.metadata import PER_BAND, Metadata
 from cppca.cube.metadata.text import number, numbers
 from cppca.formats.bands import field_of, wavelengths_in
 from cppca.formats.containers import write_cf
 from cppca.formats.containers.position import PLACE_KEYS, take_position, upright_axes
 from cppca.formats.containers.variables import AXES, ROLES, Container, Variable, without
 from cppca.formats.description import NODATA, PACKING, PIXEL_TOLERANCE, VALUE_KEYS
-from cppca.formats.writer import Output
+from cppca.formats.registry import Output
 
 _USUAL_NAMES = {0: "y", 1: "x", 2: "band"}
 # Attributes that are about the source's storage; and all that a writer makes again.

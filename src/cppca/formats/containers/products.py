@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from cppca.cube.cube import Cube
-from cppca.cube.metadata.fields import to_plain
+from cppca.cube.metadata import to_plain
 from cppca.cube.metadata.position import map_info_crs, map_info_transform
 from cppca.cube.metadata.text import as_text, number, numbers, parse_floats
 from cppca.files import reading

@@ -13,7 +13,7 @@ from cppca.checks import MAX_ROW_SAMPLES
 from cppca.cube.axes import Axes, Order, names_an_image
 from cppca.cube.companions import Companion
 from cppca.cube.cube import OVERHEAD_BYTES, AxisView, Cube, Extent, StoredCube, stored_bytes
-from cppca.cube.metadata.fields import to_plain
+from cppca.cube.metadata import to_plain
 from cppca.cube.metadata.text import first_text, number
 from cppca.formats import bands
 from cppca.formats.bands import field_of, names_a_time

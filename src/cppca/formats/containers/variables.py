@@ -18,7 +18,7 @@ from cppca.arrays import Array
 from cppca.cube import axes
 from cppca.cube.axes import kept_axes
 from cppca.cube.cube import AxisView, stacked
-from cppca.cube.metadata.fields import to_plain
+from cppca.cube.metadata import to_plain
 from cppca.cube.metadata.text import as_text, first_text, number, numbers
 from cppca.errors import FileError
 from cppca.formats.bands import UNITS, field_of, names_a_time, natural_key, normal_name, series_name

@@ -13,15 +13,14 @@ import numpy as np
 
 from cppca.arrays import Array, slices
 from cppca.cube.cube import AxisView, Cube, LazyArray
-from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.fields import float32_spelling, storable
+from cppca.cube.metadata import Metadata, float32_spelling, storable
 from cppca.cube.metadata.position import MAP_KEYS
 from cppca.cube.metadata.text import as_text
 from cppca.formats import description
 from cppca.formats.containers.position import position_coordinates
 from cppca.formats.containers.variables import ROLES, Coordinates, plain_attributes, without
 from cppca.formats.description import CODING, REFLECTANCE_SCALE, SAMPLE_VALUED, cf_attributes
-from cppca.formats.writer import Output, arranged
+from cppca.formats.registry import Output, arranged
 
 CUBE = "cube"
 CONVENTIONS = {"Conventions": "CF-1.8"}

@@ -26,8 +26,7 @@ from cppca.formats.containers.position import is_rotated, portable_wkt
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
 from cppca.formats.containers.write_cf import CUBE, CubeVariable, strip_shape, strips
-from cppca.formats.registry import is_zarr
-from cppca.formats.writer import Output, Writer
+from cppca.formats.registry import Output, Writer, is_zarr
 
 zarr = require("zarr", extra="zarr", purpose="Zarr")
 

@@ -21,8 +21,7 @@ from cppca.formats.description import VALUE_KEYS, describe, flatten
 from cppca.formats.envi import pairs
 from cppca.formats.envi.pairs import LAYOUT_KEYS, is_header, normal_key, scalar
 from cppca.formats.raw import RawArray, raw_writer, stored_shape
-from cppca.formats.registry import READERS
-from cppca.formats.writer import Output, Writer
+from cppca.formats.registry import READERS, Output, Writer
 
 _DATA_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 # Keys that change where the samples lie, in ways that are not supported.

@@ -28,7 +28,7 @@ from cppca.formats.envi.rasters import to_metadata
 from cppca.formats.gdal.datasets import COLOUR, OWN_DOMAINS, WIDE_NODATA, opened, quietly, rasterio
 from cppca.formats.gdal.rasters import choose_part, read_images
 from cppca.formats.raw import RawArray
-from cppca.formats.writer import Output, Writer, arranged
+from cppca.formats.registry import Output, Writer, arranged
 
 _CACHE_BYTES = 32 << 20  # A limit on GDAL's block cache, whose default is 5% of the memory.
 _STRIP_BYTES = 1 << 16  # A limit on a TIFF strip, which a reader loads whole.
