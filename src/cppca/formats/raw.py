@@ -62,13 +62,6 @@ class RawArray:
         for index, run in enumerate(runs):
             yield self.offset + (index * self.shape[axis] + start) * step, run.data
 
-    def write(self, block: Array, axis: int, start: int) -> None:
-        """Store a contiguous block that begins at `start` on `axis`, and is whole on the others."""
-        with self.path.open("r+b") as file:
-            for position, run in self.runs(block, axis, start):
-                file.seek(position)
-                file.write(run)
-
     def __getitem__(self, key: tuple[slice, ...]) -> Array:
         """Read slices of step 1, of which at most one cuts its axis."""
         spans = [range(size)[part] for size, part in zip(self.shape, key, strict=True)]
@@ -96,7 +89,11 @@ def raw_writer(output: Output, path: Path, dtype: Any, interleave: str, offset: 
 
 
 def _store(array: RawArray, interleave: str, start: int, block: Array) -> None:
-    array.write(arranged(block, interleave, array.dtype), INTERLEAVE_ORDERS[interleave][0], start)
+    block, row_axis = arranged(block, interleave, array.dtype), INTERLEAVE_ORDERS[interleave][0]
+    with array.path.open("r+b") as file:
+        for position, run in array.runs(block, row_axis, start):
+            file.seek(position)
+            file.write(run)
 
 
 def read_raw(path: Path, *, shape: Any = None, dtype: Any = None, interleave: Any = None) -> Cube:
@@ -161,7 +158,7 @@ def create(output: Output) -> Iterator[Writer]:
     rows, columns, bands = output.shape
     shape = (rows * columns, bands) if output.flat else output.shape
     header = {"descr": output.dtype.str, "fortran_order": False, "shape": shape}
-    fields = [f for f in output.metadata.present() if f not in ("interleave", "coding", "layout")]
+    fields = [name for name in output.metadata.present() if name not in ("interleave", "coding")]
     lost = [f"the metadata ({', '.join(fields)})"] if fields else []
     with output.staged() as (path,):
         with path.open("wb") as file:

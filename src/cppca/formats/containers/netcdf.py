@@ -5,8 +5,7 @@ The classic header is parsed here, since SciPy's reader confuses attributes with
 
 import io
 import math
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -20,13 +19,12 @@ from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube, Extent, LazyArray
 from cppca.cube.metadata import Metadata
 from cppca.errors import require
-from cppca.formats.containers.own_names import lay_out
 from cppca.formats.containers.position import is_rotated, upright_axes
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
-from cppca.formats.containers.write_cf import CFDataset, CubeVariable, strips
+from cppca.formats.containers.write_cf import CUBE, lay_out, strips
 from cppca.formats.description import NODATA
-from cppca.formats.raw import RawArray
+from cppca.formats.raw import raw_writer
 from cppca.formats.registry import Output, Writer
 
 #: What netCDF puts in samples that were never written. As in its own tools, any byte is valid.
@@ -65,25 +63,15 @@ def is_default_fill(metadata: Metadata, dtype: np.dtype[Any]) -> bool:
 
 @contextmanager
 def create(output: Output) -> Iterator[Writer]:
-    dtype = output.portable_dtype
-    dataset = lay_out(replace(output, dtype=dtype), "netcdf")
     with output.staged() as (path,):
         with _DeferringFile(path, "w+") as file:
-            _write_outline(file, dataset, output)
+            _write_outline(file, output)
         if file.error:
             raise file.error
-        # Each variable is one contiguous run of bytes, so HDF5 is not needed to fill it.
         with _require("h5py").File(path, "r") as outline:
-            stored = (outline[cube.name] for cube in dataset.cubes)
-            arrays = [RawArray(path, v.shape, dtype, v.id.get_offset()) for v in stored]
-        os.truncate(path, max(path.stat().st_size, *(array.end for array in arrays)))
-        store = partial(_store, list(zip(dataset.cubes, arrays, strict=True)))
-        yield Writer(output.path, output.shape, store, parallel=True)
-
-
-def _store(parts: Sequence[tuple[CubeVariable, RawArray]], start: int, block: Array) -> None:
-    for cube, array in parts:
-        array.write(cube.arranged(block, array.dtype), cube.axes.index(0), start)
+            offset = outline[CUBE].id.get_offset()
+        # The cube is one contiguous run of bytes, so HDF5 is not needed to fill it.
+        yield raw_writer(output, path, output.portable_dtype, "bsq", offset)
 
 
 class _DeferringFile(io.FileIO):
@@ -109,12 +97,13 @@ class _DeferringFile(io.FileIO):
             return 0
 
 
-def _write_outline(target: io.FileIO, dataset: CFDataset, output: Output) -> None:
+def _write_outline(target: io.FileIO, output: Output) -> None:
     """Write everything but the cube's values."""
     h5py, h5netcdf = _require("h5py"), _require("h5netcdf")
-    metadata, dtype, variables = output.metadata, output.portable_dtype, dataset.variables
-    if not (dataset.is_own or is_rotated(metadata)):
-        variables = upright_axes(output.shape) | variables
+    metadata, dtype = output.metadata, output.portable_dtype
+    dataset = lay_out(replace(output, dtype=dtype))
+    y, x, band, *_ = dataset.dims
+    variables = ({} if is_rotated(metadata) else upright_axes(output.shape)) | dataset.variables
     with h5netcdf.File(target, "w") as file:
         file.dimensions = dataset.dims
         for name, details in dataset.groups.items():
@@ -127,12 +116,11 @@ def _write_outline(target: io.FileIO, dataset: CFDataset, output: Output) -> Non
             for part, strip in strips(values):
                 variable[part] = strip.astype(stored)
         fill = dataset.attributes.pop("_FillValue", None)
-        for name, dims, *_, details in dataset.cubes:
-            cube = file.create_variable(name, dims, dtype, fillvalue=fill, fill_time="never")
-            cube.attrs.update(_chars(dataset.attributes | details))
-            if is_default_fill(metadata, dtype):
-                del cube.attrs["_FillValue"]
-            cube[(0,) * len(dims)] = 0  # The first write gives the values their place in the file.
+        cube = file.create_variable(CUBE, (band, y, x), dtype, fillvalue=fill, fill_time="never")
+        cube.attrs.update(_chars(dataset.attributes))
+        if is_default_fill(metadata, dtype):
+            del cube.attrs["_FillValue"]
+        cube[0, 0, 0] = 0  # The first write gives the values their place in the file.
 
 
 def _chars(attributes: Mapping[str, object]) -> dict[str, object]:
@@ -200,7 +188,7 @@ def _list_classic(path: Path) -> tuple[Container, Extent]:
         store = LazyArray(shape, dtype, partial(_fetch, path, shape, dtype, start, strides))
         variables.append(Variable(name, store, tuple(name for name, _ in axes), attributes))
     padded = min(end + -end % 4, max(end, path.stat().st_size))
-    return Container(variables, {"": tags}, format="netcdf"), Extent(path, padded, 0)
+    return Container(variables, {"": tags}), Extent(path, padded, 0)
 
 
 def _fetch(path: Path, shape: Any, dtype: Any, start: int, strides: Any, key: Any) -> Array:

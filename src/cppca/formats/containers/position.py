@@ -20,13 +20,13 @@ from cppca.formats.containers.variables import Coordinates, Variable
 from cppca.formats.description import PIXEL_TOLERANCE, counts_pixels
 
 _SYSTEM_KEYS = ("crs_wkt", "spatial_ref", "crs", "esri_pe_string", "proj4", "epsg_code", "epsg")
-PLACE_KEYS = (*_SYSTEM_KEYS, "grid_mapping", "_CRS", "GeoTransform", "transform")
+_PLACE_KEYS = (*_SYSTEM_KEYS, "grid_mapping", "_CRS", "GeoTransform", "transform")
 _LISTED_MAPPING = re.compile(r"(\S+?):((?:\s*[^\s:]++(?!:))*)")
 _UNIT_NAMES = {"rad": "radian", "urad": "microradian", "µrad": "microradian", "deg": "degree"}
 _LEAST_RADIUS = 1e4  # THREDDS gives the Earth's radius in km.
 _LONGITUDES = ("longitude_of_central_meridian", "longitude_of_projection_origin")
 # Coordinates that record how an array was sliced, for positions that y and x cannot express.
-PIXEL_INDICES = ("pixel_row", "pixel_col")
+_PIXEL_INDICES = ("pixel_row", "pixel_col")
 _PIXEL_DECIMALS = 6  # Rounding a fitted slice to these removes the error of a matrix inverse.
 _pyproj = partial(require, "pyproj", extra="xarray", purpose="A coordinate system in CF's terms")
 
@@ -60,7 +60,7 @@ def take_position(
         return {}
     if not system and named and not mapping:
         lost.append(f"the coordinate system, since there is no grid mapping {named}")
-    rows, columns = (along(axis, name) for axis, name in enumerate(PIXEL_INDICES))
+    rows, columns = (along(axis, name) for axis, name in enumerate(_PIXEL_INDICES))
     found = {"transform": transform, "gcps": gcps, "rpcs": rpcs}
     if rows and columns and (transform or gcps or rpcs):
         cuts = [_fit_axis(index.values() + 0.5, 1, 0) for index in (rows, columns)]
@@ -79,7 +79,7 @@ def take_position(
     elif transform and {"xc", "yc"} <= by_leaf.keys():
         found["transform"] = _fit_grid(by_leaf["xc"], by_leaf["yc"], dimensions, transform)
     if system or transform or gcps or rpcs:
-        for key in PLACE_KEYS:
+        for key in _PLACE_KEYS:
             attributes.pop(key, None)
         others[:] = [variable for variable in others if variable is not mapping]
     return found | {"crs": system}
@@ -111,7 +111,7 @@ def position_coordinates(shape: tuple[int, ...], metadata: Metadata) -> Coordina
         terms = {key.lower(): numbers(value) or [] for key, value in metadata.rpcs.items()}
         mapping["rpcs"] = json.dumps({k: v[0] if len(v) == 1 else v for k, v in terms.items()})
     if is_rotated(metadata) or metadata.gcps or metadata.rpcs:
-        for name, dimension, size in zip(PIXEL_INDICES, "yx", shape, strict=False):
+        for name, dimension, size in zip(_PIXEL_INDICES, "yx", shape, strict=False):
             coordinates[name] = (dimension,), np.arange(size, dtype=np.int32), {}
     return coordinates | ({"spatial_ref": ((), np.array(0, np.int32), mapping)} if mapping else {})
 

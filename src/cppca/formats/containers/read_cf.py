@@ -18,16 +18,16 @@ from cppca.cube.metadata.text import first_text, number
 from cppca.formats import bands
 from cppca.formats.bands import field_of, names_a_time
 from cppca.formats.containers import variables
-from cppca.formats.containers.own_names import record
-from cppca.formats.containers.position import PIXEL_INDICES, take_position, upright_axes
-from cppca.formats.containers.variables import AXES, ROLES, Container, Variable, without
+from cppca.formats.containers.position import take_position, upright_axes
+from cppca.formats.containers.variables import Container, Variable, without
 from cppca.formats.containers.write_cf import CONVENTIONS, STATED_WAVELENGTHS, label
 from cppca.formats.description import NODATA, PACKING, describe
 
 # These describe how the source was laid out or made, and would be untrue of a copy.
 _LIBRARY_KEYS = ("_ARRAY_DIMENSIONS", "MATLAB_class", "_Encoding")
-_LAYOUT_KEYS = (*_LIBRARY_KEYS, "coordinates", "GDAL", AXES)
+_LAYOUT_KEYS = (*_LIBRARY_KEYS, "coordinates", "GDAL")
 _WRITTEN_AS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "good_bands"}
+_ROLES = ("rows", "cols", "bands")
 # An array with more than this share of the cube's bytes is a product of its own: storing it
 # losslessly would outweigh the coded cube. Maps, one-byte flags and small tables always travel.
 _LARGEST_SHARE, _SMALL_TABLE_BYTES = 1 / 4, 1 << 20
@@ -40,8 +40,7 @@ def open_variable(
     path: Path, variable: Variable, container: Container, axes: Axes, **known: Any
 ) -> Cube:
     """`known` are the fields of its metadata that the caller has found."""
-    source = variables.named(variable, container)
-    variable = source.squeezed(3)
+    variable = variables.named(variable, container).squeezed(3)
     if len(variable.shape) == 2 and not axes and names_an_image(variable.dimensions):
         variable = variable.viewed([0, 1, None])  # One band, and not a table of spectra.
     order = variables.find_order(variable, container, axes)
@@ -50,10 +49,7 @@ def open_variable(
         sizes = (stored_bytes(v.store) + len(str(v.attributes)) for v in container.variables)
         held = sum(size + OVERHEAD_BYTES for size in sizes) + len(str(container.groups))
         cube.extent = Extent(path, held)
-    annotate(cube, variable, order, container, **known)
-    if container.format:
-        cube.metadata = replace(cube.metadata, layout=record(cube, source, order, container))
-    return cube
+    return annotate(cube, variable, order, container, **known)
 
 
 def annotate(
@@ -71,15 +67,11 @@ def annotate(
     *pixel_names, band_name = ((variable.dimensions or ("",) * 3)[axis] for axis in order)
 
     packed = [name for name, key in PACKING.items() if number(attributes, key) is not None]
-    found = _take_vectors(others, band_name, cube.shape[2], packed, container)
+    found = _take_vectors(others, band_name, cube.shape[2], packed)
     if variable.members:
         found["band_names"] = [member.leaf for member in variable.members]
     if not cube.flat:
-        before = list(others)
         found |= take_position(attributes, pixel_names, others, container.left_out)
-        for taken in (other for other in before if other not in others):
-            key = taken.leaf if taken.leaf in PIXEL_INDICES else "spatial_ref"
-            container.origins["made", key] = taken
     above = [groups[name] for name in sorted(groups)[::-1] if variable.name.startswith(name)]
     missing = number(attributes, "missing_value")
     if missing is not None and not any(map(NODATA.fullmatch, [*attributes, *per_band])):
@@ -89,12 +81,12 @@ def annotate(
     cube.metadata = replace(metadata, tags=tags | {name: v for name, v in groups.items() if v})
     cube.left_out = tuple(container.left_out)
     if others or metadata.variables:
-        _attach_others(cube, variable, order, others, container)
+        _attach_others(cube, variable, order, others)
     return cube
 
 
 def _take_vectors(
-    others: list[Variable], dimension: str, count: int, known: Sequence[str], container: Container
+    others: list[Variable], dimension: str, count: int, known: Sequence[str]
 ) -> dict[str, Any]:
     """Remove the per-band vectors that are fields of Metadata, and return those fields.
 
@@ -125,11 +117,9 @@ def _take_vectors(
         field = field_of(key)
         if field == "wavelengths" and vector.leaf == dimension and is_index:
             others.remove(vector)
-            container.origins["made", "wavelength"] = vector
         if field in (*found, *known) or not (fields := bands.read_list(key, values, count)):
             continue
         found |= fields
-        container.origins["field", str(field)] = vector
         others[:] = [other for other in others if other is not vector]
         extra = without(vector.attributes, (*_LAYOUT_KEYS, "_FillValue", *PACKING.values()))
         if field in ("wavelengths", "fwhm") and units:
@@ -140,11 +130,9 @@ def _take_vectors(
     return found
 
 
-def _attach_others(
-    cube: Cube, source: Variable, order: Order, others: Sequence[Variable], container: Container
-) -> None:
+def _attach_others(cube: Cube, source: Variable, order: Order, others: Sequence[Variable]) -> None:
     """Carry each other variable as metadata or as a companion, or else name it as left out."""
-    roles = ("rows", "bands") if cube.flat else ROLES
+    roles = ("rows", "bands") if cube.flat else _ROLES
     axes = tuple(roles[order.index(axis)] for axis in range(len(order)))
     # A writer makes these coordinates again, so only their further attributes are kept.
     made = upright_axes(cube.shape) | label(cube.shape, cube.metadata).variables
@@ -169,18 +157,15 @@ def _attach_others(
                     per_band[name] = value
                 else:
                     entries[name] = {"value": value} | _further(attributes, {})
-                container.origins["carried", name] = variable
                 continue
             companion = replace(_companion(variable, source, axes, cube), attributes=attributes)
         except ValueError:
             companion = None
-        is_axis = companion and len(companion.dims) == 1 and companion.dims[0] in ROLES
+        is_axis = companion and len(companion.dims) == 1 and companion.dims[0] in _ROLES
         if is_axis and name in made and np.array_equal(variable.values().ravel(), made[name][1]):
             entries[name] = _further(attributes, made[name][2])
-            container.origins["made", name] = variable
         elif companion and len(cube.companions) < _MAX_COMPANIONS:
             cube.companions[name] = companion
-            container.origins["carried", name] = variable
         else:
             cube.left_out += (f"the variable {variable.name} {variable.shape}",)
     entries = {name: kept for name, kept in entries.items() if kept}
@@ -211,7 +196,7 @@ def _companion(variable: Variable, source: Variable, axes: Sequence[str], cube: 
     if not variable.is_real or not variable.size or len(variable.shape) > 3:
         raise ValueError(variable.name)
     dims = _dims(variable, source, axes)
-    order = sorted(range(len(dims)), key=lambda i: (*ROLES, dims[i]).index(dims[i]))
+    order = sorted(range(len(dims)), key=lambda i: (*_ROLES, dims[i]).index(dims[i]))
     dtype = np.dtype("u1") if variable.store.dtype == bool else variable.store.dtype
     values = AxisView(variable.store, order, dtype.newbyteorder("="))
     n_bytes = variable.size * dtype.itemsize
@@ -226,7 +211,7 @@ def _dims(variable: Variable, source: Variable, axes: Sequence[str]) -> list[str
     """Each axis's role in the cube, going by its name or else by its length; or its own name."""
     shape = variable.shape
     names = variable.dimensions or ("",) * len(shape)
-    dims = [f"{name}_" if name in ROLES else name for name in names]
+    dims = [f"{name}_" if name in _ROLES else name for name in names]
     dims = [name or f"{variable.leaf}_{axis}" for axis, name in enumerate(dims)]
     if any(names) and any(name and name != "bands" for name in source.dimensions):
         shared = dict(zip(zip(source.dimensions, source.shape, strict=True), axes, strict=True))

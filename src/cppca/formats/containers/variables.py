@@ -19,14 +19,13 @@ from cppca.cube import axes
 from cppca.cube.axes import kept_axes
 from cppca.cube.cube import AxisView, stacked
 from cppca.cube.metadata import to_plain
-from cppca.cube.metadata.text import as_text, first_text, number, numbers
+from cppca.cube.metadata.text import as_text, number, numbers
 from cppca.errors import FileError
 from cppca.formats.bands import UNITS, field_of, names_a_time, natural_key, normal_name, series_name
 from cppca.formats.description import SAMPLE_VALUED
 
 #: Variables to write, as xarray takes them: (dimensions, values, attributes) by name.
 Coordinates: TypeAlias = dict[str, tuple[tuple[str, ...], Any, dict[str, Any]]]
-ROLES = ("rows", "cols", "bands")
 _AXIS_KEYS = ("axis", "standard_name", "units", "_CoordinateAxisType")
 _AXES = {
     "X": r"^x |projection_x_|longitude|degrees?_?e|geox|lon$",
@@ -34,8 +33,6 @@ _AXES = {
     "Z": r"^z |depth|height|altitude|pressure",
     "T": r"^t |time| since ",
 }
-#: An attribute with the order of the axes, for a copy whose dimensions' names do not tell it.
-AXES = "cppca_axes"
 _USUAL_NAMES = ("cube", "Reflectance_Data")
 # Words in the names of arrays that describe a cube, and are not one.
 _ANCILLARY = re.compile(
@@ -110,18 +107,11 @@ class Variable:
 
 @dataclass
 class Container:
-    """A file's variables, each group's attributes ("" is the root's), and what is left out.
-
-    `format` is "netcdf" or "zarr" if a copy in that format is to keep its names. Reading notes in
-    `origins` what each variable became: a "field" of Metadata, a coordinate that is "made" from
-    those, or something "carried"; and under which name.
-    """
+    """A file's variables, each group's attributes ("" is the root's), and what is left out."""
 
     variables: list[Variable]
     groups: dict[str, dict[str, Any]] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
-    format: str = ""
-    origins: dict[tuple[str, str], Variable] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.groups = {name: self._plain(name, found) for name, found in self.groups.items()}
@@ -222,7 +212,7 @@ def find_order(cube: Variable, container: Container, given: axes.Axes = None) ->
     """The user's order; or that of the dimension names; or what the rest of the file implies."""
     axes.check_rank(cube.shape)
     stated = {normal_name(key): value for key, value in cube.attributes.items()}
-    if given := given or first_text(stated.get(AXES)):
+    if given:
         return axes.parse_axes(given, cube.shape)
     names = list(named(cube, container).dimensions or [""] * len(cube.shape))
     for vector in container.variables:  # A coordinate's attributes count before its name.

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array, slices
-from cppca.cube.cube import AxisView, Cube, LazyArray
+from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata, float32_spelling, storable
 from cppca.cube.metadata.position import MAP_KEYS
 from cppca.cube.metadata.text import as_text
 from cppca.formats import description
 from cppca.formats.containers.position import position_coordinates
-from cppca.formats.containers.variables import ROLES, Coordinates, plain_attributes, without
+from cppca.formats.containers.variables import Coordinates, plain_attributes, without
 from cppca.formats.description import CODING, REFLECTANCE_SCALE, SAMPLE_VALUED, cf_attributes
-from cppca.formats.registry import Output, arranged
+from cppca.formats.registry import Output
 
 CUBE = "cube"
 CONVENTIONS = {"Conventions": "CF-1.8"}
@@ -33,56 +33,8 @@ _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Names that HDF5, NetCDF and Zarr keep for themselves.
 _RESERVED = re.compile(
     r"CLASS|NAME|DIMENSION_LIST|REFERENCE_LIST|_Netcdf4[A-Za-z]*|_NCProperties|_nc3_strict"
-    r"|_ARRAY_DIMENSIONS|_Unsigned|GDAL|zarr\.json"
+    r"|_ARRAY_DIMENSIONS|_CRS|_Unsigned|GDAL|zarr\.json"
 )
-
-
-class Naming(NamedTuple):
-    """The names of a cube's (rows, cols, bands), and the paths of the variables that hold it.
-
-    These have the dimensions `stored`, which are the cube's `axes`; None is an axis of length 1.
-    `groups` has the attributes of each group.
-    """
-
-    dims: Sequence[str]
-    paths: Sequence[str]
-    stored: Sequence[str]
-    axes: tuple[int | None, ...]
-    groups: dict[str, dict[str, Any]]
-
-
-class CubeVariable(NamedTuple):
-    """A variable that holds these bands of the cube, with attributes besides the cube's."""
-
-    name: str
-    dims: tuple[str, ...]
-    axes: tuple[int | None, ...]
-    bands: slice
-    attributes: dict[str, Any]
-
-    def arranged(self, block: Array, dtype: np.dtype[Any]) -> Array:
-        """Its part of some rows of the cube, contiguous in its own order."""
-        block, shown = block[..., self.bands], [axis for axis in self.axes if axis is not None]
-        shape = [1 if axis is None else block.shape[axis] for axis in self.axes]
-        if shown == [2, 0, 1]:
-            return arranged(block, "bsq", dtype).reshape(shape)
-        stored = np.moveaxis(block, shown, range(len(shown)))
-        return np.ascontiguousarray(stored, dtype).reshape(shape)
-
-
-class Reordered(AxisView):
-    """A companion's values with other axes. They are still read in strips of their own first."""
-
-    def __init__(self, values: Any, axes: Sequence[int | None]) -> None:
-        def fetch(key: tuple[slice, ...]) -> Any:
-            return np.asarray(values[key[0]])[:, *key[1:]]
-
-        super().__init__(LazyArray(values.shape, values.dtype, fetch), axes)
-        self.strip_axis = axes.index(0)
-
-
-class JSONText(str):
-    """A nested attribute. NetCDF stores this text, and Zarr what it spells."""
 
 
 class CFDataset(NamedTuple):
@@ -96,9 +48,6 @@ class CFDataset(NamedTuple):
     attributes: dict[str, Any]
     variables: Coordinates
     groups: dict[str, dict[str, Any]]
-    cubes: Sequence[CubeVariable] = ()
-    #: Whether the names are the source's own.
-    is_own: bool = False
 
 
 def label(shape: tuple[int, ...], metadata: Metadata) -> CFDataset:
@@ -108,7 +57,7 @@ def label(shape: tuple[int, ...], metadata: Metadata) -> CFDataset:
     units = {"units": metadata.wavelength_units} if metadata.wavelength_units else {}
     for name, values in (("wavelength", metadata.wavelengths), ("fwhm", metadata.fwhm)):
         if values:
-            coordinates[name] = (band,), as_given(values), dict(units)
+            coordinates[name] = (band,), _as_given(values), dict(units)
     if metadata.wavelengths and (index := _monotonic(coordinates[band][1])) is not None:
         coordinates[STATED_WAVELENGTHS] = coordinates[band]
         coordinates[band] = (band,), index, dict(units)
@@ -118,7 +67,7 @@ def label(shape: tuple[int, ...], metadata: Metadata) -> CFDataset:
         coordinates["good_bands"] = (band,), np.array(metadata.good_bands, np.uint8), {}
     # CF has one scale and one offset for a whole variable, and tools apply whichever they find.
     uniform = all(len(set(values or ())) < 2 for values in (metadata.scales, metadata.offsets))
-    scale, offset = as_given([(metadata.scales or [1])[0], (metadata.offsets or [0])[0]])
+    scale, offset = _as_given([(metadata.scales or [1])[0], (metadata.offsets or [0])[0]])
     for name, factors in (("band_scale", metadata.scales), ("band_offset", metadata.offsets)):
         if factors and not uniform:
             coordinates[name] = (band,), np.array(factors), {}
@@ -136,27 +85,18 @@ def label(shape: tuple[int, ...], metadata: Metadata) -> CFDataset:
     return CFDataset(dict(zip(("y", "x", band), shape, strict=True)), attributes, coordinates, {})
 
 
-def lay_out(cube: Cube | Output, own: Naming | None = None) -> CFDataset:
+def lay_out(cube: Cube | Output) -> CFDataset:
     """Name and describe a cube, its coordinates and its companions in the CF conventions."""
     metadata = cube.metadata
-    usual, attributes, made, *_ = label(cube.shape, metadata)
-    y, x, band = usual
+    sizes, attributes, variables, _ = label(cube.shape, metadata)
+    dims = tuple(sizes)
     nested = {name: tags for name, tags in metadata.tags.items() if name and isinstance(tags, dict)}
-    tags = {"": CONVENTIONS | _envi_keys(metadata) | without(metadata.tags, [*nested])} | nested
-    dims, paths, stored, axes, tags = own or Naming([*usual], [CUBE], (band, y, x), (2, 0, 1), tags)
-    sizes = dict(zip(dims, cube.shape, strict=True))
-    sizes |= {name: 1 for name in stored if name not in sizes}
-    renamed, roles = dict(zip(usual, dims, strict=True)), dict(zip(ROLES, dims, strict=True))
-    variables = {
-        renamed[name] if name in (y, x) else name: (tuple(renamed[n] for n in along), values, extra)
-        for name, (along, values, extra) in made.items()
-    }
-    groups: dict[str, dict[str, Any]] = {"": {}}
-    cubes: list[str] = []
+    groups = {"": _typed(CONVENTIONS | _envi_keys(metadata) | without(metadata.tags, nested))}
+    roles = dict(zip(("rows", "cols", "bands"), dims, strict=True))
 
     def dimension(name: str, size: int) -> str:
-        taken = [*cubes, *dims, *groups, *(variables.keys() - sizes.keys())]
-        name = roles.get(name) or _unused(legal(name), taken)
+        taken = [CUBE, *dims, *groups, *(variables.keys() - sizes.keys())]
+        name = roles.get(name) or _unused(_legal(name), taken)
         while sizes.setdefault(name, size) != size:
             name = _unused(f"{name}_", taken)
         return name
@@ -164,49 +104,40 @@ def lay_out(cube: Cube | Output, own: Naming | None = None) -> CFDataset:
     def group_at(names: Iterable[str]) -> str:
         path = ""
         for name in names:
-            path = _unused(f"{path}/{legal(name)}".lstrip("/"), [*cubes, *variables, *sizes])
+            path = _unused(f"{path}/{_legal(name)}".lstrip("/"), [CUBE, *variables, *sizes])
             groups.setdefault(path, {})
         return path
 
-    def path_of(name: str) -> str:
+    def add(name: str, axes: tuple[str, ...], values: Any, details: Mapping[str, Any]) -> None:
         *parents, leaf = name.split("/")
-        return f"{group_at(parents)}/{legal(leaf)}".lstrip("/")
+        group = group_at(parents)
+        path = f"{group}/{_legal(leaf)}".lstrip("/")
+        if axes != (path,) or path == dims[2] == "wavelength":  # Else it may replace our y or x.
+            path = _unused(path, [CUBE, *variables, *groups, *([] if group else sizes)])
+        variables[path] = axes, values, _typed(details, values.dtype)
 
-    def add(name: str, along: tuple[str, ...], values: Any, details: Mapping[str, Any]) -> None:
-        path = path_of(name)
-        if along != (path,) or (path == band and path in made):  # Else it may replace our y or x.
-            path = _unused(path, [*cubes, *variables, *groups, *sizes])
-        variables[path] = along, values, typed(details, values.dtype)
-
-    for name in paths:
-        cubes.append(_unused(path_of(name), [*cubes, *variables, *groups, *sizes]))
     for name, companion in cube.companions.items():
         pairs = zip(companion.dims, companion.values.shape, strict=True)
-        along = tuple(dimension(*pair) for pair in pairs)
+        axes = tuple(dimension(*pair) for pair in pairs)
         # A source's y or x replaces ours only if it says the same, and not in another unit.
-        name += "_" * (name in made and not description.is_implied(companion, metadata))
-        add(name, along, companion.values, plain_attributes(companion.attributes))
+        name += "_" * (name in variables and not description.is_implied(companion, metadata))
+        add(name, axes, companion.values, plain_attributes(companion.attributes))
     for name, values in metadata.band_attributes.items():
-        add(name, (dims[2],), as_array(list(values)), {})
+        add(name, dims[2:], _array(list(values)), {})
     for name, entry in metadata.variables.items():
         details = entry.get("attributes", {})
         if "value" in entry:
-            value = as_array(entry["value"])
-            along = tuple(dimension(f"{name}_{i}", size) for i, size in enumerate(value.shape))
-            add(name, along, value, details)
+            value = _array(entry["value"])
+            axes = tuple(dimension(f"{name}_{i}", size) for i, size in enumerate(value.shape))
+            add(name, axes, value, details)
         elif name in variables:
-            variables[name][2].update(typed(details, variables[name][1].dtype))
-    for name, details in tags.items():
-        groups[group_at(name.split("/")) if name else ""] |= typed(details)
-    beside = [n for n, v in variables.items() if {*v[0]} <= {*dims} and (n in made or not own)]
-    if listed := [name for name in beside if name not in dims and not re.search("[/ ]", name)]:
-        stated = str(attributes.get("coordinates", "")).split() if own else []
-        attributes["coordinates"] = " ".join(dict.fromkeys(stated + listed))
-    used = {*stored, *(name for along, *_ in variables.values() for name in along)}
-    sizes = {name: size for name, size in sizes.items() if name in used}
-    parts = [slice(None)] if 2 in axes else slices(len(cubes), 1)
-    held = [CubeVariable(n, tuple(stored), axes, p, {}) for n, p in zip(cubes, parts, strict=True)]
-    return CFDataset(sizes, typed(attributes, cube.dtype), variables, groups, held, bool(own))
+            variables[name][2].update(_typed(details, variables[name][1].dtype))
+    for name, tags in nested.items():
+        groups[group_at(name.split("/"))] |= _typed(tags)
+    beside = [n for n, v in variables.items() if n not in dims and {*v[0]} <= {*dims}]
+    if listed := " ".join(name for name in beside if not re.search("[/ ]", name)):
+        attributes["coordinates"] = listed
+    return CFDataset(sizes, _typed(attributes, cube.dtype), variables, groups)
 
 
 def strips(values: Any) -> Iterator[tuple[Any, Array]]:
@@ -214,21 +145,16 @@ def strips(values: Any) -> Iterator[tuple[Any, Array]]:
     if not values.shape:
         yield (), values
         return
-    axis = getattr(values, "strip_axis", 0)
-    for part in slices(values.shape[axis], strip_shape(values)[axis]):
-        key = (*[slice(None)] * axis, part) if axis else part
-        yield key, np.asarray(values[key])
+    for part in slices(values.shape[0], strip_height(values)):
+        yield part, np.asarray(values[part])
 
 
-def strip_shape(values: Any) -> tuple[int, ...]:
-    shape, axis = list(values.shape), getattr(values, "strip_axis", 0)
-    if shape:
-        row_bytes = math.prod(shape[:axis] + shape[axis + 1 :]) * values.dtype.itemsize
-        shape[axis] = max(1, min(shape[axis], CHUNK_BYTES // max(1, row_bytes)))
-    return tuple(shape)
+def strip_height(values: Any) -> int:
+    row_bytes = math.prod(values.shape[1:]) * values.dtype.itemsize
+    return int(max(1, min(values.shape[0], CHUNK_BYTES // max(1, row_bytes))))
 
 
-def as_given(values: Sequence[float]) -> Array:
+def _as_given(values: Sequence[float]) -> Array:
     """In single precision if the source's were, so that xarray selects and unpacks them alike."""
     return np.array(values, np.float32 if float32_spelling(values) else float)
 
@@ -249,17 +175,13 @@ def _monotonic(wavelengths: Array) -> Array | None:
     return np.asarray(index, wavelengths.dtype)
 
 
-def typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
+def _typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
     """JSON attributes as text, NumPy numbers and vectors. `dtype` is their variable's."""
     converted: dict[str, Any] = {}
     for key, value in attributes.items():
         if value is None:
             continue
-        items = value if isinstance(value, list) else [value]
-        if key != "_FillValue" and any(isinstance(item, dict | list) for item in items):
-            converted[legal(key)] = JSONText(json.dumps(value))
-            continue
-        array = np.array(value) if isinstance(value, np.generic) else as_array(value)
+        array = np.array(value) if isinstance(value, np.generic) else _array(value)
         is_sample = key in SAMPLE_VALUED and array.dtype.kind != "U"
         if is_sample and dtype is not None and dtype.kind in "iuf":
             given = array.ravel().tolist()
@@ -268,12 +190,12 @@ def typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> 
                 array = np.array(given, dtype).reshape(array.shape if len(given) > 1 else ())
         if key == "_FillValue" and (array.dtype != dtype or array.ndim):
             continue
-        array = array if array.size else np.array(as_text(value))
-        converted[legal(key)] = array.tolist() if array.dtype.kind == "U" else array[()]
+        array = np.array(as_text(value)) if array.ndim > 1 or not array.size else array
+        converted[_legal(key)] = array.tolist() if array.dtype.kind == "U" else array[()]
     return converted
 
 
-def as_array(value: Any) -> Array:
+def _array(value: Any) -> Array:
     """A JSON value as numbers if it is all numbers, and otherwise as text."""
     given = value if isinstance(value, list) else [value]
     items = [_NOT_FINITE.get(item, item) if isinstance(item, str) else item for item in given]
@@ -292,7 +214,7 @@ def _envi_keys(metadata: Metadata) -> dict[str, str]:
     return {k.replace(" ", "_"): v.strip("{}") for k, v in metadata.envi.items() if k not in said}
 
 
-def legal(name: str) -> str:
+def _legal(name: str) -> str:
     name = re.sub(r"^\W|[^\w .@+#-]| $", "_", name[:_MAX_NAME]) or "_"
     return f"{name}_source" if _RESERVED.fullmatch(name) else name
 

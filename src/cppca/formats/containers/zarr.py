@@ -2,12 +2,10 @@
 
 import asyncio
 import base64
-import json
 import re
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,13 +18,11 @@ from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
 from cppca.cube.validity import is_invalid
 from cppca.errors import FileError, require
-from cppca.formats.containers import write_cf
-from cppca.formats.containers.own_names import lay_out
 from cppca.formats.containers.position import is_rotated, portable_wkt
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
-from cppca.formats.containers.write_cf import CUBE, CubeVariable, strip_shape, strips
-from cppca.formats.registry import Output, Writer, is_zarr
+from cppca.formats.containers.write_cf import CHUNK_BYTES, CUBE, lay_out, strip_height, strips
+from cppca.formats.registry import Output, Writer, arranged, is_zarr
 
 zarr = require("zarr", extra="zarr", purpose="Zarr")
 
@@ -44,11 +40,9 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     arrays = sorted(members.keys() - groups.keys())
     left_out = [f"{side.name}, which is GDAL's" for side in path.glob("*.aux.xml")]
     variables = [_variable(name, members[name], groups) for name in arrays]
-    container = Container(variables, groups, left_out, "zarr")
+    container = Container(variables, groups, left_out)
     found = find_cube(path, container, variable or _ome_image(groups.get("", {}))[0])
     cube = open_variable(path, found, container, axes)
-    if not grouped:  # One array, which no group holds.
-        cube.metadata = replace(cube.metadata, layout={**cube.metadata.layout, "bare": True})
     array = members.get(found.name)
     # Zarr need not store a chunk that holds only the fill value, so a lost one leaves no trace.
     if array is not None and (absent := array.nchunks - array.nchunks_initialized) > 0:
@@ -72,41 +66,36 @@ def create(output: Output) -> Iterator[Writer]:
     if output.path.is_dir() and not is_zarr(output.path):
         raise FileError(f"{output.path} is a folder but not a Zarr store; use another name.")
     rows, columns, bands = output.shape
-    sizes, attributes, variables, groups, cubes, is_own = lay_out(output, "zarr")
-    if output.metadata.crs and not is_own:  # Where GDAL looks for it.
+    (y, x, band, *_), attributes, variables, groups = lay_out(output)
+    if output.metadata.crs:  # Where GDAL looks for it.
         attributes["_CRS"] = {"wkt": variables["spatial_ref"][2]["crs_wkt"]}
     height = min(output.row_chunk, rows)
-    depth = min(bands, max(1, write_cf.CHUNK_BYTES // (height * columns * output.dtype.itemsize)))
-    is_bare = is_own and "bare" in output.metadata.layout and not (variables or groups[""])
+    depth = min(bands, max(1, CHUNK_BYTES // (height * columns * output.dtype.itemsize)))
 
     def add(name: str, axes: Any, details: dict[str, Any], **layout: Any) -> Any:
         layout |= {"fill_value": details.pop("_FillValue", None), "compressors": _COMPRESSOR}
-        layout |= {"attributes": _json(details) | {"_ARRAY_DIMENSIONS": list(axes)}}
+        details = _json(details) | {"_ARRAY_DIMENSIONS": list(axes)}
         # With no fill value, a chunk that is left out would have no defined content.
-        layout |= {"config": {"write_empty_chunks": True}, "zarr_format": 2}
-        return _run(zarr.api.asynchronous.create_array(path, name=name, **layout))
+        config = {"write_empty_chunks": True}
+        return _run(root.create_array(name, attributes=details, config=config, **layout))
 
     with output.staged(folder=True) as (path,):
-        for name, details in () if is_bare else groups.items():
-            _run(zarr.AsyncGroup.from_store(path / name, attributes=_json(details), zarr_format=2))
+        tags = _json(groups.pop(""))
+        root = _run(zarr.AsyncGroup.from_store(path, attributes=tags, zarr_format=2))
+        for name, details in groups.items():
+            _run(root.create_group(name, attributes=_json(details)))
         for name, (axes, values, details) in variables.items():
-            dtype, chunks = str if values.dtype.kind == "U" else values.dtype, strip_shape(values)
+            chunks = values.shape and (strip_height(values), *values.shape[1:])
+            dtype = str if values.dtype.kind == "U" else values.dtype
             array = add(name, axes, details, shape=values.shape, dtype=dtype, chunks=chunks)
             for part, strip in strips(values):
                 _run(array.setitem(part, strip))
-        parts = []
-        for cube in cubes:
-            shape = [sizes[name] for name in cube.dims]
-            chunks = tuple(1 if a is None else (height, columns, depth)[a] for a in cube.axes)
-            name, details = "" if is_bare else cube.name, attributes | cube.attributes
-            stored = add(name, cube.dims, details, shape=shape, dtype=output.dtype, chunks=chunks)
-            parts.append((cube, stored))
-        if (name, cubes[0].axes) == (CUBE, (2, 0, 1)):
-            _place_for_gdal(path / CUBE / ".zarray.aux.xml", output)
-        store = partial(_store, parts)
+        shape, chunks = (bands, rows, columns), (depth, height, columns)
+        cube = add(CUBE, (band, y, x), attributes, shape=shape, dtype=output.dtype, chunks=chunks)
+        _place_for_gdal(path / CUBE / ".zarray.aux.xml", output)
+        store = partial(_store, cube)
         yield Writer(output.path, output.shape, store, parallel=True, remote_safe=True)
-        if not is_bare:
-            _run(zarr.api.asynchronous.consolidate_metadata(path, zarr_format=2))
+        _run(zarr.api.asynchronous.consolidate_metadata(path, zarr_format=2))
 
 
 def _run(operation: Coroutine[Any, Any, Any]) -> Any:
@@ -119,17 +108,14 @@ def _run(operation: Coroutine[Any, Any, Any]) -> Any:
         return pool.submit(asyncio.run, operation).result()
 
 
-def _store(parts: Sequence[tuple[CubeVariable, Any]], start: int, block: Array) -> None:
-    for cube, array in parts:
-        rows = (*[slice(None)] * cube.axes.index(0), slice(start, start + len(block)))
-        _run(array.setitem(rows, cube.arranged(block, array.dtype)))
+def _store(cube: Any, start: int, block: Array) -> None:
+    _run(cube.setitem(np.s_[:, start : start + len(block)], arranged(block, "bsq", cube.dtype)))
 
 
 def _json(attributes: dict[str, Any]) -> dict[str, Any]:
     """Python's own numbers, which Zarr and xarray store even if they are not finite."""
     numeric = np.ndarray | np.generic
-    nested = {k: json.loads(v) for k, v in attributes.items() if isinstance(v, write_cf.JSONText)}
-    return {k: v.tolist() if isinstance(v, numeric) else v for k, v in attributes.items()} | nested
+    return {key: v.tolist() if isinstance(v, numeric) else v for key, v in attributes.items()}
 
 
 def _place_for_gdal(path: Path, output: Output) -> None:
