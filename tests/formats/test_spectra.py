@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cppca import FileError, Metadata
-from cppca.formats.spectra import per_band, read_numbers, target_for
+from cppca import FileError
+from cppca.formats.spectra import per_band, read_numbers
 
 VALUES = [1.5, 2.5, 1.25, 3.0]
 CENTRES = (400, 500, 600, 700)
@@ -131,21 +131,8 @@ def test_a_table_that_does_not_fit_the_cube_is_refused(tmp_path, text, centres, 
         weights(tmp_path / "w.csv", 4, centres)
 
 
-def target(folder, wavelengths, values, **fields):
-    np.savetxt(folder / "t.txt", np.c_[wavelengths, values])
-    return target_for(read_numbers(folder / "t.txt"), 4, Metadata(wavelengths=CENTRES, **fields))
-
-
-def test_a_coarse_target_is_interpolated_and_a_fine_one_is_averaged(tmp_path):
-    assert target(tmp_path, [0.75, 0.55, 0.35], [0, 4, 0]) == pytest.approx([1, 3, 3, 1])
-    fine = np.arange(350.0, 750)
-    line = np.exp(-0.5 * ((fine - 500) / 3) ** 2)
-    # A Gaussian line seen through a Gaussian response of standard deviation 4.
-    seen = target(tmp_path, fine, line, fwhm=[4 * 2.3548] * 4)
-    assert seen == pytest.approx([0, 3 / 5, 0, 0], abs=1e-4)
-
-
-def test_a_target_must_reach_every_good_band(tmp_path):
-    with pytest.raises(FileError, match="first at 700 nm"):
-        target(tmp_path, [390, 500, 610], [5, 2, 3])
-    assert target(tmp_path, [390, 500, 610], [5, 2, 3], good_bands=[1, 1, 1, 0])[1] == 2
+@pytest.mark.parametrize("wavelengths", [[390, 500, 610], [350, 450, 550, 650], range(350, 750)])
+def test_a_target_on_other_wavelengths_is_refused_with_a_remedy(tmp_path, wavelengths):
+    np.savetxt(tmp_path / "t.txt", np.c_[wavelengths, np.sin(wavelengths)])
+    with pytest.raises(FileError, match="not the cube's 4 from 400 to 700 nm; resample it"):
+        per_band(read_numbers(tmp_path / "t.txt"), "target", 4, CENTRES)

@@ -24,7 +24,7 @@ from cppca.decoding.models import ModelLike
 from cppca.decoding.renderers import KEPT_FILTERS, FittedRenderer
 from cppca.errors import InputError
 from cppca.files import PathLike
-from cppca.formats.spectra import target_for
+from cppca.formats.spectra import per_band
 from cppca.inputs.open import Input, open_input
 from cppca.parallel import Progress, start_workers
 from cppca.recovery.gaussian import Gaussian
@@ -305,7 +305,7 @@ class _DetectionMap(FittedRenderer):
         if pixel_noise is None:  # Only a lossy stream is its own source of strips.
             pixel_noise = isinstance(source, StreamReader) or not self._sensor.invertible
         self.cube, self._subtract_mean, self._pixel_noise = cube, subtract_mean, pixel_noise
-        target = target_for(target, cube.shape[2], cube.metadata)
+        target = per_band(target, "target", cube.shape[2], cube.metadata.nanometres())
         self._target = None if target is None else _check_target(target, cube.shape[2])
         weights = self._sensor.weights
         self._weights = np.ones(cube.shape[2]) if weights is None else weights

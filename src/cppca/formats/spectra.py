@@ -29,7 +29,6 @@ _ROLES = {
 _IN_ORDER = 0.9  # The share of steps that go one way. Wavelengths step back where detectors meet.
 # A wavelength is a band's own within this share of the usual step: tables round their numbers.
 _SAME_BAND = 0.25
-_FINE_POINTS = 3  # A spectrum with this many points in a band's width is averaged over the band.
 # A cell that is meant as a number, whether or not it can be read as one.
 _NUMBER = re.compile(r"[+-]?(\d[\d.,' ]*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf(inity)?)", re.I)
 _HAS_NUMBER = re.compile(r"(^|[\s,;])[+-]?[.,]?\d[^a-df-z]*($|[\t,;])")
@@ -67,11 +66,10 @@ def read_numbers(path: PathLike) -> Table:
     return Table(str(path), tuple(headings), tuple(map(tuple, rows.T.tolist())))
 
 
-def per_band(given: Any, option: str, n_bands: int, nanometres: Any, widths: Any = None) -> Any:
+def per_band(given: Any, option: str, n_bands: int, nanometres: Any) -> Any:
     """A table's values for "max_error", "weights" or "target", in the order of a cube's bands.
 
-    Only a target is resampled; it is NaN at the bands that it does not reach. `widths` are the
-    bands' own, in nm. Anything but a table is returned as it is.
+    Anything but a table is returned as it is.
     """
     if not isinstance(given, Table):
         return given
@@ -80,12 +78,10 @@ def per_band(given: Any, option: str, n_bands: int, nanometres: Any, widths: Any
     if listed is not None and centres.size:
         if (rows := _rows_of(listed, centres)) is not None:
             return values[rows]
-        if option == "target" and len(set(listed)) > 1:
-            return _resampled(listed, values, centres, widths)
         raise FileError(
             f"{name} lists {len(listed)} wavelengths from {listed.min():g} to {listed.max():g} nm, "
             f"which are not the cube's {n_bands} from {centres.min():g} to {centres.max():g} nm; "
-            "give a row for each of its bands."
+            "resample it to a row for each of the cube's bands."
         )
     if len(values) != n_bands:
         raise FileError(f"{name} has {len(values)} values for {n_bands} bands; give one per band.")
@@ -97,22 +93,6 @@ def per_band(given: Any, option: str, n_bands: int, nanometres: Any, widths: Any
             "with; give only the values, in the order of its bands."
         )
     return values if numbers is None else values[np.argsort(numbers)]
-
-
-def target_for(given: Any, n_bands: int, metadata: Metadata) -> Any:
-    """`per_band` for a target, which must reach every band that is not flagged bad."""
-    centres, widths = metadata.nanometres(), None
-    if centres and metadata.wavelengths and metadata.fwhm and all(metadata.wavelengths):
-        widths = np.multiply(metadata.fwhm, centres) / metadata.wavelengths
-    values = per_band(given, "target", n_bands, centres, widths)
-    if isinstance(given, Table) and centres:
-        missed = np.array(centres)[np.isnan(values) & np.array(metadata.good_bands or True)]
-        if missed.size:
-            raise FileError(
-                f"{given.name} has no value for {missed.size} bands, the first at {missed[0]:g} "
-                "nm; extend it, with 0 where the target adds nothing, or flag them as bad."
-            )
-    return values
 
 
 def _columns(table: Table, option: str, centres: Array) -> tuple[Array, Array | None, Array | None]:
@@ -183,24 +163,6 @@ def _rows_of(listed: Array, centres: Array) -> Array | None:
         if np.abs(listed[order] - centres).max() <= _SAME_BAND * step:
             return np.asarray(order)
     return None
-
-
-def _resampled(listed: Array, values: Array, centres: Array, widths: Array | None) -> Array:
-    """Linear interpolation; or a Gaussian response, where the spectrum is finer than the bands."""
-    listed, rows = np.unique(listed, return_inverse=True)
-    values, steps = np.bincount(rows, values) / np.bincount(rows), np.gradient(listed)
-    if widths is None:
-        spacing = np.median(np.abs(np.diff(centres))) if len(centres) > 1 else 0
-        widths = np.full(len(centres), spacing)
-    result = np.interp(centres, listed, values)
-    for band, (centre, width) in enumerate(zip(centres, widths, strict=True)):
-        near = slice(*np.searchsorted(listed, [centre - 2 * width, centre + 2 * width]))
-        if np.count_nonzero(np.abs(listed[near] - centre) < width / 2) >= _FINE_POINTS:
-            response = steps[near] * 0.5 ** ((2 * (listed[near] - centre) / width) ** 2)
-            result[band] = np.average(values[near], weights=response)
-        elif not listed[0] - width / 2 <= centre <= listed[-1] + width / 2:
-            result[band] = np.nan
-    return np.asarray(result)
 
 
 def _parse(text: str, name: str) -> tuple[list[str], Array]:
