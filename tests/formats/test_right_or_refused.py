@@ -277,24 +277,13 @@ def test_a_list_may_be_as_numpy_prints_it(envi, spell):
     assert read(header).metadata.wavelengths == tuple(centres)
 
 
-@pytest.mark.parametrize(
-    ("image", "bands"),
-    [("SPECTRAL_IMAGE.TIF", range(6)), ("SPECTRAL_IMAGE_SWIR.TIF", range(2, 6))],
-)
-def test_enmap_is_described_by_the_xml_beside_it(tmp_path, tiff, image, bands):
-    tiff(CUBE[..., bands], f"ENMAP01-{image}").close()
-    listed = "".join(
-        f'<bandID number="{n}"><wavelengthCenterOfBand>{w}</wavelengthCenterOfBand>'
-        f"<FWHMOfBand>6</FWHMOfBand><GainOfBand>{n}e-4</GainOfBand></bandID>"
-        for n, w in enumerate(WAVELENGTHS, 1)
-    )
-    (tmp_path / "ENMAP01-METADATA.XML").write_text(
-        "<level_X><specific><backgroundValue>-32768</backgroundValue>"
-        f"<bandCharacterisation>{listed}</bandCharacterisation></specific></level_X>"
-    )
-    found = read(tmp_path / f"ENMAP01-{image}").metadata
-    assert found.nanometres() == tuple(WAVELENGTHS[band] for band in bands)
-    assert (found.scales[-1], found.fwhm[0], found.nodata) == (6e-4, 6, -32768)
+@pytest.mark.parametrize("image", ["SPECTRAL_IMAGE.TIF", "SPECTRAL_IMAGE_SWIR.TIF"])
+def test_the_xml_beside_an_enmap_image_is_named_as_left_out(tmp_path, tiff, image):
+    tiff(CUBE, f"ENMAP01-{image}").close()
+    assert not read(tmp_path / f"ENMAP01-{image}").left_out
+    (tmp_path / "ENMAP01-METADATA.XML").write_text("<level_X/>")
+    left_out = read(tmp_path / f"ENMAP01-{image}").left_out
+    assert left_out == ("the wavelengths and gains in ENMAP01-METADATA.XML",)
 
 
 @pytest.mark.parametrize("records", [[], ["y"]])

@@ -23,7 +23,6 @@ from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, InputError, MissingExtraError
 from cppca.files import PathLike, atomic_outputs, reading, writing
 from cppca.formats.bands import BandChoice, with_bad_bands
-from cppca.formats.containers.products import complete_enmap
 from cppca.formats.envi import pairs
 from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
 
@@ -167,7 +166,10 @@ def read(
             raise InputError(f"The option {unused[0]} does not apply to {path}; leave it out.")
         cube: Cube = reader(file, **options)
         _account_for(cube)
-        complete_enmap(cube)
+        product, is_enmap, _ = file.name.lower().partition("-spectral_image")
+        for other in file.parent.iterdir() if is_enmap else ():
+            if other.name.lower() == f"{product}-metadata.xml":
+                cube.left_out += (f"the wavelengths and gains in {other.name}",)
     if nodata is not None:
         cube.metadata = replace(cube.metadata, nodata=nodata).checked_for(cube.shape[2], cube.dtype)
         if cube.metadata.nodata is None:
