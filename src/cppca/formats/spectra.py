@@ -9,23 +9,12 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.text import decode_text, parse_floats
 from cppca.errors import FileError
 from cppca.files import PathLike, reading
-from cppca.formats.bands import OPTICAL_NANOMETRES, UNITS
+from cppca.formats.bands import OPTICAL_NANOMETRES
 
 _MAX_BYTES = 1 << 22  # A kilobyte for each band that a cube can have.
-# What a column holds, going by its heading. The first that fits counts.
-_ROLES = {
-    "widths": r"fwhm|width",
-    "max_error": r"error|bound|toleran|fehler",
-    "weights": r"weight|gewicht",
-    "target": r"target",
-    "wavelengths": r"\bwave|wellenl|longueur|lambda|λ|\b(wl|wvl|cent(er|re))\b"
-    rf"|^\W*(band\W*)?({UNITS})\W*$",
-    "bands": r"^\W*((band|channel|kanal)s?\W*)?(no|nr|num|number|id|idx|index)?\W*$",
-}
 _IN_ORDER = 0.9  # The share of steps that go one way. Wavelengths step back where detectors meet.
 # A wavelength is a band's own within this share of the usual step: tables round their numbers.
 _SAME_BAND = 0.25
@@ -34,6 +23,7 @@ _NUMBER = re.compile(r"[+-]?(\d[\d.,' ]*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf(i
 _HAS_NUMBER = re.compile(r"(^|[\s,;])[+-]?[.,]?\d[^a-df-z]*($|[\t,;])")
 # Brackets, and comments; but a spreadsheet's errors also begin with "#".
 _IGNORED = re.compile(r"[][]|(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
+_WAVELENGTH = re.compile(r"wave|wellenl|lambda|λ|\b(wl|wvl|nm|[uµμ]m)\b", re.I)
 _ONE_COMMA = re.compile(r"[+-]?\d+(,\d+([eE][+-]?\d+)?)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 _ORDERED_ROWS = 8  # So many random values are in order only once in 20,000 times.
@@ -42,158 +32,97 @@ _REMEDY = "give one column or row of numbers, or two columns: wavelength and val
 
 @dataclass(frozen=True)
 class Table:
-    """The columns of numbers in a file. What they mean is settled once the cube is known."""
+    """A file's values, and any column beside them, which is checked once the cube is known."""
 
     name: str = field(repr=False)
-    headings: tuple[str, ...]
-    columns: tuple[tuple[float, ...], ...]
+    values: tuple[float, ...]
+    keys: tuple[float, ...] = ()
 
 
 def read_numbers(path: PathLike) -> Table:
-    """The table in a text or .npy file. A single row is taken for a column."""
-    file, headings = Path(path).expanduser(), list[str]()
+    """A text or .npy file: one column or row, or two columns with the values second."""
+    file = Path(path).expanduser()
     with reading(path):
         if file.stat().st_size > _MAX_BYTES:
             raise FileError(f"{path} is too large for one number a band; check the file's name.")
         if file.suffix.lower() == ".npy":
-            rows = np.atleast_2d(np.load(file, allow_pickle=False).squeeze()).astype(float)
+            table = np.atleast_2d(np.load(file, allow_pickle=False).squeeze()).astype(float)
         else:
-            headings, rows = _parse(decode_text(file.read_bytes()), str(path))
-    if len(rows) == 1 and len(headings) != 2:
-        headings, rows = [], rows.T
-    if rows.ndim != 2 or not rows.size or (rows.shape[1] > 2 and not headings):
-        raise FileError(f"{path} holds a table of shape {rows.shape}; {_REMEDY}.")
-    return Table(str(path), tuple(headings), tuple(map(tuple, rows.T.tolist())))
+            table = _parse(decode_text(file.read_bytes()), str(path))
+    if table.ndim != 2 or (len(table) > 1 and table.shape[1] > 2):
+        raise FileError(f"{path} holds a table of shape {table.shape}; {_REMEDY}.")
+    columns = table.T[::-1] if len(table) > 1 else table
+    return Table(str(path), *map(tuple, columns.tolist()))
 
 
 def per_band(given: Any, option: str, n_bands: int, nanometres: Any) -> Any:
-    """A table's values for "max_error", "weights" or "target", in the order of a cube's bands.
-
-    Anything but a table is returned as it is.
-    """
+    """A table's values for "max_error", "weights" or "target". Anything else is left as it is."""
     if not isinstance(given, Table):
         return given
-    centres, name = np.array(nanometres or ()), given.name
-    values, listed, numbers = _columns(given, option, centres)
-    if listed is not None and centres.size:
-        if (rows := _rows_of(listed, centres)) is not None:
-            return values[rows]
-        raise FileError(
-            f"{name} lists {len(listed)} wavelengths from {listed.min():g} to {listed.max():g} nm, "
-            f"which are not the cube's {n_bands} from {centres.min():g} to {centres.max():g} nm; "
-            "resample it to a row for each of the cube's bands."
-        )
+    values, keys, centres = np.array(given.values), np.array(given.keys), np.array(nanometres or ())
     if len(values) != n_bands:
-        raise FileError(f"{name} has {len(values)} values for {n_bands} bands; give one per band.")
-    if numbers is not None and not _counts(numbers):
-        raise FileError(f"{name} does not number the bands from 0 or 1; list each band once.")
-    if numbers is None and listed is not None and _share_rising(listed) < _IN_ORDER:
         raise FileError(
-            f"The wavelengths in {name} do not rise, and the cube states none to match them "
-            "with; give only the values, in the order of its bands."
+            f"{given.name} has {len(values)} values for {n_bands} bands; "
+            "give one per band, resampled to the cube's wavelengths if need be."
         )
-    return values if numbers is None else values[np.argsort(numbers)]
-
-
-def _columns(table: Table, option: str, centres: Array) -> tuple[Array, Array | None, Array | None]:
-    """The values; and the wavelengths in nm and the band numbers, if the table has them."""
-    columns, headings = np.array(table.columns), table.headings or ("",) * len(table.columns)
-    words = (heading.lower().replace("_", " ") for heading in headings)
-    roles = [next((r for r in _ROLES if text and re.search(_ROLES[r], text)), "") for text in words]
-    if len(roles) < 3 and not {"wavelengths", "bands"} & {*roles}:  # A title may fit the columns.
-        roles = [a or b for a, b in zip(_key_columns(columns, centres), roles, strict=True)]
-    found = [i for i, role in enumerate(roles) if role == option]
-    found = found or [i for i, role in enumerate(roles) if not role]
-    if len(found) != 1:
+    is_keyed = not keys.size or _counts(keys) or _are_centres(keys, centres)
+    if not is_keyed and not centres.size:
+        # A rising spectrum may look like wavelengths too.
+        is_clear = keys.min() >= OPTICAL_NANOMETRES[0] > values.max() or not _rises(values)
+        is_keyed = _rises(keys) and is_clear and not _counts(values)
+    if not is_keyed:
         raise FileError(
-            f"{'Several columns' if found else 'No column'} of {table.name} could be the {option}; "
-            f'give one column of numbers, or head the columns "wavelength" and "{option}".'
+            f"The first column of {given.name} is not plainly the cube's wavelengths or band "
+            f"numbers; give only the {option}, for each of its bands in their order."
         )
-    keys = {role: index for index, role in reversed(list(enumerate(roles)))}
-    listed, numbers = None, columns[keys["bands"]] if "bands" in keys else None
-    if "wavelengths" in keys:
-        listed = _nanometres(columns[keys["wavelengths"]], headings[keys["wavelengths"]])
-    elif numbers is not None and not _counts(numbers) and _could_be_wavelengths(numbers):
-        listed, numbers = _nanometres(numbers), None  # "Band" may head the bands' centres.
-    return columns[found[0]], listed, numbers
-
-
-def _key_columns(columns: Array, centres: Array) -> list[str]:
-    """Which of one or two columns are wavelengths or band numbers, going by their numbers."""
-    # One or two numbers may equal a cube's wavelengths by chance, if they could be micrometres.
-    own = [len(c) > 2 and _rows_of(_nanometres(c), centres) is not None for c in columns]
-    counts = [len(columns) > 1 and _counts(column) for column in columns]
-    if len(columns) == 1 or any(own) or any(counts):
-        return ["wavelengths" if a else "bands" * b for a, b in zip(own, counts, strict=True)]
-    # Wavelengths usually come first, but a rising spectrum may look like them too.
-    first, second = map(_could_be_wavelengths, columns)
-    if first and second and not columns[0].min() >= OPTICAL_NANOMETRES[0] > columns[1].max():
-        return ["", ""]
-    return ["wavelengths" * first, "wavelengths" * (second and not first)]
-
-
-def _nanometres(column: Array, heading: str = "") -> Array:
-    unit = re.search(rf"(?<![a-z])({UNITS}|wavenumber|angstrom)(?![a-z])", heading, re.I)
-    stated = Metadata(wavelengths=tuple(np.nan_to_num(column)), wavelength_units=unit and unit[1])
-    return np.array(stated.nanometres() or column)
+    # One or two numbers may equal a cube's wavelengths by chance.
+    if n_bands > 2 and _are_centres(values, centres):
+        raise FileError(f"{given.name} has wavelengths in place of the {option}; {_REMEDY}.")
+    return values
 
 
 def _counts(column: Array) -> bool:
-    return column.min() in (0, 1) and bool((np.diff(np.sort(column)) == 1).all())
+    return column[0] in (0, 1) and bool((np.diff(column) == 1).all())
 
 
-def _share_rising(column: Array) -> float:
-    return float(np.mean(np.diff(column) > 0)) if len(column) > 1 else 1.0
+def _rises(column: Array) -> bool:
+    """Whether these could be optical wavelengths, in nm or µm, in rising order."""
+    low, high = OPTICAL_NANOMETRES
+    optical = any(low <= column.min() * unit and column.max() * unit <= high for unit in (1, 1e3))
+    return optical and int(np.sum(np.diff(column) > 0)) >= _IN_ORDER * (len(column) - 1)
 
 
-def _could_be_wavelengths(column: Array) -> bool:
-    listed, (low, high) = _nanometres(column), OPTICAL_NANOMETRES
-    in_order = max(_share_rising(column), _share_rising(-column)) >= _IN_ORDER
-    return bool(in_order and low <= listed.min() and listed.max() <= high)
-
-
-def _rows_of(listed: Array, centres: Array) -> Array | None:
-    """The row for each band, if these are the bands' wavelengths in any order."""
-    if len(listed) != len(centres):
-        return None
+def _are_centres(column: Array, centres: Array) -> bool:
+    """Whether these are the bands' wavelengths in order: in nm, µm, ångströms or wavenumbers."""
+    if not centres.size:
+        return False
     step = np.median(np.abs(np.diff(centres))) if len(centres) > 1 else 1.0
-    # Where detectors overlap, only the order tells two bands apart, so it is tried first.
-    rows = np.arange(len(listed))
-    for order in (rows, rows[::-1], np.argsort(listed)[np.argsort(np.argsort(centres))]):
-        if np.abs(listed[order] - centres).max() <= _SAME_BAND * step:
-            return np.asarray(order)
-    return None
+    spellings = column, column * 1e3, column / 10, 1e7 / np.maximum(column, 1)
+    return any(np.abs(listed - centres).max() <= _SAME_BAND * step for listed in spellings)
 
 
-def _parse(text: str, name: str) -> tuple[list[str], Array]:
-    """The headings, if any, of the columns that hold numbers; and those numbers, by row.
-
-    Text before the table is titles, and text after it is notes.
-    """
-    given = text.replace("−", "-").splitlines()
-    lines = [_IGNORED.sub("", line).strip(" ") for line in given]
-    separator = _separator([line for line in lines if line.strip()], name)
-    rows = {n: cells for n, line in enumerate(lines) if any(cells := _cells(line, separator))}
-    places = {n: [i for i, cell in enumerate(rows[n]) if _NUMBER.fullmatch(cell)] for n in rows}
+def _parse(text: str, name: str) -> Array:
+    """The table of numbers. Text before it is titles, and text after it is notes."""
+    lines = [_IGNORED.sub("", line).strip() for line in text.replace("−", "-").splitlines()]
+    separator = _separator([line for line in lines if line], name)
+    rows = {n: cells for n, line in enumerate(lines, 1) if (cells := _cells(line, separator))}
+    table = {n: list(filter(_NUMBER.fullmatch, cells)) for n, cells in rows.items()}
     # Between spaces, a line of numbers has at most one word, as its label.
     spaced = {n for n in rows if separator == " " and not all(map(_NUMBER.fullmatch, rows[n][1:]))}
-    numeric = [n for n in rows if places[n] and n not in spaced]
+    numeric = [n for n in rows if table[n] and n not in spaced]
     if not numeric:
         raise FileError(f"{name} holds no numbers; {_REMEDY}.")
-    used = max((places[n] for n in numeric), key=len)
+    width = max(len(table[n]) for n in numeric)
     for n in rows:
-        if numeric[0] <= n <= numeric[-1] and (n in spaced or places[n] != used):
-            raise FileError(f'Line {n + 1} of {name} is "{lines[n].strip():.40}"; {_REMEDY}.')
-    values = _values([rows[n][i] for n in numeric for i in used], name).reshape(-1, len(used))
-    # NumPy and gnuplot write the headings as a comment. A unit is no heading of its own.
-    above = next((line for line in reversed(given[: numeric[0]]) if re.search(r"\w", line)), "")
-    above = re.sub(r" +(?=[([])", "_", re.sub(r"^ *[#%]+ *(?=\w)", "", above))
-    headings = _cells(above, separator)
-    fits = len(headings) > used[-1] and (separator != " " or len(headings) == len(rows[numeric[0]]))
-    if not (fits and any(headings)):
-        return [], values
-    headings[0] = headings[0] or "index"  # pandas and R leave it blank.
-    return [headings[i] for i in used], values
+        if numeric[0] <= n <= numeric[-1] and (n in spaced or len(table[n]) != width):
+            raise FileError(f'Line {n} of {name} is "{lines[n - 1]:.40}"; {_REMEDY}.')
+    values = _values([cell for n in numeric for cell in table[n]], name).reshape(-1, width)
+    titles = next((rows[n] for n in reversed(rows) if n < numeric[0]), [])
+    named = [bool(_WAVELENGTH.search(title)) for title in titles]
+    lacks_values = bool(titles and _WAVELENGTH.match(titles[0])) or (named[1:] and separator != " ")
+    if len(rows[numeric[0]]) == 1 and lacks_values:
+        raise FileError(f"{name} has no numbers beside its first column; {_REMEDY}.")
+    return values[:, ::-1] if named == [False, True] and width == 2 else values
 
 
 def _separator(lines: list[str], name: str) -> str:
@@ -220,9 +149,10 @@ def _separator(lines: list[str], name: str) -> str:
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    """The cells that are not empty."""
     line = " ".join(line.split()) if separator == " " else line
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip(" \t'\"") for cell in cells]
+    return [bare for cell in cells if (bare := cell.strip(" \t'\""))]
 
 
 def _values(cells: list[str], name: str) -> Array:
