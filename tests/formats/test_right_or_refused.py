@@ -286,22 +286,30 @@ def test_the_xml_beside_an_enmap_image_is_named_as_left_out(tmp_path, tiff, imag
     assert left_out == ("the wavelengths and gains in ENMAP01-METADATA.XML",)
 
 
+@pytest.mark.parametrize("value", ["push", 3])
+@pytest.mark.parametrize(
+    ("owner", "name"), [("", "MODE"), ("", "DIMENSIONS"), ("r", "DIMENSIONS"), ("r", "DATA")]
+)
+def test_netcdf_3_with_an_attribute_named_like_scipys_members(tmp_path, owner, name, value):
+    data = xr.Dataset({"r": (("y", "x", "band"), CUBE)})
+    (data[owner] if owner else data).attrs[name] = value
+    stored = bytes(data.to_netcdf(engine="scipy"))
+    (tmp_path / "x.nc").write_bytes(stored.replace(name.encode(), name.lower().encode()))
+    with pytest.raises(FileError, match="nccopy"):
+        read(tmp_path / "x.nc")
+
+
 @pytest.mark.parametrize("records", [[], ["y"]])
-def test_netcdf_3_with_attributes_named_like_scipys_members(tmp_path, records):
-    stand_ins = {"MODE": "push", "DIMENSIONS": "three", "DATA": "raw"}
-    data = xr.Dataset({"r": (("y", "x", "band"), CUBE, stand_ins), "roll": ("y", CUBE[:, 0, 0])})
-    stored = bytes(data.assign_attrs(stand_ins).to_netcdf(engine="scipy", unlimited_dims=records))
-    for name in stand_ins:
-        stored = stored.replace(name.encode(), name.lower().encode())
-    (tmp_path / "x.nc").write_bytes(stored)
-    cube = read(tmp_path / "x.nc")
+def test_netcdf_3_is_read_whole_and_refused_if_cut_short(tmp_path, records):
+    data = xr.Dataset({"r": (("y", "x", "band"), CUBE), "roll": ("y", CUBE[:, 0, 0])})
+    data.to_netcdf(path := tmp_path / "x.nc", engine="scipy", unlimited_dims=records)
+    cube = read(path)
     assert_array_equal(cube[2:9], CUBE[2:9])
     assert_array_equal(cube.companions["roll"].values[:], CUBE[:, 0, 0])
-    assert cube.metadata.tags == {name.lower(): text for name, text in stand_ins.items()}
     assert not cube.left_out
-    (tmp_path / "x.nc").write_bytes(stored[:-100])
-    with pytest.raises(FileError, match="header describes"):
-        read(tmp_path / "x.nc")
+    os.truncate(path, path.stat().st_size - 100)
+    with pytest.raises(FileError, match=r"x\.nc"):
+        read(path)
 
 
 def test_samples_that_lie_in_a_missing_file_are_not_read_as_fill(tmp_path):

@@ -1,24 +1,20 @@
-"""NetCDF: the classic kind is read, and NetCDF-4 is written through h5netcdf.
-
-The classic header is parsed here, since SciPy's reader confuses attributes with its own members.
-"""
+"""NetCDF: the classic kind is read through SciPy, and NetCDF-4 is written through h5netcdf."""
 
 import io
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.axes import Axes
-from cppca.cube.cube import Cube, Extent, LazyArray
+from cppca.cube.cube import Cube, LazyArray
 from cppca.cube.metadata import Metadata
-from cppca.errors import require
+from cppca.errors import FileError, require
 from cppca.formats.containers.position import is_rotated, upright_axes
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
@@ -34,17 +30,31 @@ DEFAULT_FILLS = {
     **dict.fromkeys(("f4", "f8"), 15.0 * 2.0**119),
 }
 _require = partial(require, extra="hdf5", purpose="Writing NetCDF")
-_TYPES = dict(enumerate(map(np.dtype, ("i1", "S1", ">i2", ">i4", ">f4", ">f8")), 1))
+_scipy = partial(require, "scipy.io", extra="hdf5", purpose="Reading NetCDF-3")
 
 
 def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     """Read classic NetCDF. The registry knows the other kind by its first bytes, as HDF5."""
-    container, extent = _list_classic(path)
+    try:
+        with (
+            path.open("rb") as handle,
+            _scipy().netcdf_file(handle, mmap=True) as file,
+            _scipy().netcdf_file(io.BytesIO(), "w") as blank,
+        ):
+            scalar = blank.createVariable("scalar", "b", ())
+            listed = [_variable(path, key, file.variables[key], scalar) for key in file.variables]
+            container = Container(listed, {"": _attributes(file, blank)})
+        dimensions = ((v.dimensions, len(v.shape)) for v in listed)
+        if not all(isinstance(names, tuple) and len(names) == rank for names, rank in dimensions):
+            raise TypeError(path)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise FileError(
+            f"{path} is damaged, or has an attribute with a name that SciPy keeps for itself, "
+            'such as "mode", "data" or "dimensions"; convert it with nccopy -k nc4.'
+        ) from error
     found = find_cube(path, container, variable)
     found = with_default_fill(found, DEFAULT_FILLS.get(found.store.dtype.str[1:]))
-    cube = open_variable(path, found, container, axes)
-    cube.extent = extent
-    return cube
+    return open_variable(path, found, container, axes)
 
 
 def with_default_fill(variable: Variable, fill: float | None) -> Variable:
@@ -129,70 +139,23 @@ def _chars(attributes: Mapping[str, object]) -> dict[str, object]:
     return {**attributes, **{key: np.bytes_(text) for key, text in texts.items()}}
 
 
-class _Header:
-    """The parts of a NetCDF-3 header, each padded to four bytes. Numbers are big-endian."""
-
-    def __init__(self, file: IO[bytes], size: int) -> None:
-        self._file, self._size = file, size
-
-    def take(self, count: int) -> bytes:
-        if self._file.tell() + count > self._size:
-            raise EOFError("it ends inside its header")
-        return self._file.read(count + -count % 4)[:count]
-
-    def integer(self, size: int = 4) -> int:
-        return int.from_bytes(self.take(size))
-
-    def name(self) -> str:
-        return self.take(self.integer()).decode(errors="replace")
-
-    def items(self) -> range:
-        self.take(4)  # The tag of the list.
-        return range(self.integer())
-
-    def attributes(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for _ in self.items():
-            name, dtype = self.name(), _TYPES[self.integer()]
-            data = self.take(self.integer() * dtype.itemsize)
-            found[name] = data if dtype.kind == "S" else np.frombuffer(data, dtype)
-        return found
+def _variable(path: Path, name: str, stored: Any, blank: Any) -> Variable:
+    store = LazyArray(stored.shape, stored.data.dtype, partial(_fetch, path, name))
+    return Variable(name, store, stored.dimensions, _attributes(stored, blank))
 
 
-def _list_classic(path: Path) -> tuple[Container, Extent]:
-    with path.open("rb") as file:
-        header = _Header(file, path.stat().st_size)
-        version, n_records = header.take(4)[3], header.integer()
-        dimensions = [(header.name(), header.integer()) for _ in header.items()]
-        tags, listed = header.attributes(), []
-        for _ in header.items():
-            name = header.name()
-            axes = [dimensions[header.integer()] for _ in range(header.integer())]
-            attributes, dtype, _ = header.attributes(), _TYPES[header.integer()], header.take(4)
-            listed.append((name, axes, attributes, dtype, header.integer(4 * version)))
-        end = file.tell()
-    # A first dimension of length 0 counts records, each with a slice of every such variable.
-    slabs = [
-        math.prod(size for _, size in axes[1:]) * dtype.itemsize
-        for _, axes, _, dtype, _ in listed
-        if axes and not axes[0][1]
-    ]
-    record = sum(size + -size % 4 for size in slabs) if len(slabs) > 1 else sum(slabs)
-    variables = []
-    for name, axes, attributes, dtype, start in listed:
-        shape = tuple(size or n_records for _, size in axes)
-        strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
-        strides[:1] = [record] if axes and not axes[0][1] else strides[:1]
-        last = start + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
-        end = max(end, last + dtype.itemsize if all(shape) else 0)
-        store = LazyArray(shape, dtype, partial(_fetch, path, shape, dtype, start, strides))
-        variables.append(Variable(name, store, tuple(name for name, _ in axes), attributes))
-    padded = min(end + -end % 4, max(end, path.stat().st_size))
-    return Container(variables, {"": tags}), Extent(path, padded, 0)
+def _attributes(item: Any, blank: Any) -> dict[str, Any]:
+    """SciPy makes attributes members of the object, so a blank object tells which are its own.
+
+    A file may replace those that are `str` or `bool`, such as `filename`, with bytes or numbers.
+    """
+    own = {key for key, value in vars(blank).items() if not isinstance(value, str | bool)}
+    found = {key: value for key, value in vars(item).items() if key not in own}
+    return {key: value for key, value in found.items() if not isinstance(value, str | bool)}
 
 
-def _fetch(path: Path, shape: Any, dtype: Any, start: int, strides: Any, key: Any) -> Array:
+def _fetch(path: Path, name: str, key: tuple[slice, ...]) -> Array:
     # The map lasts for one strip, so its pages do not add up in resident memory.
-    data = np.memmap(path, mode="r")
-    whole = np.ndarray(shape, dtype, data, start, strides) if all(shape) else np.empty(shape, dtype)
-    return np.array(whole[*key, ...])
+    with path.open("rb") as handle, _scipy().netcdf_file(handle, mmap=True) as file:
+        block: Array = file.variables[name].data[*key, ...].copy()
+    return block
