@@ -4,8 +4,7 @@ import pytest
 import cppca
 from cppca.encoding.lines.steering import Steering
 from cppca.encoding.sensors import SensorOptions
-from cppca.sensing.partitions import multiply
-from cppca.sensing.strips import Strip
+from cppca.sensing.strips import Strip, multiply
 
 
 def steer(cube, height=16, subrate=0.2, design="smooth"):

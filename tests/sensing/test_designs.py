@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import cppca
 from cppca.sensing.designs import DESIGNS
-from cppca.sensing.partitions import default_partitions
+from cppca.sensing.strips import default_partitions
 
 WRITTEN = runpy.run_path(str(Path(__file__).parents[1] / "stream/second_reader/designs.py"))
 

@@ -3,9 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cppca.arrays import convert
-from cppca.sensing.designs import uniform
-from cppca.sensing.matrices import rotate_towards, sensing_matrices
-from cppca.sensing.partitions import UNSENSED, multiply, pattern, row_shift
+from cppca.sensing.designs import rotate_towards, sensing_matrices, uniform
+from cppca.sensing.strips import UNSENSED, multiply, pattern, row_shift
 
 seeds = st.integers(0, 2**64 - 1)
 

@@ -29,8 +29,7 @@ from cppca.inputs.open import Input, open_input
 from cppca.parallel import Progress, start_workers
 from cppca.recovery.gaussian import Gaussian
 from cppca.screening.aside import SetAside
-from cppca.sensing.partitions import UNSENSED, multiply
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import UNSENSED, Projection, Strip, multiply
 from cppca.stream.container.reader import StreamReader
 
 # With fewer pixels than this for each band, a matched filter loses over half of its power.

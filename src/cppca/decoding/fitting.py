@@ -21,8 +21,7 @@ from cppca.recovery import Decoder, find_decoder
 from cppca.recovery.algebra import lifted
 from cppca.recovery.classic import Components, check_components
 from cppca.recovery.estimate.cross_validation import ErrorEstimate, estimate_error
-from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Map, Model
+from cppca.recovery.gaussian import Gaussian, Map, Model
 from cppca.recovery.readings import idealised
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.fit import misfit

@@ -16,10 +16,8 @@ from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
 from cppca.recovery import Scene
 from cppca.recovery.estimate.cross_validation import ErrorMapper
-from cppca.recovery.gaussian import Gaussian, Whitening
-from cppca.recovery.model import Filter, Model, Readout
-from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Strip, join
+from cppca.recovery.gaussian import Filter, Gaussian, Model, Readout, Whitening
+from cppca.sensing.strips import UNSENSED, Strip, join
 
 #: A limit on memory: how many filters or the like are kept, enough for both sides of a seam.
 KEPT_FILTERS = 2

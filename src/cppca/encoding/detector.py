@@ -18,7 +18,7 @@ from cppca.encoding.sample import Patches, PixelSample, Sampler, cut_patches, sa
 from cppca.errors import InputError
 from cppca.inputs.open import open_input
 from cppca.modes import Bounds, LevelBound
-from cppca.recovery.model import Map
+from cppca.recovery.gaussian import Map
 from cppca.screening.aside import screen_light
 from cppca.screening.detector import DetectorTables
 from cppca.sensing.sensor import Sensor

@@ -11,7 +11,7 @@ import numpy as np
 from cppca.arrays import Array, spread_order
 from cppca.cube.cube import Cube
 from cppca.errors import InputError
-from cppca.recovery.model import Map
+from cppca.recovery.gaussian import Map
 from cppca.screening.aside import SetAside, screen
 from cppca.sensing.layout import Layout
 from cppca.sensing.moments import Moments

@@ -15,9 +15,9 @@ from cppca.formats.spectra import per_band
 from cppca.parallel.blas import single_threaded_blas
 from cppca.sensing.designs import MAX_SEED, check_design
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.partitions import MAX_PARTITIONS, default_partitions
 from cppca.sensing.prior import Prior, check_bands, learned_axes
 from cppca.sensing.sensor import Sensor, check_weights, count_measurements
+from cppca.sensing.strips import MAX_PARTITIONS, default_partitions
 from cppca.stream.priors import load_prior
 
 PriorLike: TypeAlias = Prior | Literal["self"] | PathLike | None

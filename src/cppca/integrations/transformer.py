@@ -15,7 +15,7 @@ from cppca.errors import InputError, require
 from cppca.parallel import start_workers
 from cppca.recovery.classic import heuristic_components
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.partitions import multiply
+from cppca.sensing.strips import multiply
 
 require("sklearn", extra="sklearn", purpose="The CPPCA transformer")
 

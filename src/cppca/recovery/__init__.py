@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from cppca.errors import InputError
 from cppca.recovery import classic
 from cppca.recovery.classic import Components
-from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Map, Model
+from cppca.recovery.gaussian import Gaussian, Map, Model
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.segments import Part, fit_parts
 from cppca.sensing.strips import Strip

@@ -10,8 +10,7 @@ from cppca.arrays import Array
 from cppca.checks import MAX_BANDS, positive_number, whole_number
 from cppca.errors import InputError
 from cppca.recovery.estimate.cross_validation import PartitionErrors
-from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Model
+from cppca.recovery.gaussian import Gaussian, Model
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian, smooth_prior
 from cppca.sensing.moments import eigenpairs

@@ -20,14 +20,12 @@ from cppca.arrays import Array, slices, spread_out
 from cppca.recovery.algebra import times, whiten
 from cppca.recovery.calibration import Correction, looks_flawed
 from cppca.recovery.estimate.cross_validation import ErrorProbes
-from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Map
+from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.statistics import Statistics, count_patches
 from cppca.recovery.wiener.fit import fit_gaussian, smooth_prior
 from cppca.sensing.measurements import Measurements, Mending
-from cppca.sensing.partitions import UNSENSED, multiply, partition_type
 from cppca.sensing.sensor import MAX_CUSTOM_ENTRIES, Sensor
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import UNSENSED, Projection, Strip, multiply, partition_type
 
 # Time limits: the pixels of the sample, more for each of so many partitions.
 _SAMPLE_PIXELS, _PARTITION_PIXELS, _MANY_PARTITIONS = 1 << 13, 128, 256

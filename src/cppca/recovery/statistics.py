@@ -13,8 +13,7 @@ from cppca.cube.validity import is_invalid
 from cppca.recovery.algebra import shares, whiten
 from cppca.screening.aside import SetAside
 from cppca.sensing.moments import NOTHING, Moments
-from cppca.sensing.partitions import UNSENSED, batches
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import UNSENSED, Projection, Strip, batches
 
 # The fields that are of all pixels together, and so simply add.
 _TOTALS = ("distortion", "varying", "fill", "beside", "coding_error", "n_patches")

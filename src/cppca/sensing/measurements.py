@@ -15,9 +15,15 @@ from cppca.cube.validity import is_invalid
 from cppca.errors import InputError
 from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
-from cppca.sensing.partitions import MAX_PARTITIONS, UNSENSED, multiply, partition_type, row_shift
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import Strip
+from cppca.sensing.strips import (
+    MAX_PARTITIONS,
+    UNSENSED,
+    Strip,
+    multiply,
+    partition_type,
+    row_shift,
+)
 
 
 class Mending(NamedTuple):

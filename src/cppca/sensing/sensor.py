@@ -10,10 +10,16 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.checks import MAX_BANDS, positive_number, real_array, whole_number
 from cppca.errors import InputError
-from cppca.sensing.designs import DESIGNS, MAX_SEED, check_design
-from cppca.sensing.matrices import MAX_MATRIX_ENTRIES, sensing_matrices, span, unmixing
-from cppca.sensing.partitions import MAX_PARTITIONS, default_partitions, pattern, row_shift
-from cppca.sensing.strips import Projection
+from cppca.sensing.designs import (
+    DESIGNS,
+    MAX_MATRIX_ENTRIES,
+    MAX_SEED,
+    check_design,
+    sensing_matrices,
+    span,
+    unmixing,
+)
+from cppca.sensing.strips import MAX_PARTITIONS, Projection, default_partitions, pattern, row_shift
 
 #: Eight shots of 512 × 512 × 31, with one matrix for each pixel.
 MAX_CUSTOM_ENTRIES = 1 << 26

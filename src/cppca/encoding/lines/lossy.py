@@ -30,9 +30,8 @@ from cppca.screening.aside import SetAside
 from cppca.screening.detector import DetectorTables
 from cppca.sensing.layout import STRIP_ROWS
 from cppca.sensing.measurements import Measurements
-from cppca.sensing.partitions import UNSENSED, multiply
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import Strip, measure_strip
+from cppca.sensing.strips import UNSENSED, Strip, measure_strip, multiply
 from cppca.stream.container.writer import setup_size
 from cppca.stream.v2.setup import LossySetup
 

@@ -13,8 +13,8 @@ from cppca.arrays import Array, precision_for
 from cppca.encoding.lossy.planes import pack_planes
 from cppca.errors import StreamError
 from cppca.sensing.moments import eigenpairs
-from cppca.sensing.partitions import multiply
 from cppca.sensing.sensor import Sensor
+from cppca.sensing.strips import multiply
 from cppca.stream.v2.lossy.basis import MAX_BASIS_AXES, Basis
 
 #: The mean squared error, in squared steps, that the quantiser leaves in a plane worth coding. In

@@ -18,8 +18,7 @@ from cppca.encoding.sample import Patches, PixelSample
 from cppca.encoding.targets import LossyTarget, Totals
 from cppca.parallel import Workers
 from cppca.recovery.estimate.cross_validation import amplification
-from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Map
+from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.layout import Layout

@@ -11,8 +11,7 @@ from cppca.cube.validity import Validity
 from cppca.encoding.lossy.planes import pack_planes
 from cppca.encoding.scoring import TileCost, sum_errors, sum_signal
 from cppca.screening.aside import SetAside, screen, screen_light
-from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Strip, measure_strip
+from cppca.sensing.strips import UNSENSED, Strip, measure_strip
 from cppca.stream.fields import Fields, raw
 from cppca.stream.v2.aside import pack_aside
 from cppca.stream.v2.entropy.series import pack_changes

@@ -10,8 +10,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.sensing.designs import uniform
-from cppca.sensing.partitions import UNSENSED, multiply
-from cppca.sensing.strips import Strip
+from cppca.sensing.strips import UNSENSED, Strip, multiply
 
 # About one measurement in this many is held out, but from this share of the partitions at least,
 # and from enough of them to give this many probes.

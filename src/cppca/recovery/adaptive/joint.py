@@ -14,8 +14,7 @@ from cppca.recovery.adaptive.device import Device, Tensor
 from cppca.recovery.algebra import whiten
 from cppca.recovery.gaussian import Gaussian
 from cppca.sensing.moments import smooth_kernel
-from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Strip
+from cppca.sensing.strips import UNSENSED, Strip
 
 # A time limit, tuned on coded apertures: refits of S and w, and the sweeps after each.
 _ROUNDS, _SWEEPS = 5, 12

@@ -15,8 +15,7 @@ from cppca.recovery.adaptive.steps import StepEstimator, train
 from cppca.recovery.adaptive.tile import GroupedTile, Instrument
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
-from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Strip, join
+from cppca.sensing.strips import UNSENSED, Strip, join
 
 # A tile's size bounds a thread's memory.
 _TILE_PIXELS, _TILE_SAMPLES = 25_000, 5 << 19

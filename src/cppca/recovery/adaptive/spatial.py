@@ -16,7 +16,7 @@ from cppca.arrays import Array, slices
 from cppca.recovery.adaptive.device import Tensor
 from cppca.recovery.adaptive.posterior import Posterior
 from cppca.recovery.adaptive.tile import GroupedTile
-from cppca.sensing.partitions import UNSENSED
+from cppca.sensing.strips import UNSENSED
 
 # One of each pair of opposite neighbours, which share a tap, and how far they reach. The pairs
 # of the four sides come first.

@@ -14,8 +14,7 @@ from cppca.arrays import Array, slices
 from cppca.recovery.adaptive.device import Device, Tensor
 from cppca.recovery.algebra import times, whiten
 from cppca.recovery.gaussian import Gaussian
-from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import UNSENSED, Projection, Strip
 
 # Least variance of a whitened value: what single precision can tell from nothing.
 _FLOOR = 1e-8

@@ -19,14 +19,12 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.errors import InputError
 from cppca.recovery.algebra import shares
-from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Map
+from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import affordable_rounds, fit_gaussian, misfit
 from cppca.sensing.moments import NOTHING, Moments
-from cppca.sensing.partitions import UNSENSED, multiply
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import UNSENSED, Projection, Strip, multiply
 
 # Tuned shares of the usual direction's coverage. Under the first a direction counts as unseen,
 # and at the second the error is uncertain by a factor of e.

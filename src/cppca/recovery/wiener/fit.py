@@ -16,8 +16,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.recovery.algebra import LEAST_VARIANCE, invert, lifted, times, whiten
-from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Map
+from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.statistics import Statistics
 from cppca.sensing.moments import eigenpairs, smooth_kernel
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.recovery.algebra import shares
-from cppca.recovery.gaussian import Gaussian
-from cppca.recovery.model import Map, Model
+from cppca.recovery.gaussian import Gaussian, Map, Model
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.fit import can_guess_directly, fit_gaussian
 from cppca.sensing.moments import eigenpairs

@@ -21,9 +21,8 @@ from cppca.modes import Bounds, Coding, LevelBound, Mode
 from cppca.parallel import start_workers
 from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
-from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import UNSENSED, Projection, Strip
 from cppca.stream.container.companions import open_companions
 from cppca.stream.container.contents import Contents, Passes, describe_rows
 from cppca.stream.container.ending import read_index, read_quality

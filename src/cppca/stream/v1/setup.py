@@ -16,12 +16,11 @@ from cppca.checks import MAX_ROW_SAMPLES, check_cube
 from cppca.errors import StreamError
 from cppca.modes import Mode
 from cppca.screening.aside import SetAside
+from cppca.sensing.designs import rotate_towards
 from cppca.sensing.layout import Layout
-from cppca.sensing.matrices import rotate_towards
 from cppca.sensing.measurements import check_rank
-from cppca.sensing.partitions import UNSENSED
 from cppca.sensing.sensor import Sensor, check_weights
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import UNSENSED, Projection, Strip
 from cppca.stream.fields import MAX_MAGNITUDE, MAX_METADATA, Fields, ensure, sample_type
 from cppca.stream.jit import kernel
 from cppca.stream.v2.lossy.lapped import dct_matrix

@@ -14,7 +14,7 @@ import numpy as np
 from cppca.arrays import Array, slices, type_limits
 from cppca.cube.validity import Validity
 from cppca.errors import InputError, StreamError
-from cppca.sensing.matrices import orthonormalise, rotate_towards
+from cppca.sensing.designs import orthonormalise, rotate_towards
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Projection, Strip
 from cppca.stream.fields import Fields, ensure

@@ -6,8 +6,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.sensing.layout import Layout
-from cppca.sensing.partitions import UNSENSED
-from cppca.sensing.strips import Projection, Strip
+from cppca.sensing.strips import UNSENSED, Projection, Strip
 from cppca.stream.fields import MAX_MAGNITUDE, Fields, ensure, raw
 from cppca.stream.v2.aside import pack_aside, unpack_aside
 from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
