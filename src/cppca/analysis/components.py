@@ -7,13 +7,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.checks import whole_number
-from cppca.decoding.analysis import (
-    SnrEstimate,
-    band_moments,
-    estimated_snr,
-    principal_axes,
-    recorded_snr,
-)
+from cppca.decoding import analysis
 from cppca.decoding.fitting import DecoderOptions, FittedDecoder
 from cppca.decoding.models import ModelLike, SceneModel
 from cppca.decoding.renderers import Errors, Scores
@@ -63,7 +57,7 @@ def fit(source: Any, *, jobs: int | None = None, progress: Progress | None = Non
     """
     with start_workers(jobs, None, progress) as workers:
         decoder = FittedDecoder(open_input(source, verify=True).as_strips())
-        sensed, mean, unmeasured = band_moments(decoder, workers)
+        sensed, mean, unmeasured = analysis.band_moments(decoder, workers)
     if not sensed.count:
         raise InputError("The source holds no valid pixels, so there is nothing to fit.")
     return SceneModel(mean, sensed.covariance + np.diag(unmeasured), sensed.count)
@@ -109,7 +103,7 @@ def learn_prior(*sources: Any, jobs: int | None = None, progress: Progress | Non
             wavelengths, n_bands = cube.metadata.nanometres(), n_bands or cube.shape[2]
             names = f"Source {number}", "the earlier ones"
             check_bands(names, (cube.shape[2], n_bands), (wavelengths, known))
-            pooled += band_moments(FittedDecoder(opened.as_strips()), workers)[0]
+            pooled += analysis.band_moments(FittedDecoder(opened.as_strips()), workers)[0]
             known = known or wavelengths
         if pooled.count < 2 or not np.trace(pooled.scatter) > 0:
             raise InputError("The sources hold no valid pixels that differ; give real scenes.")
@@ -188,7 +182,7 @@ def principal_components(
     decoder = FittedDecoder(source, options)
     count = whole_number("n_components", count, 1, sensor.n_bands)
     with start_workers(jobs) as workers:
-        axes, variances, mean = principal_axes(decoder, count, workers)
+        axes, variances, mean = analysis.principal_axes(decoder, count, workers)
         scores = Scores(decoder, axes, mean, float_type(opened)).image(workers)
     return PrincipalComponents(axes, variances, mean, scores)
 
@@ -227,7 +221,7 @@ def estimate_snr(
 
 def estimate_snr_interval(
     measurements: Decodable, *, model: ModelLike | None = None, jobs: int | None = None
-) -> SnrEstimate:
+) -> analysis.SnrEstimate:
     """The SNR of the `wiener` reconstruction, with an interval that should hold the truth.
 
     An intact stream records the SNR that its encoder found. Otherwise each measurement is
@@ -265,14 +259,14 @@ def estimate_snr_interval(
     True
     """
     source = open_source(measurements)
-    if model is None and (recorded := recorded_snr(source)):
+    if model is None and (recorded := analysis.recorded_snr(source)):
         return recorded
     decoder = FittedDecoder(strips_of(source), DecoderOptions(model=model), estimate=True)
     with start_workers(jobs) as workers:
         for segment in decoder.segments(workers):
             assert segment.estimate
             segment.estimate.check()
-        estimate = estimated_snr(decoder, range(source.layout.n_rows), workers)
+        estimate = analysis.estimated_snr(decoder, range(source.layout.n_rows), workers)
     if estimate is None:
         raise InputError(
             "The SNR cannot be estimated, since the model recovers too little of these few pixels "

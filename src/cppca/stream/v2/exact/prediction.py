@@ -13,16 +13,7 @@ from numpy import float32
 from cppca.arrays import Array
 from cppca.stream.fields import Fields
 from cppca.stream.jit import kernel, smaller
-from cppca.stream.v2.entropy.rans import (
-    BELL,
-    N_TABLES,
-    RansDecoder,
-    RansEncoder,
-    family,
-    put_run,
-    table_for,
-    take_run,
-)
+from cppca.stream.v2.entropy import rans
 from cppca.stream.v2.exact.curve import N_TERMS
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
@@ -99,18 +90,18 @@ def run_planes(
     planes: range,
     order: Pyramid,
     work: PatchWorkspace,
-    coder: RansEncoder | RansDecoder,
+    coder: rans.RansEncoder | rans.RansDecoder,
 ) -> None:
     """Code or decode some planes. One kernel does both, so that they cannot disagree."""
-    encoder = coder if isinstance(coder, RansEncoder) else _idle()[0]
-    decoder = coder if isinstance(coder, RansDecoder) else _idle()[1]
+    encoder = coder if isinstance(coder, rans.RansEncoder) else _idle()[0]
+    decoder = coder if isinstance(coder, rans.RansDecoder) else _idle()[1]
     _run(model, planes.start, planes.stop, order, work, encoder, decoder, coder is decoder)
 
 
 @cache
-def _idle() -> tuple[RansEncoder, RansDecoder]:
-    encoder = RansEncoder.start(family(BELL), 0)
-    return encoder, RansDecoder.start(family(BELL), Fields(encoder.finish()))
+def _idle() -> tuple[rans.RansEncoder, rans.RansDecoder]:
+    encoder = rans.RansEncoder.start(rans.family(rans.BELL), 0)
+    return encoder, rans.RansDecoder.start(rans.family(rans.BELL), Fields(encoder.finish()))
 
 
 @kernel
@@ -151,8 +142,8 @@ def _run(
     stop: int,
     order: Pyramid,
     work: PatchWorkspace,
-    encoder: RansEncoder,
-    decoder: RansDecoder,
+    encoder: rans.RansEncoder,
+    decoder: rans.RansDecoder,
     decoding: bool,
 ) -> None:
     rows, usual, errors, numbers = work.rows, work.usual, work.errors, work.numbers
@@ -202,20 +193,20 @@ def _run(
             for pixel in run:
                 sizes = fast[pixel] + _SLOW_WEIGHT * slow[pixel] + expected[pixel]
                 expected[pixel] = (sizes + _PIXEL_PRIOR) * factor
-                offset = np.int32(N_TABLES if steps[pixel] == _ONE else 0)
-                number = table_for(expected[pixel] * ratio) + offset
+                offset = np.int32(rans.N_TABLES if steps[pixel] == _ONE else 0)
+                number = rans.table_for(expected[pixel] * ratio) + offset
                 numbers[pixel] = 0 if holes[pixel] else number
 
             # An error's sign is taken towards the side from which its prediction was rounded.
             if decoding:
-                take_run(decoder, numbers[start:end], errors[start:end])
+                rans.take_run(decoder, numbers[start:end], errors[start:end])
             else:
                 for pixel in run:
                     rounded = np.rint(guess[pixel])
                     error = np.rint((codes[pixel] - rounded) / steps[pixel])
                     error = -error if guess[pixel] < rounded else error
                     errors[pixel] = np.int32(_ZERO if holes[pixel] else error)
-                put_run(encoder, errors[start:end], numbers[start:end])
+                rans.put_run(encoder, errors[start:end], numbers[start:end])
             for pixel in run:
                 rounded, error = np.rint(guess[pixel]), float32(errors[pixel])
                 code = rounded + (-error if guess[pixel] < rounded else error) * steps[pixel]
