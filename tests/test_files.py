@@ -1,11 +1,9 @@
-import io
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-import cppca
 from cppca import files
 from cppca.errors import FileError
 from cppca.files import atomic_output, atomic_outputs, check_output
@@ -79,19 +77,3 @@ def test_a_lock_left_by_a_killed_writer_is_taken_over(tmp_path, monkeypatch):
     with files.atomic_output(tmp_path / "header") as temporary:
         temporary.write_text("new")
     assert [path.name for path in tmp_path.iterdir()] == ["header"]
-
-
-def test_a_stream_is_written_after_what_a_file_holds(small):
-    cube = small[:9]
-
-    class Pipe(io.RawIOBase):
-        data = b"before"
-
-        def write(self, data):
-            self.data += data[:1000]
-            return len(data[:1000])
-
-    cppca.encode_file(cube, pipe := Pipe(), subrate=0.5)
-    assert pipe.data == b"before" + cppca.encode(cube, subrate=0.5)
-    with pytest.raises(cppca.InputError, match="'wb'"):
-        cppca.encode_file(cube, io.StringIO())

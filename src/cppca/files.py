@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, TypeAlias
 
-from cppca.errors import CPPCAError, FileError, InputError
+from cppca.errors import CPPCAError, FileError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Iterable[PathLike]
@@ -21,7 +20,6 @@ Paths: TypeAlias = Iterable[PathLike]
 # A lock is held for a few renames, so one that lasts this long was left by a killed writer.
 _LOCK_SECONDS = 5.0
 _EXISTS = "already exists; give --overwrite (overwrite=True in Python), or use another name."
-_COPY_BYTES = 1 << 20
 
 
 def locate(path: PathLike) -> Path:
@@ -83,22 +81,11 @@ def check_output(
 
 @contextmanager
 def atomic_output(
-    path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Paths = ()
+    path: PathLike, *, overwrite: bool = False, protect: Paths = ()
 ) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` on success, or is copied to an open file."""
-    if isinstance(path, str | os.PathLike):
-        with atomic_outputs([path], overwrite=overwrite, protect=protect) as (temporary,):
-            yield temporary
-        return
-    try:
-        path.write(b"")
-    except (AttributeError, OSError, TypeError, ValueError):
-        raise InputError("Give a path, or a file that is open with mode 'wb'.") from None
-    with writing("the file"), TemporaryDirectory() as folder:
-        yield (temporary := Path(folder, "output"))
-        with temporary.open("rb") as file:
-            while data := file.read(_COPY_BYTES):
-                write_all(path, data)
+    """Yield a temporary path that becomes `path` on success."""
+    with atomic_outputs([path], overwrite=overwrite, protect=protect) as (temporary,):
+        yield temporary
 
 
 @contextmanager

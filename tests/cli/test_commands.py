@@ -248,6 +248,5 @@ def test_help_loads_no_numerical_library():
 
 def test_help_begins_with_what_loses_nothing_and_ends_with_research(call):
     assert re.search(rb"cppca encode \S+ \S+\n", call("--help"))
-    everyday, research = call("encode", "--help").split(b"\nOptions:")[1].split(b"For research")
-    assert (b"--into" in everyday, b"--subrate" in everyday) == (True, False)
-    assert b"--subrate" in research
+    listed = call("encode", "--help").split(b"\nOptions:")[1]
+    assert listed.index(b"--into") < listed.index(b"--subrate")

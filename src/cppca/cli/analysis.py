@@ -16,7 +16,7 @@ _MOST_VARIANCE = 0.999
 _DEMO_TITLES = {"classic": "The paper's decoder", "wiener": "Our decoder"}
 
 
-@click.command(cls=options.Sectioned)
+@click.command()
 @click.argument("source", type=FILE)
 @click.argument("output", type=FILE)
 @option("--target", "What it adds to a spectrum: one number a band, as text, CSV or .npy.", FILE)

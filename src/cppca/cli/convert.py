@@ -32,22 +32,22 @@ _INTO = option(
 _Paths = tuple[Path, ...]
 
 
-@click.command(cls=options.Sectioned)
+@click.command()
 @click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=FILE, nargs=-1)
 @options.max_error
 @option("--snr DB", "The quality to reach, such as 40.", float)
 @option("--bits-per-sample B", "The whole file is at most this large.", float)
+@option("--weights equal|FILE", "If lossy, protect weak bands: 'equal', or a weight for each band.")
+@_INTO
+@options.jobs
+@options.scheduler
+@options.writing
+@options.reading
+@options.detector
 @option("--subrate R", "The share of measurements that a compressive sensor keeps, up to 1.", float)
 @options.design("smooth, at a subrate")
 @option("--prior FILE", "At a subrate: a prior from `cppca learn`, or 'self' for the cube's own.")
 @options.seeding
-@option("--weights equal|FILE", "If lossy, protect weak bands: 'equal', or a weight for each band.")
-@options.detector
-@_INTO
-@options.reading
-@options.jobs
-@options.scheduler
-@options.writing
 def encode(paths: _Paths, into: Path | None, **given: Any) -> None:
     """Compress a cube to a .cppca stream.
 
@@ -154,11 +154,8 @@ def _bands(text: str) -> Any:
 _L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text), "12 or validate")
 
 
-@click.command(cls=options.Sectioned)
+@click.command()
 @click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=FILE, nargs=-1)
-@option("--method NAME", "wiener; adaptive, slower and better; or classic.", default="wiener")
-@option("--n-components L", "For classic: a number, 'heuristic' (the default) or 'validate'.", _L)
-@option("--model", "A model from `cppca fit`, in place of fitting one.", FILE)
 @option("--rows A:B", "Only rows A to B − 1.", parsed(_span, "100:200"))
 @option("--columns A:B", "Only these columns.", parsed(_span, "100:200"))
 @option("--bands LIST", "Only these bands, as in 29,19,9 or 0:5,20:30.", parsed(_bands, "0:5,9"))
@@ -168,10 +165,13 @@ _L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text
 @options.stream
 @_INTO
 @option("--format ENDING", "With --into: hdr, tif, nc, zarr or npy.  [default: hdr]")
-@option("--device", "For adaptive: cpu or cuda.", default="cpu")
 @options.jobs
 @options.scheduler
 @options.writing
+@option("--method NAME", "wiener; adaptive, slower and better; or classic.", default="wiener")
+@option("--n-components L", "For classic: a number, 'heuristic' (the default) or 'validate'.", _L)
+@option("--model", "A model from `cppca fit`, in place of fitting one.", FILE)
+@option("--device", "For adaptive: cpu or cuda.", default="cpu")
 def decode(paths: _Paths, into: Path | None, format: str | None, **given: Any) -> None:
     """Recover a cube from a stream, and say how good it is.
 

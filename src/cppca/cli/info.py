@@ -12,7 +12,7 @@ from cppca.cli import options, printing
 from cppca.cli.options import FILE, option
 
 
-@click.command(cls=options.Sectioned)
+@click.command()
 @click.argument("sources", metavar="FILE...", type=FILE, nargs=-1, required=True)
 @option("--verify", "Check every byte of a stream. Damage is an error that names the loss.", bool)
 @options.stream
@@ -48,7 +48,7 @@ def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: An
     return Outcome(source, "done", result=facts)
 
 
-@click.command(cls=options.Sectioned)
+@click.command()
 @click.argument("original", type=FILE)
 @click.argument("decoded", type=FILE)
 @option("--report", "Also write an HTML page of images, band errors and spectra.", FILE)

@@ -11,26 +11,6 @@ import click
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(path_type=Path, readable=False)
 _READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata", "bad_bands")
-_SECTIONS = {
-    "For an input that does not describe itself": _READING,
-    "For research and sensors": (
-        *("subrate", "design", "prior", "seed", "n_partitions", "dark", "gain"),
-        *("method", "n_components", "model", "device"),
-    ),
-}
-
-
-class Sectioned(click.Command):
-    """Its --help lists the everyday options first."""
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        given = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
-        records = {each.name: each.get_help_record(ctx) for each in given}
-        later = {title: [records.pop(n, None) for n in names] for title, names in _SECTIONS.items()}
-        for title, section in {"Options": list(records.values()), **later}.items():
-            if any(section):
-                with formatter.section(title):
-                    formatter.write_dl(list(filter(None, section)))
 
 
 def option(usage: str, text: str, kind: Any = None, name: str = "", **settings: Any) -> Decorator:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _OF_SAMPLES = "max_error subrate design prior seed n_partitions weights dark gain"
 
 
-@click.command(cls=options.Sectioned)
+@click.command()
 @click.argument("source", metavar="INPUT", type=FILE)
 @click.argument("output", type=FILE)
 @option("--columns", "Pixels in a line.", int, required=True)

@@ -4,7 +4,7 @@ import io
 import os
 import tempfile
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.encoding.targets import MaxError
@@ -98,7 +98,7 @@ def encode(
 
 def encode_file(
     cube: Any,
-    path: PathLike | IO[bytes],
+    path: PathLike,
     *,
     max_error: MaxError | None = None,
     bits_per_sample: float | None = None,
@@ -123,8 +123,7 @@ def encode_file(
     cube, max_error, bits_per_sample, snr, subrate, design, prior, weights, seed, n_partitions
         As for `encode`.
     path
-        The stream to write, such as "scene.cppca". It appears whole or not at all. It may be an
-        open binary file, and is then made in the temporary folder first.
+        The stream to write, such as "scene.cppca". It appears whole or not at all.
     overwrite
         Whether a file of that name may be replaced. An input never is.
     dark, gain, jobs, scheduler, progress
@@ -143,7 +142,7 @@ def encode_file(
     ('transform', 30)
     """
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
-    if isinstance(path, str | os.PathLike) and (suffix := locate(path).suffix.lower()) in READERS:
+    if (suffix := locate(path).suffix.lower()) in READERS:
         raise InputError(f"A stream is not a {suffix} file; end the output's name with .cppca.")
     targets = {"max_error": max_error, "bits_per_sample": bits_per_sample, "snr": snr}
     coder = WholeCoder(cube, options, targets | {"dark": dark, "gain": gain})
