@@ -26,19 +26,11 @@ def values(small):
 
 
 @pytest.mark.parametrize("options", [{}, {"max_error": 2}, {"snr": 30}, {"subrate": 0.5}])
-def test_a_stream_gives_its_place_and_the_fields_of_its_mode(small, options):
-    facts = cppca.info(cppca.encode(described(small, **UTM), **options), verify=True)
-    assert (facts["crs"], facts["bounds"]) == ("EPSG:32633", [500_000, 5_797_840, 502_700, 5.8e6])
+def test_a_stream_gives_the_fields_of_its_mode(small, options):
+    facts = cppca.info(cppca.encode(small, **options), verify=True)
     own = {"lossless": [], "bounded": ["bound", "snr"], "transform": ["snr", "step"]}
     expected = own.get(facts["mode"], ["snr", "step", "subrate"])
     assert [name for name in ("bound", "snr", "step", "subrate") if name in facts] == expected
-
-
-def test_a_swath_is_bounded_by_its_latitudes(values):
-    rows, columns = np.indices(values.shape[:2])
-    places = {"lat": (("y", "x"), 50 - rows / 8), "lon": (("y", "x"), columns / 8 - 10)}
-    data = cppca.encode(xarray.DataArray(values, places, ("y", "x", "band")))
-    assert cppca.info(data)["bounds"] == [-10, 47.625, -6.375, 50]
 
 
 def test_wavelengths_need_not_be_in_order(tmp_path, values):

@@ -101,11 +101,7 @@ def _text(name: str, value: Any) -> str:
         return "yes" if value else "no"
     if name.endswith("snr"):
         return printing.decibels(value)
-    if name == "crs":
-        from cppca.cube.metadata.position import crs_name
-
-        return crs_name(value)
-    digits = 10 if name in ("bounds", "nodata", "bound") else 6
+    digits = 10 if name in ("nodata", "bound") else 6
     return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
@@ -121,7 +117,7 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
     for name, value in (facts | {"error_bounds": None}).items():  # Those are for --json.
         if value not in (None, []) and not (name.endswith("snr") and value == math.inf):
             title = "measured snr" if name == "snr" else name.replace("_", " ")
-            title = title.capitalize().replace("snr", "SNR").replace("Crs", "CRS")
+            title = title.capitalize().replace("snr", "SNR")
             lines[title] = _text(name, value)
     return lines
 
@@ -129,5 +125,5 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
 def _in_brief(facts: dict[str, Any]) -> str:
     if "streams" in facts:
         return f"{len(facts['streams'])} streams"
-    names = ("kind", "shape", "dtype", "coding", "crs", "damage")
+    names = ("kind", "shape", "dtype", "coding", "damage")
     return ", ".join(_text(name, facts[name]) for name in names if facts.get(name))

@@ -4,12 +4,8 @@ import os
 from collections import deque
 from typing import Any
 
-import numpy as np
-
-from cppca.cube.companions import geolocation
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
-from cppca.cube.metadata.position import corners, crs_code
 from cppca.decoding.sources import earlier_loss, metadata_of
 from cppca.errors import InputError
 from cppca.files import locate, reading
@@ -46,8 +42,8 @@ def info(
     Returns
     -------
     dict
-        "kind", "shape", "dtype", "crs", "bounds" (west, south, east, north), "wavelength_range_nm"
-        and so on. A stream also has its "mode" and "bytes", and its mode's own fields.
+        "kind", "shape", "dtype", "wavelength_range_nm" and so on. A stream also has its "mode" and
+        "bytes", and its mode's own fields.
 
     Examples
     --------
@@ -69,9 +65,9 @@ def info(
     if isinstance(opened, Cube):
         if verify:
             raise InputError("Only streams and priors have checksums; leave out --verify.")
-        return {"kind": "cube", **_cube(opened, opened.metadata, opened.companions)}
+        return {"kind": "cube", **_cube(opened, opened.metadata)}
     if isinstance(opened, Measurements):
-        facts = _cube(opened.layout, metadata_of(opened), {})
+        facts = _cube(opened.layout, metadata_of(opened))
         return {"kind": "measurements", **facts, **_sensor(opened.sensor)}
     return _describe(opened, verify, jobs)
 
@@ -82,7 +78,7 @@ def _describe(opened: StreamReader, verify: bool, jobs: int | None) -> dict[str,
     layout, n_strips = opened.layout, len(opened.spans)
     facts = {
         "kind": "stream",
-        **_cube(layout, metadata_of(opened), opened.companions),
+        **_cube(layout, metadata_of(opened)),
         "format_version": opened.version,
         "mode": opened.mode.value,
         "input_coding": earlier_loss(opened),
@@ -146,14 +142,7 @@ def _prior_version(source: Any) -> int | None:
     return None
 
 
-def _cube(cube: Cube | Layout, metadata: Metadata, companions: Any) -> dict[str, Any]:
-    # West, south, east and north: in the cube's coordinate system, or in degrees for a swath.
-    points, bounds = corners(metadata.transform, cube.shape), None
-    points = geolocation(companions) if points is None else points
-    if points is not None and not np.isnan(points).all():
-        points = points.reshape(2, -1)
-        bounds = [*np.nanmin(points, axis=1).tolist(), *np.nanmax(points, axis=1).tolist()]
-    crs = metadata.crs if metadata.transform or not bounds else "EPSG:4326"
+def _cube(cube: Cube | Layout, metadata: Metadata) -> dict[str, Any]:
     return {
         "shape": list(cube.shape[:: 2 if cube.flat else 1]),
         "dtype": str(cube.dtype),
@@ -162,8 +151,6 @@ def _cube(cube: Cube | Layout, metadata: Metadata, companions: Any) -> dict[str,
         "nodata": metadata.nodata,
         "bad_bands": (metadata.good_bands or ()).count(False),
         "georeferenced": metadata.transform is not None,
-        "crs": crs and (crs_code(crs) or crs),
-        "bounds": bounds,
     }
 
 
