@@ -1,4 +1,4 @@
-"""The limits on a cube's size, and checks of the arrays and numbers that users pass."""
+"""The limits on cubes, sensors and streams, and checks of the arrays and numbers that users pass."""
 
 import math
 from numbers import Integral, Real
@@ -14,6 +14,13 @@ MAX_COLUMNS = 1 << 17
 MAX_BANDS = 1 << 12
 MAX_ROW_SAMPLES = 1 << 25
 MAX_SAMPLES = 1 << 40
+MAX_SEED = (1 << 64) - 1
+#: Of a seeded sensor: its matrices, and their entries in all, which take 256 MB.
+MAX_PARTITIONS, MAX_MATRIX_ENTRIES = 1 << 14, 1 << 25
+#: A stream's metadata, in bytes.
+MAX_METADATA = 1 << 24
+#: No step, offset or noise level in a stream is larger than this, so their squares are finite.
+MAX_MAGNITUDE = 1e40
 
 
 def check_cube(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

@@ -7,17 +7,17 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.checks import MAX_BANDS, whole_number
+from cppca.checks import MAX_BANDS, MAX_PARTITIONS, MAX_SEED, whole_number
 from cppca.encoding.sample import PixelSample
 from cppca.errors import InputError
 from cppca.files import PathLike
 from cppca.formats.spectra import per_band
 from cppca.parallel.blas import single_threaded_blas
-from cppca.sensing.designs import MAX_SEED, check_design
+from cppca.sensing.designs import check_design
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.prior import Prior, check_bands, learned_axes
 from cppca.sensing.sensor import Sensor, check_weights, count_measurements
-from cppca.sensing.strips import MAX_PARTITIONS, default_partitions
+from cppca.sensing.strips import default_partitions
 from cppca.stream.priors import load_prior
 
 PriorLike: TypeAlias = Prior | Literal["self"] | PathLike | None

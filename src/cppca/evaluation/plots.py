@@ -1,7 +1,6 @@
 """Pictures of a comparison and of a sweep."""
 
 import io
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,8 +14,8 @@ from cppca.evaluation.experiment import Sweep
 from cppca.evaluation.metrics import Comparison, Preview
 
 _INK, _ACCENT, _GREY = "#1f4e79", "#d1495b", "#8a94a0"
-# The percentiles that become black and white, and how bright the median is made.
-_STRETCH, _MIDDLE = (1, 99), 0.4
+# The percentiles that become black and white.
+_STRETCH = 1, 99
 
 
 def png(figure: Figure) -> bytes:
@@ -42,9 +41,11 @@ def decoders(comparisons: Mapping[str, Comparison]) -> Figure:
         "aspect": "equal" if 0.1 < n_rows / n_columns < 10 else "auto",
         "interpolation": "nearest" if max(n_rows, n_columns) < 300 else "auto",
     }
+    colours = first.original.transpose(2, 0, 1)
+    low, high = (np.array([_percentile(band, end) for band in colours]) for end in _STRETCH)
     for title, values in pictures.items():
-        picture = _stretch(values, like=first.original)
-        panels[title].imshow(np.dstack([picture, np.uint8(255) * picture.any(axis=2)]), **style)
+        picture = np.nan_to_num((values - low) / np.where(high > low, high - low, 1)).clip(0, 1)
+        panels[title].imshow(np.dstack([picture, np.isfinite(values).any(axis=2)]), **style)
     top = max(_percentile(errors, 99.8) for errors in maps.values()) or 1
     for title, errors in maps.items():
         image = panels[title].imshow(errors, cmap="magma", vmin=0, vmax=top, **style)
@@ -53,25 +54,6 @@ def decoders(comparisons: Mapping[str, Comparison]) -> Figure:
         panel.set_title(title, fontsize=11, parse_math=False)
         panel.tick_params(labelsize=8, colors="#555")
     return figure
-
-
-def _stretch(values: Array, like: Array) -> Array:
-    """(rows, cols, 3) bytes, as suit the values that are `like` these. 0 is for NaN."""
-    picture = np.zeros(values.shape, np.uint8)
-    for colour in range(3):
-        known = like[..., colour][np.isfinite(like[..., colour])]
-        if not known.size:
-            continue
-        # The very lowest and highest values may be undeclared fill, or saturation.
-        inner = known[(known > known.min()) & (known < known.max())]
-        low, high, median = np.percentile(inner if inner.size else known, [*_STRETCH, 50]).tolist()
-        low, high = (low, high) if high > low else (float(known.min()), float(known.max()))
-        levels = (np.nan_to_num(values[..., colour]).clip(low, high) - low) / (high - low or 1)
-        # A gamma brightens ground that clouds or roofs would leave dark.
-        middle = np.clip((median - low) / (high - low or 1), _MIDDLE**2, _MIDDLE)
-        picture[..., colour] = 1.5 + 254 * levels ** math.log(_MIDDLE, middle)
-    picture[np.isnan(values).any(axis=2)] = 0
-    return picture
 
 
 def band_errors(comparison: Comparison, cube: Cube) -> Figure:

@@ -3,11 +3,10 @@
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.checks import MAX_BANDS, whole_number
+from cppca.checks import MAX_BANDS, MAX_SEED, whole_number
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.formats.arrays import as_cube
-from cppca.sensing.designs import MAX_SEED
 
 # Like an airborne scene of farmland: counts for a reflectance of 1, their noise, a field's size.
 _SCALE, _NOISE, _PIXELS_PER_FIELD = 10_000, 8.0, 500

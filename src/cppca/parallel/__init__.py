@@ -129,9 +129,8 @@ class ClusterWorkers(Workers):
             # A closure carries the object there without Dask looking inside it.
             self._sent[id(shared)] = shared, self._client.submit(lambda: shared, pure=False)
         handle = self._sent[id(shared)][1]
-        run = require("dask", extra="dask", purpose="Running on a cluster").delayed(
-            _run, pure=False
-        )
+        dask = require("dask", extra="dask", purpose="Running on a cluster")
+        run = dask.delayed(_run, pure=False)
         tasks = (self._start(run(function, handle, item)) for item in items)
         try:
             yield from in_order(tasks, 2 * threads)

@@ -16,11 +16,8 @@ import numpy as np
 from cppca.arrays import Array, slices
 from cppca.errors import InputError
 
-MAX_SEED = (1 << 64) - 1
 # Fixed by the format. More bins than this see less than signed sums do.
 _MOST_BINS = 16
-#: Of all the matrices of a seeded sensor: 256 MB.
-MAX_MATRIX_ENTRIES = 1 << 25
 # Below these shares, what is new in a column is rounding: of its own size for a design's, and of
 # its matrix's longest column for a camera's.
 _INDEPENDENT, _NEW = 1e-9, 1e-8

@@ -10,20 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.checks import check_cube, real_array
+from cppca.checks import MAX_PARTITIONS, check_cube, real_array
 from cppca.cube.validity import is_invalid
 from cppca.errors import InputError
 from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import (
-    MAX_PARTITIONS,
-    UNSENSED,
-    Strip,
-    multiply,
-    partition_type,
-    row_shift,
-)
+from cppca.sensing.strips import UNSENSED, Strip, multiply, partition_type, row_shift
 
 
 class Mending(NamedTuple):

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.checks import MAX_BANDS, positive_number, real_array, whole_number
-from cppca.errors import InputError
-from cppca.sensing.designs import (
-    DESIGNS,
+from cppca.checks import (
+    MAX_BANDS,
     MAX_MATRIX_ENTRIES,
+    MAX_PARTITIONS,
     MAX_SEED,
-    check_design,
-    sensing_matrices,
-    span,
-    unmixing,
+    positive_number,
+    real_array,
+    whole_number,
 )
-from cppca.sensing.strips import MAX_PARTITIONS, Projection, default_partitions, pattern, row_shift
+from cppca.errors import InputError
+from cppca.sensing.designs import DESIGNS, check_design, sensing_matrices, span, unmixing
+from cppca.sensing.strips import Projection, default_partitions, pattern, row_shift
 
 #: Eight shots of 512 × 512 × 31, with one matrix for each pixel.
 MAX_CUSTOM_ENTRIES = 1 << 26

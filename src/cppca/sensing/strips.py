@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array, round_within, slices, type_limits
+from cppca.checks import MAX_MATRIX_ENTRIES, MAX_PARTITIONS
 from cppca.screening.aside import SetAside
-from cppca.sensing.designs import MAX_MATRIX_ENTRIES
 
-#: Of a seeded sensor. A camera's own matrices may be one for each pixel.
-MAX_PARTITIONS = 1 << 14
 UNSENSED = -1
 
 # A batch is small enough to stay in cache, and large enough to make few calls.

@@ -10,10 +10,6 @@ import numpy.typing as npt
 from cppca.arrays import Array
 from cppca.errors import StreamError
 
-#: The format's limit on a stream's metadata, in bytes.
-MAX_METADATA = 1 << 24
-#: No step, offset or noise level in a stream is larger than this, so their squares are finite.
-MAX_MAGNITUDE = 1e40
 _LENGTH = struct.Struct("<I")
 _TYPES = (b"i1", b"u1", b"i2", b"u2", b"i4", b"u4", b"i8", b"u8", b"f2", b"f4", b"f8")
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.checks import MAX_ROW_SAMPLES, check_cube
+from cppca.checks import MAX_MAGNITUDE, MAX_METADATA, MAX_ROW_SAMPLES, check_cube
 from cppca.errors import StreamError
 from cppca.modes import Mode
 from cppca.screening.aside import SetAside
@@ -21,7 +21,7 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import check_rank
 from cppca.sensing.sensor import Sensor, check_weights
 from cppca.sensing.strips import UNSENSED, Projection, Strip
-from cppca.stream.fields import MAX_MAGNITUDE, MAX_METADATA, Fields, ensure, sample_type
+from cppca.stream.fields import Fields, ensure, sample_type
 from cppca.stream.jit import kernel
 from cppca.stream.v2.lossy.lapped import dct_matrix
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.checks import check_cube
+from cppca.checks import MAX_MAGNITUDE, MAX_METADATA, check_cube
 from cppca.cube.validity import Validity
 from cppca.errors import InputError
 from cppca.modes import Bounds, Mode, exact_mode
@@ -18,16 +18,7 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import check_rank
 from cppca.sensing.sensor import MAX_CUSTOM_ENTRIES, Sensor, check_weights
 from cppca.sensing.strips import Projection, Strip
-from cppca.stream.fields import (
-    MAX_MAGNITUDE,
-    MAX_METADATA,
-    Fields,
-    deflated,
-    ensure,
-    raw,
-    sample_type,
-    type_code,
-)
+from cppca.stream.fields import Fields, deflated, ensure, raw, sample_type, type_code
 from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
 from cppca.stream.v2.error_map import unpack_errors
 from cppca.stream.v2.exact.parameters import Predictor

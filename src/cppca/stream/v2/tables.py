@@ -13,8 +13,9 @@ from typing import TypeAlias
 import numpy as np
 
 from cppca.arrays import Array, divide
+from cppca.checks import MAX_MAGNITUDE
 from cppca.screening.detector import DetectorTables
-from cppca.stream.fields import MAX_MAGNITUDE, Fields, ensure
+from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
 from cppca.stream.v2.exact.curve import pack_floats, unpack_floats
 

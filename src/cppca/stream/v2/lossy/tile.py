@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.checks import MAX_MAGNITUDE
 from cppca.sensing.layout import Layout
 from cppca.sensing.strips import UNSENSED, Projection, Strip
-from cppca.stream.fields import MAX_MAGNITUDE, Fields, ensure, raw
+from cppca.stream.fields import Fields, ensure, raw
 from cppca.stream.v2.aside import pack_aside, unpack_aside
 from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
 from cppca.stream.v2.error_map import unpack_errors
