@@ -1,4 +1,4 @@
-"""The limits on cubes, sensors and streams, and checks of the arrays and numbers that users pass."""
+"""The limits on cubes, sensors and streams, and checks of what users pass."""
 
 import math
 from numbers import Integral, Real

@@ -7,16 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cppca import checks
 from cppca.arrays import Array
-from cppca.checks import (
-    MAX_BANDS,
-    MAX_MATRIX_ENTRIES,
-    MAX_PARTITIONS,
-    MAX_SEED,
-    positive_number,
-    real_array,
-    whole_number,
-)
 from cppca.errors import InputError
 from cppca.sensing.designs import DESIGNS, check_design, sensing_matrices, span, unmixing
 from cppca.sensing.strips import Projection, default_partitions, pattern, row_shift
@@ -75,13 +67,13 @@ class Sensor:
     design: str = "uniform"
 
     def __post_init__(self) -> None:
-        whole_number("The number of bands", self.n_bands, 1, MAX_BANDS)
-        whole_number("The number of measurements", self.n_measurements, 1, self.n_bands)
+        checks.whole_number("The number of bands", self.n_bands, 1, checks.MAX_BANDS)
+        checks.whole_number("The number of measurements", self.n_measurements, 1, self.n_bands)
         n_entries = self.n_bands * self.n_measurements
-        most = min(MAX_PARTITIONS, MAX_MATRIX_ENTRIES // n_entries)
+        most = min(checks.MAX_PARTITIONS, checks.MAX_MATRIX_ENTRIES // n_entries)
         most = most if self.custom is None else MAX_CUSTOM_ENTRIES // n_entries
-        whole_number("n_partitions", self.n_partitions, 1, most)
-        whole_number("seed", self.seed, 0, MAX_SEED)
+        checks.whole_number("n_partitions", self.n_partitions, 1, most)
+        checks.whole_number("seed", self.seed, 0, checks.MAX_SEED)
         if check_design(self.design).whole and (len(self.learned) or self.weights is not None):
             raise InputError(
                 f"The design {self.design!r} has no multiplier, so it cannot follow a prior or "
@@ -96,7 +88,9 @@ class Sensor:
         if n_partitions is None:
             led, design = len(options.get("learned", ())) > 0, options.get("design", "uniform")
             n_partitions = default_partitions(n_measurements, n_bands, learned=led, design=design)
-        shift = row_shift(whole_number("n_partitions", n_partitions, 1, MAX_PARTITIONS))
+        shift = row_shift(
+            checks.whole_number("n_partitions", n_partitions, 1, checks.MAX_PARTITIONS)
+        )
         return cls(n_bands, n_measurements, int(n_partitions), shift, **options)
 
     @cached_property
@@ -196,12 +190,12 @@ class Sensor:
 
 def count_measurements(subrate: float, n_bands: int) -> int:
     """K = round(subrate × N), and at least 1."""
-    return max(1, round(positive_number("subrate", subrate, 1) * n_bands))
+    return max(1, round(checks.positive_number("subrate", subrate, 1) * n_bands))
 
 
 def check_weights(weights: Any, n_bands: int) -> Array:
     """Per-band weights, scaled to a largest of 1 and rounded as a stream stores them."""
-    values = real_array("weights", weights).astype(np.float64)
+    values = checks.real_array("weights", weights).astype(np.float64)
     if values.shape != (n_bands,):
         raise InputError(f"There are {values.size} weights for {n_bands} bands; give one per band.")
     if not 0 < values.max() <= values.min() * _MAX_WEIGHT_RATIO < math.inf:

@@ -23,7 +23,7 @@ TOP_TIER = 8
 _PATCH_PIXELS = 2560
 _PATCH_ROWS = 32
 _PATCH_SAMPLES = 1 << 21
-PatchSlices = tuple[slice, slice]
+Slices = tuple[slice, slice]
 
 
 class Pyramid(NamedTuple):
@@ -97,7 +97,7 @@ class Holes:
     def __bool__(self) -> bool:
         return bool(self.samples is not None or self.bands.size or self.pixels.any())
 
-    def within(self, window: PatchSlices) -> "Holes":
+    def within(self, window: Slices) -> "Holes":
         samples = None if self.samples is None else self.samples[window]
         return Holes(self.pixels[window], self.bands, samples)
 

@@ -17,14 +17,7 @@ from cppca.stream.v2.entropy.series import take_varint, unpack_changes, unpack_i
 from cppca.stream.v2.exact.levels import BITWISE, MOST_SHIFT, CodeSplit, LevelGrid
 from cppca.stream.v2.exact.parameters import Predictor
 from cppca.stream.v2.exact.prediction import PatchModel, PatchWorkspace, run_planes
-from cppca.stream.v2.exact.pyramid import (
-    Holes,
-    PatchSlices,
-    copy_twins,
-    patches,
-    pyramid,
-    unpack_twins,
-)
+from cppca.stream.v2.exact.pyramid import Holes, Slices, copy_twins, patches, pyramid, unpack_twins
 
 #: A tile starts with the checksum of its decoded samples, and these flags.
 HEAD = struct.Struct("<IB")
@@ -104,7 +97,7 @@ class Patch:
     """The steps that an encoder and a decoder share. Samples are kept within any `limits`."""
 
     def __init__(
-        self, predictor: Predictor, tables: Tables, holes: Holes, window: PatchSlices, limits: Any
+        self, predictor: Predictor, tables: Tables, holes: Holes, window: Slices, limits: Any
     ) -> None:
         self.predictor, self.holes, self._limits = predictor, holes.within(window), limits
         self._tables = tables.at(window[1]) if tables else None

@@ -5,9 +5,9 @@ hundred pixels at once, which stay in cache from the product to the rounding.
 """
 
 import struct
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -30,15 +30,6 @@ _LEAST_PIVOT = 1e-6
 _CHUNK = 512
 # Single precision holds every integer under this.
 _EXACT = 1 << 24
-# Picking out bands takes about as long as a product with this many columns.
-_WORTH_FACTORING = 128
-
-
-@dataclass(frozen=True, eq=False)
-class CompletedProjection(Projection):
-    """An invertible sensor's, with the basis whose factors make a quicker product."""
-
-    basis: "Basis" = field(kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +97,7 @@ class Basis:
             shape = sensor.n_partitions, sensor.n_bands, sensor.n_bands
             matrix = self.leading(sensor.n_bands)
             matrices = matrix[None] if shape[0] == 1 else np.broadcast_to(matrix, shape)
-            return CompletedProjection(matrices, self.offset, basis=self)
+            return Projection(matrices, self.offset)
         plain = sensor.projection
         room = 0 if sensor.deficient else sensor.n_measurements - plain.n_learned
         ensure(self.n_axes <= room, "it has more axes than measurements")
@@ -153,45 +144,17 @@ class Basis:
         return units
 
 
-class _Factors(NamedTuple):
-    """The first columns of the matrix, as a low-rank update of the identity if that is cheaper."""
-
-    #: (outputs, bands): the first `n_whole` columns, and then what corrects the others.
-    dense: Array
-    n_whole: int
-    #: For each of the others: its band, and how much of each correction it loses.
-    bands: Array
-    shares: Array
-
-    @classmethod
-    def of(cls, projection: Projection, count: int) -> "_Factors":
-        assert isinstance(projection, CompletedProjection)
-        basis = projection.basis
-        bands = basis.order[basis.n_axes : count]
-        if len(bands) < 2 * basis.n_axes + _WORTH_FACTORING:
-            return cls(projection.matrices[0].T[:count], count, bands[:0], np.zeros((0, 0)))
-        dense = np.vstack([basis.orthonormal.T, basis.corrections.T])
-        return cls(dense, basis.n_axes, bands, basis.orthonormal[bands])
-
-
 def to_planes(
     spectra: Array, sensor: Sensor, projection: Projection, precision: type[Any]
 ) -> Array:
     """(planes, pixels), from (pixels, bands)."""
-    dense, n_whole, bands, shares = _Factors.of(projection, sensor.n_bands)
-    dense = np.ascontiguousarray(sensor.weighted(dense.T).T, precision)
-    shares = np.ascontiguousarray(shares, precision)
-    weights = sensor.weighted(np.ones((sensor.n_bands, 1)))[bands].astype(precision)
+    matrix = np.ascontiguousarray(sensor.weighted(projection.matrices[0]).T, precision)
     planes = np.empty(spectra.shape[::-1], precision)
     # The spectra of fill pixels may be anything, and harm only their own values.
     with np.errstate(all="ignore"):
         for pixels in slices(len(spectra), _CHUNK):
-            chunk, part = spectra[pixels].astype(precision, copy=False), planes[:, pixels]
-            np.matmul(dense, chunk.T, out=part[: len(dense)])
-            if bands.size:
-                part[n_whole:] = (
-                    chunk.take(bands, axis=1).T * weights - shares @ part[n_whole : len(dense)]
-                )
+            chunk = spectra[pixels].astype(precision, copy=False)
+            np.matmul(matrix, chunk.T, out=planes[:, pixels])
         planes -= projection.measured_offset[0, :, None].astype(precision)
     return planes
 
@@ -218,19 +181,12 @@ def to_spectra(strip: Strip, sensor: Sensor, validity: Validity | None, out: Arr
 
 def _multiply(strip: Strip, sensor: Sensor, limits: Array | None, out: Array) -> None:
     vectors, projection, precision = strip.vectors, strip.projection, strip.values.dtype
-    dense, n_whole, bands, shares = _Factors.of(projection, vectors.shape[1])
-    dense, shares = (np.ascontiguousarray(m, precision) for m in (sensor.unweighted(dense), shares))
-    scales = sensor.unweighted(np.ones(sensor.n_bands))[bands].astype(precision)
+    leading = projection.matrices[0].T[: vectors.shape[1]]
+    matrix = np.ascontiguousarray(sensor.unweighted(leading), precision)
     offset = sensor.unweighted(projection.offset).astype(precision)
     low, high = np.array([-np.inf, np.inf], precision) if limits is None else limits
     for pixels in slices(len(out), _CHUNK):
-        whole, others = vectors[pixels, :n_whole], vectors[pixels, n_whole:]
-        if bands.size:
-            product = np.hstack([whole, -(others @ shares)]) @ dense
-            product[:, bands] += others * scales
-        else:
-            product = whole @ dense
-        _store(product, offset, low, high, out.dtype.kind != "f", out[pixels])
+        _store(vectors[pixels] @ matrix, offset, low, high, out.dtype.kind != "f", out[pixels])
 
 
 @kernel
