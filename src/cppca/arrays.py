@@ -30,9 +30,8 @@ def shortened(values: Array, n_bits: int) -> Array:
 
 def convert(values: Array, dtype: np.dtype[np.generic]) -> Array:
     """Floats as `dtype`: rounded if it is an integer type, and clipped rather than wrapped."""
-    return round_within(values.copy(), dtype, type_limits(dtype, values.dtype)).astype(
-        dtype, copy=False
-    )
+    limits = type_limits(dtype, values.dtype)
+    return round_within(values.copy(), dtype, limits).astype(dtype, copy=False)
 
 
 def type_limits(dtype: np.dtype[np.generic], working: np.dtype[np.generic]) -> Array | None:

@@ -11,7 +11,6 @@ from cppca.formats.arrays import as_cube
 
 # Two detectors overlap.
 WAVELENGTHS = [460, 550, 640, 950, 900, 1000]
-UTM = {"crs": "EPSG:32633", "transform": (30, 0, 500_000, 0, -30, 5_800_000)}
 
 
 def described(values, **metadata):

@@ -48,9 +48,8 @@ def sum_bands(pixels: Array, left_out: Array | None) -> BandSums:
         base = nearest[first, np.arange(pixels.shape[1])]
         near = sum_bands(nearest - base + rest, left_out)
         lows, highs = base + near.lows, base + near.highs
-        highs = np.where(
-            (lows == highs) & (near.lows < near.highs), np.nextafter(highs, np.inf), highs
-        )
+        merged = (lows == highs) & (near.lows < near.highs)
+        highs = np.where(merged, np.nextafter(highs, np.inf), highs)
         return replace(near, lows=lows, highs=highs, base=base)
     origins, counts = pixels[0], np.full(pixels.shape[1], float(len(pixels)))
     if left_out is not None:

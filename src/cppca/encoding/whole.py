@@ -198,9 +198,8 @@ class WholeCoder:
             plan = plan_for(light := detector.corrected(sample, tables))
             errors = detector.lossy_errors(plan.rate_control(target).step, plan.sensor)
             budget = target.bits_per_sample * layout.n_samples / 8
-            stored = detector.TablePlan.of_light(tables, light).choose(
-                errors, len(cube), budget, bool(given)
-            )
+            storing = detector.TablePlan.of_light(tables, light)
+            stored = storing.choose(errors, len(cube), budget, bool(given))
             if stored:
                 return replace(plan, ceiling=sample.ceiling, tables=stored), sample.grain
         return plan_for(sample), sample.grain

@@ -55,9 +55,8 @@ class Output:
 
     def staged(self, *paths: Path, folder: bool = False) -> AbstractContextManager[list[Path]]:
         """Temporary paths that become `paths` (by default, the output's one path) on success."""
-        return atomic_outputs(
-            paths or [self.path], overwrite=self.overwrite, protect=self.protect, folder=folder
-        )
+        paths = paths or (self.path,)
+        return atomic_outputs(paths, overwrite=self.overwrite, protect=self.protect, folder=folder)
 
     @property
     def portable_dtype(self) -> np.dtype[Any]:

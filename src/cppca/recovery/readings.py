@@ -77,9 +77,8 @@ def idealised(
     grid = source.layout.shape[:2]
     n_patches = min(count_patches(assignment.reshape(grid), 0), len(sample.values))
     flaws = Correction.none(*sensor.noise_variances.shape)
-    doubtful = (
-        np.isnan(values[sensed]).any() or own.saturated.any() or np.ndim(source.noise_variance)
-    )
+    missing = np.isnan(values[sensed]).any()
+    doubtful = missing or own.saturated.any() or np.ndim(source.noise_variance)
     if not (doubtful or looks_flawed(sample.moments(None, flaws, n_patches)[1])):
         return source.mended(sensor, values, assignment, None)
     model, flaws = _fit(sample.with_usual_noise(), flaws, n_patches, map)

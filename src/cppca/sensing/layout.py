@@ -51,10 +51,8 @@ class Layout:
         share = self.n_pixels // (_FITTED_STRIPS if fitted else _SHARED_STRIPS)
         fewest = min(max(_LEAST_PIXELS, share), _EFFICIENT_PIXELS)
         # At least three strips, so that either half of a damaged file holds a whole one.
-        height = min(
-            self.strip_height(fewest + STRIP_ROWS // 2 * self.n_columns),
-            max(self.n_rows // 3, fewest // 2 // self.n_columns, 1),
-        )
+        wanted = self.strip_height(fewest + STRIP_ROWS // 2 * self.n_columns)
+        height = min(wanted, max(self.n_rows // 3, fewest // 2 // self.n_columns, 1))
         height = height // STRIP_ROWS * STRIP_ROWS or self.strip_height(1)
         # A few rows that are left over would not pay for a strip of their own.
         starts = range(0, max(1, self.n_rows - height // 4), height)

@@ -132,9 +132,8 @@ def fit_planes(
         np.add.reduceat(np.abs(work.errors), firsts, dtype=np.int64, out=sums[plane])
         scale = max(int(sums[plane, -1]) / (n_pixels - int(firsts[-1])), parameters.SCALES[0])
 
-    counts = np.array(
-        [np.count_nonzero(~part, axis=1) for part in np.hsplit(work.holes, firsts[1:])]
-    ).T
+    tiers = np.hsplit(work.holes, firsts[1:])
+    counts = np.array([np.count_nonzero(~holes, axis=1) for holes in tiers]).T
     scales = _fit_scales(sums[:, 1:] * repeats, counts[:, 1:] * repeats, TOP_TIER - passes[1:])
     codes = np.rint(
         model.planes[:, prediction.SPATIAL : prediction.CURVE].T * parameters.SPATIAL_UNIT
@@ -151,9 +150,8 @@ def _fit_scales(sums: Array, counts: Array, tiers: Array) -> tuple[Array, Array]
         total: Array = (counts * np.log2(1 + means) + sums * np.log2(1 + 1 / means)).sum(axis=-1)
         return total
 
-    means = np.maximum(
-        sums.sum(axis=1)[:, None] / np.maximum(counts @ growths.T, 1e-9), parameters.SCALES[0]
-    )
+    means = sums.sum(axis=1)[:, None] / np.maximum(counts @ growths.T, 1e-9)
+    means = np.maximum(means, parameters.SCALES[0])
     chosen = _steady(bits(means[..., None] * growths, sums[:, None], counts[:, None]))
     codes = np.arange(*(parameters.SCALE_CODES * np.log2(parameters.SCALES)).astype(np.int64))
     options = scale_of(codes)[:, None, None] * growths

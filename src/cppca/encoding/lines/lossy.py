@@ -114,9 +114,8 @@ class LossyLines(LineCoder):
         layout, sensor, tables = self._layout, self.sensor, self.tables.whole
         # Junk takes a budget or spoils a recovery. With a step and every band, it does neither.
         find_junk = not (self._given or (self._fixed and sensor.invertible))
-        counts, validity = sample_good_bands(
-            self._patches, self._validity, layout.n_bands, find_junk
-        )
+        n_bands = layout.n_bands
+        counts, validity = sample_good_bands(self._patches, self._validity, n_bands, find_junk)
         sample = corrected(counts, tables) if tables else counts
         if self._given:
             plan = ScenePlan.of_model(self._given, layout, sensor, sample.peak)

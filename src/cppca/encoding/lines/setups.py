@@ -204,11 +204,8 @@ class Promise:
 
     def see(self, first_row: int, block: Array, nodata: float | None) -> None:
         """Take the next strip, to which the other methods then refer."""
-        self._line, self._n_lines, self._roughness = (
-            first_row,
-            len(block),
-            _roughness(block, nodata),
-        )
+        self._line, self._n_lines = first_row, len(block)
+        self._roughness = _roughness(block, nodata)
         if not self._near(0)[:, 1].any():
             self._start = first_row
 

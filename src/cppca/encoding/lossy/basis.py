@@ -140,9 +140,8 @@ def _plane_variances(basis: Basis, covariance: Array) -> Array:
     axes, corrections = basis.orthonormal, basis.corrections
     spread = covariance @ corrections
     bands = np.diagonal(covariance) + np.vecdot(axes @ (corrections.T @ spread) - 2 * spread, axes)
-    variances = np.append(
-        np.vecdot(axes.T, axes.T @ covariance), bands[basis.order[basis.n_axes :]]
-    )
+    along_axes = np.vecdot(axes.T, axes.T @ covariance)
+    variances = np.append(along_axes, bands[basis.order[basis.n_axes :]])
     clipped: Array = np.maximum(variances, 0)
     return clipped
 

@@ -251,9 +251,8 @@ def _fit_blend(
         squares, levers = squares + sums[i + 2 * _RUN], levers + sums[i + 3 * _RUN]
         curvature, slope = curvature + sums[i + 4 * _RUN], slope + sums[i + 5 * _RUN]
     change = (slope - levers * ratios / count) / (curvature - levers * levers / count + _INERTIA)
-    better = np.int64(
-        min(max(float(trust) + spec.FULL_TRUST * change + 0.5, 0.0), float(spec.FULL_TRUST))
-    )
+    wanted = float(trust) + spec.FULL_TRUST * change + 0.5
+    better = np.int64(min(max(wanted, 0.0), float(spec.FULL_TRUST)))
     spikiness = squares * count / (ratios * ratios)
     return better, np.int64(spikiness > _SPIKY) + np.int64(spikiness > _SPIKIER)
 
@@ -266,9 +265,8 @@ def _cost_table() -> Array:
     points = residues + 4 * np.maximum((magnitudes + 1.5 - residues) // 4, 0).astype(int)
     points[:, 3] *= magnitudes[:, 0] >= 1.5
     counts = np.array([spec.slots(shape)[: 2 * spec.N_PAIRED] for shape in range(len(spec.SHAPES))])
-    counts = counts.reshape(-1, 2, counts.shape[2])[
-        :, residues % 2, rans.MIDDLE + (points + 1) // 2
-    ]
+    symbols = rans.MIDDLE + (points + 1) // 2
+    counts = counts.reshape(-1, 2, counts.shape[2])[:, residues % 2, symbols]
     bits = rans.PRECISION - np.log2(np.maximum(counts, 0.25))
     costs = ((magnitudes - points) ** 2 + _BIT_PRICE * bits) / _COST_UNIT
     costs = np.minimum(np.rint(costs - costs.min(axis=2, keepdims=True)), 255)
@@ -286,9 +284,8 @@ def _search(values: Array, classes: Array, costs: Array, n_lanes: int, paths: Ar
         cell = abs(values[i]) * number(_CELLS_IN_UNIT)
         wrapped = cell - number(_PERIOD) * np.floor(cell * number(1 / _PERIOD))
         cell = cell if cell < number(_CELLS) else wrapped + number(_CELLS - _PERIOD)
-        paths[i] = min(classes[i], np.int32(spec.N_PAIRED - 1)) * _CELLS + (
-            np.int32(cell) & _CELLS - 1
-        )
+        paired = min(classes[i], np.int32(spec.N_PAIRED - 1))
+        paths[i] = paired * _CELLS + (np.int32(cell) & _CELLS - 1)
     for i in range(len(values)):
         paths[i] = costs[np.uint32(paths[i])]
 

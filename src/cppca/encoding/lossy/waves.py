@@ -116,9 +116,8 @@ class WaveCoder:
         costs, drifts = self._predicted()[order], np.nan_to_num(drifts[order])
         shares = costs / costs.sum() if costs.any() else costs
         # For each count of runs coded again: the drift that they need to make up for the others'.
-        kept, leaning, squares = (
-            np.append(np.cumsum((shares * drifts**power)[::-1])[::-1], 0) for power in range(3)
-        )
+        terms = (shares * drifts**power for power in range(3))
+        kept, leaning, squares = (np.append(np.cumsum(term[::-1])[::-1], 0) for term in terms)
         variances = squares + leaning**2 / np.maximum(1 - kept, 1e-9)
         variances[0] = squares[0]
         return order[: least + int(np.argmax(variances[least:] <= _UNEVEN**2))]

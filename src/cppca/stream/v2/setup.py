@@ -143,9 +143,8 @@ def parse_setup(payload: bytes, pieces: Pieces = lambda identity: ()) -> ExactSe
     tables = StoredTables.parse(fields, n_columns, n_bands, pieces) if flags & _TABLES else None
     setup: ExactSetup | LossySetup
     if flags & _EXACT:
-        setup = ExactSetup(
-            layout, companions, Predictor.parse(fields, n_bands, dtype), tables=tables
-        )
+        predictor = Predictor.parse(fields, n_bands, dtype)
+        setup = ExactSetup(layout, companions, predictor, tables=tables)
     else:
         sensor = _unpack_sensor(fields, n_bands)
         setup = LossySetup(layout, companions, sensor, Basis.parse(fields, sensor), tables=tables)

@@ -84,9 +84,8 @@ class StoredTables:
         dark_units, gain_units, darks, gains, levels = self.terms
         changes = self.integers[:, 1] * gain_units
         darks = darks + self.integers[:, 0] * dark_units - changes * levels
-        return DetectorTables(
-            np.clip(gains + changes, 1 / _MOST_GAIN, _MOST_GAIN), darks, self.dead
-        )
+        gains = np.clip(gains + changes, 1 / _MOST_GAIN, _MOST_GAIN)
+        return DetectorTables(gains, darks, self.dead)
 
     def at(self, columns: range) -> DetectorTables:
         ensure(self.known[columns.start : columns.stop].all(), "its detector tables are lost")

@@ -280,9 +280,8 @@ def take_run(decoder: RansDecoder, numbers: Array, values: Array) -> None:
         batch = range(np.uint64(start), np.uint64(min(start + _BATCH, len(values))))
         unfinished = np.int32(0)
         for index in batch:
-            unfinished |= np.int32(
-                (numbers[index] & (N_TABLES - 1) >= FIRST_SHIFTED) | (values[index] == 0)
-            )
+            shifted = numbers[index] & (N_TABLES - 1) >= FIRST_SHIFTED
+            unfinished |= np.int32(shifted | (values[index] == 0))
             values[index] -= MIDDLE
         if not unfinished:
             continue

@@ -205,9 +205,8 @@ class LevelGrid:
     def _cells(self, levels: Array) -> tuple[Array, Array]:
         """The bits of the float nearest zero in each bitwise level, and how many more it needs."""
         whole = np.where(levels < 0, ~levels, np.maximum(levels - 1, 0))
-        floors, ceilings = (
-            _bits((edge * self.units()).astype(self.dtype)) for edge in (whole, whole + 1)
-        )
+        edges = (whole * self.units(), (whole + 1) * self.units())
+        floors, ceilings = (_bits(edge.astype(self.dtype)) for edge in edges)
         widths = np.frexp(np.maximum(ceilings.astype(np.int64) - floors - 1, 0))[1]
         sign = (levels < 0).astype(floors.dtype) << (8 * floors.itemsize - 1)
         return floors | sign, np.minimum(widths, 63) * (levels != 0)

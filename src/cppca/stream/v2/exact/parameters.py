@@ -77,9 +77,8 @@ class Predictor:
         choice = np.where(self.sources < n_guides, self.sources + 1, lag - 1 + n_guides) * (lag > 1)
         drops = np.diff(self.weights.exponents, prepend=0)[by_rank][np.count_nonzero(rank == 0) :]
         centres = self.centres.integers.tolist()
-        expected = map(
-            _rescaled, [0, *centres], np.diff(self.centres.exponents, prepend=0).tolist()
-        )
+        shifts = np.diff(self.centres.exponents, prepend=0).tolist()
+        expected = map(_rescaled, [0, *centres], shifts)
         lists = [self.centres.exponents, self.scales, self.growths, *self.spatial, self.tap_counts]
         return b"".join(
             [
@@ -149,9 +148,8 @@ class Predictor:
 
     def origins(self, grid: LevelGrid) -> Array:
         centres = self._centres(grid)
-        origins: Array = np.where(np.abs(centres) > prediction.MAX_CODE // 2, centres, 0).astype(
-            np.int64
-        )
+        far = np.abs(centres) > prediction.MAX_CODE // 2
+        origins: Array = np.where(far, centres, 0).astype(np.int64)
         return origins
 
     def model(self, grid: LevelGrid, split: CodeSplit) -> PatchModel:
@@ -171,9 +169,8 @@ class Predictor:
         planes[:, prediction.SPATIAL : prediction.CURVE] = self.spatial.T / SPATIAL_UNIT
 
         # Taps of no weight, which read the first plane, fill each plane's last group.
-        starts = np.cumsum(
-            [0, *(-(-self.tap_counts // prediction.TAP_GROUP) * prediction.TAP_GROUP)]
-        )
+        padded = -(-self.tap_counts // prediction.TAP_GROUP) * prediction.TAP_GROUP
+        starts = np.cumsum([0, *padded])
         sources, weights = np.zeros(starts[-1], np.uint32), np.zeros(starts[-1], np.float32)
         sources[starts[plane] + rank] = self.sources
         stored = np.clip(self.weights.values(), -_FINITE, _FINITE)

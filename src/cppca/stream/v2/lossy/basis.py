@@ -79,9 +79,8 @@ class Basis:
         fields = Fields(body)
         (base,) = fields.unpack(_BASE)
         ensure(abs(base) < MOST_STEP, "its offset is out of range")
-        planes, _ = unpack_planes(
-            fields, 1, n_bands, 1 + min(sensor.n_measurements, MAX_BASIS_AXES)
-        )
+        most_axes = min(sensor.n_measurements, MAX_BASIS_AXES)
+        planes, _ = unpack_planes(fields, 1, n_bands, 1 + most_axes)
         basis = cls.of_planes(base, b"", planes)
         if sensor.invertible:
             gaps, changes = np.split(unpack_integers(fields, n_bands), [basis.n_axes])

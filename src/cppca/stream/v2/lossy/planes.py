@@ -102,10 +102,8 @@ class PlaneContext(NamedTuple):
 @lru_cache(maxsize=16)
 def groups_of(height: int, width: int) -> FrequencyGroups:
     grouping = np.array(_GROUPINGS[max(least for least in _GROUPINGS if least <= height * width)])
-    rows, columns = (
-        _frequencies(np.arange(height)),
-        grouping[:, _frequencies(lapped.split_columns(width))],
-    )
+    rows = _frequencies(np.arange(height))
+    columns = grouping[:, _frequencies(lapped.split_columns(width))]
     present = np.unique(columns[np.unique(rows)])
     numbers = np.minimum(np.searchsorted(present, columns), len(present) - 1)
     return FrequencyGroups(rows, np.ascontiguousarray(numbers, np.uint8), len(present))
@@ -115,9 +113,8 @@ def groups_of(height: int, width: int) -> FrequencyGroups:
 def activity_patches(height: int, width: int) -> Array:
     """Each coefficient's patch: 8 × 8 pixels, or longer in a thin tile."""
     tall, wide = _PATCH * max(1, _PATCH // width), _PATCH * max(1, _PATCH // height)
-    numbers: Array = (
-        np.arange(height)[:, None] // tall * -(-width // wide) + lapped.split_columns(width) // wide
-    )
+    down, across = np.arange(height)[:, None] // tall, lapped.split_columns(width) // wide
+    numbers: Array = down * -(-width // wide) + across
     return numbers.ravel()
 
 
