@@ -223,8 +223,8 @@ def _run(
                 mean = expected[pixel] * ratio
                 magnitude = mean if holes[pixel] else abs(float32(errors[pixel]))
                 now += np.int32(_within(magnitude * trust, _ZERO, _WILD_PLANE) * float32(_PARTS))
-                foreseen = _within(expected[pixel] * trust, _ZERO, _WILD_PLANE)
-                due += np.int32(foreseen * float32(_PARTS))
+                capped = _within(expected[pixel] * trust, _ZERO, _WILD_PLANE)
+                due += np.int32(capped * float32(_PARTS))
                 magnitude = _within(magnitude, _LEAST_SIZE, _WILD_PIXEL * mean + _ONE) * trust
                 size[pixel] = magnitude
                 fast[pixel] = _FAST * fast[pixel] + magnitude
