@@ -160,7 +160,7 @@ def zarr_sizes():
 
 
 def both(python, *command):
-    seconds = run(CPPCA, *command, "--overwrite", repeats=1)[0]
+    seconds = run(CPPCA, *command, "--overwrite", repeats=2)[0]  # The first may compile.
     return f"{timed(python, repeats=2)[0]:.2f} / {seconds:.2f}"
 
 

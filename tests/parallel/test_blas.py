@@ -36,6 +36,20 @@ def test_overlapping_calls_hold_one_thread_and_restore_the_callers(first_out):
             assert counts() == {1}
 
 
+def test_opening_a_stream_or_a_model_is_done_on_one_thread(small, monkeypatch):
+    data, taken = cppca.encode(small, snr=30), cppca.project(small)
+    model, seen = cppca.fit(taken), set()
+
+    def watched(function):
+        return lambda *args, **named: seen.update(counts()) or function(*args, **named)
+
+    for name in ("svd", "eigh"):
+        monkeypatch.setattr(np.linalg, name, watched(getattr(np.linalg, name)))
+    with threadpool_limits(2):
+        cppca.decode(data), cppca.info(data + data[:-1]), cppca.detect(taken, model=model)
+    assert seen == {1}
+
+
 def test_a_limit_that_is_per_thread_is_set_in_every_worker(monkeypatch):
     class Mkl(threading.local):
         user_api, internal_api, filepath, num_threads = "blas", "mkl", "libmkl_rt.so", 4

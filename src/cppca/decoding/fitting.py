@@ -16,7 +16,7 @@ from cppca.decoding import sections
 from cppca.decoding.models import ModelLike, as_sensed, open_model
 from cppca.decoding.sources import Source, validity_of
 from cppca.errors import InputError
-from cppca.parallel import Workers
+from cppca.parallel import Workers, single_threaded_blas
 from cppca.recovery import Decoder, find_decoder
 from cppca.recovery.algebra import lifted
 from cppca.recovery.classic import Components, check_components
@@ -99,6 +99,7 @@ class FittedDecoder:
     If told to `estimate`, it also estimates the error of each segment that it fits.
     """
 
+    @single_threaded_blas()
     def __init__(
         self, source: Source, options: DecoderOptions | None = None, *, estimate: bool = False
     ) -> None:

@@ -18,7 +18,7 @@ from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.errors import InputError, StreamError
 from cppca.modes import Bounds, Coding, LevelBound, Mode
-from cppca.parallel import start_workers
+from cppca.parallel import single_threaded_blas, start_workers
 from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
@@ -66,6 +66,7 @@ class StreamReader:
     `salvage`, it first tries every tile, on `jobs` threads. Given `Passes`, it does neither.
     """
 
+    @single_threaded_blas()
     def __init__(
         self,
         source: bytes | Path | IO[bytes] | Passes,
