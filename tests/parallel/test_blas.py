@@ -38,7 +38,7 @@ def test_overlapping_calls_hold_one_thread_and_restore_the_callers(first_out):
 
 def test_opening_a_stream_or_a_model_is_done_on_one_thread(small, monkeypatch):
     data, taken = cppca.encode(small, snr=30), cppca.project(small)
-    model, seen = cppca.fit(taken), set()
+    both, model, seen = data + cppca.encode(small, snr=20), cppca.fit(taken), set()
 
     def watched(function):
         return lambda *args, **named: seen.update(counts()) or function(*args, **named)
@@ -46,7 +46,7 @@ def test_opening_a_stream_or_a_model_is_done_on_one_thread(small, monkeypatch):
     for name in ("svd", "eigh"):
         monkeypatch.setattr(np.linalg, name, watched(getattr(np.linalg, name)))
     with threadpool_limits(2):
-        cppca.decode(data), cppca.info(data + data[:-1]), cppca.detect(taken, model=model)
+        cppca.decode(data), cppca.info(both), cppca.detect(taken, model=model)
     assert seen == {1}
 
 
