@@ -16,6 +16,10 @@ class FileError(CPPCAError):
     """A file that cannot be found, understood or written."""
 
 
+class NotACubeError(FileError, InputError):
+    """A sound file or array of another kind, which a run over a folder leaves alone."""
+
+
 class StreamError(CPPCAError):
     """A stream or a prior that is damaged, or is not one."""
 
