@@ -12,9 +12,9 @@ import numpy as np
 from cppca.arrays import Array, slices, spans
 from cppca.cube.companions import geolocation
 from cppca.cube.cube import Cube
-from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.position import corners, crs_name, rasterio_crs
 from cppca.cube.metadata.text import parse_floats
+from cppca.cube.picture import colour_bands
 from cppca.errors import CPPCAError, InputError
 from cppca.inputs.open import open_input
 from cppca.parallel import Progress, Workers, start_workers
@@ -24,8 +24,6 @@ from cppca.quality import ComparisonSums, band_decibels, compare_pixels, decibel
 _CHUNK_SAMPLES = 1 << 18
 # About the pixels across a picture in the report.
 _PREVIEW_SIDE = 768
-# Red, green and blue; or else near infrared, red and green. A band may lie this far from each.
-_COLOURS_NM, _NEAR_NM = ((640, 550, 460), (850, 660, 560)), 60
 # Descriptions agree to within this share, since formats round them to single precision.
 _RELATIVE = 1e-6
 _TERMS = ("_OFF", "_SCALE", "_COEFF")
@@ -162,7 +160,7 @@ class Reference:
             raise InputError("The original has no valid sample, so there is nothing to compare.")
         self._mean = sums / np.maximum(counts, 1)
         self._stride = -(-max(cube.shape[:2]) // _PREVIEW_SIDE)
-        self._colours = _colour_bands(cube.metadata, counts > 0)
+        self._colours = colour_bands(cube.metadata, counts > 0)
 
     def compare(self, decoded: Cube, workers: Workers) -> Comparison:
         cube = self._cube
@@ -241,21 +239,6 @@ class Reference:
         hidden = False if invalid is None else invalid[0][colours] | invalid[1][colours]
         images = [np.where(hidden, np.nan, values[colours]) for values in (first, second)]
         return sums, worst, np.dstack([*images, errors[shown]])
-
-
-def _colour_bands(metadata: Metadata, usable: Array) -> list[int]:
-    """Three of the bands that a mask calls usable: natural colours, or else spread out."""
-    choices = (usable & np.array(metadata.good_bands or True), usable, ~usable)
-    bands = np.flatnonzero(next(choice for choice in choices if choice.any()))
-    nanometres = metadata.nanometres()
-    for colours in _COLOURS_NM if nanometres else ():
-        gaps = np.abs(np.array(nanometres)[bands, None] - colours)
-        if gaps.min(axis=0).max() < _NEAR_NM:
-            return [int(band) for band in bands[gaps.argmin(axis=0)]]
-    if len(usable) == 3 and not nanometres:  # An ordinary picture.
-        return [0, 1, 2]
-    # In a spectrum from 400 to 2500 nm, these miss the bands that water vapour darkens.
-    return [int(bands[int(share * len(bands))]) for share in (0.8, 0.4, 0.15)]
 
 
 def _find_differences(original: Cube, decoded: Cube) -> tuple[dict[str, str], bool]:

@@ -10,12 +10,11 @@ from matplotlib.figure import Figure
 
 from cppca.arrays import Array
 from cppca.cube.cube import Cube
+from cppca.cube.picture import stretch
 from cppca.evaluation.experiment import Sweep
 from cppca.evaluation.metrics import Comparison, Preview
 
 _INK, _ACCENT, _GREY = "#1f4e79", "#d1495b", "#8a94a0"
-# The percentiles that become black and white.
-_STRETCH = 1, 99
 
 
 def png(figure: Figure) -> bytes:
@@ -41,11 +40,9 @@ def decoders(comparisons: Mapping[str, Comparison]) -> Figure:
         "aspect": "equal" if 0.1 < n_rows / n_columns < 10 else "auto",
         "interpolation": "nearest" if max(n_rows, n_columns) < 300 else "auto",
     }
-    colours = first.original.transpose(2, 0, 1)
-    low, high = (np.array([_percentile(band, end) for band in colours]) for end in _STRETCH)
     for title, values in pictures.items():
-        picture = np.nan_to_num((values - low) / np.where(high > low, high - low, 1)).clip(0, 1)
-        panels[title].imshow(np.dstack([picture, np.isfinite(values).any(axis=2)]), **style)
+        picture = stretch(values, like=first.original)
+        panels[title].imshow(np.dstack([picture, np.uint8(255) * picture.any(axis=2)]), **style)
     top = max(_percentile(errors, 99.8) for errors in maps.values()) or 1
     for title, errors in maps.items():
         image = panels[title].imshow(errors, cmap="magma", vmin=0, vmax=top, **style)

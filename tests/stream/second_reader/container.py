@@ -1,10 +1,12 @@
 """The format page's packets, setups and companion arrays. It shares no code with the package."""
 
+import io
 import json
 import math
 import zlib
 
 import numpy as np
+from PIL import Image
 
 from .basis import gram_schmidt, read_basis
 from .coded import Bytes
@@ -111,10 +113,12 @@ class Stream:
         self.setup = first = next(iter(setups.values()))
         shape = self.read_end(every, len(data)), first.n_columns, first.n_bands
         self.samples, self.values = np.zeros(shape, first.code), np.zeros(shape)
-        parts = {}
+        parts, self.overview = {}, None
         for _, kind, (a, b, c, d, e), payload in every:
             if kind == b"C":
                 parts.setdefault(a, []).append((c, payload))
+            elif kind == b"V":
+                self.overview = read_overview(Bytes(payload), payload)
             elif kind == b"R":
                 self.read_tile(setups[a], payload, range(b, b + c), range(d, d + e))
         self.companions = {
@@ -127,6 +131,9 @@ class Stream:
         n_bytes, digest, index_size, *self.figures = Bytes(payload).unpack("QIIffdHf")
         headers = [packet[0] for packet in earlier]
         assert (kind, n_bytes) == (b"E", size - 79)
+        self.checksum = fields[3] if fields[4] else None
+        origin = earlier[0][3] if earlier[0][1] == b"O" else b""
+        self.source, *self.left_out = origin.decode().split("\0")
         assert digest == zlib.crc32(b"".join(header[37:] for header in headers))
         if index_size:
             assert (earlier[-1][1], earlier[-1][3]) == (b"I", b"".join(headers[:-1]))
@@ -147,6 +154,12 @@ class Stream:
             if setup.tables is not None:
                 spectra = spectra * setup.tables[0, columns] + setup.tables[1, columns]
             self.samples[place] = tile.finish(spectra, setup.nodata)
+
+
+def read_overview(source, payload):
+    mask = np.unpackbits(np.frombuffer(section(source), np.uint8))
+    picture = np.array(Image.open(io.BytesIO(payload[source.at :])))
+    return picture, mask[: picture.size // 3].reshape(picture.shape[:2])
 
 
 def read_part(count, payload, code, shape):

@@ -154,7 +154,9 @@ class Contents:
     ) -> None:
         self._name, self.setups, own = passes.source.name, passes.setups, passes.choose(stream)
         self.version, self.n_bytes = own[0].version, sum(p.stop - p.start for p in own)
-        self._end = next((packet for packet in own if packet.kind == kinds.END), None)
+        #: The first packet of each kind.
+        self.firsts = {packet.kind: packet for packet in reversed(own)}
+        self._end = self.firsts.get(kinds.END)
         #: The end packet's payload, if it vouches for all the other packets.
         self.ending = self._end.read(file) if self._end is own[-1] else None
         alone = len(passes.streams) > 1 or self.n_bytes == file.seek(0, io.SEEK_END)

@@ -3,11 +3,12 @@
 import io
 import struct
 import threading
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+
+from zlib_ng.zlib_ng import crc32
 
 from cppca.errors import StreamError
 from cppca.files import reading
@@ -16,6 +17,7 @@ MAGIC = b"CPPCA"
 #: The version that is written.
 VERSION = 3
 SETUP, TILE, COMPANION, INDEX, END, PRIOR, TABLES = b"S", b"R", b"C", b"I", b"E", b"P", b"T"
+ORIGIN, OVERVIEW = b"O", b"V"
 MAX_PAYLOAD = 1 << 30
 
 _PREFIX = len(MAGIC) + 1
@@ -69,16 +71,16 @@ class Packet(NamedTuple):
     def header(self) -> bytes:
         head, names = _HEADS[self.version]
         data = MAGIC + bytes([self.version]) + head.pack(*map(self._asdict().get, names.split()))
-        return data + zlib.crc32(data).to_bytes(4, "little")
+        return data + crc32(data).to_bytes(4, "little")
 
     def sealed(self, payload: bytes) -> "Packet":
         """With the length and the checksum of this payload."""
-        return self._replace(length=len(payload), checksum=zlib.crc32(payload))
+        return self._replace(length=len(payload), checksum=crc32(payload))
 
     def read(self, file: IO[bytes]) -> bytes | None:
         """The payload, or None if it is damaged."""
         payload = read_at(file, self.stop - self.length, self.length)
-        return payload if zlib.crc32(payload) == self.checksum else None
+        return payload if crc32(payload) == self.checksum else None
 
 
 def read_at(file: IO[bytes], position: int, length: int) -> bytes:
@@ -97,7 +99,7 @@ def parse_header(data: bytes, start: int) -> Packet | None:
         return None
     # A later version keeps one of these sizes, so that it can be told from damage.
     sizes = [_SIZES[data[5]]] if data[5:6] and data[5] in _SIZES else _SIZES.values()
-    if not any(zlib.crc32(data[: n - 4]).to_bytes(4, "little") == data[n - 4 : n] for n in sizes):
+    if not any(crc32(data[: n - 4]).to_bytes(4, "little") == data[n - 4 : n] for n in sizes):
         return None
     if (version := data[5]) not in _HEADS:
         raise StreamError(

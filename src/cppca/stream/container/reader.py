@@ -23,10 +23,12 @@ from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import UNSENSED, Projection, Strip
+from cppca.stream.container import packets as kinds
 from cppca.stream.container.companions import open_companions
 from cppca.stream.container.contents import Contents, Passes, describe_rows
 from cppca.stream.container.ending import read_index, read_quality
-from cppca.stream.container.packets import TILE, Packet, StreamFile, find_packets
+from cppca.stream.container.packets import Packet, StreamFile, find_packets
+from cppca.stream.container.summary import Origin, unpack_overview
 
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
 # A limit on memory. Threads work on neighbouring strips, which use few setups between them.
@@ -146,6 +148,22 @@ class StreamReader:
             for run in runs
         ]
 
+    @cached_property
+    def origin(self) -> Origin:
+        found = self._contents.firsts.get(kinds.ORIGIN)
+        return Origin.parse(self._payload(found) if found else b"")
+
+    @property
+    def source_checksum(self) -> int | None:
+        end = self._contents.firsts.get(kinds.END)
+        return end.first_column if end and end.n_columns else None
+
+    def overview(self) -> Array | None:
+        """The picture that the stream carries, unless that shows pixels which are lost."""
+        found = None if self.damage else self._contents.firsts.get(kinds.OVERVIEW)
+        with self._checking(None):
+            return unpack_overview(self._payload(found)) if found else None
+
     def _survey(self, passes: Passes, stream: int | None, unsound: Container[Packet] = ()) -> None:
         """Learn all about the stream but its samples."""
         with self._file.open() as file:
@@ -252,7 +270,7 @@ class StreamReader:
         with self._file.open() as file:
             payload = found.read(file)
         if payload is None:
-            lost = f"{describe_rows([found.rows])} are" if found.kind == TILE else "an array is"
+            lost = f"{describe_rows([found.rows])} are" if found.kind == kinds.TILE else "a part is"
             raise _Damage(f"{self.name} is damaged: {lost} lost. {_SALVAGE}")
         return payload
 
@@ -287,7 +305,7 @@ def _marks(dtype: np.dtype[Any]) -> Array:
 def _by_headers(file: IO[bytes]) -> list[Packet]:
     """Go from header to header. A tile's payload is checked only when it is decoded."""
     packets = find_packets(file, verify=False)
-    return [packet for packet in packets if packet.kind == TILE or packet.read(file) is not None]
+    return [each for each in packets if each.kind == kinds.TILE or each.read(file) is not None]
 
 
 def _constants(setup: Setup) -> tuple[Any, ...]:

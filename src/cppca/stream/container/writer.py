@@ -58,15 +58,21 @@ class StreamWriter:
         """Part of a companion array: this span of its first axis."""
         return self._packet(Packet(kinds.COMPANION, 0, number, span.start, len(span)), payload)
 
+    def single(self, kind: bytes, payload: bytes) -> bytes:
+        """The one packet of its kind, unless it would be empty."""
+        return self._packet(Packet(kind), payload) if payload else b""
+
     def index(self) -> bytes:
-        data = self._packet(Packet(kinds.INDEX), b"".join(self._headers)) if self._headers else b""
+        data = self.single(kinds.INDEX, b"".join(self._headers or ()))
         self._index_size = len(data)
         return data
 
-    def end(self, quality: RecordedQuality | None) -> bytes:
-        """The last packet. Its size does not depend on the quality, so it can be replaced."""
+    def end(self, quality: RecordedQuality | None, checksum: int | None = None) -> bytes:
+        """The last packet, with any checksum of the samples. Its size is fixed."""
         payload = pack_end(self.n_bytes, self._digest, self._index_size, quality)
-        head = Packet(kinds.END, self._identity, first_row=self.n_rows)
+        head = Packet(
+            kinds.END, self._identity, 0, self.n_rows, 0, checksum or 0, checksum is not None
+        )
         return head.sealed(payload).header + payload
 
     def _packet(self, packet: Packet, payload: bytes) -> bytes:
