@@ -73,7 +73,8 @@ def kernel(function: Function) -> Function:
         _explain_pause()
         return function
 
-    overload(call, jit_options=_OPTIONS, strict=False)(called_by_kernel)
+    # Inlined, a call in a loop no longer counts references to its arrays, which is slow.
+    overload(call, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(called_by_kernel)
     return cast(Function, call)
 
 
