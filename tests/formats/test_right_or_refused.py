@@ -277,39 +277,65 @@ def test_a_list_may_be_as_numpy_prints_it(envi, spell):
     assert read(header).metadata.wavelengths == tuple(centres)
 
 
-@pytest.mark.parametrize("image", ["SPECTRAL_IMAGE.TIF", "SPECTRAL_IMAGE_SWIR.TIF"])
-def test_the_xml_beside_an_enmap_image_is_named_as_left_out(tmp_path, tiff, image):
-    tiff(CUBE, f"ENMAP01-{image}").close()
-    assert not read(tmp_path / f"ENMAP01-{image}").left_out
-    (tmp_path / "ENMAP01-METADATA.XML").write_text("<level_X/>")
-    left_out = read(tmp_path / f"ENMAP01-{image}").left_out
-    assert left_out == ("the wavelengths and gains in ENMAP01-METADATA.XML",)
-
-
-@pytest.mark.parametrize("value", ["push", 3])
 @pytest.mark.parametrize(
-    ("owner", "name"), [("", "MODE"), ("", "DIMENSIONS"), ("r", "DIMENSIONS"), ("r", "DATA")]
+    ("image", "bands"),
+    [("SPECTRAL_IMAGE.TIF", range(6)), ("SPECTRAL_IMAGE_SWIR.TIF", range(2, 6))],
 )
-def test_netcdf_3_with_an_attribute_named_like_scipys_members(tmp_path, owner, name, value):
-    data = xr.Dataset({"r": (("y", "x", "band"), CUBE)})
-    (data[owner] if owner else data).attrs[name] = value
-    stored = bytes(data.to_netcdf(engine="scipy"))
-    (tmp_path / "x.nc").write_bytes(stored.replace(name.encode(), name.lower().encode()))
-    with pytest.raises(FileError, match="nccopy"):
-        read(tmp_path / "x.nc")
+def test_enmap_is_described_by_the_xml_beside_it(tmp_path, tiff, image, bands):
+    tiff(CUBE[..., bands], f"ENMAP01-{image}").close()
+    listed = "".join(
+        f'<bandID number="{n}"><wavelengthCenterOfBand>{w}</wavelengthCenterOfBand>'
+        f"<FWHMOfBand>6</FWHMOfBand><GainOfBand>{n}e-4</GainOfBand></bandID>"
+        for n, w in enumerate(WAVELENGTHS, 1)
+    )
+    (tmp_path / "ENMAP01-METADATA.XML").write_text(
+        "<level_X><specific><backgroundValue>-32768</backgroundValue>"
+        f"<bandCharacterisation>{listed}</bandCharacterisation></specific></level_X>"
+    )
+    found = read(tmp_path / f"ENMAP01-{image}").metadata
+    assert found.nanometres() == tuple(WAVELENGTHS[band] for band in bands)
+    assert (found.scales[-1], found.fwhm[0], found.nodata) == (6e-4, 6, -32768)
 
 
 @pytest.mark.parametrize("records", [[], ["y"]])
-def test_netcdf_3_is_read_whole_and_refused_if_cut_short(tmp_path, records):
-    data = xr.Dataset({"r": (("y", "x", "band"), CUBE), "roll": ("y", CUBE[:, 0, 0])})
-    data.to_netcdf(path := tmp_path / "x.nc", engine="scipy", unlimited_dims=records)
-    cube = read(path)
+def test_netcdf_3_with_attributes_named_like_scipys_members(tmp_path, records):
+    stand_ins = {"MODE": "push", "DIMENSIONS": "three", "DATA": "raw"}
+    data = xr.Dataset({"r": (("y", "x", "band"), CUBE, stand_ins), "roll": ("y", CUBE[:, 0, 0])})
+    stored = bytes(data.assign_attrs(stand_ins).to_netcdf(engine="scipy", unlimited_dims=records))
+    for name in stand_ins:
+        stored = stored.replace(name.encode(), name.lower().encode())
+    (tmp_path / "x.nc").write_bytes(stored)
+    cube = read(tmp_path / "x.nc")
     assert_array_equal(cube[2:9], CUBE[2:9])
     assert_array_equal(cube.companions["roll"].values[:], CUBE[:, 0, 0])
+    assert cube.metadata.tags == {name.lower(): text for name, text in stand_ins.items()}
     assert not cube.left_out
-    os.truncate(path, path.stat().st_size - 100)
-    with pytest.raises(FileError, match=r"x\.nc"):
-        read(path)
+    (tmp_path / "x.nc").write_bytes(stored[:-100])
+    with pytest.raises(FileError, match=r"x\.nc.*is complete"):
+        read(tmp_path / "x.nc")
+
+
+@pytest.mark.parametrize("version", ["NETCDF3_CLASSIC", "NETCDF3_64BIT"])
+@pytest.mark.parametrize("others", [{}, {"unused": ("time", np.int8([]))}, {"height": 2.5}])
+def test_netcdf_3_records_need_not_fill_four_bytes(tmp_path, version, others):
+    values = CUBE[:5, :3, :3].astype("i1")
+    data = xr.Dataset({"r": (("y", "x", "band"), values), **others})
+    records = ["time" if "unused" in others else "y"]
+    data.to_netcdf(tmp_path / "x.nc", format=version, engine="scipy", unlimited_dims=records)
+    assert_array_equal(read(tmp_path / "x.nc")[1:], values[1:])
+
+
+def test_enmap_in_envi_files_and_with_an_xml_that_does_not_fit(tmp_path, envi):
+    envi(CUBE, name="E-SPECTRAL_IMAGE.BIP").rename(tmp_path / "E-SPECTRAL_IMAGE.HDR")
+    band = "<bandID><wavelengthCenterOfBand>500</wavelengthCenterOfBand></bandID>"
+    for count, wavelengths, named in ((6, (500,) * 6, "the rest of"), (5, None, "not describe")):
+        text = f"<a xmlns='dlr'><bandCharacterisation>{band * count}</bandCharacterisation></a>"
+        (tmp_path / "E-metadata.xml").write_text(text)
+        cube = read(tmp_path / "E-SPECTRAL_IMAGE.HDR")
+        assert cube.metadata.wavelengths == wavelengths and named in cube.left_out[0]
+    (tmp_path / "E-metadata.xml").write_text(text[:-9])
+    with pytest.raises(FileError, match=r"Cannot read \S*E-metadata\.xml"):
+        read(tmp_path / "E-SPECTRAL_IMAGE.HDR")
 
 
 def test_samples_that_lie_in_a_missing_file_are_not_read_as_fill(tmp_path):

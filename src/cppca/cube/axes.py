@@ -12,6 +12,9 @@ Order: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = str | Sequence[str] | None
 
 INTERLEAVE_ORDERS: dict[str, Order] = {"bsq": (1, 2, 0), "bil": (0, 2, 1), "bip": (0, 1, 2)}
+#: The other way round: which of (rows, cols, bands) each stored axis is.
+STORED_AXES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
+ROLES = ("rows", "cols", "bands")
 
 # The names that products give their dimensions, in lower case.
 _ROWS = (
@@ -70,7 +73,7 @@ def parse_axes(axes: str | Sequence[str], shape: tuple[int, ...]) -> Order:
     """The order that a user gives, such as "bands,rows,cols"."""
     names = re.findall(r"\w+", axes) if isinstance(axes, str) else list(map(str, axes))
     names = [name.lower().replace("column", "col").removesuffix("s") + "s" for name in names]
-    roles = ("rows", "cols", "bands") if len(shape) == 3 else ("samples", "bands")
+    roles = ROLES if len(shape) == 3 else ("samples", "bands")
     if sorted(names) != sorted(roles):
         raise InputError(
             f"The axes {axes!r} do not fit an array of shape {shape}; "

@@ -18,13 +18,13 @@ from numpy.lib import format as npy
 
 from cppca.arrays import Array
 from cppca.checks import check_cube
-from cppca.cube.axes import INTERLEAVE_ORDERS, Axes
+from cppca.cube.axes import INTERLEAVE_ORDERS, STORED_AXES, Axes
 from cppca.cube.cube import Cube, Extent, StoredCube, loaded_whole, transposed
 from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, InputError
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
-from cppca.formats.registry import Output, Writer, arranged
+from cppca.formats.output import Output, Writer, put_rows
 
 # A zip member's header ends with the lengths of the two fields that precede its data.
 _MEMBER_HEADER = struct.Struct("<26xHH")
@@ -55,45 +55,42 @@ class RawArray:
     def extent(self) -> Extent:
         return Extent(self.path, self.end - self.offset, self.offset, self.shape)
 
-    def runs(self, block: Array, axis: int, start: int) -> Iterator[tuple[int, memoryview]]:
-        """The file position and bytes of each run of a block that begins at `start` on `axis`."""
-        step = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
-        runs = block.reshape(math.prod(self.shape[:axis]), -1).view(np.uint8)
-        for index, run in enumerate(runs):
-            yield self.offset + (index * self.shape[axis] + start) * step, run.data
-
     def __getitem__(self, key: tuple[slice, ...]) -> Array:
         """Read slices of step 1, of which at most one cuts its axis."""
-        spans = [range(size)[part] for size, part in zip(self.shape, key, strict=True)]
-        block = np.empty([len(span) for span in spans], self.dtype)
-        axis = next((i for i, size in enumerate(self.shape) if block.shape[i] < size), 0)
+        shape = [len(range(size)[part]) for size, part in zip(self.shape, key, strict=True)]
+        block = np.empty(shape, self.dtype)
         with self.path.open("rb") as file:
-            for position, run in self.runs(block, axis, spans[axis].start):
-                file.seek(position)
+            for run in self._runs(file, key, block):
                 if file.readinto(run) < len(run):
                     raise EOFError("it has become shorter since it was opened")
         return block
 
+    def __setitem__(self, key: tuple[slice, ...], block: Array) -> None:
+        """Each call opens the file, so any thread may write."""
+        with self.path.open("r+b") as file:
+            file.writelines(self._runs(file, key, block))
+
+    def _runs(self, file: IO[bytes], key: tuple[slice, ...], block: Array) -> Iterator[memoryview]:
+        """Move to each contiguous part of a block in the file, and yield the block's bytes."""
+        axis = next((i for i, size in enumerate(self.shape) if block.shape[i] < size), 0)
+        step = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
+        for index, run in enumerate(block.reshape(math.prod(self.shape[:axis]), -1).view(np.uint8)):
+            file.seek(self.offset + (index * self.shape[axis] + (key[axis].start or 0)) * step)
+            yield run.data
+
 
 def stored_shape(shape: Sequence[int], interleave: str) -> tuple[int, ...]:
     """(rows, cols, bands) in the order of a file with this interleave."""
-    return tuple(shape[INTERLEAVE_ORDERS[interleave].index(axis)] for axis in range(3))
+    return tuple(shape[axis] for axis in STORED_AXES[interleave])
 
 
 def raw_writer(output: Output, path: Path, dtype: Any, interleave: str, offset: int = 0) -> Writer:
-    """A writer of samples at `offset`. Each strip opens the file, so any thread may write one."""
+    """A writer of samples at `offset`."""
     array = RawArray(path, stored_shape(output.shape, interleave), np.dtype(dtype), offset)
     with path.open("ab") as file:
         file.truncate(max(file.tell(), array.end))
-    return Writer(output.path, output.shape, partial(_store, array, interleave), parallel=True)
-
-
-def _store(array: RawArray, interleave: str, start: int, block: Array) -> None:
-    block, row_axis = arranged(block, interleave, array.dtype), INTERLEAVE_ORDERS[interleave][0]
-    with array.path.open("r+b") as file:
-        for position, run in array.runs(block, row_axis, start):
-            file.seek(position)
-            file.write(run)
+    store = partial(put_rows, array, STORED_AXES[interleave])
+    return Writer(output.path, output.shape, store, parallel=True)
 
 
 def read_raw(path: Path, *, shape: Any = None, dtype: Any = None, interleave: Any = None) -> Cube:

@@ -6,105 +6,20 @@ A reader is `read(path, *, <the options it takes>) -> Cube`. Its module may have
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from cppca.arrays import Array, slices
-from cppca.checks import check_cube
-from cppca.cube.companions import Companion
 from cppca.cube.cube import OVERHEAD_BYTES, Cube, Extent, LazyArray
-from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, InputError, MissingExtraError
-from cppca.files import PathLike, atomic_outputs, reading, writing
+from cppca.files import PathLike, locate, reading
 from cppca.formats.bands import BandChoice, with_bad_bands
 from cppca.formats.envi import pairs
 from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
-
-_TRANSPOSE_SAMPLES = 1 << 16  # So many stay in the processor's second-level cache.
-
-
-@dataclass
-class Output:
-    """A file to write.
-
-    `shape` is (rows, cols, bands), and `flat` asks for (samples, bands) where the format has it.
-    `row_chunk` is the height of the file's chunks. The files in `protect` are never replaced.
-    """
-
-    path: Path
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    metadata: Metadata = field(default_factory=Metadata)
-    companions: Mapping[str, Companion] = field(default_factory=dict)
-    flat: bool = False
-    row_chunk: int = 32
-    overwrite: bool = False
-    protect: Iterable[PathLike] = ()
-
-    def __post_init__(self) -> None:
-        self.shape, self.companions = tuple(map(int, self.shape)), self.companions or {}
-        check_cube(self.shape, np.dtype(self.dtype))
-        self.dtype = np.dtype(self.dtype).newbyteorder("=")
-        self.metadata = (self.metadata or Metadata()).checked_for(self.shape[2], self.dtype)
-
-    def staged(self, *paths: Path, folder: bool = False) -> AbstractContextManager[list[Path]]:
-        """Temporary paths that become `paths` (by default, the output's one path) on success."""
-        paths = paths or (self.path,)
-        return atomic_outputs(paths, overwrite=self.overwrite, protect=self.protect, folder=folder)
-
-    @property
-    def portable_dtype(self) -> np.dtype[Any]:
-        """`dtype`, with float16 widened for the formats that lack it."""
-        return np.dtype("float32") if self.dtype == np.float16 else self.dtype
-
-
-@dataclass
-class Writer:
-    """Takes a cube's rows a strip at a time, and hands them to the format's `store`.
-
-    If `parallel`, strips may come in any order, from several threads, provided each starts at a
-    multiple of `row_chunk`. If not, they come from one thread, in order. If `remote_safe`, each
-    strip is a file of its own, so pickled copies on other hosts may write them too. `left_out`
-    names what the format cannot hold.
-    """
-
-    path: Path
-    shape: tuple[int, ...]
-    store: Callable[[int, Array], None]
-    parallel: bool = False
-    remote_safe: bool = False
-    left_out: tuple[str, ...] = ()
-
-    def write_rows(self, start: int, block: Array) -> None:
-        """Write a (rows, cols, bands) block whose first row is row `start` of the cube."""
-        if block.shape[1:] != self.shape[1:] or not 0 <= start <= self.shape[0] - len(block):
-            raise InputError(
-                f"A block of shape {block.shape} at row {start} does not fit a cube of shape "
-                f"{self.shape}; give whole rows that lie inside it."
-            )
-        if len(block):
-            with writing(self.path):
-                self.store(start, block)
-
-
-def arranged(block: Array, interleave: str, dtype: np.dtype[Any]) -> Array:
-    """A (rows, cols, bands) block, contiguous in the order that `interleave` stores it."""
-    if interleave != "bsq":
-        return np.ascontiguousarray(block if interleave == "bip" else block.mT, dtype)
-    planes = block.transpose(2, 0, 1)
-    if block.strides[2] > block.strides[1]:
-        return np.ascontiguousarray(planes, dtype)
-    # A blocked transpose: a few rows at a time, which is faster than all at once.
-    result = np.empty(planes.shape, dtype)
-    for rows in slices(len(block), _TRANSPOSE_SAMPLES // block[0].size):
-        result[:, rows] = planes[:, rows]
-    return result
+from cppca.formats.output import Output
+from cppca.formats.output import Writer as Writer
 
 
 class _Format(NamedTuple):
@@ -155,8 +70,7 @@ def read(
     """Open a file as a lazy (rows, cols, bands) cube. The options are those of `cppca.read`."""
     options = {name: value for name, value in options.items() if value is not None}
     with reading(path):
-        file = Path(path).expanduser().absolute()
-        if not file.exists():
+        if not (file := locate(path)).exists():
             raise FileError(f"{path} does not exist; check the name and the folder.")
         headerless = options.keys() & {"shape", "dtype", "interleave"}
         name, file = ("raw", file) if headerless else _identify(file)
@@ -165,10 +79,6 @@ def read(
             raise InputError(f"The option {unused[0]} does not apply to {path}; leave it out.")
         cube: Cube = reader(file, **options)
         _account_for(cube)
-        product, is_enmap, _ = file.name.lower().partition("-spectral_image")
-        for other in file.parent.iterdir() if is_enmap else ():
-            if other.name.lower() == f"{product}-metadata.xml":
-                cube.left_out += (f"the wavelengths and gains in {other.name}",)
     if nodata is not None:
         cube.metadata = replace(cube.metadata, nodata=nodata).checked_for(cube.shape[2], cube.dtype)
         if cube.metadata.nodata is None:
@@ -186,7 +96,7 @@ def create(path: PathLike, **description: Any) -> AbstractContextManager[Writer]
 
     The name chooses the format. The other arguments are those of `Output`.
     """
-    file = Path(path).expanduser().absolute()
+    file = locate(path)
     if (name := WRITERS.get(file.suffix.lower())) is None:
         raise InputError(
             f"The name {path} does not say which format to write; "

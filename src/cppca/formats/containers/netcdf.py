@@ -1,12 +1,13 @@
-"""NetCDF: the classic kind is read through SciPy, and NetCDF-4 is written through h5netcdf."""
+"""NetCDF: the classic kind is read here, and NetCDF-4 is written through h5netcdf."""
 
 import io
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,14 +15,14 @@ from cppca.arrays import Array
 from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube, LazyArray
 from cppca.cube.metadata import Metadata
-from cppca.errors import FileError, require
+from cppca.errors import require
 from cppca.formats.containers.position import is_rotated, upright_axes
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
 from cppca.formats.containers.write_cf import CUBE, lay_out, strips
 from cppca.formats.description import NODATA
+from cppca.formats.output import Output, Writer
 from cppca.formats.raw import raw_writer
-from cppca.formats.registry import Output, Writer
 
 #: What netCDF puts in samples that were never written. As in its own tools, any byte is valid.
 DEFAULT_FILLS = {
@@ -30,28 +31,13 @@ DEFAULT_FILLS = {
     **dict.fromkeys(("f4", "f8"), 15.0 * 2.0**119),
 }
 _require = partial(require, extra="hdf5", purpose="Writing NetCDF")
-_scipy = partial(require, "scipy.io", extra="hdf5", purpose="Reading NetCDF-3")
+_TYPES = dict(enumerate(map(np.dtype, ("i1", "S1", ">i2", ">i4", ">f4", ">f8")), 1))
 
 
 def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     """Read classic NetCDF. The registry knows the other kind by its first bytes, as HDF5."""
-    try:
-        with (
-            path.open("rb") as handle,
-            _scipy().netcdf_file(handle, mmap=True) as file,
-            _scipy().netcdf_file(io.BytesIO(), "w") as blank,
-        ):
-            scalar = blank.createVariable("scalar", "b", ())
-            listed = [_variable(path, key, file.variables[key], scalar) for key in file.variables]
-            container = Container(listed, {"": _attributes(file, blank)})
-        dimensions = ((v.dimensions, len(v.shape)) for v in listed)
-        if not all(isinstance(names, tuple) and len(names) == rank for names, rank in dimensions):
-            raise TypeError(path)
-    except (AttributeError, LookupError, TypeError) as error:
-        raise FileError(
-            f"{path} is damaged, or has an attribute with a name that SciPy keeps for itself, "
-            'such as "mode", "data" or "dimensions"; convert it with nccopy -k nc4.'
-        ) from error
+    with path.open("rb") as file:
+        container = _list_classic(path, file)
     found = find_cube(path, container, variable)
     found = with_default_fill(found, DEFAULT_FILLS.get(found.store.dtype.str[1:]))
     return open_variable(path, found, container, axes)
@@ -139,23 +125,48 @@ def _chars(attributes: Mapping[str, object]) -> dict[str, object]:
     return {**attributes, **{key: np.bytes_(text) for key, text in texts.items()}}
 
 
-def _variable(path: Path, name: str, stored: Any, blank: Any) -> Variable:
-    store = LazyArray(stored.shape, stored.data.dtype, partial(_fetch, path, name))
-    return Variable(name, store, stored.dimensions, _attributes(stored, blank))
+def _list_classic(path: Path, file: IO[bytes]) -> Container:
+    """Parse the header. SciPy's reader takes attributes such as "mode" for its own members."""
+
+    def take(count: int) -> bytes:  # Each item is padded to four bytes.
+        if file.tell() + count > file_size:
+            raise EOFError("it ends inside its header")
+        return file.read(count + -count % 4)[:count]
+
+    def integer(size: int = 4) -> int:
+        return int.from_bytes(take(size))
+
+    def names() -> Iterator[str]:
+        take(4)  # The tag of a list, whose items each begin with a name.
+        return (take(integer()).decode(errors="replace") for _ in range(integer()))
+
+    def attribute() -> Any:
+        dtype = _TYPES[integer()]
+        data = take(integer() * dtype.itemsize)
+        return data if dtype.kind == "S" else np.frombuffer(data, dtype)
+
+    file_size = path.stat().st_size
+    version, n_records = take(4)[3], integer()
+    sizes = {name: integer() for name in names()}
+    tags, variables, slabs = {name: attribute() for name in names()}, [], []
+    for name in names():
+        dims = tuple([*sizes][integer()] for _ in range(integer()))
+        attributes = {key: attribute() for key in names()}
+        dtype, _, start = _TYPES[integer()], take(4), integer(4 * version)
+        # A first dimension of length 0 counts records, each with a slab of every such variable.
+        shape, in_records = tuple(sizes[d] or n_records for d in dims), 0 in map(sizes.get, dims)
+        slabs += [math.prod(shape[1:]) * dtype.itemsize] * in_records
+        fetch = partial(_fetch, path, shape, dtype, start, slabs if in_records else [])
+        variables.append(Variable(name, LazyArray(shape, dtype, fetch), dims, attributes))
+    for variable in variables:  # A file that is cut short fails here.
+        variable.store[(slice(0),) * len(variable.shape)]
+    return Container(variables, {"": tags})
 
 
-def _attributes(item: Any, blank: Any) -> dict[str, Any]:
-    """SciPy makes attributes members of the object, so a blank object tells which are its own.
-
-    A file may replace those that are `str` or `bool`, such as `filename`, with bytes or numbers.
-    """
-    own = {key for key, value in vars(blank).items() if not isinstance(value, str | bool)}
-    found = {key: value for key, value in vars(item).items() if key not in own}
-    return {key: value for key, value in found.items() if not isinstance(value, str | bool)}
-
-
-def _fetch(path: Path, name: str, key: tuple[slice, ...]) -> Array:
+def _fetch(path: Path, shape: Any, dtype: Any, start: int, slabs: list[int], key: Any) -> Array:
+    strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    if len(slabs) > 1:
+        strides[0] = sum(size + -size % 4 for size in slabs)
     # The map lasts for one strip, so its pages do not add up in resident memory.
-    with path.open("rb") as handle, _scipy().netcdf_file(handle, mmap=True) as file:
-        block: Array = file.variables[name].data[*key, ...].copy()
-    return block
+    data = np.memmap(path, mode="r")[start:]
+    return np.array(np.ndarray(shape, dtype, data, strides=strides)[*key, ...])

@@ -20,7 +20,7 @@ from cppca.formats import description
 from cppca.formats.containers.position import position_coordinates
 from cppca.formats.containers.variables import Coordinates, plain_attributes, without
 from cppca.formats.description import CODING, REFLECTANCE_SCALE, SAMPLE_VALUED, cf_attributes
-from cppca.formats.registry import Output
+from cppca.formats.output import Output
 
 CUBE = "cube"
 CONVENTIONS = {"Conventions": "CF-1.8"}

@@ -22,7 +22,8 @@ from cppca.formats.containers.position import is_rotated, portable_wkt
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
 from cppca.formats.containers.write_cf import CHUNK_BYTES, CUBE, lay_out, strip_height, strips
-from cppca.formats.registry import Output, Writer, arranged, is_zarr
+from cppca.formats.output import Output, Writer, arranged
+from cppca.formats.registry import is_zarr
 
 zarr = require("zarr", extra="zarr", purpose="Zarr")
 
@@ -109,7 +110,7 @@ def _run(operation: Coroutine[Any, Any, Any]) -> Any:
 
 
 def _store(cube: Any, start: int, block: Array) -> None:
-    _run(cube.setitem(np.s_[:, start : start + len(block)], arranged(block, "bsq", cube.dtype)))
+    _run(cube.setitem(np.s_[:, start : start + len(block)], arranged(block, (2, 0, 1), cube.dtype)))
 
 
 def _json(attributes: dict[str, Any]) -> dict[str, Any]:

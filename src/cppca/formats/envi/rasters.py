@@ -18,10 +18,12 @@ from cppca.cube.metadata.text import as_text, numbers, parse_floats, split_list
 from cppca.errors import FileError, MissingExtraError
 from cppca.formats.bands import field_of
 from cppca.formats.description import VALUE_KEYS, describe, flatten
+from cppca.formats.enmap import with_enmap_xml
 from cppca.formats.envi import pairs
 from cppca.formats.envi.pairs import LAYOUT_KEYS, is_header, normal_key, scalar
+from cppca.formats.output import Output, Writer
 from cppca.formats.raw import RawArray, raw_writer, stored_shape
-from cppca.formats.registry import READERS, Output, Writer
+from cppca.formats.registry import READERS
 
 _DATA_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 # Keys that change where the samples lie, in ways that are not supported.
@@ -82,10 +84,9 @@ def read(path: Path) -> Cube:
         with suppress(MissingExtraError):
             from cppca.formats.gdal.datasets import add_side_files
 
-            if add_side_files(cube):
-                return cube
+            sides = [] if add_side_files(cube) else sides
     cube.left_out += tuple(f"{side.name}, which GDAL must read" for side in sides)
-    return cube
+    return with_enmap_xml(cube)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.cube.axes import Axes, kept_axes
+from cppca.cube.axes import STORED_AXES, Axes, kept_axes
 from cppca.cube.companions import VALIDITY, Companion
 from cppca.cube.cube import Cube, Extent
 from cppca.cube.metadata import Metadata
@@ -23,12 +23,13 @@ from cppca.cube.metadata.text import as_text, flattened, number
 from cppca.errors import FileError, require
 from cppca.formats.containers.variables import without
 from cppca.formats.description import completed, flatten
+from cppca.formats.enmap import with_enmap_xml
 from cppca.formats.envi.pairs import data_for, headers_for, read_header, scalar
 from cppca.formats.envi.rasters import to_metadata
 from cppca.formats.gdal.datasets import COLOUR, OWN_DOMAINS, WIDE_NODATA, opened, quietly, rasterio
 from cppca.formats.gdal.rasters import choose_part, read_images
+from cppca.formats.output import Output, Writer, arranged
 from cppca.formats.raw import RawArray
-from cppca.formats.registry import Output, Writer, arranged
 
 _CACHE_BYTES = 32 << 20  # A limit on GDAL's block cache, whose default is 5% of the memory.
 _STRIP_BYTES = 1 << 16  # A limit on a TIFF strip, which a reader loads whole.
@@ -59,7 +60,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
                 found = replace(found, envi=envi, crs=crs, transform=own.transform, gcps=own.gcps)
             cube.metadata = completed(found, own)
             cube.files += (beside,)
-    return cube
+    return with_enmap_xml(cube)
 
 
 @contextmanager
@@ -163,7 +164,7 @@ def _store(
     rows, dtype = slice(start, start + len(block)), np.dtype(file.dtypes[0])
     window = rasterio.windows.Window(0, start, block.shape[1], len(block))
     spectral = [index for index in file.indexes if index not in alphas]
-    file.write(arranged(block, "bsq", dtype), spectral, window=window)
+    file.write(arranged(block, STORED_AXES["bsq"], dtype), spectral, window=window)
     for index, alpha in alphas.items():
         file.write(np.asarray(alpha.values[rows], dtype), index, window=window)
     if mask:

@@ -21,6 +21,7 @@ from cppca.errors import FileError
 from cppca.formats import registry
 from cppca.formats.bands import in_one_unit, natural_key, series_name, take_bands, wavelengths_in
 from cppca.formats.containers.variables import plain_attributes, without
+from cppca.formats.enmap import with_enmap_xml
 from cppca.formats.envi.pairs import TIFF_SUFFIXES
 from cppca.formats.gdal import datasets
 from cppca.formats.gdal.datasets import opened, planes, rasterio, spectral_bands
@@ -101,7 +102,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     cube = read_images([names[int(chosen) - 1]], files, axes, stated)
     cube.left_out += (*left_out, *others)
     cube.extent = extent
-    return cube
+    return with_enmap_xml(cube)
 
 
 def read_images(
