@@ -316,7 +316,9 @@ def test_netcdf_3_with_attributes_named_like_scipys_members(tmp_path, records):
 
 
 @pytest.mark.parametrize("version", ["NETCDF3_CLASSIC", "NETCDF3_64BIT"])
-@pytest.mark.parametrize("others", [{}, {"unused": ("time", np.int8([]))}, {"height": 2.5}])
+@pytest.mark.parametrize(
+    "others", [{}, {"unused": ("time", np.int8([]))}, {"roll": ("y", [1] * 5)}]
+)
 def test_netcdf_3_records_need_not_fill_four_bytes(tmp_path, version, others):
     values = CUBE[:5, :3, :3].astype("i1")
     data = xr.Dataset({"r": (("y", "x", "band"), values), **others})

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from cppca.errors import InputError
+from cppca.errors import InputError, NotACubeError
 
 # The stored axes of (rows, cols, bands), or of (samples, bands).
 Order: TypeAlias = tuple[int, ...]
@@ -31,7 +31,7 @@ _BANDS = r".*(band|wavelength|channel|spectral|wavenumber).*|c|wl|wvl|lambda|ene
 def check_rank(shape: tuple[int, ...]) -> None:
     series = " To store a time series whole, use cppca.ZarrCodec (see docs/archives.md)."
     if len(shape) not in (2, 3):
-        raise InputError(
+        raise (InputError if len(shape) > 3 else NotACubeError)(
             f"The array has shape {shape}; give a (rows, cols, bands) cube or a (samples, bands) "
             f"table.{series if len(shape) > 3 else ''}"
         )

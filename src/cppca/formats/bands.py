@@ -184,7 +184,7 @@ def with_bad_bands(metadata: Metadata, choice: BandChoice, n_bands: int) -> Meta
     elif len(items := list(items)) == n_bands and all(type(i) in (bool, np.bool_) for i in items):
         items = np.flatnonzero(items)
     good = np.array(metadata.good_bands or [True] * n_bands)
-    for band in (band for item in items for band in _bands_in(item, metadata)):
+    for band in (band for item in items for band in bands_in(item, metadata)):
         if isinstance(band, bool) or not isinstance(band, Integral) or int(band) < 0:
             raise InputError(f"The bad bands include {band!r:.40}; {_HOW}.")
         if int(band) >= n_bands:
@@ -195,7 +195,7 @@ def with_bad_bands(metadata: Metadata, choice: BandChoice, n_bands: int) -> Meta
     return replace(metadata, good_bands=tuple(good))
 
 
-def _bands_in(item: Any, metadata: Metadata) -> Sequence[Any]:
+def bands_in(item: Any, metadata: Metadata) -> Sequence[Any]:
     """The band numbers that one item of a choice stands for. A range of nm has both its ends."""
     if isinstance(item, range | str) or not np.iterable(item):
         return item if isinstance(item, range) else [item]

@@ -21,7 +21,7 @@ from cppca.checks import check_cube
 from cppca.cube.axes import INTERLEAVE_ORDERS, STORED_AXES, Axes
 from cppca.cube.cube import Cube, Extent, StoredCube, loaded_whole, transposed
 from cppca.cube.metadata import Metadata
-from cppca.errors import FileError, InputError
+from cppca.errors import FileError, InputError, NotACubeError
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
 from cppca.formats.output import Output, Writer, put_rows
@@ -125,7 +125,7 @@ def read_npy(path: Path, *, axes: Axes = None) -> Cube:
     with path.open("rb") as file:
         store, extent = _in_place(path, file)
     if store.dtype.kind not in "iufc":
-        raise InputError(f"{path} holds an array of {store.dtype}; give one of real numbers.")
+        raise NotACubeError(f"{path} holds an array of {store.dtype}; give one of real numbers.")
     cube = open_variable(path, Variable("", store), Container([]), axes)
     cube.extent = extent
     return cube

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cppca.cube.cube import OVERHEAD_BYTES, Cube, Extent, LazyArray
-from cppca.errors import FileError, InputError, MissingExtraError
+from cppca.errors import FileError, InputError, MissingExtraError, NotACubeError
 from cppca.files import PathLike, locate, reading
 from cppca.formats.bands import BandChoice, with_bad_bands
 from cppca.formats.envi import pairs
@@ -138,11 +138,11 @@ def _identify(path: Path) -> tuple[str, Path]:
     if header:
         raise _not_envi(header)
     if suffix in ("", *ENVI_DATA_SUFFIXES):
-        raise FileError(
+        raise NotACubeError(
             f"{path} has no ENVI header ({path.stem}.hdr) or label beside it. "
             "To read raw samples, give a shape, dtype and interleave."
         )
-    raise FileError(
+    raise NotACubeError(
         f"{path} is not in a format that cppca reads. Convert it to GeoTIFF, NetCDF, HDF5 or "
         "NumPy; or, if it holds only raw samples, give a shape, dtype and interleave."
     )

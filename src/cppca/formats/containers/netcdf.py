@@ -164,6 +164,7 @@ def _list_classic(path: Path, file: IO[bytes]) -> Container:
 
 
 def _fetch(path: Path, shape: Any, dtype: Any, start: int, slabs: list[int], key: Any) -> Array:
+    """`slabs` are the sizes of all that a record holds, if the variable is in the records."""
     strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
     if len(slabs) > 1:
         strides[0] = sum(size + -size % 4 for size in slabs)

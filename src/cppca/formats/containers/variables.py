@@ -20,7 +20,7 @@ from cppca.cube.axes import kept_axes
 from cppca.cube.cube import AxisView, stacked
 from cppca.cube.metadata import to_plain
 from cppca.cube.metadata.text import as_text, number, numbers
-from cppca.errors import FileError
+from cppca.errors import FileError, NotACubeError
 from cppca.formats.bands import UNITS, field_of, names_a_time, natural_key, normal_name, series_name
 from cppca.formats.description import SAMPLE_VALUED
 
@@ -173,8 +173,9 @@ def find_cube(path: Path, container: Container, name: str | None) -> Variable:
     if len(found) == 1:
         return found[0]
     listing = ", ".join(f"{variable.name} {variable.shape}" for variable in listed[:_MAX_LISTED])
-    remedy = f"choose with --variable (variable= in Python): {listing}"
-    raise FileError(f"{path} {problem}; {remedy if listed else 'check that it is the right file'}.")
+    if not listed:
+        raise NotACubeError(f"{path} {problem}; check that it is the right file.")
+    raise FileError(f"{path} {problem}; choose with --variable (variable= in Python): {listing}.")
 
 
 def find_series(variables: Sequence[Variable]) -> list[Variable]:
