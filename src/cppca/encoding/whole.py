@@ -17,6 +17,7 @@ from cppca.encoding.exact.design import design_predictor
 from cppca.encoding.exact.tile import ExactEncoder
 from cppca.encoding.lossy.plan import ScenePlan, sample_good_bands
 from cppca.encoding.lossy.waves import WaveCoder
+from cppca.encoding.recipe import Recipe
 from cppca.encoding.sample import PixelSample, sample_patches
 from cppca.encoding.scoring import Comparer
 from cppca.encoding.sensors import SensorOptions
@@ -101,7 +102,7 @@ class WholeCoder:
 
     def __init__(self, cube: Any, options: SensorOptions, asked: dict[str, Any]) -> None:
         self.source = source = open_input(cube).as_uncoded()
-        self._options = options
+        self._options, self._recipe = options, Recipe(source, vars(options) | asked)
         max_error, n_bands = asked["max_error"], source.shape[-1]
         self._detector = asked["dark"], asked["gain"]
         if isinstance(source, Cube):
@@ -126,7 +127,9 @@ class WholeCoder:
                 scheduler = sys.modules["distributed"].default_client()
         with start_workers(jobs, scheduler, progress) as self._workers:
             self._stream, self._map = stream, self._workers.map
-            self._spool = partial(Spool, workers=self._workers, scratch=scratch)
+            self._spool = partial(
+                Spool, recipe=self._recipe, workers=self._workers, scratch=scratch
+            )
             if isinstance(source, Measurements):
                 assert isinstance(target, LossyTarget)
                 return self._code_measurements(source, target)
