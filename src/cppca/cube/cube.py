@@ -18,6 +18,7 @@ from cppca.checks import check_cube
 from cppca.cube.axes import Order, check_rank
 from cppca.cube.companions import Companion
 from cppca.cube.metadata import Metadata
+from cppca.cube.picture import draw, to_html
 from cppca.cube.validity import Validity
 from cppca.files import reading
 
@@ -133,6 +134,10 @@ class Cube(ABC):
         """A number of rows that is quick to read and small to hold."""
         return self.rows_in(_STRIP_BYTES)
 
+    def picture(self) -> Array:
+        """What `cppca.quicklook` gives."""
+        return draw(self)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -178,6 +183,10 @@ class Cube(ABC):
         if self.files:
             parts.append(f"from {self.files[0].name}")
         return f"<Cube {', '.join(parts)}>"
+
+    def _repr_html_(self) -> str | None:
+        """For notebooks. A table of spectra has no picture, and None leaves it as text."""
+        return None if self.flat else to_html(self.picture(), repr(self)[6:-1], self.metadata)
 
 
 def is_library(metadata: Metadata) -> bool:
