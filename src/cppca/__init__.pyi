@@ -42,6 +42,7 @@ from .evaluation.metrics import compare as compare
 from .evaluation.report import write_report as write_report
 from .evaluation.scene import synthetic_scene as synthetic_scene
 from .inputs.info import info as info
+from .inputs.info import quicklook as quicklook
 from .inputs.open import read as read
 from .inputs.open import write as write
 from .integrations.transformer import CPPCA as CPPCA

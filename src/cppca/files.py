@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all, or grow as a recording; never in place of an input."""
 
+import io
 import os
 import secrets
 import shutil
@@ -10,9 +11,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, TypeAlias
 
-from cppca.errors import CPPCAError, FileError
+from cppca.addresses import Address, locate_stream
+from cppca.errors import CPPCAError, FileError, InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Iterable[PathLike]
@@ -23,7 +26,9 @@ _EXISTS = "already exists; give --overwrite (overwrite=True in Python), or use a
 
 
 def locate(path: PathLike) -> Path:
-    return Path(path).expanduser().absolute()
+    if isinstance(found := locate_stream(path), Address):
+        raise InputError(f"Only a stream can be at an address; give a path in place of {path}.")
+    return found
 
 
 @contextmanager
@@ -60,6 +65,10 @@ def check_output(
     `protect` lists the inputs. `folder` says that the output is a folder, not a file.
     """
     with writing(path):
+        if isinstance(address := locate_stream(path), Address):
+            if not overwrite and address.call("exists"):
+                raise FileError(f"{path} {_EXISTS}")
+            return
         target = _real(path)
         found = _status(target)
         for source in map(_real, protect):
@@ -81,11 +90,27 @@ def check_output(
 
 @contextmanager
 def atomic_output(
-    path: PathLike, *, overwrite: bool = False, protect: Paths = ()
+    path: PathLike | IO[bytes], *, overwrite: bool = False, protect: Paths = ()
 ) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` on success."""
-    with atomic_outputs([path], overwrite=overwrite, protect=protect) as (temporary,):
-        yield temporary
+    """Yield a temporary path that becomes `path` on success, or is sent to an address or a file."""
+    if not isinstance(path, str | os.PathLike):
+        try:
+            path.write(b"")
+        except (AttributeError, OSError, TypeError, ValueError):
+            raise InputError("Give a path, or a file that is open with mode 'wb'.") from None
+        with writing("the file"), TemporaryDirectory() as folder:
+            yield (temporary := Path(folder, "output"))
+            with temporary.open("rb") as file:
+                while data := file.read(io.DEFAULT_BUFFER_SIZE):
+                    write_all(path, data)
+    elif isinstance(address := locate_stream(path), Address):
+        check_output(address, overwrite=overwrite)
+        with writing(address), TemporaryDirectory() as folder:
+            yield (temporary := Path(folder, "output"))
+            address.call("put_file", str(temporary))
+    else:
+        with atomic_outputs([path], overwrite=overwrite, protect=protect) as (temporary,):
+            yield temporary
 
 
 @contextmanager
@@ -129,6 +154,8 @@ def growing_output(
     def append(data: bytes) -> None:
         nonlocal file
         with writing(path):
+            if file is None and isinstance(address := locate_stream(path), Address):
+                file = stack.enter_context(address.call("open", mode="wb"))
             if file is not None:
                 return write_all(file, data)
             with atomic_output(path, overwrite=overwrite, protect=inputs) as temporary:
@@ -155,7 +182,7 @@ def lock_of(output: Path) -> Path:
 
 def clear_leftovers(outputs: Iterable[Path]) -> None:
     """Remove what killed writers left of outputs that have since been made."""
-    locks = {lock_of(_real(output)) for output in outputs}
+    locks = {lock_of(_real(output)) for output in outputs if isinstance(output, Path)}
     for folder in {lock.parent for lock in locks}:
         for left in folder.glob(".cppca-*"):
             if left.with_name(left.name[: len(".cppca-01234567")] + ".lock") in locks:

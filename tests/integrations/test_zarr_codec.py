@@ -164,3 +164,18 @@ def test_chunks_of_version_1_still_open_and_the_grid_has_not_moved(name):
         )
     for data in (chunk.tobytes(), pack_chunk(original, *(option.tolist() for option in options))):
         assert unpack_chunk(data, decoded.shape, decoded.dtype).tobytes() == decoded.tobytes()
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("n_times", [0, 2])
+def test_the_band_axis_is_found(small, axis, n_times):
+    cube = np.moveaxis(small[:40, :40], 2, axis)
+    cube = np.stack([cube + time for time in range(n_times)]) if n_times else cube
+    sizes = []
+    for codec in (cppca.ZarrCodec(), cppca.ZarrCodec(band_axis=axis - 3)):
+        array = zarr.create_array(
+            {}, data=cube, chunks=cube.shape, serializer=codec, compressors=None
+        )
+        assert np.array_equal(array[:], cube)
+        sizes.append(array.nbytes_stored())
+    assert abs(sizes[0] - sizes[1]) < 40

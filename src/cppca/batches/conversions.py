@@ -1,33 +1,131 @@
-"""Encode or decode many files. A journal of what each output came from tells what is done."""
+"""Encode or decode many files, and tell which are done.
+
+A stream says itself what it was made from. For other formats, a journal keeps that.
+"""
 
 import hashlib
 import json
 import math
-import os
 import shutil
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from cppca.arrays import spans
-from cppca.batches.running import Outcome, Resources, run_all
+from cppca.arrays import Array, spans
+from cppca.batches.products import Products, names_in
+from cppca.batches.running import Outcome, Resources, Source, run_all
 from cppca.cube.cube import Cube
 from cppca.decoding.decode import decode_file
 from cppca.decoding.sources import open_source
 from cppca.encoding.encode import encode_file
+from cppca.encoding.recipe import Recipe, digest_files, spell_options
 from cppca.errors import CPPCAError, FileError, InputError
 from cppca.files import clear_leftovers, lock_of, reading, scratch_for, writing
 from cppca.formats.registry import ENVI_DATA_SUFFIXES, WRITERS
-from cppca.inputs.info import info
-from cppca.inputs.open import open_input, read
+from cppca.inputs.open import Input, open_input, read
+from cppca.stream.container.ending import closes
+from cppca.stream.container.packets import find_packets
+from cppca.stream.container.summary import checksum_of
 
 _JOURNAL = ".cppca-journal"
-_REPLACE = "replace it with --overwrite, or use another folder"
+
+
+@dataclass(eq=False)
+class Conversion:
+    """Turns each input into a file under `folder` with `suffix`, or else with its source's name."""
+
+    folder: Path
+    suffix: str | None
+    #: Those of `encode_file` or `decode_file` that decide the output's bytes.
+    options: Mapping[str, Any]
+    overwrite: bool = False
+    #: The options of `read`.
+    layout: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def _encodes(self) -> bool:
+        return self.suffix == ".cppca"
+
+    def run(self, products: Products, resources: Resources) -> Iterator[Outcome]:
+        self._outputs = products.outputs(self.folder, self.suffix)
+        options = spell_options({**self.options, **self.layout})
+        self._options_digest = hashlib.sha256(options.encode()).hexdigest()
+        if self.folder.is_file():
+            raise FileError(f"{self.folder} is a file; give --into the name of a folder.")
+        self._entries = _read_journal(journal := self.folder / _JOURNAL)
+        task, made = "Encoding" if self._encodes else "Decoding", []
+        for outcome in run_all(task, self, list(self._outputs), resources):
+            made += [outcome.output] if outcome.output else []
+            if outcome.entry:
+                with writing(journal), journal.open("a", encoding="ascii") as file:
+                    file.write(json.dumps(outcome.entry) + "\n")
+            yield outcome
+        clear_leftovers(made)
+
+    def __call__(self, source: Source, resources: Resources, most: float) -> Outcome | None:
+        if self._encodes:
+            opened: Any = open_input(source, **self.layout).content
+        else:
+            opening = {name: self.options[name] for name in ("salvage", "stream")}
+            opened = open_source(source, jobs=resources.jobs, **opening)
+        if math.prod((opened if isinstance(opened, Cube) else opened.layout).shape) > most:
+            return None
+        output, result, job = self._outputs[source], None, []
+        known = self._entries.get(name := output.relative_to(self.folder).as_posix(), [])
+        if known or not self._encodes:  # Release 2.0.0 kept its streams in the journal too.
+            remote = "" if opened.files else f"{opened.source_checksum} {opened.n_bytes}"
+            job = [remote or digest_files(opened.files), self._options_digest]
+        recorded, there = known[2:] if known[:2] == job else [], output.exists()
+        if there and not self.overwrite and recorded and recorded == [self._digest(output)]:
+            return Outcome(source, "skipped", output)
+        if self.overwrite or not (there and self._is_done(opened, output, recorded, resources)):
+            # A writer that is killed while it holds the lock can leave a part of its output.
+            overwrite = self.overwrite or there or lock_of(output).exists()
+            result = self._convert(opened, output, overwrite, resources)
+        if self.suffix is None:
+            _rename_data(output, names_in(source))
+        entry = None if self._encodes else [name, *job, self._digest(output)]
+        return Outcome(source, "done" if result else "skipped", output, result, entry=entry)
+
+    def _is_done(self, opened: Any, output: Path, was_ours: object, resources: Resources) -> bool:
+        """Of an output that the journal does not vouch for: not if it is ours, but damaged."""
+        # A file that still reads may hold someone's changes, so it is not replaced unasked.
+        if was_ours and not _is_readable(output):
+            return False
+        if self._encodes:
+            source = Input(opened).as_uncoded()
+            checksum = checksum_of(_blocks(source) if isinstance(source, Cube) else [source.values])
+            with reading(output), output.open("rb") as file:
+                packets = list(find_packets(file, verify=True))
+                if {p.stream for p in packets} == {Recipe(source, self.options).identity(checksum)}:
+                    filled = sum(p.stop - p.start for p in packets) == output.stat().st_size
+                    return filled and closes(packets, packets[-1].read(file) or b"")
+        else:
+            try:
+                again = scratch_for(output) / output.name
+                self._convert(opened, again, False, resources)
+                if self._digest(again) == self._digest(output):
+                    return True
+            finally:
+                shutil.rmtree(again.parent, ignore_errors=True)
+        raise FileError(
+            f"{output} exists, and is not what this input and these options give; "
+            "replace it with --overwrite, or use another folder."
+        )
+
+    def _digest(self, output: Path) -> str:
+        with suppress(CPPCAError):
+            return digest_files([output] if self._encodes else read(output).files)
+        return ""
+
+    def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any:
+        with writing(output):
+            output.parent.mkdir(parents=True, exist_ok=True)
+        convert: Any = encode_file if self._encodes else decode_file
+        return convert(opened, output, overwrite=overwrite, **resources._asdict(), **self.options)
 
 
 def _read_journal(path: Path) -> dict[str, list[str]]:
@@ -42,147 +140,24 @@ def _read_journal(path: Path) -> dict[str, list[str]]:
     return entries
 
 
-@dataclass(eq=False)
-class Conversion:
-    """Turns each input into the file of `folder` that has its stem and `suffix`."""
-
-    folder: Path
-    suffix: str
-    #: Those of `encode_file` or `decode_file` that decide the output's bytes.
-    options: Mapping[str, Any]
-    overwrite: bool = False
-    #: The options of `read`.
-    layout: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def _encodes(self) -> bool:
-        return self.suffix == ".cppca"
-
-    def run(self, sources: Sequence[Path], resources: Resources) -> Iterator[Outcome]:
-        """The outcome of each input. Paths must be absolute, since a cluster's folder differs."""
-        self._refuse_clashes(sources)
-        self._options_digest = _digest_options({**self.options, **self.layout})
-        with writing(self.folder):
-            if self.folder.exists() and not self.folder.is_dir():
-                raise FileError(f"{self.folder} is a file; give --into the name of a folder.")
-            self.folder.mkdir(parents=True, exist_ok=True)
-        self._entries, made = _read_journal(journal := self.folder / _JOURNAL), []
-        task = "Encoding" if self._encodes else "Decoding"
-        for outcome in run_all(task, self, sources, resources):
-            made += [outcome.output] if outcome.output else []
-            if outcome.entry:
-                with writing(journal), journal.open("a", encoding="ascii") as file:
-                    file.write(json.dumps(outcome.entry) + "\n")
-            yield outcome
-        clear_leftovers(made)
-
-    def __call__(self, source: Path, resources: Resources, most: float) -> Outcome | None:
-        if self._encodes:
-            opened: Any = open_input(source, **self.layout).content
-        else:
-            opening = {name: self.options[name] for name in ("salvage", "stream")}
-            opened = open_source(source, jobs=resources.jobs, **opening)
-        if math.prod((opened if isinstance(opened, Cube) else opened.layout).shape) > most:
-            return None
-        output, result = self._output_of(source), None
-        job = [_digest_files(opened.files or [source]), self._options_digest]
-        # A writer that is killed while it holds the lock can leave a part of its output.
-        overwrite = self.overwrite or (lock_of(output).exists() and not output.exists())
-        if (known := self._entries.get(output.name)) and output.exists() and not overwrite:
-            if known[2:] != [self._digest(output)]:
-                # A file that still reads may hold someone's changes, so it is not replaced unasked.
-                overwrite = known[:2] == job and not self._is_sound(output)
-            elif known[:2] == job:
-                return Outcome(source, "skipped", output)
-            else:
-                cause = "with other options" if known[0] == job[0] else "from another input"
-                raise FileError(f"{output} was made {cause}; {_REPLACE}.")
-        if overwrite or not output.exists():
-            result = self._convert(opened, output, overwrite, resources)
-        else:
-            self._confirm(opened, output, resources)
-        entry = [output.name, *job, self._digest(output)]
-        return Outcome(source, "done" if result else "skipped", output, result, entry=entry)
-
-    def _output_of(self, source: Path) -> Path:
-        name = Path(source.stem or source.resolve().name)
-        # ENVI's headers are called x.hdr or x.img.hdr.
-        stem = name.stem if name.suffix.lower() in ENVI_DATA_SUFFIXES else name.name
-        return self.folder / (stem + self.suffix)
-
-    def _refuse_clashes(self, sources: Sequence[Path]) -> None:
-        inputs, makers = set(map(_key, sources)), dict[str, Path]()
-        for source in sources:
-            if (key := _key(output := self._output_of(source))) in makers:
-                raise InputError(
-                    f"{makers[key]} and {source} would both become {output.name}; "
-                    "give only one of them, or rename one."
-                )
-            if key in inputs:
-                raise InputError(f"The output {output} is an input too; use another folder.")
-            makers[key] = source
-
-    def _confirm(self, opened: Any, output: Path, resources: Resources) -> None:
-        """An output that the journal does not vouch for is done if making it again gives it."""
-        with writing(output):
-            (scratch := scratch_for(output)).mkdir()
-        try:
-            self._convert(opened, again := scratch / output.name, False, resources)
-            if self._digest(again) != self._digest(output):
-                problem = "exists, and is not what this input and these options give"
-                raise FileError(f"{output} {problem}; {_REPLACE}.")
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-
-    def _digest(self, output: Path) -> str:
-        with suppress(CPPCAError):
-            return _digest_files([output] if self._encodes else read(output).files)
-        return ""
-
-    def _convert(self, opened: Any, output: Path, overwrite: bool, resources: Resources) -> Any:
-        convert: Any = encode_file if self._encodes else decode_file
-        return convert(opened, output, overwrite=overwrite, **resources._asdict(), **self.options)
-
-    def _is_sound(self, output: Path) -> bool:
-        """Whether all of an output can be read."""
-        with suppress(CPPCAError):
-            if self._encodes:
-                return bool(info(output, verify=True))
-            cube = read(output)
-            for rows in spans(len(cube), cube.read_height):
-                cube.read_rows(rows.start, rows.stop)
-            return True
-        return False
+def _rename_data(header: Path, names: list[str]) -> None:
+    """Give an ENVI data file, and any beside it, the name that its source's had."""
+    usual = [(header.stem + suffix).lower() for suffix in ("", *ENVI_DATA_SUFFIXES)]
+    if names[1:] and names[1].lower() in usual and not header.with_name(names[1]).exists():
+        data = (files := read(header).files)[0]
+        for file in {file for file in files if file.name.startswith(data.name)} - {header}:
+            file.rename(file.with_name(file.name.replace(data.name, names[1], 1)))
 
 
-def _digest_files(paths: Iterable[Path]) -> str:
-    """Of the contents of files and folders, wherever they lie and whatever their dates."""
-    total = hashlib.sha256()
-    for path in paths:
-        with reading(path):
-            for part in sorted(path.rglob("*")) if path.is_dir() else [path]:
-                if not part.is_dir():
-                    total.update(os.fsencode(part.relative_to(path).as_posix()))
-                    with part.open("rb") as file:
-                        total.update(hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()
+def _blocks(cube: Cube) -> Iterator[Array]:
+    return (cube.read_rows(rows.start, rows.stop) for rows in spans(len(cube), cube.read_height))
 
 
-def _digest_options(options: Mapping[str, Any]) -> str:
-    """Of the options that were given. One that is a Path stands for its file's contents."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, Path):
-            return _digest_files([value])
-        return value.tolist() if isinstance(value, np.ndarray) else repr(value)
-
-    given = {name: value for name, value in options.items() if value is not None}
-    return hashlib.sha256(json.dumps(given, sort_keys=True, default=plain).encode()).hexdigest()
-
-
-def _key(path: Path) -> str:
-    """Archives move to file systems that ignore case, and how accents are composed."""
-    return unicodedata.normalize("NFC", os.path.realpath(path)).casefold()
+def _is_readable(output: Path) -> bool:
+    with suppress(CPPCAError):
+        deque(_blocks(read(output)), 0)
+        return True
+    return False
 
 
 def suffix_of(format_name: str) -> str:

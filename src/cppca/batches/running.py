@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from cppca.addresses import Address
 from cppca.errors import describe
 from cppca.parallel import Progress, start_workers
 
@@ -16,15 +17,18 @@ _WHOLE_SAMPLES, _WHOLE_SAMPLES_REMOTE = 1 << 23, 1 << 28
 # Progress within a file is counted in per cent.
 _STEPS_A_FILE = 100
 
+Source: TypeAlias = Path | Address
+
 
 class Outcome(NamedTuple):
     """What became of one input."""
 
-    source: Path
-    status: Literal["done", "skipped", "failed"]
+    source: Source
+    status: Literal["done", "skipped", "failed", "ignored"]
     output: Path | None = None
     #: What `encode_file`, `decode_file` or `info` returned.
     result: Any = None
+    #: Why it failed, or was ignored.
     error: str | None = None
     #: For the journal.
     entry: Any = None
@@ -39,11 +43,11 @@ class Resources(NamedTuple):
 
 
 #: Deals with one file, or returns None if it has more samples than the last argument.
-Action: TypeAlias = Callable[[Path, Resources, float], Outcome | None]
+Action: TypeAlias = Callable[[Source, Resources, float], Outcome | None]
 
 
 def run_all(
-    task: str, action: Action, sources: Sequence[Path], resources: Resources
+    task: str, action: Action, sources: Sequence[Source], resources: Resources
 ) -> Iterator[Outcome]:
     """The outcome of each file, as it comes. Progress is reported as one `task`."""
     n_done = reached = 0
@@ -70,7 +74,7 @@ def run_all(
             yield outcome
 
 
-def _attempt(resources: Resources, most: float, action: Action, source: Path) -> Outcome | None:
+def _attempt(resources: Resources, most: float, action: Action, source: Source) -> Outcome | None:
     try:
         return action(source, resources, most)
     except Exception as error:

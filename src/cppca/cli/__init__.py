@@ -19,7 +19,7 @@ from cppca.errors import CPPCAError, describe
 # Loading NumPy and Numba makes about this many objects, none of them garbage.
 _OBJECTS_AT_START = 200_000
 # In the order of --help.
-_EVERYDAY = analysis.demo, convert.encode, convert.decode, info.info, info.compare
+_EVERYDAY = analysis.demo, convert.encode, convert.decode, info.info, info.quicklook, info.compare
 _ANALYSIS = analysis.detect, analysis.fit, analysis.learn
 _RESEARCH = sensor.stream, sensor.export, analysis.sweep
 

@@ -8,7 +8,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, numbers, option, parsed
+from cppca.cli.options import FILE, STREAM, numbers, option, parsed
 from cppca.files import atomic_output, atomic_outputs, check_output, writing
 
 # `fit` says how many components hold this share of the variance.
@@ -17,7 +17,7 @@ _DEMO_TITLES = {"classic": "The paper's decoder", "wiener": "Our decoder"}
 
 
 @click.command()
-@click.argument("source", type=FILE)
+@click.argument("source", type=STREAM)
 @click.argument("output", type=FILE)
 @option("--target", "What it adds to a spectrum: one number a band, as text, CSV or .npy.", FILE)
 @option("--subtract-mean", "Subtract the scene's mean from a material's own spectrum.", bool)
@@ -59,7 +59,7 @@ def detect(source: Path, output: Path, target: Path | None, as_json: bool, **giv
 
 
 @click.command()
-@click.argument("source", type=FILE)
+@click.argument("source", type=STREAM)
 @click.argument("model", type=FILE)
 @options.cube_to_file
 def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
@@ -87,7 +87,7 @@ def fit(source: Path, model: Path, overwrite: bool, as_json: bool, **given: Any)
 
 
 @click.command()
-@click.argument("sources", metavar="INPUT...", type=FILE, nargs=-1, required=True)
+@click.argument("sources", metavar="INPUT...", type=STREAM, nargs=-1, required=True)
 @option("-o, --output", "The prior to write, such as site.prior.", FILE, required=True)
 @options.cube_to_file
 def learn(sources: tuple[Path, ...], output: Path, as_json: bool, **given: Any) -> None:
@@ -160,7 +160,7 @@ def demo(output: Path | None, subrate: float, overwrite: bool, as_json: bool) ->
 
 
 @click.command()
-@click.argument("sources", metavar="CUBE...", type=FILE, nargs=-1, required=True)
+@click.argument("sources", metavar="CUBE...", type=STREAM, nargs=-1, required=True)
 @option("-o, --output NAME", "Write NAME.json and the plot NAME.png.", FILE, default="sweep")
 @option("--subrates LIST", "Those to try.", parsed(numbers, "0.2,0.3"), default="0.2,0.3,0.4,0.5")
 @option("--seeds", "How many seeds to average over.", int, "n_seeds", default=3)

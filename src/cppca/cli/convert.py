@@ -1,6 +1,8 @@
 """encode and decode: cubes to streams, and back."""
 
 import math
+import re
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, option, parsed
+from cppca.cli.options import FILE, STREAM, numbers, option, parsed
 from cppca.files import check_output, clear_leftovers
 
 _SMALLER = {
@@ -18,22 +20,22 @@ _SMALLER = {
 }
 _NO_BOUND = "A lossy file can hide weak features. To bound every sample, give only --max-error."
 _MET_EXACTLY = "A lossless file meets the target at no more cost."
-_INTO_HINT = "For several inputs, add --into FOLDER."
+_INTO_HINT = "For several inputs or a folder of them, add --into FOLDER."
 _LIKE_INPUT = (
     f"looks like a second input, so it is not replaced. {_INTO_HINT} "
     "If it is the output, use another name, or delete it first."
 )
 _INTO = option(
     "--into FOLDER",
-    "Take every argument as an input, and write the outputs here. "
-    "Run again, it skips those that are done.",
+    "Take every argument as an input, or a folder of them, and write the outputs here in a like "
+    "tree. Run again, it skips those that are done.",
     FILE,
 )
 _Paths = tuple[Path, ...]
 
 
-@click.command()
-@click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=FILE, nargs=-1)
+@click.command(cls=options.Sectioned)
+@click.argument("paths", metavar="INPUT OUTPUT | INPUT... --into FOLDER", type=STREAM, nargs=-1)
 @options.max_error
 @option("--snr DB", "The quality to reach, such as 40.", float)
 @option("--bits-per-sample B", "The whole file is at most this large.", float)
@@ -63,7 +65,7 @@ def encode(paths: _Paths, into: Path | None, **given: Any) -> None:
       cppca encode scene.hdr scene.cppca
       cppca encode scene.hdr scene.cppca --max-error noise
       cppca encode scene.tif scene.cppca --bits-per-sample 0.5
-      cppca encode *.hdr --into archive
+      cppca encode products --into archive
       cppca encode scene.hdr scene.cppca --subrate 0.2
     """
     protected = options.read_files(given)
@@ -72,11 +74,11 @@ def encode(paths: _Paths, into: Path | None, **given: Any) -> None:
         return _convert_many(paths, into, ".cppca", given, wording)
     (source, output), as_json = _one_pair(paths), given.pop("as_json")
     from cppca.decoding.sources import earlier_loss
-    from cppca.inputs.open import is_cppca
+    from cppca.inputs.open import kind_of
 
     cube = options.open_input(source, given)
     check_output(output, overwrite=True, protect=[*cube.content.files, *protected])
-    if not is_cppca(output) and output.exists() and output.stat().st_size:
+    if kind_of(output) == "cube" and Path(output).is_file() and output.stat().st_size:
         raise click.ClickException(f"{output} {_LIKE_INPUT}")
     with printing.progress_bars() as progress:
         result = cppca.encode_file(cube, output, progress=progress, **given)
@@ -151,20 +153,27 @@ def _bands(text: str) -> Any:
     return [_span(item) if ":" in item else int(item) for item in text.split(",")]
 
 
+def _wavelengths(text: str) -> list[list[float]]:
+    items = text.split(",") if re.search("[-:]", text) else [text]
+    return [numbers(re.sub("[-:]", ",", item).removesuffix("nm")) for item in items]
+
+
 _L = parsed(lambda text: text if text in ("heuristic", "validate") else int(text), "12 or validate")
 
 
-@click.command()
-@click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=FILE, nargs=-1)
+@click.command(cls=options.Sectioned)
+@click.argument("paths", metavar="STREAM OUTPUT | STREAM... --into FOLDER", type=STREAM, nargs=-1)
 @option("--rows A:B", "Only rows A to B − 1.", parsed(_span, "100:200"))
 @option("--columns A:B", "Only these columns.", parsed(_span, "100:200"))
 @option("--bands LIST", "Only these bands, as in 29,19,9 or 0:5,20:30.", parsed(_bands, "0:5,9"))
+@option("--bbox W,S,E,N", "Only this box, in map units or degrees.", parsed(numbers, "9,52,10,53"))
+@option("--wavelengths A:B,...", "Only these ranges of nm.", parsed(_wavelengths, "450:900"))
 @option("--components N", "Write the first N principal-component images in place of the cube.", int)
 @option("--error-map", "Also write each pixel's estimated RMS error to this file.", FILE)
 @option("--salvage", "Recover a damaged stream's intact parts; lost pixels become no-data.", bool)
 @options.stream
 @_INTO
-@option("--format ENDING", "With --into: hdr, tif, nc, zarr or npy.  [default: hdr]")
+@option("--format ENDING", "With --into: hdr, tif, nc, zarr or npy.  [default: the source's]")
 @options.jobs
 @options.scheduler
 @options.writing
@@ -176,14 +185,14 @@ def decode(paths: _Paths, into: Path | None, format: str | None, **given: Any) -
     """Recover a cube from a stream, and say how good it is.
 
     The name of OUTPUT chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy. STREAM may also
-    be a .npz of your own measurements.
+    be an address, such as https:// or s3://, or a .npz of your own measurements.
 
     \b
     Examples:
       cppca decode scene.cppca out.hdr --error-map errors.tif
       cppca decode scene.cppca part.tif --rows 100:200 --bands 29,19,9
       cppca decode scene.cppca pcs.tif --components 3
-      cppca decode archive/*.cppca --into restored --format tif
+      cppca decode archive --into restored
     """
     protected = options.read_files(given)
     if into:
@@ -192,7 +201,9 @@ def decode(paths: _Paths, into: Path | None, format: str | None, **given: Any) -
         if given["error_map"]:
             raise click.UsageError("--error-map names one file, so it cannot go with --into.")
         wording = printing.Wording("Decoded", _decoded_figures, _decoded_remarks)
-        return _convert_many(paths, into, suffix_of(format or "hdr"), given, wording)
+        # In a file of several streams, the name that comes first may be another's.
+        format = format or (None if given["stream"] is None else "hdr")
+        return _convert_many(paths, into, format and suffix_of(format), given, wording)
     if format:
         raise click.UsageError("--format goes with --into; OUTPUT's name chooses its format.")
     (source, output), as_json = _one_pair(paths), given.pop("as_json")
@@ -243,18 +254,20 @@ def _one_pair(paths: _Paths) -> tuple[Path, Path]:
     if output.is_dir() and output.suffix.lower() != ".zarr":
         raise click.UsageError(f"{output} is a folder; to write in it, put --into before it.")
     # A pattern such as *.img that matches two files looks just like an input and an output.
-    if source.suffix.lower() == output.suffix.lower() and output.exists():
+    if source.suffix.lower() == output.suffix.lower() and Path(output).exists():
         raise click.ClickException(f"{output} {_LIKE_INPUT}")
     return source, output
 
 
-def _convert_many(sources: _Paths, into: Path, suffix: str, given: Any, words: Any) -> None:
+def _convert_many(sources: _Paths, into: Path, suffix: str | None, given: Any, words: Any) -> None:
     """Turn each source into a file with this suffix, as the options that were `given` say."""
     from cppca.batches.conversions import Conversion
+    from cppca.batches.products import Products
 
     if not sources:
         raise click.UsageError("Give at least one input.")
     layout, overwrite = options.take_reading(given), given.pop("overwrite")
     running = {name: given.pop(name) for name in ("jobs", "scheduler", "as_json")}
     conversion = Conversion(into.absolute(), suffix, given, overwrite, layout)
-    printing.report(conversion.run, sources, words, running)
+    products = Products(sources, ["cube" if suffix == ".cppca" else "stream"], layout, into)
+    printing.report(partial(conversion.run, products), products, words, running)

@@ -1,4 +1,4 @@
-"""info and compare: commands that look at files and change none."""
+"""info, quicklook and compare: commands that look at files and change none."""
 
 import math
 from functools import partial
@@ -9,11 +9,12 @@ import click
 
 import cppca
 from cppca.cli import options, printing
-from cppca.cli.options import FILE, option
+from cppca.cli.options import FILE, STREAM, option
+from cppca.files import atomic_output
 
 
 @click.command()
-@click.argument("sources", metavar="FILE...", type=FILE, nargs=-1, required=True)
+@click.argument("sources", metavar="FILE|FOLDER...", type=STREAM, nargs=-1, required=True)
 @option("--verify", "Check every byte of a stream. Damage is an error that names the loss.", bool)
 @options.stream
 @options.reading
@@ -21,22 +22,26 @@ from cppca.cli.options import FILE, option
 @options.scheduler
 @options.as_json
 def info(sources: tuple[Path, ...], verify: bool, stream: int | None, **given: Any) -> None:
-    """Describe a stream, a prior or a cube, or check many.
+    """Describe a stream, a prior or a cube, or all that a folder holds.
 
     \b
     Examples:
       cppca info scene.cppca
-      cppca info archive/*.cppca --verify
+      cppca info archive --verify
     """
+    from cppca.batches.products import Products
     from cppca.batches.running import Resources, run_all
 
-    describe = partial(_describe, options.take_reading(given), verify, stream)
-    if len(sources) == 1:
+    layout, kinds = options.take_reading(given), ["stream", "prior"] + ["cube"] * (not verify)
+    describe = partial(_describe, layout, verify, stream)
+    products = Products(sources, kinds, layout) if sources[1:] or sources[0].is_dir() else None
+    if not products or (not sources[1:] and sources[0] in products.sources):
         facts = describe(sources[0], Resources(given["jobs"])).result
         return printing.show(facts, _lines(facts), given["as_json"])
     done = "Verified" if verify else "Described"
     wording = printing.Wording(done, dict, lambda facts: [] if verify else [_in_brief(facts)])
-    printing.report(partial(run_all, "Checking", describe), sources, wording, given)
+    paths = [source.absolute() for source in products.sources]
+    printing.report(partial(run_all, "Checking", describe, paths), products, wording, given)
 
 
 def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: Any, *_: Any) -> Any:
@@ -49,8 +54,33 @@ def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: An
 
 
 @click.command()
-@click.argument("original", type=FILE)
-@click.argument("decoded", type=FILE)
+@click.argument("source", type=STREAM)
+@click.argument("output", type=FILE)
+@option("--salvage", "Show what is intact of a damaged stream.", bool)
+@options.stream
+@options.reading
+@options.writing
+def quicklook(source: Path, output: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Draw a cube or a stream in colour, as a PNG in which no-data is transparent.
+
+    \b
+    Example:
+      cppca quicklook scene.cppca scene.png
+    """
+    from cppca.cube.picture import to_png
+
+    if output.suffix.lower() != ".png":
+        raise click.ClickException(f"A quicklook is a PNG; name it {output.stem}.png.")
+    opened = options.open_input(source, given)
+    with atomic_output(output, overwrite=overwrite, protect=opened.content.files) as temporary:
+        temporary.write_bytes(to_png(picture := cppca.quicklook(opened)))
+    lines = {"Wrote": f"{output} ({picture.shape[0]} × {picture.shape[1]})"}
+    printing.show({"shape": picture.shape}, lines, as_json)
+
+
+@click.command()
+@click.argument("original", type=STREAM)
+@click.argument("decoded", type=STREAM)
 @option("--report", "Also write an HTML page of images, band errors and spectra.", FILE)
 @options.cube_to_file
 def compare(original: Path, decoded: Path, as_json: bool, **given: Any) -> None:
@@ -95,13 +125,15 @@ def _quality_lines(result: "cppca.Comparison") -> dict[str, Any]:
 
 def _text(name: str, value: Any) -> str:
     if isinstance(value, list):
-        joint = {"shape": " × ", "wavelength_range_nm": " to "}.get(name, ", ")
+        joint = {"shape": " × ", "wavelength_range_nm": " to ", "left_out": "; "}.get(name, ", ")
         return joint.join(_text(name, item) for item in value)
     if isinstance(value, bool):
         return "yes" if value else "no"
     if name.endswith("snr"):
         return printing.decibels(value)
-    digits = 10 if name in ("nodata", "bound") else 6
+    if name == "crs" and '"' in value:  # WKT begins with its name.
+        return str(value.split('"')[1])
+    digits = 10 if name in ("bounds", "nodata", "bound") else 6
     return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
@@ -117,7 +149,7 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
     for name, value in (facts | {"error_bounds": None}).items():  # Those are for --json.
         if value not in (None, []) and not (name.endswith("snr") and value == math.inf):
             title = "measured snr" if name == "snr" else name.replace("_", " ")
-            title = title.capitalize().replace("snr", "SNR")
+            title = title.capitalize().replace("snr", "SNR").replace("Crs", "CRS")
             lines[title] = _text(name, value)
     return lines
 
@@ -125,5 +157,5 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
 def _in_brief(facts: dict[str, Any]) -> str:
     if "streams" in facts:
         return f"{len(facts['streams'])} streams"
-    names = ("kind", "shape", "dtype", "coding", "damage")
+    names = ("kind", "shape", "dtype", "coding", "crs", "source", "damage")
     return ", ".join(_text(name, facts[name]) for name in names if facts.get(name))

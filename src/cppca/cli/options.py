@@ -8,9 +8,38 @@ from typing import Any
 
 import click
 
+from cppca.addresses import locate_stream
+from cppca.files import locate
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-FILE = click.Path(path_type=Path, readable=False)
 _READING = ("variable", "axes", "shape", "dtype", "interleave", "nodata", "bad_bands")
+_RESEARCH = "subrate design prior seed n_partitions method n_components model device"
+
+
+class Sectioned(click.Command):
+    """Its --help has the options for research in a group of their own."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        given = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
+        records: Any = {each.name: each.get_help_record(ctx) for each in given}
+        research = [records.pop(name) for name in _RESEARCH.split() if name in records]
+        for title, section in {"Options": records.values(), "For research": research}.items():
+            with formatter.section(title):
+                formatter.write_dl(section)
+
+
+class _Location(click.Path):
+    """A path. An address is left to `find`, which may refuse it."""
+
+    def __init__(self, find: Callable[[str], Any]) -> None:
+        super().__init__(path_type=Path, readable=False)
+        self._find = find
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return self._find(value) if "://" in str(value) else super().convert(value, param, ctx)
+
+
+FILE, STREAM = _Location(locate), _Location(locate_stream)
 
 
 def option(usage: str, text: str, kind: Any = None, name: str = "", **settings: Any) -> Decorator:

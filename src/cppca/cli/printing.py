@@ -6,16 +6,19 @@ import json
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
 _LOGGER = logging.getLogger("cppca")
 _IN_ASCII = {"×": "x", "−": "-", "α": "alpha", "±": "+/-", "≥": ">=", "≤": "<=", "σ": "sigma"}
-_OTHERWISE = {"skipped": ("Skipped", ", already done and intact"), "failed": ("Failed", "")}
+_OTHERWISE = {
+    "skipped": ("Skipped", ", already done and intact"),
+    "ignored": ("Left alone", ", of other kinds"),
+    "failed": ("Failed", ""),
+}
 
 
 def _spell(error: UnicodeError) -> tuple[str, int]:
@@ -116,26 +119,27 @@ class Wording(NamedTuple):
     totals: Callable[[list[Any]], dict[str, str]] = lambda _: {}
 
 
-def report(run: Any, sources: Sequence[Path], wording: Wording, given: Any) -> None:
-    """Run over `sources`, name each failure as it happens, and sum up."""
+def report(run: Any, products: Any, wording: Wording, given: Any) -> None:
+    """Run over some `Products`, name each failure as it happens, and sum up."""
     from cppca.batches.running import Resources
 
-    paths, as_json = [source.absolute() for source in sources], given["as_json"]
-    shown = dict(zip(paths, sources, strict=True))
-    outcomes: dict[Path, Any] = dict.fromkeys(paths)
+    # A cluster's folder differs, so outcomes have absolute paths.
+    shown, as_json = {source.absolute(): source for source in products.sources}, given["as_json"]
+    outcomes: Any = dict.fromkeys(products.sources) | {o.source: o for o in products.others}
     workers = given["jobs"], given["scheduler"]
-    with progress_bars() as progress, closing(run(paths, Resources(*workers, progress))) as results:
+    with progress_bars() as progress, closing(run(Resources(*workers, progress))) as results:
         for outcome in results:
-            outcomes[outcome.source] = outcome
+            outcomes[shown[outcome.source]] = outcome
             if outcome.error:
                 _LOGGER.error("Error in %s: %s", shown[outcome.source], outcome.error)
     files = []
     for path, outcome in outcomes.items():
-        facts = {"input": str(shown[path]), "status": outcome.status, "error": outcome.error}
+        facts = {"input": str(path), "status": outcome.status, "error": outcome.error}
         facts |= {"output": str(outcome.output)} if outcome.output else {}
         files.append(facts | (wording.figures(outcome.result) if outcome.result else {}))
-        for remark in wording.remarks(outcome.result) if outcome.result and not as_json else ():
-            click.echo(f"{facts['input']}: {remark}")
+        remarks = wording.remarks(outcome.result) if outcome.result else []
+        for remark in () if as_json else remarks + ["left alone"] * (outcome.status == "ignored"):
+            click.echo(f"{path}: {remark}")
     counts = {name: sum(file["status"] == name for file in files) for name in ("done", *_OTHERWISE)}
     lines = {wording.done: count(counts["done"], "file")}
     for status, (title, why) in _OTHERWISE.items():

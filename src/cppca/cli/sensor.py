@@ -10,7 +10,7 @@ import click
 
 import cppca
 from cppca.cli import options, printing, signals
-from cppca.cli.options import FILE, option
+from cppca.cli.options import FILE, STREAM, option
 from cppca.files import growing_output, reading, write_all
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _OF_SAMPLES = "max_error subrate design prior seed n_partitions weights dark gai
 
 @click.command()
 @click.argument("source", metavar="INPUT", type=FILE)
-@click.argument("output", type=FILE)
+@click.argument("output", type=STREAM)
 @option("--columns", "Pixels in a line.", int, required=True)
 @option("--bands", "Bands in a pixel.  [required without --sensor]", int)
 @option("--dtype TYPE", "The sample type, such as uint16 or '>i2'.", required=True)

@@ -38,7 +38,7 @@ class View:
             varies |= np.fmax.reduce(values, (0, 1)) > np.fmin.reduce(values, (0, 1))
             if varies.mean() > 0.5:
                 break
-        self._bands, longest = colour_bands(cube.metadata, varies), max(n_rows, n_columns)
+        self.bands, longest = colour_bands(cube.metadata, varies), max(n_rows, n_columns)
         self.stride = math.ceil(
             max((n_rows * n_columns / most_pixels) ** 0.5, longest / _MOST_SIDE)
         )
@@ -47,7 +47,7 @@ class View:
 
     def take(self, top: int, block: Array) -> Array:
         """What is shown of some rows, with NaN for invalid samples."""
-        shown = np.s_[-top % self.stride :: self.stride, :: self.stride, self._bands]
+        shown = np.s_[-top % self.stride :: self.stride, :: self.stride, self.bands]
         values = block[shown]
         if values.size and not self._validity.companions:  # Quicker, but a mask needs whole rows.
             return with_nan(values, self._validity.invalid_mask(top, values))

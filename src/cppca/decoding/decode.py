@@ -15,15 +15,16 @@ from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.checks import whole_number
 from cppca.cube.cube import Cube, window_companions
+from cppca.cube.picture import draw
 from cppca.decoding import sources
 from cppca.decoding.analysis import SnrEstimate, estimated_snr, principal_axes, recorded_snr
-from cppca.decoding.delivery import DirectRows, Renderer, Sink, Window
+from cppca.decoding.delivery import DirectRows, Renderer, Window
 from cppca.decoding.fitting import DecoderOptions, FittedDecoder
 from cppca.decoding.models import ModelLike
 from cppca.decoding.renderers import Errors, RefinedSpectra, Scores, Spectra
 from cppca.decoding.sources import Decodable, earlier_loss, metadata_of, open_source, strips_of
 from cppca.errors import InputError, require
-from cppca.files import PathLike
+from cppca.files import PathLike, locate
 from cppca.formats.registry import Writer, create
 from cppca.parallel import Progress, Workers, single_threaded_blas, start_workers
 from cppca.recovery.classic import Components
@@ -137,9 +138,13 @@ class DecodedCube(Cube):
         with start_workers(self._jobs, scheduler, progress) as workers:
             return self._renderer.to_array(window, workers)
 
-    def write_to(self, sink: Sink, workers: Workers) -> None:
-        """Give every row to `sink`."""
+    def write_to(self, sink: Any, workers: Workers) -> None:
+        """Give every row to `sink`, which takes them as a file's `Writer` does."""
         self._renderer.to_sink(Window.of(self.shape), workers, sink)
+
+    def picture(self) -> Array:
+        stored = self.source.overview() if isinstance(self.source, StreamReader) else None
+        return draw(self) if stored is None else stored
 
     def warn_of_damage(self) -> None:
         if self.damage:
@@ -207,6 +212,8 @@ def decode(
     rows: Any = None,
     columns: Any = None,
     bands: Any = None,
+    bbox: Any = None,
+    wavelengths: Any = None,
     salvage: bool = False,
     stream: int | None = None,
     device: str = "cpu",
@@ -219,13 +226,18 @@ def decode(
     Parameters
     ----------
     data
-        A stream as bytes, a path or a seekable binary file; or measurements.
+        A stream as bytes, a path, an fsspec address or a seekable binary file; or measurements.
     method, n_components, model, device
         As for `reconstruct`. A lossless or bounded stream gives the same samples with any.
     rows, columns
         Only this window: slices or (start, stop) pairs, counting from 0.
     bands
         Only these bands: a slice, or a list of numbers and slices.
+    bbox
+        In place of rows and columns: (west, south, east, north), in the cube's coordinate system
+        or else in degrees. The window holds every pixel that the box touches.
+    wavelengths
+        In place of bands: (low, high) in nm, or a list of such ranges. Bands keep their order.
     salvage
         Whether a damaged stream gives what is intact. Lost pixels then hold a no-data value, as
         `DecodedCube` describes, and a logged warning names them and it.
@@ -246,11 +258,10 @@ def decode(
     >>> cppca.decode(data).shape, cppca.decode(data, rows=(8, 12), bands=[3, 7]).shape
     ((40, 30, 20), (4, 30, 2))
     """
-    source = open_source(data, salvage=salvage, verify=rows is None, stream=stream, jobs=jobs)
-    cube = DecodedCube(
-        source, method=method, n_components=n_components, model=model, device=device, jobs=jobs
-    )
-    window = Window.of(cube.shape, rows, columns, bands)
+    how: Any = {"method": method, "n_components": n_components, "model": model, "device": device}
+    whole = rows is None and bbox is None
+    cube = DecodedCube(data, **how, salvage=salvage, stream=stream, jobs=jobs, verify=whole)
+    window = Window.chosen(cube, rows, columns, bands, bbox, wavelengths)
     values = cube.read_window(window, scheduler, progress)
     cube.warn_of_damage()
     return values[:, 0] if cube.flat else values
@@ -308,6 +319,8 @@ def decode_file(
     rows: Any = None,
     columns: Any = None,
     bands: Any = None,
+    bbox: Any = None,
+    wavelengths: Any = None,
     components: int | None = None,
     error_map: PathLike | None = None,
     salvage: bool = False,
@@ -322,7 +335,7 @@ def decode_file(
 
     Parameters
     ----------
-    data, method, n_components, model, rows, columns, bands, salvage, stream, device
+    data, method, n_components, model, rows, columns, bands, bbox, wavelengths, salvage, stream
         As for `decode`.
     path
         Its name chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy.
@@ -332,8 +345,8 @@ def decode_file(
         A second file to write, of each pixel's root-mean-square error.
     overwrite
         Whether files of those names may be replaced. An input never is.
-    jobs, scheduler, progress
-        As for `encode`.
+    device, jobs, scheduler, progress
+        As for `decode`.
 
     Returns
     -------
@@ -346,15 +359,15 @@ def decode_file(
     >>> cppca.decode_file(data, "components.npy", components=3).shape
     (40, 30, 3)
     """
-    if components is not None and bands is not None:
+    if components is not None and (bands is not None or wavelengths is not None):
         raise InputError("components and bands were given together; choose one of them.")
     if n_components is None and method == "classic":
         n_components = components
-    source = open_source(data, salvage=salvage, verify=rows is None, stream=stream, jobs=jobs)
-    cube = DecodedCube(
-        source, method=method, n_components=n_components, model=model, device=device, jobs=jobs
-    )
-    window, names = Window.of(cube.shape, rows, columns, bands), []
+    how: Any = {"method": method, "n_components": n_components, "model": model, "device": device}
+    whole = rows is None and bbox is None
+    cube = DecodedCube(data, **how, salvage=salvage, stream=stream, jobs=jobs, verify=whole)
+    window = Window.chosen(cube, rows, columns, bands, bbox, wavelengths)
+    source, names = cube.source, []
     if components is not None:
         count = whole_number("components", components, 1, cube.shape[2])
         names = [f"PC {number + 1}" for number in range(count)]
@@ -420,4 +433,4 @@ def create_output(
         output["shape"], output["dtype"] = (*output["shape"][:2], len(names)), np.float32
         output["metadata"] = replace(metadata, band_names=tuple(names), nodata=np.nan)
         output["companions"] = {name: c for name, c in companions if "bands" not in c.dims}
-    return create(path, overwrite=overwrite, protect=cube.files, **output)
+    return create(locate(path), overwrite=overwrite, protect=cube.files, **output)

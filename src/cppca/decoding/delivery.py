@@ -4,14 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.cube import Cube
+from cppca.cube.place import window_in
 from cppca.decoding.sections import JOB_PIXELS, Job, job_runs, overlap, rows_of
 from cppca.decoding.sources import Source
 from cppca.errors import InputError
+from cppca.formats.bands import bands_in
+from cppca.formats.output import Writer
 from cppca.parallel import Workers
 from cppca.stream.container.reader import StreamReader
 
@@ -22,15 +26,6 @@ _MAX_ARRAY_BYTES = 1 << 35
 Buffers: TypeAlias = Callable[[range], Array]
 #: Whole strips, each with its rows.
 Rendered: TypeAlias = Iterator[tuple[range, Array]]
-
-
-class Sink(Protocol):
-    """What takes rows as they are made, such as a file's `Writer`."""
-
-    parallel: bool
-    remote_safe: bool
-
-    def write_rows(self, start: int, block: Array) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -54,6 +49,23 @@ class Window:
             raise InputError(f"bands is {bands!r}; give band numbers from 0 to {shape[2] - 1}.")
         spans = _span("rows", rows, shape[0]), _span("columns", columns, shape[1])
         return cls(*spans, tuple(band % shape[2] for band in chosen))
+
+    @classmethod
+    def chosen(
+        cls, cube: Cube, rows: Any, columns: Any, bands: Any, bbox: Any, wavelengths: Any
+    ) -> "Window":
+        """From the options of `decode`."""
+        if bbox is not None:
+            if rows is not None or columns is not None:
+                raise InputError("bbox takes the place of rows and columns; give one or the other.")
+            rows, columns = window_in(cube, bbox)
+        if wavelengths is not None:
+            if bands is not None:
+                raise InputError("wavelengths takes the place of bands; give one or the other.")
+            several = np.iterable(wavelengths) and any(map(np.iterable, wavelengths))
+            ranges = map(np.atleast_1d, wavelengths if several else [wavelengths])
+            bands = sorted({band for each in ranges for band in bands_in(each, cube.metadata)})
+        return cls.of(cube.shape, rows, columns, bands)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -117,7 +129,7 @@ class Renderer(ABC):
             array[start : start + len(block)] = block
         return array
 
-    def to_sink(self, window: Window, workers: Workers, sink: Sink) -> None:
+    def to_sink(self, window: Window, workers: Workers, sink: Writer) -> None:
         complete = sum(map(len, self.spans)) == self.shape[0]
         starts = (max(0, span.start - window.rows.start) for span in self.spans)
         # Hosts that write parts of one file can undo each other's work.
@@ -134,7 +146,7 @@ class _Delivery:
     renderer: Renderer
     window: Window
     array: Array | None = None
-    sink: Sink | None = None
+    sink: Writer | None = None
 
     def run(self, workers: Workers) -> Iterator[tuple[int, Array]]:
         """Yield, in order, lost rows and whatever the workers could not put in place."""

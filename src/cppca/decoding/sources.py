@@ -7,16 +7,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, Protocol, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
+from cppca.addresses import Address, locate_stream
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.decoding.camera_files import load_measurements
 from cppca.errors import InputError
-from cppca.files import PathLike, locate
+from cppca.files import PathLike
 from cppca.screening.aside import screen
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
@@ -26,21 +27,6 @@ from cppca.stream.container.reader import StreamReader
 
 _Bytes: TypeAlias = bytes | bytearray | memoryview
 Decodable: TypeAlias = Measurements | StreamReader | _Bytes | PathLike | IO[bytes]
-
-
-class Source(Protocol):
-    """Strips of measurements: in memory, in a lossy stream, or taken from samples."""
-
-    #: The first strip's. Others have the same sizes and weights.
-    sensor: Sensor
-    layout: Layout
-    spans: Sequence[range]
-
-    @property
-    def sensor_numbers(self) -> Sequence[int] | None:
-        """For each strip, a number that is equal for equal sensors; None if there is just one."""
-
-    def strip(self, index: int) -> Strip: ...
 
 
 class SampleSource:
@@ -73,6 +59,10 @@ class SampleSource:
         return replace(strip, distortion=distortion, coding_errors=errors)
 
 
+#: Strips of measurements. `sensor` is the first strip's; others have its sizes and weights.
+Source: TypeAlias = Measurements | StreamReader | SampleSource
+
+
 def strips_of(opened: Cube | Measurements | StreamReader) -> Source:
     """What a model is fitted to."""
     if isinstance(opened, Cube) or (isinstance(opened, StreamReader) and opened.mode.exact):
@@ -84,10 +74,10 @@ def open_source(source: Decodable, verify: bool = True, **how: Any) -> Measureme
     """An input to decode, `how` a StreamReader takes. A file of any name is taken for a stream."""
     if isinstance(source, Measurements | StreamReader):
         return source
-    data: Any = locate(source) if isinstance(source, str | os.PathLike) else source
+    data: Any = locate_stream(source) if isinstance(source, str | os.PathLike) else source
     if isinstance(data, Path) and data.suffix.lower() == ".npz":
         return load_measurements(data)
-    if isinstance(data, Path | _Bytes) or _is_seekable_binary(data):
+    if isinstance(data, Path | Address | _Bytes) or _is_seekable_binary(data):
         return StreamReader(bytes(data) if isinstance(data, _Bytes) else data, verify=verify, **how)
     raise InputError(
         f"This {type(source).__name__} cannot be decoded; give the result of project or "
@@ -104,9 +94,8 @@ def _is_seekable_binary(file: Any) -> bool:
 
 def float_type(source: Measurements | StreamReader) -> np.dtype[Any]:
     """The floats that hold a source's spectra without further loss."""
-    if isinstance(source, Measurements):
-        return source.values.dtype
-    return np.result_type(source.layout.dtype, np.float32)
+    stored = source.values.dtype if isinstance(source, Measurements) else source.layout.dtype
+    return np.result_type(stored, np.float32)
 
 
 def metadata_of(source: Measurements | StreamReader, decoder: str | None = None) -> Metadata:

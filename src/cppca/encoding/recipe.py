@@ -56,7 +56,7 @@ def spell_options(options: Mapping[str, Any]) -> str:
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
             return value.tolist() if value.ndim < 2 else checksum_of([value])
-        return digest_files([value]) if isinstance(value, Path) else type(value).__name__
+        return digest_files([value]) if isinstance(value, Path) else repr(value)
 
     given = {name: value for name, value in options.items() if value is not None}
     return json.dumps(given, sort_keys=True, default=plain)

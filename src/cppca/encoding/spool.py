@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Sequence
 from functools import partial
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32_combine
@@ -44,13 +44,6 @@ _OVERVIEW_SHARE, _OVERVIEW_SAMPLES = 0.004, 1 << 22
 _OVERVIEW_PIXELS, _SAMPLES_A_PIXEL = 1 << 17, 512
 
 
-class _Glimpse(NamedTuple):
-    """Of a strip's samples: their checksum, and what the overview shows of them."""
-
-    checksum: int = 0
-    shown: Any = None
-
-
 class Spool:
     """Codes the companion arrays at once, and strips when asked. Their bytes wait in `scratch`."""
 
@@ -58,23 +51,17 @@ class Spool:
     encoder: TileEncoder
 
     def __init__(
-        self,
-        source: _Source,
-        workers: Workers,
-        scratch: IO[bytes],
-        *,
-        fitted: bool,
-        recipe: Any = None,
+        self, source: _Source, workers: Workers, scratch: IO[bytes], recipe: Recipe, *, fitted: bool
     ) -> None:
         self._source, self._workers, self._scratch = source, workers, scratch
         self.layout = Layout.of(source) if isinstance(source, Cube) else source.layout
         self.spans = self.layout.strips(fitted=fitted)
-        #: Of each strip that is coded, by its number: its cost, and its place and a glimpse of it.
+        #: Of each strip that is coded, by its number: its cost; and its place, the checksum of its
+        #: samples and what the overview shows of them.
         self.costs: dict[int, TileCost] = {}
-        self._places: dict[int, tuple[int, _Glimpse]] = {}
+        self._places: dict[int, tuple[int, int, Any]] = {}
         #: Of the strips that are coded, if the original is at hand.
         self.signal: SignalSums | None = None
-        recipe = recipe or Recipe(source, {})
         self._recipe, self._origin, self._view = recipe, recipe.origin.pack(), None
         together, companions = 1, {}
         if isinstance(source, Cube):
@@ -106,11 +93,11 @@ class Spool:
         tasks = ((self.spans[run.start : run.stop], self._fetch(run)) for run in runs)
         results = self._workers.spread(partial(_code, self._view, step), self.encoder, tasks)
         for run, coded in zip(runs, results, strict=True):
-            for index, (payload, cost, glimpse) in zip(run, coded, strict=True):
+            for index, (payload, cost, checksum, shown) in zip(run, coded, strict=True):
                 if cost.signal and index not in self.costs:
                     self.signal = self.signal + cost.signal if self.signal else cost.signal
                 self.costs[index] = cost._replace(signal=None)
-                self._places[index] = self._scratch.seek(0, 2), glimpse
+                self._places[index] = self._scratch.seek(0, 2), checksum, shown
                 self._scratch.write(payload)
             self._workers.report("Encoding", len(self.costs), len(self.spans))
 
@@ -147,7 +134,7 @@ class Spool:
             stream.write(writer.tile(rows, columns, payload))
         stream.write(copy() + writer.setup())
         if room := self._overview_room(size):
-            shown = np.concatenate([self._places[i][1].shown for i in range(len(self.spans))])
+            shown = np.concatenate([self._places[i][2] for i in range(len(self.spans))])
             stream.write(writer.single(OVERVIEW, pack_overview(stretch(shown, shown), room)))
         stream.write(writer.index() + writer.end(None))
         stream.truncate()
@@ -162,8 +149,7 @@ class Spool:
             return checksum_of([self._recipe.source.values])
         checksum, row_bytes = 0, math.prod(self.layout.shape[1:]) * self.layout.dtype.itemsize
         for index, rows in enumerate(self.spans):
-            own = self._places[index][1].checksum
-            checksum = crc32_combine(checksum, own, len(rows) * row_bytes)
+            checksum = crc32_combine(checksum, self._places[index][1], len(rows) * row_bytes)
         return checksum
 
     def _overview_room(self, size: float) -> int:
@@ -193,7 +179,7 @@ class Spool:
 
 def _code(
     view: View | None, step: float, encoder: TileEncoder, task: tuple[Sequence[range], _Data]
-) -> list[tuple[bytes, TileCost, _Glimpse]]:
+) -> list[tuple[bytes, TileCost, int, Any]]:
     """Code consecutive strips, given their cube, their rows or their measurements."""
     strips, data = task
     top, columns, coded = strips[0].start, range(encoder.setup.layout.n_columns), []
@@ -202,8 +188,8 @@ def _code(
     for number, span in enumerate(strips):
         if isinstance(data, np.ndarray):
             part: Any = np.ascontiguousarray(data[span.start - top : span.stop - top])
-            glimpse = _Glimpse(checksum_of([part]), view and view.take(span.start, part))
+            glimpse = checksum_of([part]), view and view.take(span.start, part)
         else:
-            part, glimpse = data[number], _Glimpse()
-        coded.append((*encoder.code(span, columns, part, step), glimpse))
+            part, glimpse = data[number], (0, None)
+        coded.append((*encoder.code(span, columns, part, step), *glimpse))
     return coded

@@ -136,10 +136,8 @@ def sweep(
     decoders : function, or mapping of names to functions, optional
         Your own. Each is called with `Measurements`, one call at a time, and returns an array of
         their `shape`. What `project` set aside is put back into it, as it is for ours.
-    jobs : int, optional
-        Threads to use; by default one a core.
-    progress : callable, optional
-        Called with what is being done, how much of it is done, and how much there is.
+    jobs, progress
+        As for `encode`.
 
     Returns
     -------
@@ -172,8 +170,9 @@ def sweep(
             for score in workers.map(trials.ours, cases):
                 scores.append(score)
                 workers.report(f"Sweeping {name}", len(scores), len(cases))
-        means = [_Scores.mean(scores[i : i + n_seeds]) for i in range(0, len(cases), n_seeds)]
-        best = [np.argmax(mean.curve[: classic.SEARCH_LIMIT]) + 1 for mean in means]
+        seeded = (zip(*scores[i : i + n_seeds], strict=True) for i in range(0, len(cases), n_seeds))
+        means = [[np.mean(figure, axis=0).tolist() for figure in figures] for figures in seeded]
+        best = [int(np.argmax(curve[: classic.SEARCH_LIMIT])) + 1 for curve, _, _ in means]
         predictors = np.array(counts) / math.log(n_bands)
         alpha, points = float(predictors @ best / (predictors @ predictors)), []
         for subrate, count, mean, optimal in zip(subrates, counts, means, best, strict=True):
@@ -182,18 +181,11 @@ def sweep(
                 title: fmean(trials.theirs(title, decode, subrate, seed) for seed in seeds)
                 for title, decode in named.items()
             }
-            point = SweepPoint(
-                subrate=float(subrate),
-                n_measurements=count,
-                curve=mean.curve,
-                optimal=mean.choice(int(optimal)),
-                fitted=mean.choice(classic.heuristic_components(count, n_bands, alpha)),
-                heuristic=mean.choice(classic.heuristic_components(count, n_bands)),
-                validated=Choice(mean.n_validated, mean.validated_snr),
-                wiener_snr=mean.wiener_snr,
-                decoder_snrs=theirs,
-            )
-            points.append(point)
+            rule, (curve, validated, wiener) = classic.heuristic_components, mean
+            tried = optimal, rule(count, n_bands, alpha), rule(count, n_bands)
+            by_best, fitted, heuristic = (_choice(curve, each) for each in tried)
+            choices = by_best, fitted, heuristic, Choice(*validated)
+            points.append(SweepPoint(float(subrate), count, curve, *choices, wiener, theirs))
         results.append(Sweep(name, n_bands, alpha, points, design))
     return results
 
@@ -227,20 +219,8 @@ def _name_decoders(decoders: Any) -> dict[str, Decode]:
     return {str(name): decode for name, decode in decoders.items()}
 
 
-class _Scores(NamedTuple):
-    """Our decoders at one subrate. `curve` has the classic one's SNR for each L."""
-
-    curve: list[float]
-    n_validated: float
-    validated_snr: float
-    wiener_snr: float
-
-    @classmethod
-    def mean(cls, seeds: list["_Scores"]) -> "_Scores":
-        return cls(*(np.mean(values, axis=0).tolist() for values in zip(*seeds, strict=True)))
-
-    def choice(self, n_components: int) -> Choice:
-        return Choice(min(n_components, len(self.curve)), self.curve[:n_components][-1])
+def _choice(curve: list[float], n_components: int) -> Choice:
+    return Choice(min(n_components, len(curve)), curve[:n_components][-1])
 
 
 class _Trials:
@@ -252,7 +232,8 @@ class _Trials:
         self._reference = Reference(self._cube, workers)
         self._project = partial(project, design=design, n_partitions=_N_PARTITIONS, jobs=1)
 
-    def ours(self, case: tuple[float, int]) -> _Scores:
+    def ours(self, case: tuple[float, int]) -> tuple[list[float], Choice, float]:
+        """The classic decoder's SNR for each L, its choice by validation, and wiener's SNR."""
         subrate, seed = case
         measurements = self._project(self._cube, subrate=subrate, seed=seed)
         strips = [measurements.strip(index) for index in range(len(measurements.spans))]
@@ -274,7 +255,7 @@ class _Trials:
         curve = [score(classic.with_axes(data, mean, axes[:, :count])) for count in counts]
         validated = classic.fit(statistics, "validate")
         wiener = self._compare(reconstruct(measurements, jobs=1)).pixel_snr
-        return _Scores(curve, validated.axes.shape[1], score(validated), wiener)
+        return curve, Choice(validated.axes.shape[1], score(validated)), wiener
 
     def theirs(self, name: str, decode: Decode, subrate: float, seed: int) -> float:
         """The SNR of a researcher's decoder, which gets its own copy of the same measurements."""

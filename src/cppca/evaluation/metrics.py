@@ -14,7 +14,7 @@ from cppca.cube.companions import geolocation
 from cppca.cube.cube import Cube
 from cppca.cube.metadata.position import corners, crs_name, rasterio_crs
 from cppca.cube.metadata.text import parse_floats
-from cppca.cube.picture import colour_bands
+from cppca.cube.picture import View
 from cppca.errors import CPPCAError, InputError
 from cppca.inputs.open import open_input
 from cppca.parallel import Progress, Workers, start_workers
@@ -22,8 +22,8 @@ from cppca.quality import ComparisonSums, band_decibels, compare_pixels, decibel
 
 # The doubles of this many samples stay in the processor's cache.
 _CHUNK_SAMPLES = 1 << 18
-# About the pixels across a picture in the report.
-_PREVIEW_SIDE = 768
+# About the pixels of a picture in the report.
+_PREVIEW_PIXELS = 768**2
 # Descriptions agree to within this share, since formats round them to single precision.
 _RELATIVE = 1e-6
 _TERMS = ("_OFF", "_SCALE", "_COEFF")
@@ -127,10 +127,8 @@ def compare(
     original, decoded : array, Cube, path, stream or Measurements
         Of one shape: (rows, cols, bands) or (samples, bands). A stream is bytes, a path or a
         seekable binary file; `wiener` decodes it, and measurements too.
-    jobs : int, optional
-        Threads to use; by default one a core.
-    progress : callable, optional
-        Called with what is being done, how much of it is done, and how much there is.
+    jobs, progress
+        As for `encode`.
 
     Returns
     -------
@@ -159,11 +157,10 @@ class Reference:
         if not counts.any():
             raise InputError("The original has no valid sample, so there is nothing to compare.")
         self._mean = sums / np.maximum(counts, 1)
-        self._stride = -(-max(cube.shape[:2]) // _PREVIEW_SIDE)
-        self._colours = colour_bands(cube.metadata, counts > 0)
+        self._view = View(cube, _PREVIEW_PIXELS)
 
     def compare(self, decoded: Cube, workers: Workers) -> Comparison:
-        cube = self._cube
+        cube, view = self._cube, self._view
         if decoded.shape != cube.shape:
             raise InputError(
                 f"The original has shape {cube.shape} and the decoded cube {decoded.shape}; "
@@ -205,7 +202,7 @@ class Reference:
             worst_bands=[BandError(b, float(band_snr[b]), nanometres[b]) for b in weakest],
             band_snr=band_snr,
             band_rmse=np.sqrt(errors.bands / np.where(bands.counts > 0, bands.counts, np.nan)),
-            preview=Preview(self._stride, self._colours, original, other, misses[..., 0], pixel),
+            preview=Preview(view.stride, view.bands, original, other, misses[..., 0], pixel),
         )
 
     def _sum(self, span: range) -> Array:
@@ -233,12 +230,9 @@ class Reference:
         errors = np.concatenate([errors for _, errors in chunks])
         pixel = int(np.argmax(np.nan_to_num(errors)))
         worst = float(np.nan_to_num(errors[pixel])), span.start * n_columns + pixel
-        grid = np.arange(len(first)).reshape(len(span), n_columns)
-        shown = grid[-span.start % self._stride :: self._stride, :: self._stride]
-        colours = shown[..., None], self._colours
-        hidden = False if invalid is None else invalid[0][colours] | invalid[1][colours]
-        images = [np.where(hidden, np.nan, values[colours]) for values in (first, second)]
-        return sums, worst, np.dstack([*images, errors[shown]])
+        shown = np.s_[-span.start % self._view.stride :: self._view.stride, :: self._view.stride]
+        images = [self._view.take(span.start, block) for block in blocks]
+        return sums, worst, np.dstack([*images, errors.reshape(len(span), -1)[shown]])
 
 
 def _find_differences(original: Cube, decoded: Cube) -> tuple[dict[str, str], bool]:

@@ -1,15 +1,19 @@
-"""The facts of a stream, a prior, measurements or a cube."""
+"""A look at a stream, a prior, measurements or a cube: its facts, and its picture."""
 
 import os
 from collections import deque
 from typing import Any
 
+from cppca.addresses import locate_stream
+from cppca.arrays import Array
 from cppca.cube.cube import Cube
 from cppca.cube.metadata import Metadata
+from cppca.cube.metadata.position import crs_code
+from cppca.cube.place import bounds_of
 from cppca.decoding.sources import earlier_loss, metadata_of
-from cppca.errors import InputError
-from cppca.files import locate, reading
-from cppca.inputs.open import is_cppca, open_input
+from cppca.errors import InputError, StreamError
+from cppca.files import locate
+from cppca.inputs.open import kind_of, open_input
 from cppca.modes import LevelBound, Mode
 from cppca.parallel import start_workers
 from cppca.sensing.layout import Layout
@@ -17,8 +21,9 @@ from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import Sensor
 from cppca.stream.container.companions import read_parts
 from cppca.stream.container.contents import SeveralStreams
-from cppca.stream.container.packets import HEADER_SIZE, PRIOR, VERSION, parse_header
+from cppca.stream.container.packets import MAGIC
 from cppca.stream.container.reader import StreamReader
+from cppca.stream.container.summary import checksum_of
 from cppca.stream.priors import load_prior
 
 
@@ -33,6 +38,7 @@ def info(
         A stream, a prior, measurements or a cube.
     verify
         Whether to check every byte of a stream or a prior. Damage is then a `StreamError`.
+        A lossless stream's samples are checked against its source's checksum too.
     stream
         Which stream to describe in a file that holds several. Without it, such a file has the
         kind "streams", and the list "streams" says what is left of each.
@@ -42,8 +48,8 @@ def info(
     Returns
     -------
     dict
-        "kind", "shape", "dtype", "wavelength_range_nm" and so on. A stream also has its "mode" and
-        "bytes", and its mode's own fields.
+        "kind", "shape", "dtype", "crs", "bounds" (west, south, east, north), "wavelength_range_nm"
+        and so on. A stream also has its "source", "mode" and "bytes", and its mode's own fields.
 
     Examples
     --------
@@ -52,8 +58,8 @@ def info(
     >>> facts["kind"], facts["shape"], facts["coding"]
     ('stream', [24, 24, 20], 'every sample within 2')
     """
-    if version := _prior_version(source):
-        prior = load_prior(source)
+    if isinstance(source, str | os.PathLike) and kind_of(locate_stream(source)) == "prior":
+        prior, version = load_prior(path := locate(source)), path.read_bytes()[len(MAGIC)]
         sizes = {"bands": prior.n_bands, "axes": len(prior.axes), "pixels": prior.n_pixels}
         return {"kind": "prior", "format_version": version} | sizes | _range(prior.wavelengths)
     try:
@@ -65,20 +71,49 @@ def info(
     if isinstance(opened, Cube):
         if verify:
             raise InputError("Only streams and priors have checksums; leave out --verify.")
-        return {"kind": "cube", **_cube(opened, opened.metadata)}
+        return {"kind": "cube", **_cube(opened, opened.metadata, opened.companions)}
     if isinstance(opened, Measurements):
-        facts = _cube(opened.layout, metadata_of(opened))
+        facts = _cube(opened.layout, metadata_of(opened), {})
         return {"kind": "measurements", **facts, **_sensor(opened.sensor)}
     return _describe(opened, verify, jobs)
+
+
+def quicklook(source: Any, *, salvage: bool = False, stream: int | None = None) -> Array:
+    """A stretched colour picture. Of a large stream, only the overview that it carries is read.
+
+    Parameters
+    ----------
+    source
+        A cube, a stream or measurements.
+    salvage, stream
+        As for `decode`.
+
+    Returns
+    -------
+    numpy.ndarray
+        (rows, cols, 3) uint8, in natural colours if the cube has those wavelengths. No-data is 0,
+        and nothing else is. Of a large cube, it shows every few rows and columns.
+
+    Examples
+    --------
+    >>> import cppca
+    >>> cppca.quicklook(cppca.synthetic_scene(40, 30, 20)).shape
+    (40, 30, 3)
+    """
+    return open_input(source, salvage=salvage, stream=stream).as_cube().picture()
 
 
 def _describe(opened: StreamReader, verify: bool, jobs: int | None) -> dict[str, Any]:
     if verify:
         _verify(opened, jobs)
     layout, n_strips = opened.layout, len(opened.spans)
+    origin, checksum = opened.origin, opened.source_checksum
     facts = {
         "kind": "stream",
-        **_cube(layout, metadata_of(opened)),
+        **_cube(layout, metadata_of(opened), opened.companions),
+        "source": origin.names[0] if origin.names else None,
+        "source_checksum": None if checksum is None else f"crc32:{checksum:08x}",
+        "left_out": list(origin.left_out),
         "format_version": opened.version,
         "mode": opened.mode.value,
         "input_coding": earlier_loss(opened),
@@ -122,27 +157,21 @@ def _sensor(sensor: Sensor) -> dict[str, Any]:
 
 def _verify(reader: StreamReader, jobs: int | None) -> None:
     reader.refuse_damage()
-    decode = reader.samples if reader.mode.exact else reader.strip
+    decode: Any = reader.samples if reader.mode.exact else reader.strip
     with start_workers(jobs) as workers:
-        deque(workers.map(decode, range(len(reader.spans))), 0)
+        strips = workers.map(decode, range(len(reader.spans)))
+        if reader.mode is not Mode.LOSSLESS:
+            deque(strips, 0)
+        elif reader.source_checksum not in (None, checksum_of(samples for samples, _ in strips)):
+            raise StreamError(f"{reader.name} is not its source's samples; encode those again.")
+    reader.overview()
     for companion in reader.companions.values():
         deque(read_parts(companion), 0)
 
 
-def _prior_version(source: Any) -> int | None:
-    """The format version of a file that is a prior, going by its name or its first bytes."""
-    if not isinstance(source, str | os.PathLike):
-        return None
-    path = locate(source)
-    if (named := path.suffix == ".prior") or is_cppca(path):
-        with reading(source), path.open("rb") as file:
-            first = parse_header(file.read(HEADER_SIZE), 0)
-        if named or (first and first.kind == PRIOR):
-            return first.version if first else VERSION
-    return None
-
-
-def _cube(cube: Cube | Layout, metadata: Metadata) -> dict[str, Any]:
+def _cube(cube: Cube | Layout, metadata: Metadata, companions: Any) -> dict[str, Any]:
+    bounds = bounds_of(cube.shape, metadata, companions)
+    crs = "EPSG:4326" if bounds and not metadata.transform else metadata.crs
     return {
         "shape": list(cube.shape[:: 2 if cube.flat else 1]),
         "dtype": str(cube.dtype),
@@ -151,6 +180,8 @@ def _cube(cube: Cube | Layout, metadata: Metadata) -> dict[str, Any]:
         "nodata": metadata.nodata,
         "bad_bands": (metadata.good_bands or ()).count(False),
         "georeferenced": metadata.transform is not None,
+        "crs": crs and (crs_code(crs) or crs),
+        "bounds": bounds,
     }
 
 

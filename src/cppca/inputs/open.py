@@ -1,13 +1,15 @@
 """The one place where a user's input is opened."""
 
+import io
 import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy.typing as npt
 
+from cppca.addresses import Address, locate_stream
 from cppca.arrays import spans
 from cppca.cube.cube import Cube, presented
 from cppca.cube.metadata import Metadata
@@ -20,7 +22,7 @@ from cppca.formats import registry
 from cppca.formats.arrays import as_cube
 from cppca.formats.bands import BandChoice
 from cppca.sensing.measurements import Measurements
-from cppca.stream.container.packets import MAGIC
+from cppca.stream.container.packets import MAGIC, PRIOR
 from cppca.stream.container.reader import StreamReader
 
 
@@ -50,24 +52,27 @@ def open_input(source: Any, *, verify: bool = False, **options: Any) -> Input:
     if isinstance(source, Input):
         return source
     if isinstance(source, str | os.PathLike):
-        path = locate(source)
-        if not (is_cppca(path) or holds_measurements(path)):
+        path = locate_stream(source)
+        if kind_of(path) == "cube" and not holds_measurements(locate(path)):
             return Input(registry.read(source, **options))
         source = path
     if given := [name for name, value in options.items() if value is not None]:
         raise InputError(f"The option {given[0]} applies only to a cube's file; leave it out.")
-    decodable = Measurements | StreamReader | Path | bytes | bytearray | memoryview
+    decodable = Measurements | StreamReader | Path | Address | bytes | bytearray | memoryview
     if isinstance(source, decodable) or hasattr(source, "read"):
         return Input(open_source(source, verify, **how))
     return Input(as_cube(source))
 
 
-def is_cppca(path: Path) -> bool:
-    """Whether cppca wrote this file, going by its name or its first bytes."""
-    if (named := path.suffix.lower() == ".cppca") or not path.is_file():
-        return named
-    with reading(path), path.open("rb") as file:
-        return file.read(len(MAGIC)) == MAGIC
+def kind_of(path: Path | Address) -> Literal["stream", "prior", "cube"]:
+    """Going by its name, or else by its first bytes. Whatever cppca did not write may be a cube."""
+    if (suffix := path.suffix.lower()) in (".cppca", ".prior"):
+        return "prior" if suffix == ".prior" else "stream"
+    if isinstance(path, Address):
+        return "cube" if suffix in registry.READERS else "stream"
+    with reading(path), path.open("rb") if path.is_file() else io.BytesIO() as file:
+        start = file.read(len(MAGIC) + 2)
+    return "cube" if not start.startswith(MAGIC) else "prior" if start[-1:] == PRIOR else "stream"
 
 
 def read(

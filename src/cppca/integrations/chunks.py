@@ -12,6 +12,7 @@ import numpy as np
 from cppca.arrays import Array, slices
 from cppca.checks import check_cube
 from cppca.cube.metadata import Metadata
+from cppca.cube.validity import is_invalid
 from cppca.encoding.exact.design import design_predictor
 from cppca.encoding.exact.tile import code_samples
 from cppca.encoding.sample import sample_patches
@@ -34,6 +35,8 @@ _TILE_SAMPLES = 1 << 22
 _MOST_KEPT = 0.25
 # Enough to tell how many distinct values a chunk has.
 _GLIMPSE_SAMPLES = 1 << 16
+# Each axis is tried as the bands with so many planes, and must beat the last by this much.
+_TRIED_PLANES, _USUAL_AXIS_LEAD = 8, 0.03
 #: The index of a sample that is kept exactly.
 KEPT = -(1 << 31)
 # A step just under twice the bound leaves room for rounding a grid point to the sample type.
@@ -45,11 +48,13 @@ _RUN_SAMPLES = 1 << 15
 
 
 @single_threaded_blas()
-def pack_chunk(chunk: Array, band_axis: int, max_error: Any, fill: Any) -> bytes:
+def pack_chunk(chunk: Array, band_axis: int | None, max_error: Any, fill: Any) -> bytes:
     """A chunk of any number of axes from two up, of a real type."""
-    dtype, band_axis = chunk.dtype.newbyteorder("="), band_axis % chunk.ndim
+    dtype = chunk.dtype.newbyteorder("=")
     fill = np.asarray(0 if fill is None else fill, dtype)
-    used = _without_padding(np.moveaxis(chunk.astype(dtype, copy=False), band_axis, -1), fill)
+    used = _without_padding(chunk.astype(dtype, copy=False), fill)
+    band_axis = find_band_axis(used, fill) if band_axis is None else band_axis % chunk.ndim
+    used = np.moveaxis(used, band_axis, -1)
     block = used.reshape(_cube_shape(used.shape))
     check_cube(block.shape, dtype)
     bounds = np.atleast_1d(np.asarray(max_error, np.float64))[: block.shape[2]]
@@ -95,6 +100,25 @@ def _unpack(fields: Fields, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arr
     chunk = np.full(shape, fill, dtype)
     chunk[tuple(map(slice, values.shape))] = values
     return chunk
+
+
+def find_band_axis(chunk: Array, fill: Array) -> int:
+    """Zarr tells a codec no names. But bands far apart show the same detail, and rows do not."""
+    likeness = np.zeros(chunk.ndim)
+    likeness[-1] = _USUAL_AXIS_LEAD
+    # Of more than three axes the first are time, which repeats too. A table looks alike both ways.
+    axes = [axis for axis, size in enumerate(chunk.shape) if size > 1][-3:]
+    for axis in axes if len(axes) == 3 else ():
+        spread = np.unique(np.linspace(0, chunk.shape[axis] - 1, _TRIED_PLANES).astype(int))
+        planes, (down, across) = chunk.take(spread, axis), set(axes) - {axis}
+        planes = np.where(is_invalid(planes, fill.item()), np.nan, planes).astype(float)
+        detail = np.moveaxis(np.diff(np.diff(planes, axis=down), axis=across), axis, 0)
+        detail = np.nan_to_num(detail.reshape(len(spread), -1))
+        if len(detail := detail[detail.std(axis=1) > 0]) > 1:
+            # The share of each plane's detail that another explains, less what chance would.
+            shares = (np.corrcoef(detail) - np.eye(len(detail))) ** 2
+            likeness[axis] += shares.max(axis=1).mean() - 2 * _TRIED_PLANES / detail.shape[1]
+    return int(np.argmax(likeness))
 
 
 def _cube_shape(shape: tuple[int, ...]) -> _Shape:

@@ -11,7 +11,7 @@ from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 from xarray.indexes import PandasIndex
 
-from cppca.files import locate
+from cppca.addresses import locate_stream
 
 _CHUNK_BYTES = 1 << 26  # Half of Dask's default limit on a chunk.
 
@@ -98,7 +98,7 @@ class StreamBackend(BackendEntrypoint):
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if isinstance(filename_or_obj, str | os.PathLike):
-            return locate(filename_or_obj).suffix.lower() == ".cppca"
+            return bool(locate_stream(filename_or_obj).suffix.lower() == ".cppca")
         if not (hasattr(filename_or_obj, "seekable") and filename_or_obj.seekable()):
             return False
         from cppca.stream.container.packets import MAGIC

@@ -34,8 +34,9 @@ class ZarrCodec(ArrayBytesCodec):
         band needs chunks that hold every band. The bound holds however often parts of a chunk
         are rewritten. The array's `fill_value`, NaN and infinities come back exactly, and no
         other sample becomes one of them.
-    band_axis : int, default -1
-        The axis of the bands, such as 0 for (bands, rows, cols) or 1 for (time, bands, rows, cols).
+    band_axis : int, optional
+        The axis of the bands, such as 0 for (bands, rows, cols). By default it is found from each
+        chunk's samples; with one bound a band, it is the last.
 
     Examples
     --------
@@ -50,7 +51,7 @@ class ZarrCodec(ArrayBytesCodec):
     is_fixed_size = False
 
     max_error: float | Sequence[float] | None = 0
-    band_axis: int = -1
+    band_axis: int | None = None
 
     def __post_init__(self) -> None:
         bounds = np.asarray(0 if self.max_error is None else self.max_error)
@@ -60,8 +61,9 @@ class ZarrCodec(ArrayBytesCodec):
                 f"max_error is {self.max_error!r}; give a number from 0 up, or one for each band. "
                 "A Zarr array's bound is fixed before any chunk is seen."
             )
-        axis = whole_number("band_axis", self.band_axis, -_MOST_AXES, _MOST_AXES - 1)
-        object.__setattr__(self, "band_axis", axis)
+        if self.band_axis is not None:
+            axis = whole_number("band_axis", self.band_axis, -_MOST_AXES, _MOST_AXES - 1)
+            object.__setattr__(self, "band_axis", axis)
         plain = tuple(bounds.tolist()) if bounds.ndim else bounds.item()
         object.__setattr__(self, "max_error", plain)
 
@@ -75,37 +77,40 @@ class ZarrCodec(ArrayBytesCodec):
 
     def to_dict(self) -> dict[str, Any]:
         """The codec as an array's metadata holds it."""
-        options = {"max_error": np.asarray(self.max_error).tolist(), "band_axis": self.band_axis}
-        return {"name": "cppca", "configuration": options}
+        axis = {} if self.band_axis is None else {"band_axis": self.band_axis}
+        bounds = np.asarray(self.max_error).tolist()
+        return {"name": "cppca", "configuration": {"max_error": bounds, **axis}}
 
     def evolve_from_array_spec(self, array_spec: Any) -> Self:
         """Refuse an array that this codec cannot hold. Zarr calls this for shards too."""
         check_cube((1, 1, 1), array_spec.dtype.to_native_dtype())
-        self._check_shape(array_spec.shape)
+        self._band_axis(array_spec.shape)
         return self
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
         """Zarr's contract for a codec whose output varies in size is to raise this error."""
         raise NotImplementedError
 
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        if len(shape) < 2 or not -len(shape) <= self.band_axis < len(shape):
+    def _band_axis(self, shape: tuple[int, ...]) -> int | None:
+        """None leaves it to the samples. A shape that does not fit is refused."""
+        axis = -1 if self.band_axis is None else self.band_axis
+        if len(shape) < 2 or not -len(shape) <= axis < len(shape):
             raise InputError(
                 f"band_axis is {self.band_axis}, and the array has {len(shape)} axes; give an "
                 "array of pixels and bands, and the number of its band axis."
             )
-        if isinstance(self.max_error, tuple) and len(self.max_error) != shape[self.band_axis]:
+        if isinstance(self.max_error, tuple) and len(self.max_error) != shape[axis]:
             raise InputError(
-                f"There are {len(self.max_error)} bounds for {shape[self.band_axis]} bands; give "
-                "one for each band, and chunks that hold every band."
+                f"There are {len(self.max_error)} bounds for {shape[axis]} bands; give one for "
+                "each band, the band_axis, and chunks that hold every band."
             )
+        return axis if isinstance(self.max_error, tuple) else self.band_axis
 
     def _encode_sync(self, chunk: Any, chunk_spec: Any) -> Any:
         from cppca.integrations.chunks import pack_chunk
 
-        self._check_shape(chunk_spec.shape)
-        fill = chunk_spec.fill_value
-        data = pack_chunk(chunk.as_numpy_array(), self.band_axis, self.max_error, fill)
+        axis, fill = self._band_axis(chunk_spec.shape), chunk_spec.fill_value
+        data = pack_chunk(chunk.as_numpy_array(), axis, self.max_error, fill)
         return chunk_spec.prototype.buffer.from_bytes(data)
 
     def _decode_sync(self, chunk: Any, chunk_spec: Any) -> Any:

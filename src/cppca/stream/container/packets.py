@@ -10,6 +10,7 @@ from typing import IO, Any, NamedTuple
 
 from zlib_ng.zlib_ng import crc32
 
+from cppca.addresses import Address
 from cppca.errors import StreamError
 from cppca.files import reading
 
@@ -111,7 +112,7 @@ def parse_header(data: bytes, start: int) -> Packet | None:
     return Packet(**fields, version=version, start=start)
 
 
-def packet_at(file: IO[bytes], position: int, size: int) -> Packet | None:
+def packet_at(file: IO[bytes], position: int, size: float) -> Packet | None:
     """The packet with a sound header that starts here and ends within `size` bytes."""
     found = parse_header(read_at(file, position, HEADER_SIZE), position)
     return found if found and found.stop <= size and found.length <= MAX_PAYLOAD else None
@@ -144,11 +145,11 @@ def _next_magic(file: IO[bytes], position: int, size: int) -> int:
 
 
 class StreamFile:
-    """Bytes, a path or an open file. Safe for threads, and can be pickled."""
+    """Bytes, a path, an address or an open file. Safe for threads, and can be pickled."""
 
-    def __init__(self, source: bytes | Path | IO[bytes]) -> None:
+    def __init__(self, source: bytes | Path | Address | IO[bytes]) -> None:
         self.source, self._lock = source, threading.Lock()
-        self.name = source.name if isinstance(source, Path) else "The data"
+        self.name = source.name if isinstance(source, Path | Address) else "The data"
         self.files = (source,) if isinstance(source, Path) else ()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -157,8 +158,8 @@ class StreamFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         source = self.source
-        with reading(source if isinstance(source, Path) else "the stream"):
-            if isinstance(source, bytes | Path):
+        with reading(source if isinstance(source, Path | Address) else "the stream"):
+            if isinstance(source, bytes | Path | Address):
                 with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
                     yield file
             else:

@@ -2,27 +2,28 @@
 
 import importlib
 import zlib
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
+from cppca.addresses import Address
 from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.cube.metadata import Metadata
 from cppca.cube.validity import Validity
 from cppca.errors import InputError, StreamError
-from cppca.modes import Bounds, Coding, LevelBound, Mode
+from cppca.modes import Coding, LevelBound, Mode
 from cppca.parallel import single_threaded_blas, start_workers
 from cppca.screening.aside import SetAside
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import UNSENSED, Projection, Strip
+from cppca.sensing.strips import UNSENSED, Strip
 from cppca.stream.container import packets as kinds
 from cppca.stream.container.companions import open_companions
 from cppca.stream.container.contents import Contents, Passes, describe_rows
@@ -33,36 +34,12 @@ from cppca.stream.container.summary import Origin, unpack_overview
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
 # A limit on memory. Threads work on neighbouring strips, which use few setups between them.
 _KEPT_SETUPS = 4
-
-
-class Setup(Protocol):
-    """What each version's `parse_setup` gives. Its mode says which of the two parts it has."""
-
-    mode: Mode
-    layout: Layout
-    #: What describes the companion arrays, as JSON.
-    companions: str
-    #: Whether tiles give spectra as they are, with no random matrices and no filter.
-    direct: bool
-
-    # In an exact mode:
-    bounds: Bounds
-    describe_bounds: Callable[[], Any]
-    #: (payload, out, nodata, columns): puts a tile in `out`, and gives each pixel's squared error.
-    unpack_samples: Callable[[bytes, Array, float | None, range], Array]
-
-    # In a lossy mode:
-    sensor: Sensor
-    projection: Projection
-    n_axes: int
-    #: (payload, rows, columns): a tile of measurements, and the step of their quantiser.
-    unpack: Callable[[bytes, range, range], tuple[Strip, float]]
-    #: If `direct`, puts a strip's spectra in a (pixels, bands) array.
-    to_spectra: Callable[[Strip, Validity, Array], None]
+#: What a version's `parse_setup` gives. See `ExactSetup` and `LossySetup` in stream/v2/setup.py.
+Setup: TypeAlias = Any
 
 
 class StreamReader:
-    """Reads a stream from bytes, a path or a seekable file. Safe for threads, and can be pickled.
+    """Reads a stream from whatever a `StreamFile` takes. Safe for threads, and can be pickled.
 
     Unless told to `verify`, it trusts an index, and meets damage when it reads that far. To
     `salvage`, it first tries every tile, on `jobs` threads. Given `Passes`, it does neither.
@@ -71,7 +48,7 @@ class StreamReader:
     @single_threaded_blas()
     def __init__(
         self,
-        source: bytes | Path | IO[bytes] | Passes,
+        source: bytes | Path | Address | IO[bytes] | Passes,
         *,
         salvage: bool = False,
         verify: bool = False,
@@ -170,9 +147,10 @@ class StreamReader:
             contents = self._contents = Contents(file, passes, stream, unsound)
         #: The first strip's.
         self.setup = setup = self._parse_setup(contents.first_setup)
-        self.mode, self.layout = setup.mode, contents.arrange(setup.layout)
+        self.mode: Mode = setup.mode
+        self.layout = contents.arrange(setup.layout)
         if not self.mode.exact:
-            self.sensor = setup.sensor
+            self.sensor: Sensor = setup.sensor
         self.spans: Sequence[range] = contents.spans
         self.version, self.n_bytes = contents.version, contents.n_bytes
         self.lost_rows, self.lost_pixels = contents.lost_rows, contents.lost_pixels
@@ -235,7 +213,8 @@ class StreamReader:
 
     def _unpack(self, tile: Packet) -> tuple[Strip, float]:
         with self._checking(tile):
-            return self._setup_of(tile).unpack(self._payload(tile), tile.rows, tile.columns)
+            strip, step = self._setup_of(tile).unpack(self._payload(tile), tile.rows, tile.columns)
+        return strip, step
 
     def _setup_of(self, tile: Packet) -> Setup:
         if tile.setup == self._contents.first_setup:
@@ -259,8 +238,7 @@ class StreamReader:
         # Every version's setup needs Numba, so it is imported late. Version 3 only adds to 2.
         version = importlib.import_module(f"cppca.stream.v{min(self._contents.version, 2)}.setup")
         with self._checking(None):
-            setup: Setup = version.parse_setup(payload, self._table_pieces)
-        return setup
+            return version.parse_setup(payload, self._table_pieces)
 
     def _table_pieces(self, identity: int) -> list[tuple[range, bytes]]:
         pieces = self._contents.tables[identity].values()
