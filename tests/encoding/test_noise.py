@@ -18,7 +18,7 @@ NOISE = np.linspace(2, 6, 60)
 
 def noise_of(block, nodata=None):
     cut = TrainingPatches.of([cut_patches(0, block, is_invalid(block, nodata), 10_000, 48)], 1000)
-    return measure_noise(cut.spectra, cut.live, cut.order, whole_cube=True).deviations
+    return measure_noise(cut.spectra, cut.live, cut.order(), whole_cube=True).deviations
 
 
 @pytest.fixture(scope="module")

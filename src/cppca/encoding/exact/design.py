@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cppca.arrays import Array, leading_axes
+from cppca.arrays import Array, leading_axes, spread_out
 from cppca.encoding.exact import noise
-from cppca.encoding.exact.fitter import PlaneFit, fit_planes
+from cppca.encoding.exact.fitter import Training, fit_planes
 from cppca.encoding.exact.lattice import find_lattice, find_strays, last_place
 from cppca.encoding.exact.tile import find_twins, make_guides
 from cppca.encoding.sample import Patches, Sampler
 from cppca.modes import Bounds, LevelBound
 from cppca.screening.aside import screen_light
 from cppca.screening.detector import DetectorTables
-from cppca.stream.v2.exact import parameters, pyramid
+from cppca.stream.v2.exact import pyramid
 from cppca.stream.v2.exact.curve import BoundCurve
 from cppca.stream.v2.exact.levels import MOST_EXPONENT, MOST_LEVEL, CodeSplit, LevelGrid
 from cppca.stream.v2.exact.parameters import GUIDE_STEP, SCALE_CODES, Predictor, ScaledIntegers
@@ -45,6 +45,9 @@ _LEAST_VARIANCE = 14.0
 _GUIDE_STEP = 8.0
 _MOST_GUIDES = 24
 _BANDS_PER_GUIDE = 6
+# Where all but this share of the bands have steps under this many times their noise, coding adds
+# only white noise, and the fit need not run the coder on more than so many samples.
+_COARSE_SHARE, _FINE_STEP, _FINE_SAMPLES = 0.25, 3, 1 << 19
 # Smaller pieces would only slow the fit.
 _LEAST_PIECE = 64
 
@@ -59,7 +62,7 @@ class TrainingPatches:
     live: Array
     #: (pixels,): each one's column in the cube.
     columns: Array
-    order: Pyramid
+    pieces: list[Pyramid]
 
     @classmethod
     def of(cls, runs: Sequence[Patches], tile_pixels: int) -> "TrainingPatches":
@@ -76,7 +79,23 @@ class TrainingPatches:
                 orders.append(pyramid.pyramid(n_rows, n_columns))
         all_spectra, all_live = np.concatenate(spectra), np.concatenate(live)
         _fill_gaps(all_spectra, all_live)
-        return cls(all_spectra, all_live, np.concatenate(columns), _joined(orders))
+        return cls(all_spectra, all_live, np.concatenate(columns), orders)
+
+    def order(self, every: int = 1) -> Pyramid:
+        """One coding order for the pixels of one in so many pieces."""
+        sizes = np.array([len(part.pixels) for part in self.pieces])
+        chosen = np.unique(spread_out(-(-len(sizes) // every), len(sizes)))
+        parts = [self.pieces[number] for number in chosen]
+        offsets, firsts = (sizes.cumsum() - sizes)[chosen], sizes[chosen].cumsum() - sizes[chosen]
+        passes = [np.repeat(np.arange(TOP_TIER + 1), np.diff(part.starts)) for part in parts]
+        order = np.argsort(np.concatenate(passes), kind="stable")
+        pixels = np.concatenate([part.pixels + at for part, at in zip(parts, offsets, strict=True)])
+        neighbours = np.hstack(
+            [part.neighbours + at for part, at in zip(parts, firsts, strict=True)]
+        )
+        places = np.ascontiguousarray(np.argsort(order)[neighbours[:, order]], np.uint32)
+        starts = np.sum([part.starts for part in parts], axis=0)
+        return Pyramid(pixels[order].astype(np.uint32), starts, places)
 
 
 def design_predictor(
@@ -94,7 +113,7 @@ def design_predictor(
     Where noise cannot be told from signal, a `whole_cube` is refused, and lines lose nothing.
     """
     count = min(_TRAINING_PIXELS, max(_LEAST_TRAINING, _TRAINING_SAMPLES // n_bands))
-    training, curve = TrainingPatches.of(sample(count, _TRAINING_WIDTH), tile_pixels), None
+    patches, curve = TrainingPatches.of(sample(count, _TRAINING_WIDTH), tile_pixels), None
     with np.errstate(all="ignore"):
         if isinstance(bounds, LevelBound):
             curve = noise.percent_curve(bounds.percent, n_bands)
@@ -103,33 +122,25 @@ def design_predictor(
                 light = narrow.spectra
                 if tables and (own := tables.at(narrow.columns)):
                     light = screen_light(own.to_light(light), own.dead)[0]
-                measured = noise.measure_noise(light, narrow.live, narrow.order, whole_cube)
+                measured = noise.measure_noise(light, narrow.live, narrow.order(), whole_cube)
                 curve = noise.noise_curve(measured, refuse=whole_cube)
-            bounds = noise.usual_bounds(curve, _thinned(training.spectra), 0.5)
-        grid, levels, reaches = _choose_grid(training, np.array(bounds, np.float64) + 0.0, curve)
+            bounds = noise.usual_bounds(curve, _thinned(patches.spectra), 0.5)
+        grid, levels, reaches = _choose_grid(patches, np.array(bounds, np.float64) + 0.0, curve)
         middles = np.sort(_thinned(levels, 64), axis=0)
         middles = np.clip(middles[len(middles) // 2].astype(np.float64), -MOST_LEVEL, MOST_LEVEL)
         origins = np.where(np.abs(middles) > MAX_CODE // 2, middles, 0).astype(np.int64)
+        levels -= origins
         split = CodeSplit.fitting(levels, origins, reaches)
-        codes = ((levels - origins) >> split.shifts).astype(np.float32)
+        codes = np.right_shift(levels, split.shifts, out=levels).astype(np.float32)
         if tables:
-            gains, darks = grid.code_tables(split, tables)[..., training.columns].mT
-            codes = np.rint(screen_light((codes - darks) / gains, tables.dead[training.columns])[0])
+            gains, darks = grid.code_tables(split, tables)[..., patches.columns].mT
+            codes = np.rint(screen_light((codes - darks) / gains, tables.dead[patches.columns])[0])
         steps = split.steps
         if curve:
             steps = 2 * np.minimum(bounds // grid.code_scale(split)[1], MAX_CODE) + 1
-
-        sensed, order = np.asarray(training.live.any(axis=1)), training.order
-        analysis = _choose_guides(codes[sensed], steps)
-        n_guides, n_bands = analysis.shape
-        holes = np.vstack([~sensed[order.pixels]] * n_guides + [~training.live[order.pixels].T])
-        work = PatchWorkspace.start(n_guides + n_bands, np.ascontiguousarray(holes))
-        work.codes[n_guides:] = codes[order.pixels].T
-        make_guides(analysis, codes.mean(axis=0), work.codes[n_guides:], work.codes[:n_guides])
-        settings = parameters.plane_settings(n_guides, grid, split)
-        steps = np.append([GUIDE_STEP] * n_guides, steps)
-        fit = fit_planes(work, order, settings, steps, n_guides, n_pixels / len(codes))
-    return _in_levels(fit, grid, split, np.ldexp(analysis, -split.shifts))
+        training, analysis = _with_guides(patches, codes, steps)
+        fit = fit_planes(training, grid, split, n_pixels / len(codes))
+    return _in_levels(fit, split, np.ldexp(analysis, -split.shifts))
 
 
 def _thinned(values: Array, count: int = _THINNED_PIXELS) -> Array:
@@ -137,10 +148,10 @@ def _thinned(values: Array, count: int = _THINNED_PIXELS) -> Array:
 
 
 def _choose_grid(
-    training: TrainingPatches, bounds: Array, curve: BoundCurve | None
+    patches: TrainingPatches, bounds: Array, curve: BoundCurve | None
 ) -> tuple[LevelGrid, Array, Array]:
     """The grid, and the patches' levels and reaches on it. With a curve, `bounds` are typical."""
-    spectra, live = training.spectra, training.live
+    spectra, live = patches.spectra, patches.live
     lattice = find_lattice(_thinned(spectra)[_thinned(live)])
     exponents, rounding = np.zeros(len(bounds), np.int64), np.zeros(len(bounds))
     if spectra.dtype.kind == "f":
@@ -172,43 +183,48 @@ def _choose_grid(
     return plain, *found[:2]
 
 
-def _choose_guides(codes: Array, steps: Array) -> Array:
-    """(guides, bands): the leading components of (pixels, bands), scaled to be guides' codes."""
-    most = min(_MOST_GUIDES, len(steps) // _BANDS_PER_GUIDE, len(codes) // 8)
-    if not most or (steps == 1).all():
-        return np.zeros((0, len(steps)))
-    few = _thinned(codes)
-    errors = np.sqrt(_NOISE_WEIGHT * noise.white_noise(few) ** 2 + steps**2.0 / 12)
-    scaled = (codes - codes.mean(axis=0)) / errors.astype(np.float32)
-    axes = leading_axes(scaled, most + 8)
-    scores = (scaled @ axes).astype(np.float64)
-    variances, turns = np.linalg.eigh(scores.T @ scores / len(scores))
-    count = min(most, np.count_nonzero(variances > _LEAST_VARIANCE))
-    analysis: Array = (axes @ turns[:, ::-1][:, :count]).T / errors * (GUIDE_STEP / _GUIDE_STEP)
-    return analysis
+def _with_guides(patches: TrainingPatches, codes: Array, steps: Array) -> tuple[Training, Array]:
+    """The planes to fit to (pixels, bands), and the (guides, bands) that make their guides."""
+    sensed, analysis, fine = np.asarray(patches.live.any(axis=1)), np.zeros((0, len(steps))), True
+    centred, count = codes[sensed], max(int(sensed.sum()), 1)
+    centred -= (means := (centred.sum(axis=0, dtype=np.float64) / count).astype(np.float32))
+    covariance = centred.T @ centred / count
+    if count > 1 and (steps > 1).any():
+        deviations = noise.white_noise(_thinned(centred))
+        fine = bool(np.mean(steps > _FINE_STEP * deviations) < _COARSE_SHARE)
+        errors = np.sqrt(_NOISE_WEIGHT * deviations**2 + steps**2.0 / 12)
+        most = min(_MOST_GUIDES, len(steps) // _BANDS_PER_GUIDE, count // 8)
+        axes = leading_axes(covariance / errors / errors[:, None], most + 8) / errors[:, None]
+        variances, turns = np.linalg.eigh(axes.T @ covariance @ axes)
+        axes = axes @ turns[:, variances > _LEAST_VARIANCE]
+        analysis = axes.T[::-1][:most] * (GUIDE_STEP / _GUIDE_STEP)
+
+    n_guides, order = len(analysis), patches.order(max(1, fine * centred.size // _FINE_SAMPLES))
+    holes = np.vstack([~sensed[order.pixels]] * n_guides + [~patches.live[order.pixels].T])
+    work = PatchWorkspace.start(len(holes), np.ascontiguousarray(holes))
+    work.codes[n_guides:] = codes[order.pixels].T
+    make_guides(analysis, means, work.codes[n_guides:], work.codes[:n_guides])
+    across = analysis @ covariance
+    covariance = np.block([[across @ analysis.T, across], [across.T, covariance]]).astype("f4")
+    means, steps = np.append(np.zeros(n_guides), means), np.append([GUIDE_STEP] * n_guides, steps)
+    return Training(means, covariance, count, work, order, steps), analysis
 
 
-def _in_levels(fit: PlaneFit, grid: LevelGrid, split: CodeSplit, analysis: Array) -> Predictor:
+def _in_levels(fit: Predictor, split: CodeSplit, analysis: Array) -> Predictor:
     """The predictor for a fit that is in codes of this split."""
-    n_guides = len(analysis)
+    n_guides, scales = len(analysis), fit.scales.copy()
     shifts, origins = (np.pad(values, (n_guides, 0)) for values in (split.shifts, split.origins))
-    centres = np.ldexp(fit.centres, shifts) + origins
-    exponents = np.maximum(fit.centre_exponents + shifts, np.frexp(centres)[1] - 52)
-    stretch = np.ldexp(split.steps / (2.0 * np.maximum(grid.reaches(), 0) + 1), split.shifts)
-    scales = fit.scales.copy()
-    if not grid.curve:
+    centres = np.ldexp(fit.centres.values(), shifts) + origins
+    exponents = np.maximum(fit.centres.exponents + shifts, np.frexp(centres)[1] - 52)
+    if not fit.grid.curve:
+        stretch = np.ldexp(split.steps / (2.0 * fit.grid.reaches().clip(0) + 1), split.shifts)
         scales[n_guides:] += np.rint(SCALE_CODES * np.log2(stretch)).astype(np.int64)
-    counts = np.array([len(taps.sources) for taps in fit.taps])
-    sources, integers, powers = map(np.concatenate, zip(*fit.taps, strict=True))
-    return Predictor(
-        grid=grid,
+    powers = fit.weights.exponents + np.repeat(shifts, fit.tap_counts) - shifts[fit.sources]
+    return replace(
+        fit,
         centres=ScaledIntegers(np.rint(np.ldexp(centres, -exponents)).astype(np.int64), exponents),
         scales=scales,
-        growths=fit.growths,
-        spatial=fit.spatial,
-        tap_counts=counts,
-        sources=sources,
-        weights=ScaledIntegers(integers, powers + np.repeat(shifts, counts) - shifts[sources]),
+        weights=ScaledIntegers(fit.weights.integers, powers),
         analysis=analysis,
     )
 
@@ -230,14 +246,3 @@ def _fill_gaps(spectra: Array, live: Array) -> None:
     filled = np.where(live, spectra, stand_ins)
     likely = (spectra >= filled.min(axis=0)) & (spectra <= filled.max(axis=0))
     np.copyto(spectra, filled, where=~likely)
-
-
-def _joined(parts: Sequence[Pyramid]) -> Pyramid:
-    """One order for several patches, whose pixels are numbered one patch after another."""
-    offsets = np.cumsum([0, *(len(part.pixels) for part in parts[:-1])]).tolist()
-    passes = [np.repeat(np.arange(TOP_TIER + 1), np.diff(part.starts)) for part in parts]
-    order = np.argsort(np.concatenate(passes), kind="stable")
-    pixels = np.concatenate([part.pixels + at for part, at in zip(parts, offsets, strict=True)])
-    neighbours = np.hstack([part.neighbours + at for part, at in zip(parts, offsets, strict=True)])
-    places = np.ascontiguousarray(np.argsort(order)[neighbours[:, order]], np.uint32)
-    return Pyramid(pixels[order], np.sum([part.starts for part in parts], axis=0), places)

@@ -12,12 +12,11 @@ from cppca.arrays import Array
 from cppca.stream.jit import kernel
 from cppca.stream.v2.entropy.rans import BELL, RansEncoder, family
 from cppca.stream.v2.exact import parameters, prediction
-from cppca.stream.v2.exact.parameters import scale_of
-from cppca.stream.v2.exact.prediction import PatchModel, PatchWorkspace, blend, run_planes
+from cppca.stream.v2.exact.levels import CodeSplit, LevelGrid
+from cppca.stream.v2.exact.parameters import Predictor, ScaledIntegers, scale_of
+from cppca.stream.v2.exact.prediction import TAP_GROUP, PatchModel, PatchWorkspace, run_planes
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
-# A band may read the guides and this many bands before it.
-_WINDOW = 256
 # The bits that a tap takes, and a change in any other number, in the two copies of the setup.
 _TAP_BITS = 28
 _CHANGE_BITS = 12
@@ -28,117 +27,97 @@ _CHANCE_BITS = 6
 _ROUNDING, _MOST_REPEATS = 2, 8
 # Errors with less variance than this, in squared steps, cost little more than none.
 _FLOOR = 0.025
-#: Each tap slows both ends, and twice as many gain a thousandth of the size.
-MOST_CHOSEN = 16
+# Each tap slows both ends, and twice as many gain a thousandth of the size.
+_MOST_TAPS = 16
 # A plane that others explain to within this share of its variance is lost in rounding.
 _COLLINEAR = 2e-6
 # Keeps the fit steady where both pairs are the same pixels, as in a single row.
 _RIDGE = 1e-3
 
 
-class Taps(NamedTuple):
-    sources: Array
-    integers: Array
-    exponents: Array
+class Training(NamedTuple):
+    """What a fit learns from. It changes all of this, as it replaces planes by their estimates."""
+
+    #: The codes' (planes,) means and (planes, planes) covariance, over so many pixels.
+    means: Array
+    covariance: Array
+    n_pixels: int
+    #: Those pixels, or some of them, ready for the coder.
+    work: PatchWorkspace
+    order: Pyramid
+    #: (planes,): the usual steps.
+    steps: Array
 
 
-class PlaneFit(NamedTuple):
-    """A predictor's numbers, in each plane's codes rather than in levels."""
-
-    centres: Array
-    centre_exponents: Array
-    scales: Array
-    growths: Array
-    spatial: Array
-    taps: list[Taps]
-
-
-class _Window:
-    """The planes that may be read, and their covariance. Each new band replaces the oldest."""
-
-    def __init__(self, n_planes: int, n_guides: int, sensed: Array) -> None:
-        n_slots = min(n_planes, n_guides + _WINDOW)
-        self.planes, self.means = np.zeros(n_slots, np.int64), np.zeros(n_slots)
-        self.products = np.zeros((n_slots, n_slots))
-        self._estimates = np.empty((n_slots, len(sensed)), np.float32)
-        self._n_guides, self._n_filled = n_guides, 0
-        self._shares = sensed / np.float32(max(sensed.sum(), 1))
-
-    def compare(self, values: Array) -> tuple[float, float, Array]:
-        """Their mean, their variance, and their covariance with each plane in the window."""
-        mean = values @ self._shares
-        weighted = (centred := values - mean) * self._shares
-        return float(mean), float(centred @ weighted), self._estimates[: self._n_filled] @ weighted
-
-    def add(self, plane: int, estimates: Array) -> None:
-        slot = min(plane, self._n_guides + (plane - self._n_guides) % _WINDOW)
-        self._n_filled = filled = max(self._n_filled, slot + 1)
-        self.planes[slot], self.means[slot] = plane, (mean := estimates @ self._shares)
-        centred = np.subtract(estimates, mean, out=self._estimates[slot])
-        row = self._estimates[:filled] @ (centred * self._shares)
-        self.products[slot, :filled] = self.products[:filled, slot] = row
-
-
-def fit_planes(
-    work: PatchWorkspace,
-    order: Pyramid,
-    settings: Array,
-    steps: Array,
-    n_guides: int,
-    repeats: float,
-) -> PlaneFit:
-    """`work` holds the training patches' codes, and the cube is `repeats` times as large.
-
-    `settings` are those of `plane_settings`, and `steps` each plane's usual step.
-    """
+def fit_planes(training: Training, grid: LevelGrid, split: CodeSplit, repeats: float) -> Predictor:
+    """A predictor in codes, not levels, for a cube that is `repeats` times as large."""
+    means, covariance, count, work, order, steps = training
     n_planes, n_pixels = work.codes.shape
     sensed = np.asarray(~work.holes.all(axis=0), np.float32)
-    count, window = max(float(sensed.sum()), 1.0), _Window(n_planes, n_guides, sensed)
+    n_sensed = max(float(sensed.sum()), 1.0)
+    shares, cube_repeats = sensed / np.float32(n_sensed), repeats * count / n_sensed
     gain = 2 ** min(2 * max(_TAP_BITS / repeats, _CHANCE_BITS) / count, 64)
     grain = _ROUNDING / (count * min(repeats, _MOST_REPEATS))
     model = PatchModel(
-        settings.astype(np.float32),
+        parameters.plane_settings(n_planes - len(split.shifts), grid, split).astype(np.float32),
         np.zeros(n_planes + 1, np.int64),
-        np.zeros(n_planes * MOST_CHOSEN, np.uint32),
-        np.zeros(n_planes * MOST_CHOSEN, np.float32),
+        np.zeros(n_planes * _MOST_TAPS, np.uint32),
+        np.zeros(n_planes * _MOST_TAPS, np.float32),
     )
     encoder, details = RansEncoder.start(family(BELL), n_pixels), np.empty(n_pixels, np.float32)
     passes = np.flatnonzero(np.diff(order.starts))
     firsts, sums = order.starts[passes], np.zeros((n_planes, len(passes)), np.int64)
-    taps, centres, powers, spatial, scale = [], [], [], np.zeros(prediction.N_SPATIAL), 1.0
+    taps, centres, spatial, scale = [], [], np.zeros(prediction.N_SPATIAL), 1.0
+    work.estimates[:] = work.codes
     for plane, step in enumerate(steps.tolist()):
         floor, start = _FLOOR * step * step, int(model.starts[plane])
-        mean, variance, target = window.compare(work.codes[plane])
-        (slots, integers, exponents), variance = choose_taps(
-            window.products, target.astype(np.float64), variance, floor, gain, grain
-        )
-        taps.append(Taps(window.planes[slots], integers, exponents))
-        model.sources[start : start + len(slots)] = taps[-1].sources
-        model.weights[start : start + len(slots)] = weights = np.ldexp(integers, exponents)
-        model.starts[plane + 1] = start - -len(slots) // prediction.TAP_GROUP * prediction.TAP_GROUP
-        powers.append(round(math.log2(12 * grain * (variance + floor)) / 2))
-        unit = 2.0 ** powers[-1]
-        centres.append(round((mean - float(window.means[slots] @ weights)) / unit) * unit)
+        chosen, variance = choose_taps(covariance, plane, floor, gain, grain)
+        taps.append(chosen)
+        sources, weights = chosen[0], np.ldexp(chosen[1], chosen[2])
+        model.sources[start : start + len(sources)] = sources
+        model.weights[start : start + len(sources)] = weights
+        model.starts[plane + 1] = start + TAP_GROUP * math.ceil(len(sources) / TAP_GROUP)
+        power = round(math.log2(12 * grain * (variance + floor)) / 2)
+        centres.append((round((means[plane] - means[sources] @ weights) / 2.0**power), power))
+        centre = math.ldexp(*centres[-1])
 
-        blend(model, plane, work.estimates, details)
-        np.subtract(work.codes[plane] - np.float32(centres[-1]), details, out=details)
-        fit_neighbours(order, details, work.holes[plane], floor, _CHANGE_BITS / repeats, spatial)
+        prediction.blend(model, plane, work.estimates, details)
+        np.subtract(original := work.codes[plane] - centre, details, out=details)
+        price = _CHANGE_BITS / cube_repeats
+        fit_neighbours(order, details, work.holes[plane], floor, price, spatial)
         # The scale hardly changes what is decoded, so the last plane's will do for now.
-        model.planes[plane, prediction.CENTRE : prediction.SPATIAL] = centres[-1], scale, 1
+        model.planes[plane, prediction.CENTRE : prediction.SPATIAL] = centre, scale, 1
         model.planes[plane, prediction.SPATIAL : prediction.CURVE] = spatial
         encoder.counts[:] = 0
         run_planes(model, range(plane, plane + 1), order, work, encoder)
-        window.add(plane, work.estimates[plane])
         np.add.reduceat(np.abs(work.errors), firsts, dtype=np.int64, out=sums[plane])
         scale = max(int(sums[plane, -1]) / (n_pixels - int(firsts[-1])), parameters.SCALES[0])
 
-    tiers = np.hsplit(work.holes, firsts[1:])
-    counts = np.array([np.count_nonzero(~holes, axis=1) for holes in tiers]).T
-    scales = _fit_scales(sums[:, 1:] * repeats, counts[:, 1:] * repeats, TOP_TIER - passes[1:])
-    codes = np.rint(
-        model.planes[:, prediction.SPATIAL : prediction.CURVE].T * parameters.SPATIAL_UNIT
-    ).astype(np.int64)
-    return PlaneFit(np.array(centres), np.array(powers), *scales, codes, taps)
+        # Later planes read this one as decoded. Unless all pixels show how its errors go with the
+        # other planes, those are taken for white noise.
+        errors = work.estimates[plane] - original
+        means[plane] += (bias := errors @ shares) - centre
+        weighted = (errors - bias) * shares
+        if n_sensed == count and weighted.any():
+            covariance[plane] += (change := work.estimates @ weighted)
+            covariance[:, plane] += change
+            covariance[plane, plane] -= errors @ weighted
+        else:
+            covariance[plane, plane] += errors @ weighted
+
+    counts = np.add.reduceat(~work.holes, firsts, axis=1, dtype=np.int64) * cube_repeats
+    scales = _fit_scales(sums[:, 1:] * cube_repeats, counts[:, 1:], TOP_TIER - passes[1:])
+    spatial = model.planes[:, prediction.SPATIAL : prediction.CURVE].T * parameters.SPATIAL_UNIT
+    sources, integers, exponents = np.hstack(taps)
+    return Predictor(
+        grid,
+        ScaledIntegers(*np.array(centres).T),
+        *scales,
+        np.rint(spatial).astype(np.int64),
+        np.array([chosen.shape[1] for chosen in taps]),
+        sources,
+        ScaledIntegers(integers, exponents),
+    )
 
 
 def _fit_scales(sums: Array, counts: Array, tiers: Array) -> tuple[Array, Array]:
@@ -174,35 +153,36 @@ def _steady(costs: Array) -> Array:
 
 @kernel
 def choose_taps(
-    products: Array, target: Array, variance: float, floor: float, gain: float, grain: float
+    covariance: Array, own: int, floor: float, gain: float, grain: float
 ) -> tuple[Array, float]:
-    """(3, taps): the planes, and their weights' integers and exponents; and the variance left.
+    """(3, taps): the planes before `own`, and their weights' integers and exponents; what is left.
 
-    It is forward selection, as a Cholesky factorisation whose pivots explain the most. `products`
-    is the candidates' covariance, and `target` their covariance with the plane, which is used up.
-    A tap must divide (variance + `floor`) by `gain`. Rounding a weight may add `grain` times that.
+    It is forward selection, as a Cholesky factorisation whose pivots explain the most. A tap must
+    divide (variance + `floor`) by `gain`. Rounding a weight may add `grain` times that.
     """
-    factors, chosen = np.empty((MOST_CHOSEN, len(target))), np.empty((3, MOST_CHOSEN), np.int64)
-    left, weights, count = np.empty(len(target)), np.empty(MOST_CHOSEN), 0
-    for plane in range(len(target)):
-        left[plane] = products[plane, plane] * (1 + _COLLINEAR / 2) + 1e-3
-    while count < MOST_CHOSEN:
+    factors, chosen = np.empty((_MOST_TAPS, own)), np.empty((3, _MOST_TAPS), np.int64)
+    target, left, least = np.empty((3, own))
+    weights, count, variance = np.empty(_MOST_TAPS), 0, max(covariance[own, own], 0.0)
+    for plane in range(own):
+        target[plane], least[plane] = covariance[own, plane], _COLLINEAR * covariance[plane, plane]
+        left[plane] = covariance[plane, plane] + least[plane] / 2 + 1e-3
+    while count < _MOST_TAPS:
         best, source = 0.0, 0
-        for plane in range(len(target)):
-            usable = left[plane] > _COLLINEAR * products[plane, plane] + 2e-3
+        for plane in range(own):
+            usable = left[plane] > least[plane] + 2e-3
             if usable and target[plane] * target[plane] > best * left[plane]:
                 best, source = target[plane] * target[plane] / left[plane], plane
         if not (max(variance - best, 0.0) + floor) * gain < variance + floor:
             break
         pivot = np.sqrt(left[source])
-        for plane in range(len(target)):
-            factors[count, plane] = products[source, plane] / pivot
+        for plane in range(own):
+            factors[count, plane] = covariance[source, plane] / pivot
         for earlier in range(count):
             share = factors[earlier, source] / pivot
-            for plane in range(len(target)):
+            for plane in range(own):
                 factors[count, plane] -= share * factors[earlier, plane]
         factors[count, source], weights[count] = pivot, target[source] / pivot
-        for plane in range(len(target)):
+        for plane in range(own):
             target[plane] -= weights[count] * factors[count, plane]
             left[plane] -= factors[count, plane] * factors[count, plane]
         chosen[0, count], variance = source, max(variance - best, 0.0)

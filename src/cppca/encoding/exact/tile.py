@@ -238,7 +238,8 @@ def _to_codes(samples: Array, patch: Patch) -> tuple[bytes, Array, bytes]:
     assert found
     levels, reaches, rest = found
     origins = predictor.origins(grid)
-    levels[:, holes.bands] = origins[holes.bands]
+    levels -= origins
+    levels[:, holes.bands] = 0
     split = CodeSplit.fitting(levels, origins, reaches)
     head = bytes([spec.OFF_LATTICE * (grid is not predictor.grid)])
     if split.shifts.any() or (reaches != grid.reaches()).any():
@@ -254,4 +255,4 @@ def make_guides(analysis: Array, centres: Array, bands: Array, guides: Array) ->
     """Fill (guides, pixels) from (bands, pixels). Any codes are safe, so BLAS may round freely."""
     weights = analysis.astype(np.float32)
     scores = weights @ bands - (weights @ centres.astype(np.float32))[:, None]
-    np.clip(np.rint(np.nan_to_num(scores)), -MAX_CODE, MAX_CODE, out=guides)
+    np.fmin(np.fmax(scores, -MAX_CODE), MAX_CODE, out=guides)  # Unlike `clip`, they drop NaN.

@@ -237,9 +237,8 @@ class CodeSplit:
     reaches: Array
 
     @classmethod
-    def fitting(cls, levels: Array, origins: Array, reaches: Array) -> "CodeSplit":
-        """With the least shifts that these (pixels, bands) need."""
-        centred = levels - origins
+    def fitting(cls, centred: Array, origins: Array, reaches: Array) -> "CodeSplit":
+        """With the least shifts that these (pixels, bands) levels, less their origins, need."""
         largest = np.maximum(centred.max(axis=0), ~centred.min(axis=0))
         return cls(origins, bit_lengths(largest // MAX_CODE), reaches)
 
@@ -256,8 +255,7 @@ class CodeSplit:
         steps: Array = 2 * np.minimum(left, MAX_CODE) + 1
         return steps
 
-    def to_codes(self, levels: Array, live: Array) -> tuple[Array, bytes]:
-        centred = levels - self.origins
+    def to_codes(self, centred: Array, live: Array) -> tuple[Array, bytes]:
         if not self.shifts.any():
             return centred.astype(np.int32), b""
         low = series.pack_digits(centred >> self.dropped, (self.shifts - self.dropped) * live)

@@ -206,7 +206,6 @@ def _run(
                     error = np.rint((codes[pixel] - rounded) / steps[pixel])
                     error = -error if guess[pixel] < rounded else error
                     errors[pixel] = np.int32(_ZERO if holes[pixel] else error)
-                rans.put_run(encoder, errors[start:end], numbers[start:end])
             for pixel in run:
                 rounded, error = np.rint(guess[pixel]), float32(errors[pixel])
                 code = rounded + (-error if guess[pixel] < rounded else error) * steps[pixel]
@@ -233,3 +232,5 @@ def _run(
                 seen, foreseen = seen + now, foreseen + due
             usual[0, tier] = _FAST * usual[0, tier] + scale * trust
             usual[1, tier] = _SLOW * usual[1, tier] + scale * trust
+        if not decoding:
+            rans.put_run(encoder, errors, numbers)
