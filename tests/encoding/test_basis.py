@@ -76,7 +76,9 @@ def test_noisy_bands_keep_planes_of_their_own_with_no_axes_stored():
     sensor = Sensor.seeded(60, 60)
     basis = choose_basis(sensor, np.zeros(60), np.diag(noise), 4.0, 20)
     assert basis.n_axes == 0
-    np.testing.assert_array_equal(basis.leading(3), np.eye(60)[:, [30, 44, 7]])
+    np.testing.assert_array_equal(
+        basis.projection(sensor).matrices[0, :, :3], np.eye(60)[:, [30, 44, 7]]
+    )
 
 
 def test_a_smooth_component_is_parted_from_noise_of_the_same_variance():
@@ -86,8 +88,8 @@ def test_a_smooth_component_is_parted_from_noise_of_the_same_variance():
     directions = np.linalg.qr(rng.standard_normal((20, 2)))[0]
     spectra = 50 * images.T @ directions.T
     arguments = Sensor.seeded(20, 20), np.zeros(20), np.cov(spectra.T), 5.0, len(rows)
-    mixed = choose_basis(*arguments).leading(2)
-    parted = choose_basis(*arguments, spectra[find_squares(rows, columns)]).leading(2)
+    mixed = choose_basis(*arguments).orthonormal[:, :2]
+    parted = choose_basis(*arguments, spectra[find_squares(rows, columns)]).orthonormal[:, :2]
     assert np.abs(mixed.T @ directions).max() < 0.8
     assert np.abs(parted.T @ directions).max() > 0.999
 

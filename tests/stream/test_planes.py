@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from cppca.encoding.lossy.planes import pack_planes
 from cppca.errors import StreamError
 from cppca.stream.fields import Fields
-from cppca.stream.v2.lossy import lapped
-from cppca.stream.v2.lossy.planes import unpack_planes
+from cppca.stream.v2.lossy.planes import TRANSFORMED, to_images, unpack_planes
 
 
 def scenery(height, width, n_planes, seed=0):
@@ -91,8 +90,8 @@ def test_nothing_worth_coding_takes_nine_bytes():
 @given(st.integers(1, 22), st.integers(1, 22))
 def test_the_transform_is_orthonormal_and_packs_a_constant(height, width):
     n_pixels = height * width
-    planes = lapped.split(np.eye(n_pixels).reshape(n_pixels, height, width), np.arange(n_pixels), 1)
-    lapped.transform(planes, np.ones(n_pixels, bool), width)
+    kinds = np.full(n_pixels, TRANSFORMED)
+    planes = to_images(np.eye(n_pixels), kinds, width, 1.0).reshape(n_pixels, n_pixels)
     np.testing.assert_allclose(planes @ planes.T, np.eye(n_pixels), atol=1e-12)
     if height % 4 == width % 4 == 0 and max(height, width) <= 16:
         assert np.count_nonzero(np.abs(planes.sum(axis=0)) > 1e-9) == 1

@@ -1,7 +1,7 @@
 """The one way that inner loops are compiled: by Numba, cached, without the interpreter lock.
 
-There is no fast-math, so each floating-point operation is rounded as IEEE 754 says, in the
-order written, on every processor.
+A plain `kernel` has no fast-math, so each floating-point operation is rounded as IEEE 754 says, in
+the order written, on every processor.
 """
 
 import logging
@@ -21,8 +21,6 @@ from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Real = TypeVar("Real", float, np.float32)
-
-_OPTIONS: Any = {"nogil": True, "error_model": "numpy"}
 
 
 class _Compiling(event.Listener):
@@ -45,7 +43,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, fastmath: bool | set[str] = False) -> Function:
     """Compile on first use. Nothing checks an index, and division by zero does not raise.
 
     A kernel that another kernel calls is compiled into that one, so only calls from Python touch
@@ -54,19 +52,20 @@ def kernel(function: Function) -> Function:
     # The cache is filed under this name, and Numba notices changes in the kernel's own file only.
     function.__qualname__ += f"_{_digest():08x}"
     compiled: Any = None
+    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
         nonlocal compiled
         try:
-            compiled = compiled or numba.njit(function, cache=True, **_OPTIONS)
+            compiled = compiled or numba.njit(function, cache=True, **options)
             return compiled(*arguments)
         except (IndexError, MemoryError):  # The only errors of a kernel that has started.
             raise
         except Exception:  # Reading a damaged cache can raise any other.
             with suppress(OSError, RuntimeError):  # This empties it, for the next run to fill.
                 numba.njit(function, cache=True).recompile()
-            compiled = numba.njit(function, **_OPTIONS)
+            compiled = numba.njit(function, **options)
             return compiled(*arguments)
 
     def called_by_kernel(*types: Any) -> Function:
@@ -74,8 +73,13 @@ def kernel(function: Function) -> Function:
         return function
 
     # Inlined, a call in a loop no longer counts references to its arrays, which is slow.
-    overload(call, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(called_by_kernel)
+    overload(call, jit_options=options | {"forceinline": True}, strict=False)(called_by_kernel)
     return cast(Function, call)
+
+
+def kernel_of_sums(function: Function) -> Function:
+    """For an encoder's estimates only: sums may be reordered, and so vectorised."""
+    return kernel(function, {"reassoc"})
 
 
 @cache

@@ -11,28 +11,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array
-from cppca.stream.jit import kernel, larger, smaller
+from cppca.arrays import Array, as_bits
+from cppca.stream.jit import kernel, kernel_of_sums, larger, smaller
 from cppca.stream.v2.entropy import rans
 from cppca.stream.v2.entropy.rans import RansEncoder
 from cppca.stream.v2.entropy.series import varint
 from cppca.stream.v2.lossy import lapped
 from cppca.stream.v2.lossy import planes as spec
+from cppca.stream.v2.lossy.lapped import Transform
 from cppca.stream.v2.lossy.planes import KIND, LEVELS, MOST_LANES, ZERO
 
 # A plane whose variance is under this many squared steps would quantise to zeros, unless a value
-# reaches this many steps.
-_FAINT, _SPIKE = 0.03, 4
+# reaches this many steps. A smooth plane packs into few coefficients, so the covariance of
+# neighbours counts too, this many times.
+_FAINT, _SPIKE, _SMOOTH = 0.08, 3, 8
 # The most steps that a value may span, in double and in single precision.
 _DOUBLE_RANGE, _SINGLE_RANGE = 2.0**44, 2.0**17
 # The squared error that a plane must remove to be worth its settings, for each level and pixel.
 _LEVEL_PRICE, _PIXEL_PRICE = 4.0, 0.01
 # A larger change of trust moves the levels enough to be worth fitting them again.
 _TRUST_SLACK = 3
-# A sum of floats cannot use vector instructions, but this many sums side by side can.
-_RUN = 64
-# Values enough to judge a plane by, and what keeps a small tile's trust from following its noise.
-_ENOUGH, _INERTIA = 4000, 8
+# A plane is judged by this many values, taken in runs of this length.
+_ENOUGH, _RUN = 4000, 128
+# What keeps a small tile's trust from following its noise.
+_INERTIA = 8
 # A mean square over a squared mean: π / 2 if normal. Past each of these, the next shape suits.
 _SPIKY, _SPIKIER = 1.68, 1.9
 # Takes the activity's logarithm to a natural one.
@@ -64,51 +66,34 @@ def pack_planes(values: Array, step: float) -> CodedPlanes:
     """
     height, width, n_planes = values.shape
     flat = np.ascontiguousarray(values.transpose(2, 0, 1)).reshape(n_planes, height * width)
-    peaks = np.maximum(flat.max(axis=1), -flat.min(axis=1))
+    found = np.empty((3, n_planes), flat.dtype)
+    _survey(flat, as_bits(flat), width, found, as_bits(found[2]))
+    errors, shared, peaks = found.astype(np.float64)
     peak = float(peaks.max(initial=0))
     step = min(max(step, peak / _DOUBLE_RANGE, spec.LEAST_STEP), spec.MOST_STEP)
     single = peak < _SINGLE_RANGE * step and spec.SINGLE_STEPS[0] < step < spec.SINGLE_STEPS[1]
     flat = flat.astype(np.float32 if single else np.float64, copy=False)
-    errors = np.vecdot(flat, flat).astype(np.float64)
-    wanted = (errors > _FAINT * step**2 * height * width) | (peaks > np.float64(_SPIKE * step))
+    wanted = (errors + _SMOOTH * shared > _FAINT * step**2 * flat.shape[1]) | (
+        peaks > _SPIKE * step
+    )
     # The first plane is tried however faint, since a smooth image packs into a few coefficients.
     wanted[:1] = peaks[:1] > 0
     numbers, unit = np.flatnonzero(wanted), spec.LATTICE * step
-    planes = lapped.split(flat.reshape(n_planes, height, width), numbers, 1 / unit)
-    energies = errors[numbers] / unit**2
-    codes, settings, data = _quantise(planes, energies, width)
-    errors[numbers] = energies * unit**2
-
-    if not (coded := settings[:, KIND] != ZERO).all():
-        planes, settings, numbers = planes[coded], settings[coded], numbers[coded]
-    kinds = np.zeros(numbers.max(initial=-1) + 1, np.int64)
-    kinds[numbers] = settings[:, KIND]
-    payload = spec.STEP_FIELD.pack(step) + varint(2 * len(kinds) + (not single))
-    if len(kinds):
-        payload += spec.pack_settings(codes, kinds, settings) + data
-    decoded = spec.to_images(planes, settings, numbers, width, unit)
-    return CodedPlanes(payload, decoded, errors, step)
-
-
-def _quantise(planes: Array, errors: Array, width: int) -> tuple[Array, Array, bytes]:
-    """Move split planes to lattice points, and their energies to errors.
-
-    Gives the codes of the patches, the planes' settings, and the coded data.
-    """
-    n_pixels = planes.shape[1]
-    groups, plain = spec.groups_of(n_pixels // width, width), planes.copy()
-    lapped.transform(planes, np.ones(len(planes), bool), width)
-    better = _rough_costs(plain) <= _rough_costs(planes)
-    planes[better] = plain[better]
+    groups, n_pixels = spec.groups_of(height, width), height * width
+    planes = np.empty((numbers.max(initial=-1) + 1, n_pixels), flat.dtype)
     settings = np.zeros((len(planes), LEVELS + groups.n_groups), np.int64)
-    settings[:, KIND] = np.where(better, spec.PLAIN, spec.TRANSFORMED)
-    codes, sizes = _first_activity(planes, groups)
-    encoder = RansEncoder.start(spec.shape_tables(), planes.size)
+    forward = Transform.of(height, width, flat.dtype, inverse=False)
+    _to_coefficients(flat, numbers, forward, flat.dtype.type(1 / unit), planes, settings)
+    codes, sizes = _first_activity(planes[numbers[:_GUIDING_PLANES]], groups)
+    encoder, errors = (
+        RansEncoder.start(spec.shape_tables(), len(numbers) * n_pixels),
+        errors / unit**2,
+    )
     _put_planes(
-        tuple(encoder._replace(tables=tables) for tables in spec.tables_by_shape()),
+        encoder,
         planes,
         settings,
-        spec.PlaneContext.start(codes, n_pixels // width, width),
+        spec.PlaneContext.start(codes, height, width),
         groups,
         sizes,
         _cost_table().reshape(len(spec.SHAPES), -1),
@@ -117,12 +102,57 @@ def _quantise(planes: Array, errors: Array, width: int) -> tuple[Array, Array, b
         errors,
         _LEVEL_PRICE * settings.shape[1] + _PIXEL_PRICE * n_pixels,
     )
-    return codes, settings, encoder.finish()
+    kinds = np.trim_zeros(settings[:, KIND].copy(), "b")
+    payload = spec.STEP_FIELD.pack(step) + varint(2 * len(kinds) + (not single))
+    if len(kinds):
+        payload += spec.pack_settings(codes, kinds, settings[kinds.nonzero()]) + encoder.finish()
+    decoded = spec.to_images(planes[: len(kinds)], kinds, width, unit)
+    return CodedPlanes(payload, decoded, errors * unit**2, step)
+
+
+@kernel_of_sums
+def _survey(images: Array, bits: Array, width: int, found: Array, peaks: Array) -> None:
+    """Of each image: summed squares, and products of neighbours across or down; and its peak.
+
+    Peaks are found among the floats' `bits`, as only integers' maxima use vector instructions.
+    """
+    for index in range(len(images)):
+        x, right, below = images[index], images[index][1:], images[index][width:]
+        squares = across = down = images.dtype.type(0)
+        peak = bits.dtype.type(0)
+        for i in range(len(x)):
+            squares += x[i] * x[i]
+            peak = max(peak, bits.dtype.type(bits[index, i] + bits[index, i]))  # Without its sign.
+        for i in range(len(right)):
+            across += x[i] * right[i]
+        for i in range(len(below)):
+            down += x[i] * below[i]
+        found[0, index], found[1, index], peaks[index] = (
+            squares,
+            max(across, down, 0),
+            peak >> np.uint8(1),
+        )
+
+
+@kernel
+def _to_coefficients(
+    images: Array, numbers: Array, forward: Transform, scale: float, planes: Array, settings: Array
+) -> None:
+    """Split the images of these numbers into their planes, and transform those that gain by it."""
+    for number in numbers:
+        image, plane = images[number], planes[number]
+        lapped.polyphase(image, plane, forward.width, scale, False)
+        plain_cost = _rough_cost(plane)
+        lapped.mix(plane, forward)
+        settings[number, KIND] = spec.TRANSFORMED
+        if plain_cost <= _rough_cost(plane):
+            lapped.polyphase(image, plane, forward.width, scale, False)
+            settings[number, KIND] = spec.PLAIN
 
 
 @kernel
 def _put_planes(
-    encoders: tuple[RansEncoder, ...],
+    encoder: RansEncoder,
     planes: Array,
     settings: Array,
     context: spec.PlaneContext,
@@ -136,13 +166,15 @@ def _put_planes(
 ) -> None:
     """Move `planes` to lattice points, complete their `settings`, and update their `errors`.
 
-    There is an encoder for each shape. A plane that gains too little becomes of kind ZERO.
+    A plane that gains too little becomes of kind ZERO.
     """
     n_pixels = planes.shape[1]
     residues, numbers = np.empty(n_pixels, np.int32), np.empty(n_pixels, np.uint16)
     trust, shape, n_coded = np.int64(spec.FULL_TRUST), np.int64(0), np.int64(0)
     for index in range(len(planes)):
         values, chosen = planes[index], settings[index]
+        if chosen[KIND] == ZERO:
+            continue
         plain, levels = chosen[KIND] == spec.PLAIN, chosen[LEVELS:]
         for _ in range(2):
             _fit_levels(values, context.logs, groups, sizes, trust, levels, plain)
@@ -158,34 +190,27 @@ def _put_planes(
             continue
         errors[index], chosen[spec.TRUST], chosen[spec.SHAPE] = error, trust, shape
         for i in range(n_pixels):
-            numbers[i] = spec.table_of(context.classes[i], np.int32(residues[i] & 1))
-        encoder = encoders[shape]
-        places = encoder.places[encoder.counts[0] :]
+            numbers[i] = spec.table_of(shape, context.classes[i], np.int32(residues[i] & 1))
         rans.put_run(encoder, indices, numbers)
-        for i in range(n_pixels):
-            places[i] += shape * rans.N_TABLES << rans.SYMBOL_BITS
         spec.update_activity(context, values, trust, n_coded)
         n_coded += 1
 
 
 @kernel
-def _rough_costs(planes: Array) -> Array:
-    """What each plane would cost, up to a constant: Σ log₂(1 + x²), read off the floats' bits."""
-    costs = np.empty(len(planes), np.int64)
-    for index in range(len(planes)):
-        plane, total = planes[index], np.int64(0)
-        for i in range(len(plane)):
-            value = np.float32(plane[i])
-            total += np.float32(np.float32(1) + value * value).view(np.int32)
-        costs[index] = total >> 23
-    return costs
+def _rough_cost(plane: Array) -> int:
+    """What a plane would cost, up to a constant: Σ log₂(1 + x²), read off the floats' bits."""
+    total = np.int64(0)
+    for i in range(len(plane)):
+        value = np.float32(plane[i])
+        total += np.float32(np.float32(1) + value * value).view(np.int32)
+    return total >> 23  # type: ignore[return-value]
 
 
 def _first_activity(planes: Array, groups: spec.FrequencyGroups) -> tuple[Array, Array]:
     """The code of each patch, and how many coefficients each group has outside empty patches."""
     members = groups.columns[groups.rows].ravel()
     places = spec.activity_patches(len(groups.rows), groups.columns.shape[1])
-    magnitudes = np.abs(planes[:_GUIDING_PLANES])
+    magnitudes = np.abs(planes)
     mixed = (1 / (magnitudes.mean(axis=1) + 1)) @ magnitudes
     means = np.bincount(members, mixed) / np.bincount(members)
     activity = np.bincount(places, mixed / (means[members] + 1e-9)) / np.bincount(places)
@@ -225,34 +250,29 @@ def _fit_levels(
         levels[group] = spec.class_of(np.float32(mean), spec.N_LEVELS - 1)
 
 
-@kernel
+@kernel_of_sums
 def _fit_blend(
     values: Array, context: spec.PlaneContext, trust: np.int64
 ) -> tuple[np.int64, np.int64]:
     """A better trust than this one, by one step of Newton's method, and the plane's shape."""
     logs, scales = context.logs, context.scales
-    sums = np.zeros(6 * _RUN, np.float32)
+    count = ratios = squares = levers = curvature = slope = np.float32(1e-3)
     for start in range(0, len(values), _RUN * (1 + len(values) // _ENOUGH)):
         run, run_logs, run_scales = values[start : start + _RUN], logs[start:], scales[start:]
-        for i in range(min(len(run), _RUN)):
+        for i in range(len(run)):
             expected = run_scales[i] * spec.boost(run_logs[i], trust)
             ratio = smaller(np.float32(abs(run[i])) / expected, np.float32(6))
             lever = larger(np.float32(run_logs[i]) * np.float32(_NATS), np.float32(-2))
             weight = smaller(expected * expected, np.float32(1))
-            sums[i] += weight
-            sums[i + _RUN] += weight * ratio
-            sums[i + 2 * _RUN] += weight * ratio * ratio
-            sums[i + 3 * _RUN] += weight * lever
-            sums[i + 4 * _RUN] += weight * lever * lever
-            sums[i + 5 * _RUN] += weight * lever * ratio
-    count = ratios = squares = levers = curvature = slope = 1e-3
-    for i in range(_RUN):
-        count, ratios = count + sums[i], ratios + sums[i + _RUN]
-        squares, levers = squares + sums[i + 2 * _RUN], levers + sums[i + 3 * _RUN]
-        curvature, slope = curvature + sums[i + 4 * _RUN], slope + sums[i + 5 * _RUN]
+            count += weight
+            ratios += weight * ratio
+            squares += weight * ratio * ratio
+            levers += weight * lever
+            curvature += weight * lever * lever
+            slope += weight * lever * ratio
     change = (slope - levers * ratios / count) / (curvature - levers * levers / count + _INERTIA)
     wanted = float(trust) + spec.FULL_TRUST * change + 0.5
-    better = np.int64(min(max(wanted, 0.0), float(spec.FULL_TRUST)))
+    better = np.int64(min(max(float(wanted), 0.0), float(spec.FULL_TRUST)))
     spikiness = squares * count / (ratios * ratios)
     return better, np.int64(spikiness > _SPIKY) + np.int64(spikiness > _SPIKIER)
 
@@ -312,19 +332,19 @@ def _search(values: Array, classes: Array, costs: Array, n_lanes: int, paths: Ar
             totals[i], ways = _better(s0 + c0, s4 + c2, ways)
             row[i] = np.int32(ways)
 
-    states = np.empty(n_lanes, np.int32)
-    for i in range(n_lanes):
-        best = 0
-        for state in range(1, _N_STATES):
-            best = state if totals[i + state * MOST_LANES] < totals[i + best * MOST_LANES] else best
-        states[i] = best
+    states = np.zeros(n_lanes, np.int32)
+    for state in range(1, _N_STATES):
+        for i in range(n_lanes):
+            total = totals[i + state * MOST_LANES]
+            states[i] = state if total < totals[i] else states[i]
+            totals[i] = smaller(total, totals[i])
     for start in range((len(values) - 1) // n_lanes * n_lanes, -1, -n_lanes):
         row = paths[start : start + n_lanes]
         for i in range(len(row)):
-            state = states[i] & 7
-            upper, odd = row[i] >> state & 1, state >> 2
-            row[i] = odd | ((state >> 1 ^ upper ^ odd) & 1) << 1
-            states[i] = upper << 2 | ((state ^ odd) & 1) << 1 | odd
+            now = np.int32(states[i] & 7)
+            upper, odd = np.int32(np.uint8(row[i]) >> now & 1), np.int32(now >> 2)
+            row[i] = odd | ((now >> 1 ^ upper ^ odd) & 1) << 1
+            states[i] = upper << 2 | ((now ^ odd) & 1) << 1 | odd
 
 
 @kernel
@@ -336,23 +356,17 @@ def _better(
     return upper if above else lower, ways + ways + (np.float32(1) if above else np.float32(0))
 
 
-@kernel
-def _round_to(values: Array, residues: Array, indices: Array) -> float:
+@kernel_of_sums
+def _round_to(values: Array, residues: Array, indices: Array) -> np.float32:
     """Move each value to its point of that residue. Gives the indices, and the squared error."""
-    number = values.dtype.type
-    errors = np.zeros(MOST_LANES, np.float32)
-    for start in range(0, len(values), MOST_LANES):
-        row, chosen, found = values[start : start + MOST_LANES], residues[start:], indices[start:]
-        for i in range(len(row)):
-            magnitude, residue = abs(row[i]), number(chosen[i])
-            fours = np.floor((magnitude + number(1.5) - residue) * number(0.25))
-            lowest = residue if residue < number(3) else number(0)
-            point = lowest if fours < number(0) else residue + number(4) * fours
-            errors[i] += np.float32((magnitude - point) * (magnitude - point))
-            index = np.floor((point + number(1)) * number(0.5))
-            found[i] = indices.dtype.type(np.copysign(index, row[i]))
-            row[i] = np.copysign(point, row[i])
-    error = 0.0
-    for i in range(MOST_LANES):
-        error += errors[i]
+    number, error = values.dtype.type, np.float32(0)
+    for i in range(len(values)):
+        magnitude, residue = abs(values[i]), number(residues[i])
+        fours = np.floor((magnitude + number(1.5) - residue) * number(0.25))
+        lowest = residue if residue < number(3) else number(0)
+        point = lowest if fours < number(0) else residue + number(4) * fours
+        error += np.float32((magnitude - point) * (magnitude - point))
+        index = np.floor((point + number(1)) * number(0.5))
+        indices[i] = indices.dtype.type(np.copysign(index, values[i]))
+        values[i] = np.copysign(point, values[i])
     return error

@@ -51,8 +51,10 @@ _BATCH = 64
 class RansTables(NamedTuple):
     """Flat arrays for the kernels. A symbol's place is 128 × table + symbol."""
 
-    #: For each of a table's 4,096 slots, the symbol that owns it.
+    #: For each of a table's 4,096 slots, the symbol that owns it; and where each table's start.
+    #: Tables that are alike share theirs, so that they stay in cache.
     owners: Array
+    starts: Array
     #: For each place, its first slot × 2¹⁶ + its number of slots.
     spans: Array
     #: For each place, 2⁴⁴ / its number of slots, rounded up: the encoder divides by multiplying.
@@ -65,9 +67,11 @@ def tabulate(counts: Array) -> RansTables:
     """Tables from the slots of up to 128 symbols in each of up to 512 rows, which sum to 4,096."""
     full = np.zeros((len(counts), 1 << SYMBOL_BITS), np.int64)
     full[:, : counts.shape[1]] = counts
-    symbols = np.tile(np.arange(1 << SYMBOL_BITS, dtype=np.uint8), len(full))
+    distinct, numbers = np.unique(full, axis=0, return_inverse=True)
+    symbols = np.tile(np.arange(1 << SYMBOL_BITS, dtype=np.uint8), len(distinct))
     return RansTables(
-        owners=np.repeat(symbols, full.ravel()).reshape(len(full) * TOTAL),
+        owners=np.repeat(symbols, distinct.ravel()),
+        starts=(numbers.ravel() * TOTAL).astype(np.uint32),
         spans=((np.cumsum(full, axis=1) - full) << 16 | full).astype(np.uint32).ravel(),
         reciprocals=(-(-(1 << 44) // np.maximum(full, 1))).astype(np.uint64).ravel(),
         reaches=np.count_nonzero(full[:, MIDDLE + 1 :], axis=1).astype(np.uint8),
@@ -186,7 +190,7 @@ class RansDecoder(NamedTuple):
 
 @kernel
 def put_run(encoder: RansEncoder, values: Array, numbers: Array) -> None:
-    """Add int32 or int64 values, each with the uint16 number of its table."""
+    """Add int32 or int64 values, each with the uint16 number of a table that exists."""
     spans, reaches, bits = encoder.tables.spans, encoder.tables.reaches, encoder.bits
     places, position = encoder.places[encoder.counts[0] :], encoder.counts[1]
     lows, shifts = np.empty((2, _BATCH), np.int64)
@@ -195,7 +199,7 @@ def put_run(encoder: RansEncoder, values: Array, numbers: Array) -> None:
         # Loops without a branch are several times as fast, and are all that most batches need.
         shifted, far, least = np.int32(0), np.int32(0), np.uint16(1)
         for i in range(size):
-            table, shift = numbers[first + i] & (2 * N_TABLES - 1), _shift_of(numbers[first + i])
+            table, shift = numbers[first + i], _shift_of(numbers[first + i])
             value = values[first + i] + (1 << shift >> 1)
             symbol = (value >> shift) + MIDDLE
             places[first + i] = (table << SYMBOL_BITS) + (symbol & (2 * MIDDLE - 1))
@@ -252,14 +256,13 @@ def _code(tables: RansTables, places: Array, words: Array, states: Array) -> int
 @kernel
 def _take_symbols(decoder: RansDecoder, numbers: Array, symbols: Array) -> None:
     """Fill `symbols` with the next ones, each decoded by the table of its uint16 number."""
-    owners, spans = decoder.tables.owners, decoder.tables.spans
+    owners, starts, spans, _, _ = decoder.tables
     words, state = decoder.words, decoder.state
     a, b, c, d, used = state[0], state[1], state[2], state[3], state[4]
-    last_word, last_table = len(words) - 1, len(decoder.tables.reaches) - 1
+    last_word = len(words) - 1
     for index in range(len(symbols)):
-        table = min(int(numbers[index]), last_table)
-        slot = a & (TOTAL - 1)
-        symbol = owners[np.uint64(table << PRECISION | slot)]
+        table, slot = numbers[index], a & (TOTAL - 1)
+        symbol = owners[np.uint64(starts[table] + slot)]
         span = np.int64(spans[np.uint64((table << SYMBOL_BITS) + symbol)])
         symbols[index] = symbol
         a = (span & 0xFFFF) * (a >> PRECISION) + slot - (span >> 16)
@@ -286,7 +289,6 @@ def take_run(decoder: RansDecoder, numbers: Array, values: Array) -> None:
         if not unfinished:
             continue
         for index in batch:
-            table = np.int64(numbers[index]) & (2 * N_TABLES - 1)
             shift = np.int64(_shift_of(numbers[index]))
             span = 1 << shift
             low = (series.peek_bits(bits, position) & (span - 1)) - (span >> 1)
@@ -294,7 +296,7 @@ def take_run(decoder: RansDecoder, numbers: Array, values: Array) -> None:
             value = np.int64(values[index])
             if value == -MIDDLE:
                 excess, position = series.take_number(bits, position)
-                value = np.int64(np.uint64(excess) >> np.uint64(1)) + reaches[table]
+                value = np.int64(np.uint64(excess) >> np.uint64(1)) + reaches[numbers[index]]
                 value = ~value if excess & 1 else value + 1
             values[index] = (value << shift) + low
     decoder.state[5] = position

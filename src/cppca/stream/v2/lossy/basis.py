@@ -94,7 +94,9 @@ class Basis:
         """The sensor's measurements in this basis. Raises `StreamError` if there is none."""
         if sensor.invertible:
             shape = sensor.n_partitions, sensor.n_bands, sensor.n_bands
-            matrix = self.leading(sensor.n_bands)
+            axes, others = self.orthonormal, self.order[self.n_axes :]
+            matrix = np.hstack([axes, -self.corrections @ axes[others].T])
+            matrix[others, np.arange(self.n_axes, sensor.n_bands)] += 1
             matrices = matrix[None] if shape[0] == 1 else np.broadcast_to(matrix, shape)
             return Projection(matrices, self.offset)
         plain = sensor.projection
@@ -105,15 +107,6 @@ class Basis:
         except InputError:
             raise StreamError("its axes are not independent") from None
         return plain.with_basis(matrices, self.offset)
-
-    def leading(self, count: int) -> Array:
-        """The first `count` columns of an invertible sensor's matrix, as (bands, count)."""
-        axes, others = self.orthonormal, self.order[self.n_axes : count]
-        if not len(others):
-            return axes[:, :count]
-        completion = -self.corrections @ axes[others].T
-        completion[others, np.arange(len(others))] += 1
-        return np.hstack([axes, completion])
 
     @cached_property
     def orthonormal(self) -> Array:
@@ -149,12 +142,13 @@ def to_planes(
     """(planes, pixels), from (pixels, bands)."""
     matrix = np.ascontiguousarray(sensor.weighted(projection.matrices[0]).T, precision)
     planes = np.empty(spectra.shape[::-1], precision)
+    offset = sensor.unweighted(projection.offset).astype(precision)
     # The spectra of fill pixels may be anything, and harm only their own values.
     with np.errstate(all="ignore"):
         for pixels in slices(len(spectra), _CHUNK):
-            chunk = spectra[pixels].astype(precision, copy=False)
+            chunk = spectra[pixels].astype(precision)
+            chunk -= offset
             np.matmul(matrix, chunk.T, out=planes[:, pixels])
-        planes -= projection.measured_offset[0, :, None].astype(precision)
     return planes
 
 

@@ -7,7 +7,7 @@ describes, so one map of where the scene is busy serves every plane.
 """
 
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,26 +25,17 @@ def split_columns(width: int) -> Array:
     return np.argsort(np.arange(width) % BLOCK, kind="stable")
 
 
-def split(images: Array, numbers: Array, scale: float) -> Array:
-    """Some of the contiguous (planes, rows, cols) times `scale`, as split (planes, pixels)."""
-    planes = np.empty((len(numbers), images.shape[1] * images.shape[2]), images.dtype)
-    flat = images.reshape(len(images), planes.shape[1])
-    _polyphase(flat, numbers, planes, images.shape[2], images.dtype.type(scale), False)
-    return planes
+class Transform(NamedTuple):
+    """For planes of one size and type, in one direction."""
 
+    runs: Array
+    matrices: Array
+    width: int
 
-def merge(planes: Array, numbers: Array, width: int, scale: float) -> Array:
-    """The reverse of `split`, up to the last of the numbers. Other images are zero."""
-    images = np.empty((numbers.max(initial=-1) + 1, planes.shape[1]), planes.dtype)
-    images[np.setdiff1d(np.arange(len(images)), numbers, assume_unique=True)] = 0
-    _polyphase(images, numbers, planes, width, planes.dtype.type(scale), True)
-    return images.reshape(len(images), planes.shape[1] // width, width)
-
-
-def transform(planes: Array, chosen: Array, width: int, *, inverse: bool = False) -> None:
-    """Transform in place the split planes that the mask `chosen` marks."""
-    runs = _runs(planes.shape[1] // width, width)
-    _mix(planes, chosen, runs[::-1].copy() if inverse else runs, _matrices(planes.dtype, inverse))
+    @classmethod
+    def of(cls, height: int, width: int, dtype: np.dtype[Any], *, inverse: bool) -> "Transform":
+        runs = _runs(height, width)
+        return cls(runs[::-1].copy() if inverse else runs, _matrices(dtype, inverse), width)
 
 
 @cache
@@ -98,37 +89,35 @@ def _runs(height: int, width: int) -> Array:
 
 
 @kernel
-def _mix(planes: Array, chosen: Array, runs: Array, matrices: Array) -> None:
-    for index in range(len(planes)):
-        x = planes[index]
-        for run in range(len(runs) if chosen[index] else 0):
-            m, length = matrices[runs[run, 0]], runs[run, 1]
-            first, second, third, fourth = runs[run, 2], runs[run, 3], runs[run, 4], runs[run, 5]
-            aa, ab, ac, ad, ba, bb, bc, bd = m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7]
-            ca, cb, cc, cd, da, db, dc, dd = m[8], m[9], m[10], m[11], m[12], m[13], m[14], m[15]
-            for i in range(np.uint64(length)):
-                a, b, c, d = x[first + i], x[second + i], x[third + i], x[fourth + i]
-                # A short block repeats its last run, whose right value is written last.
-                x[fourth + i] = (da * a + db * b) + (dc * c + dd * d)
-                x[third + i] = (ca * a + cb * b) + (cc * c + cd * d)
-                x[second + i] = (ba * a + bb * b) + (bc * c + bd * d)
-                x[first + i] = (aa * a + ab * b) + (ac * c + ad * d)
+def mix(x: Array, transform: Transform) -> None:
+    """Transform a split plane in place."""
+    runs, m, _ = transform
+    for run in range(len(runs)):
+        k, length = runs[run, 0], runs[run, 1]
+        first, second, third, fourth = runs[run, 2], runs[run, 3], runs[run, 4], runs[run, 5]
+        aa, ab, ac, ad = m[k, 0], m[k, 1], m[k, 2], m[k, 3]
+        ba, bb, bc, bd = m[k, 4], m[k, 5], m[k, 6], m[k, 7]
+        ca, cb, cc, cd = m[k, 8], m[k, 9], m[k, 10], m[k, 11]
+        da, db, dc, dd = m[k, 12], m[k, 13], m[k, 14], m[k, 15]
+        for i in range(np.uint64(length)):
+            a, b, c, d = x[first + i], x[second + i], x[third + i], x[fourth + i]
+            # A short block repeats its last run, whose right value is written last.
+            x[fourth + i] = (da * a + db * b) + (dc * c + dd * d)
+            x[third + i] = (ca * a + cb * b) + (cc * c + cd * d)
+            x[second + i] = (ba * a + bb * b) + (bc * c + bd * d)
+            x[first + i] = (aa * a + ab * b) + (ac * c + ad * d)
 
 
 @kernel
-def _polyphase(
-    images: Array, numbers: Array, planes: Array, width: int, scale: float, back: bool
-) -> None:
+def polyphase(image: Array, plane: Array, width: int, scale: float, back: bool) -> None:
+    """Split a flat image's rows into `plane`, times `scale`; or the other way, if `back`."""
     second = (width + 3) // BLOCK
     third = second + (width + 2) // BLOCK
     fourth = third + (width + 1) // BLOCK
     whole = width // BLOCK
-    height = planes.shape[1] // width
-    for line in range(len(numbers) * height):
-        plain, phases = images[numbers[line // height]], planes[line // height]
-        start = line % height * width
-        row, a, b = plain[start:], phases[start:], phases[start + second :]
-        c, d = phases[start + third :], phases[start + fourth :]
+    for start in range(0, len(plane), width):
+        row, a, b = image[start:], plane[start:], plane[start + second :]
+        c, d = plane[start + third :], plane[start + fourth :]
         if back:
             for i in range(whole):
                 row[4 * i], row[4 * i + 1] = a[i] * scale, b[i] * scale

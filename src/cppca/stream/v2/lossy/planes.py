@@ -137,9 +137,9 @@ def class_of(magnitude: np.float32, last: int) -> np.int32:
 
 
 @kernel
-def table_of(number: np.int32, odd: np.int32) -> np.int32:
-    """The probability table of a class, for the even or the odd quantiser."""
-    return np.int32(number + min(np.int32(number + odd), np.int32(N_PAIRED)))
+def table_of(shape: np.int64, number: np.int32, odd: np.int32) -> np.int32:
+    """The probability table of a shape and a class, for the even or the odd quantiser."""
+    return np.int32(shape * N_TABLES + number + min(np.int32(number + odd), np.int32(N_PAIRED)))
 
 
 @kernel
@@ -244,31 +244,39 @@ def unpack_planes(
     kinds, groups = np.cumsum(unpack_integers(fields, count)), groups_of(n_rows, n_columns)
     numbers = np.flatnonzero(kinds)
     settings = _unpack_settings(fields, kinds[numbers], groups.n_groups)
-    planes = np.empty((len(numbers), n_pixels), precision)
+    planes = np.empty((numbers.max(initial=-1) + 1, n_pixels), precision)
     decoder = rans.RansDecoder.start(shape_tables(), fields)
     _take_planes(
-        tuple(decoder._replace(tables=tables) for tables in tables_by_shape()),
+        decoder,
         planes,
+        numbers,
         settings,
         PlaneContext.start(codes, n_rows, n_columns),
         groups,
         np.empty(count_lanes(n_pixels), f"i{precision.itemsize}"),
     )
     decoder.finish()
-    return to_images(planes, settings, numbers, n_columns, LATTICE * step), step
+    return to_images(planes, kinds, n_columns, LATTICE * step), step
 
 
-def to_images(planes: Array, settings: Array, numbers: Array, width: int, unit: float) -> Array:
-    """(rows, cols, A), from the lattice points of the planes with these numbers."""
-    lapped.transform(planes, settings[:, KIND] == TRANSFORMED, width, inverse=True)
-    return lapped.merge(planes, numbers, width, unit).transpose(1, 2, 0)
+def to_images(planes: Array, kinds: Array, width: int, unit: float) -> Array:
+    """(rows, cols, planes) in place of the split planes' lattice points."""
+    height = planes.shape[1] // width
+    inverse = lapped.Transform.of(height, width, planes.dtype, inverse=True)
+    _to_images(planes, kinds, inverse, planes.dtype.type(unit))
+    return planes.reshape(len(planes), height, width).transpose(1, 2, 0)
 
 
-@cache
-def tables_by_shape() -> list[rans.RansTables]:
-    """Each shape's own part of the tables."""
-    parts = [np.split(array, len(SHAPES)) for array in shape_tables()]
-    return [rans.RansTables(*arrays) for arrays in zip(*parts, strict=True)]
+@kernel
+def _to_images(planes: Array, kinds: Array, inverse: lapped.Transform, unit: float) -> None:
+    points = np.empty(planes.shape[1], planes.dtype)
+    for index in range(len(planes)):
+        image, kind = planes[index], kinds[index]
+        for i in range(len(points)):
+            points[i] = 0 if kind == ZERO else image[i]
+        if kind == TRANSFORMED:
+            lapped.mix(points, inverse)
+        lapped.polyphase(image, points, inverse.width, unit, True)
 
 
 def pack_settings(codes: Array, kinds: Array, settings: Array) -> bytes:
@@ -307,27 +315,26 @@ def next_state(state: np.int32, index: np.int32) -> np.int32:
 
 @kernel
 def _take_planes(
-    decoders: tuple[rans.RansDecoder, ...],
+    decoder: rans.RansDecoder,
     planes: Array,
+    coded: Array,
     settings: Array,
     context: PlaneContext,
     groups: FrequencyGroups,
     indices: Array,
 ) -> None:
-    """Fill `planes` with lattice points. `indices` is scratch with an entry for each lane."""
+    """Fill the `coded` planes with lattice points. `indices` is scratch, an entry for a lane."""
     n_lanes, number = len(indices), planes.dtype.type
     states, numbers = np.empty(n_lanes, np.int32), np.empty(n_lanes, np.uint16)
-    for index in range(len(planes)):
-        values, chosen = planes[index], settings[index]
+    for index in range(len(coded)):
+        values, chosen = planes[coded[index]], settings[index]
         spread_levels(chosen[LEVELS:], groups, context.scales)
         classify(context, chosen[TRUST])
-        decoder = decoders[chosen[SHAPE]]
-        for i in range(n_lanes):
-            states[i] = 0
+        shape, states[:] = chosen[SHAPE], 0
         for start in range(0, len(values), n_lanes):
             row, classes = values[start : start + n_lanes], context.classes[start:]
             for i in range(len(row)):
-                numbers[i] = table_of(classes[i], np.int32(states[i] & 1))
+                numbers[i] = table_of(shape, classes[i], np.int32(states[i] & 1))
             rans.take_run(decoder, numbers, indices[: len(row)])
             for i in range(len(row)):
                 signed = number(indices[i])
