@@ -4,13 +4,14 @@ import io
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from cppca.addresses import locate_stream
 from cppca.encoding.sensors import PriorLike, SensorOptions
 from cppca.encoding.targets import MaxError
 from cppca.encoding.whole import Encoded, WholeCoder
 from cppca.errors import InputError
-from cppca.files import PathLike, atomic_output, locate
+from cppca.files import PathLike, atomic_output
 from cppca.formats.registry import READERS
 from cppca.parallel import Progress
 
@@ -98,7 +99,7 @@ def encode(
 
 def encode_file(
     cube: Any,
-    path: PathLike,
+    path: PathLike | IO[bytes],
     *,
     max_error: MaxError | None = None,
     bits_per_sample: float | None = None,
@@ -123,7 +124,8 @@ def encode_file(
     cube, max_error, bits_per_sample, snr, subrate, design, prior, weights, seed, n_partitions
         As for `encode`.
     path
-        The stream to write, such as "scene.cppca". It appears whole or not at all.
+        The stream to write, such as "scene.cppca". It appears whole or not at all. It may be an
+        fsspec address or an open binary file, and is then made in the temporary folder first.
     overwrite
         Whether a file of that name may be replaced. An input never is.
     dark, gain, jobs, scheduler, progress
@@ -142,7 +144,8 @@ def encode_file(
     ('transform', 30)
     """
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
-    if (suffix := locate(path).suffix.lower()) in READERS:
+    suffix = locate_stream(path).suffix.lower() if isinstance(path, str | os.PathLike) else ""
+    if suffix in READERS:
         raise InputError(f"A stream is not a {suffix} file; end the output's name with .cppca.")
     targets = {"max_error": max_error, "bits_per_sample": bits_per_sample, "snr": snr}
     coder = WholeCoder(cube, options, targets | {"dark": dark, "gain": gain})

@@ -66,13 +66,14 @@ def pack_planes(values: Array, step: float) -> CodedPlanes:
     """
     height, width, n_planes = values.shape
     flat = np.ascontiguousarray(values.transpose(2, 0, 1)).reshape(n_planes, height * width)
-    found = np.empty((3, n_planes), flat.dtype)
-    _survey(flat, as_bits(flat), width, found, as_bits(found[2]))
-    errors, shared, peaks = found.astype(np.float64)
+    peaks = (found := _survey(flat, as_bits(flat), width))[2].astype(np.float64)
     peak = float(peaks.max(initial=0))
     step = min(max(step, peak / _DOUBLE_RANGE, spec.LEAST_STEP), spec.MOST_STEP)
     single = peak < _SINGLE_RANGE * step and spec.SINGLE_STEPS[0] < step < spec.SINGLE_STEPS[1]
-    flat = flat.astype(np.float32 if single else np.float64, copy=False)
+    if flat.dtype != (precision := np.float32 if single else np.float64):
+        flat = flat.astype(precision)
+        found = _survey(flat, as_bits(flat), width)
+    errors, shared, _ = found.astype(np.float64)
     wanted = (errors + _SMOOTH * shared > _FAINT * step**2 * flat.shape[1]) | (
         peaks > _SPIKE * step
     )
@@ -111,11 +112,13 @@ def pack_planes(values: Array, step: float) -> CodedPlanes:
 
 
 @kernel_of_sums
-def _survey(images: Array, bits: Array, width: int, found: Array, peaks: Array) -> None:
-    """Of each image: summed squares, and products of neighbours across or down; and its peak.
+def _survey(images: Array, bits: Array, width: int) -> Array:
+    """(3, images): summed squares, summed products of neighbours across or down, and peaks.
 
     Peaks are found among the floats' `bits`, as only integers' maxima use vector instructions.
     """
+    found = np.empty((3, len(images)), images.dtype)
+    peaks = found[2].view(bits.dtype)
     for index in range(len(images)):
         x, right, below = images[index], images[index][1:], images[index][width:]
         squares = across = down = images.dtype.type(0)
@@ -127,11 +130,9 @@ def _survey(images: Array, bits: Array, width: int, found: Array, peaks: Array) 
             across += x[i] * right[i]
         for i in range(len(below)):
             down += x[i] * below[i]
-        found[0, index], found[1, index], peaks[index] = (
-            squares,
-            max(across, down, 0),
-            peak >> np.uint8(1),
-        )
+        found[0, index], found[1, index] = squares, max(across, down, 0)
+        peaks[index] = peak >> np.uint8(1)
+    return found
 
 
 @kernel
@@ -271,8 +272,8 @@ def _fit_blend(
             curvature += weight * lever * lever
             slope += weight * lever * ratio
     change = (slope - levers * ratios / count) / (curvature - levers * levers / count + _INERTIA)
-    wanted = float(trust) + spec.FULL_TRUST * change + 0.5
-    better = np.int64(min(max(float(wanted), 0.0), float(spec.FULL_TRUST)))
+    wanted = float(trust) + spec.FULL_TRUST * float(change) + 0.5
+    better = np.int64(min(max(wanted, 0.0), float(spec.FULL_TRUST)))
     spikiness = squares * count / (ratios * ratios)
     return better, np.int64(spikiness > _SPIKY) + np.int64(spikiness > _SPIKIER)
 

@@ -72,20 +72,22 @@ class LossyEncoder:
         distortion = planes.errors / max(1, strip.n_sensed)
         decoded = replace(strip, values=values, aside=aside, distortion=distortion)
 
+        blocks = error_blocks(*sensed.shape)
         if block is not None and validity and setup.sensor.invertible:
             out = np.empty_like(block)
             to_spectra(decoded, setup.sensor, validity, out.reshape(-1, block.shape[2]))
             errors, error_map = sum_errors(block, out, validity.bad_bands)
         else:  # Spectra need a decoder's fit, so their errors are estimated from the planes'.
-            gaps, blocks = strip.values[sensed], error_blocks(*sensed.shape)
-            gaps[:, : values.shape[2]] -= planes.decoded[sensed]
-            squares = np.square(gaps, dtype=np.float64)
-            error_map = np.bincount(blocks[sensed], squares @ self.gains, blocks[-1, -1] + 1)
-            decoded = replace(decoded, distortion=squares.sum(axis=0) / max(1, len(squares)))
+            gaps = np.array(strip.vectors.T, order="C")
+            gaps[: values.shape[2]] -= planes.decoded.reshape(sensed.size, -1).T
+            squares = np.square(gaps, out=gaps)
+            squares *= sensed.ravel()
+            error_map = np.bincount(blocks.ravel(), self.gains.astype(gaps.dtype) @ squares)
+            distortion = squares.sum(axis=1).astype(np.float64) / max(1, strip.n_sensed)
+            decoded = replace(decoded, distortion=distortion)
         error = float(error_map.sum())
         if strip.coding_errors is not None:  # What completing a camera's values left.
-            blocks = error_blocks(*sensed.shape)[sensed]
-            error_map += np.bincount(blocks, strip.coding_errors[sensed], error_map.size)
+            error_map += np.bincount(blocks[sensed], strip.coding_errors[sensed], error_map.size)
         coded = pack_errors(error_map, sensed) + planes.payload + flagged
         payload = pack_tile(decoded, usual, setup.layout, planes.step, coded)
         return payload, TileCost(step, len(payload), strip.n_sensed, error, signal, errors)

@@ -176,6 +176,7 @@ class RansDecoder(NamedTuple):
 
     @classmethod
     def start(cls, tables: RansTables, fields: Fields) -> "RansDecoder":
+        tables.owners.max()  # Read in order, it comes into cache far sooner than by look-ups.
         n_words, n_bytes = take_varint(fields), take_varint(fields)
         states = fields.array(_N_STATES, np.uint32)
         words = np.frombuffer(fields.take(2 * n_words) + bytes(2), "<u2").astype(np.uint16)
