@@ -77,7 +77,7 @@ def test_joined_and_pooled_strips_still_measure_the_same_spectra(seed, numbers):
         offset, assignment = random.normal(size=6), random.integers(-1, len(turned), (1, 40))
         values = np.einsum("rcb,rcbk->rck", cube[row : row + 1] - offset, turned[assignment])
         strips.append(Strip(row, values, assignment, Projection(turned, offset)))
-    whole = join(strips, 0, len(strips))
+    whole = join(strips)
     union, sensed = whole.projection, whole.assignment >= 0
     assert len(union.matrices) == sum(len(sensors[number]) for number in set(numbers))
     again = np.einsum("rcb,rcbk->rck", cube - union.offset, union.matrices[whole.assignment])

@@ -232,9 +232,9 @@ def test_a_material_that_the_sample_missed_is_no_worse_than_with_wiener():
     cube[:12] = 5 + 0.05 * rng.normal(size=(12, 300, 2)) @ rng.normal(size=(2, 24))
     model = Gaussian(cube.mean(axis=(0, 1)), np.cov(cube.reshape(-1, 24).T))
     measurements = cppca.project(cube, subrate=0.4)
-    strip = join([measurements.strip(index) for index in range(len(measurements.spans))], 0, 300)
+    strip = join([measurements.strip(index) for index in range(len(measurements.spans))])
     learned = plan.learn(Scene([300], 300, lambda _: strip, model, 0), "cpu")
-    ((_, _, spectra),) = learned.tiles(join([strip], 0, 12), range(12))
+    ((_, _, spectra),) = learned.tiles(plan.cropped(strip, np.s_[:12, :]), range(12))
     plain = model.filter(strip.projection).apply(strip).reshape(cube.shape)[:12]
     assert np.square(spectra - cube[:12]).sum() < 1.1 * np.square(plain - cube[:12]).sum()
 

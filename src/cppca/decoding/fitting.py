@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -88,9 +89,8 @@ class Segment:
 @dataclass(frozen=True, eq=False)
 class FilterJob(sections.Job):
     segment: Segment
-    #: The models that meet the job's first strip from above and its last from below.
-    above: Gaussian | None
-    below: Gaussian | None
+    #: By number, the strips just above and below it that have another model, with that model.
+    beside: dict[int, Gaussian]
 
 
 class FittedDecoder:
@@ -144,9 +144,7 @@ class FittedDecoder:
                 segments = [Segment(section, self._ready, 0, np.ones(len(self._ready.mean), bool))]
             for segment in segments:
                 for run in sections.job_runs(source, segment.strips, rows, n_pixels):
-                    above = self._model_beside(run[0] - 1, segment, workers)
-                    below = self._model_beside(run[-1] + 1, segment, workers)
-                    yield FilterJob(run, segment, above, below)
+                    yield FilterJob(run, segment, dict(self._beside(run, segment, workers)))
 
     def error_totals(self, rows: range, workers: Workers) -> Iterator[ErrorEstimate]:
         """Of the sections that hold these rows. None that was fitted before is fitted again."""
@@ -165,15 +163,13 @@ class FittedDecoder:
     def _sections_in(self, rows: range) -> list[range]:
         return sections.meeting(rows, self.source.spans, self._sections)
 
-    def _model_beside(self, other: int, own: Segment, workers: Workers) -> Gaussian | None:
-        """The model of the strip `other`, if it is one to blend with."""
-        if self._ready or self._method.single_model or other in own.strips:
-            return None
-        for section in (section for section in self._sections if other in section):
-            segment = next(s for s in self._segments_of(section, workers) if other in s.strips)
-            if segment.n_pixels and isinstance(segment.model, Gaussian):
-                return segment.model
-        return None
+    def _beside(self, run: range, own: Segment, workers: Workers) -> Iterator[tuple[int, Gaussian]]:
+        fitted = [] if self._ready or self._method.single_model else self._sections
+        for index, section in product((run.start - 1, run.stop), fitted):
+            if index in section and index not in own.strips:
+                other = next(s for s in self._segments_of(section, workers) if index in s.strips)
+                if other.n_pixels and isinstance(other.model, Gaussian):
+                    yield index, other.model
 
     def _segments_of(self, section: range, workers: Workers) -> list[Segment]:
         return self._fitted.get(section, partial(self._fit, section, workers))

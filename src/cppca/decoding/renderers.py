@@ -3,6 +3,7 @@
 import importlib
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,21 +13,19 @@ from cppca.arrays import Array, convert
 from cppca.caching import Cache
 from cppca.decoding.delivery import Buffers, Rendered, Renderer
 from cppca.decoding.fitting import FilterJob, FittedDecoder, Segment
+from cppca.decoding.sections import overlap, rows_of
 from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
 from cppca.recovery import Scene
 from cppca.recovery.estimate.cross_validation import ErrorMapper
-from cppca.recovery.gaussian import Filter, Gaussian, Model, Readout, Whitening
-from cppca.sensing.strips import UNSENSED, Strip, join
+from cppca.recovery.gaussian import Filter, Gaussian, Model, Readout
+from cppca.sensing.strips import UNSENSED, Strip, join, within
 
 #: A limit on memory: how many filters or the like are kept, enough for both sides of a seam.
 KEPT_FILTERS = 2
-# A model with less than this share of a pixel is not worth filtering it with.
-_NEGLIGIBLE = 1e-3
-# Lower log odds than these change no share, and their exponentials would underflow.
-_LEAST_LOG_ODDS = -30
-# A pixel with less than this share in its own segment's model belongs to the segment beside it.
-_STRAY = 0.05
+# The share of a pixel from which the model across a seam is blended in. A refiner's spectra are
+# better than either model's, so they give way only where the pixel surely belongs over there.
+_LEAST_SHARE, _SURE_SHARE = 1e-3, 0.95
 
 
 class FittedRenderer(Renderer):
@@ -58,51 +57,30 @@ class _Filtered(FittedRenderer):
         super().__init__(decoder, n_outputs, dtype)
         self._readout = readout
         self._filters = Cache[Filter](KEPT_FILTERS)
-        self._whitenings = Cache[Whitening](KEPT_FILTERS)
 
     def _filter(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
-        own, (others, shares) = job.segment.model, self._shares(job, index, strip)
-        self._filter_of(own, strip).apply(strip, out)
-        if not others:
-            return
-        assignment = strip.assignment.reshape(-1, 1)
-        shared = np.flatnonzero((shares[0] < 1 - _NEGLIGIBLE) & (assignment[:, 0] != UNSENSED))
-        if shared.size:
-            few = Strip(0, strip.vectors[shared, None], assignment[shared], strip.projection)
-            blend = self._filter_of(own, few).apply(few)
-            changes = [self._filter_of(model, few).apply(few) - blend for model in others]
-            for change, share in zip(changes, shares[1:, shared], strict=True):
-                blend += change * share[:, None]
-            out[shared] = convert(blend, out.dtype)
+        self._filter_of(job.segment.model, strip).apply(strip, out)
+        self._blend(job, index, strip, out, _LEAST_SHARE)
 
-    def _shares(self, job: FilterJob, index: int, strip: Strip) -> tuple[list[Gaussian], Array]:
-        """The other models that meet a strip, and (1 + others, pixels): each one's share.
+    def _blend(self, job: FilterJob, index: int, strip: Strip, out: Array, least: float) -> None:
+        """Mix in the model across a seam by its posterior probability, where that is over `least`.
 
-        These are posterior probabilities, with a prior that is even at the seam.
+        The prior is even at the seam, and falls to nothing at the strip's far side.
         """
-        own = job.segment.model
-        depth = (np.arange(len(strip.values)) + 0.5) / len(strip.values)
-        meetings = ((job.above, job.strips[0], 1 - depth), (job.below, job.strips[-1], depth))
-        others = [(model, near) for model, at, near in meetings if model and at == index]
-        if not others:
-            return [], np.ones((1, 1))
-        assert isinstance(own, Gaussian)
-        odds = np.array([self._log_likelihood(own, strip)] * (1 + len(others)))
-        for place, (model, near) in enumerate(others, start=1):
-            odds[place] = self._log_likelihood(model, strip)
-            odds[place] += np.repeat(np.log(near / (2 - near)), strip.values.shape[1])
-        shares = np.exp(np.maximum(odds - odds.max(axis=0), _LEAST_LOG_ODDS))
-        shares = (shares / shares.sum(axis=0)).astype(strip.values.dtype)
-        return [model for model, _ in others], shares
+        own, (n_rows, n_columns) = job.segment.model, strip.assignment.shape
+        for side in (-1, 1):
+            if (other := job.beside.get(index + side)) and isinstance(own, Gaussian):
+                near = np.repeat(np.arange(0.5, n_rows)[::side] / n_rows, n_columns)
+                odds = other.log_likelihood(strip) - own.log_likelihood(strip)
+                shares = (1 + np.tanh((odds + np.log(near / (2 - near))) / 2)) / 2
+                if (shared := np.flatnonzero(shares > least)).size:
+                    changes = self._filter_of(other, strip).apply(strip)[shared] - out[shared]
+                    out[shared] = convert(out[shared] + shares[shared, None] * changes, out.dtype)
 
     def _filter_of(self, model: Model, strip: Strip) -> Filter:
         projection, dtype = strip.projection, strip.values.dtype
         make = partial(model.filter, projection, self._readout, dtype)
         return self._filters.get((model, projection, dtype), make)
-
-    def _log_likelihood(self, model: Gaussian, strip: Strip) -> Array:
-        key = model, strip.projection, strip.values.dtype
-        return self._whitenings.get(key, lambda: Whitening.of(*key)).log_likelihood(strip)
 
 
 class Spectra(_Filtered):
@@ -123,47 +101,33 @@ class RefinedSpectra(Spectra):
     def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: Any, refiner: str) -> None:
         super().__init__(decoder, dtype, nodata)
         importlib.import_module(refiner).find_device(decoder.options.device)
-        self._refiner, self._learned = refiner, Cache[Any](KEPT_FILTERS)
+        self._refiner, self._plans = refiner, Cache[Any](KEPT_FILTERS)
 
     def render(self, job: FilterJob, rows: range, buffers: Buffers) -> Rendered:
-        refinement = self._learned.get(job.segment.strips, partial(self._learn, job.segment))
-        if refinement is None:
+        plan = self._plans.get(job.segment.strips, partial(self._learn, job.segment))
+        if plan is None:
             yield from super().render(job, rows, buffers)
             return
-        spans, first, last = self.spans, job.strips[0], job.strips[-1]
-        start, stop = spans[first].start, spans[last].stop
-        top, bottom = start - refinement.halo, stop + refinement.halo
-        while first and top < spans[first].start == spans[first - 1].stop:
-            first -= 1
-        while last + 1 < len(spans) and bottom > spans[last].stop == spans[last + 1].start:
-            last += 1
-        top, bottom = max(top, spans[first].start), min(bottom, spans[last].stop)
-        strips = {index: self._decoder.strip(index) for index in range(first, last + 1)}
-        run, own = join(list(strips.values()), top, bottom), range(start - top, stop - top)
-        strips = {index: strips[index] for index in job.strips}
-        finals = {index: buffers(spans[index]) for index in job.strips}
-        outs = {index: strips[index].aside.canvas(out) for index, out in finals.items()}
-        for down, across, spectra in refinement.tiles(run, own):
-            for index, out in outs.items():
-                shift = spans[index].start - start - down.start
-                if (part := spectra[max(0, shift) : max(0, shift + len(out))]).size:
-                    place = out[max(0, -shift) :][: len(part), across]
-                    part = self._sensor.unweighted(part)
-                    place[:] = part if part.dtype == out.dtype else convert(part, out.dtype)
+        spans, own = self.spans, rows_of(self.spans, job.strips)
+        needed = range(own.start - plan.halo, own.stop + plan.halo)
+        nearby = range(len(spans))[max(0, job.strips[0] - plan.halo) : job.strips.stop + plan.halo]
+        strips = {i: self._decoder.strip(i) for i in nearby if overlap(spans[i], needed)}
+        top = own.start - sum(len(spans[index]) for index in strips if index < job.strips[0])
+        joined = replace(join(list(strips.values())), first_row=top)
+        outs = {index: buffers(spans[index]) for index in job.strips}
+        canvases = {index: strips[index].aside.canvas(out) for index, out in outs.items()}
+        for down, across, spectra in plan.tiles(joined, own):
+            for index, canvas in canvases.items():
+                if both := overlap(spans[index], down):
+                    part = self._sensor.unweighted(spectra[within(both, down)])
+                    part = part if part.dtype == canvas.dtype else convert(part, canvas.dtype)
+                    canvas[within(both, spans[index]), across] = part
             del spectra, part  # Before the next tile is made.
         for index, out in outs.items():
-            flat = out.reshape(-1, self.shape[2])
-            self._leave_strays(job, index, strips[index], flat)
-            strips[index].aside.restore(finals[index].reshape(flat.shape), self._validity, flat)
-            yield spans[index], finals[index]
-
-    def _leave_strays(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
-        """Pixels like the next segment's were not learned, so they get `wiener`'s spectra."""
-        strays = np.flatnonzero(self._shares(job, index, strip)[1][0] < _STRAY)
-        if strays.size:
-            plain = np.empty_like(out)
-            self._filter(job, index, strip, plain)
-            out[strays] = plain[strays]
+            canvas = canvases[index].reshape(-1, self.shape[2])
+            self._blend(job, index, strips[index], canvas, _SURE_SHARE)
+            strips[index].aside.restore(out.reshape(canvas.shape), self._validity, canvas)
+            yield spans[index], out
 
     def _learn(self, segment: Segment) -> Any:
         if self._sensor.invertible:

@@ -129,25 +129,12 @@ class Gaussian(Model):
         leading = matrices[:, : strip.values.shape[2]]
         return multiply(strip.vectors, strip.assignment, leading, offsets)
 
-
-class Whitening(NamedTuple):
-    """How likely a model finds the values of one projection."""
-
-    model: Gaussian
-    #: (partitions, measurements, measurements): residuals times these are white.
-    matrices: Array
-
-    @classmethod
-    def of(cls, model: Gaussian, projection: Projection, dtype: DTypeLike) -> "Whitening":
-        parts = (projection.select(share) for share in shares(projection.matrices))
-        matrices = [whiten(model.measured_covariance(part)).mT for part in parts]
-        return cls(model, np.concatenate(matrices, dtype=dtype))
-
     def log_likelihood(self, strip: Strip) -> Array:
         """Of each pixel's values, up to a constant that all models share."""
-        whitened = self.model.transform_residuals(strip, self.matrices)
-        fixed = -2 * np.log(np.diagonal(self.matrices, axis1=1, axis2=2)).sum(axis=1)
+        parts = (strip.projection.select(share) for share in shares(strip.projection.matrices))
+        whiteners = np.concatenate([whiten(self.measured_covariance(part)).mT for part in parts])
+        whitened = self.transform_residuals(strip, whiteners)
+        fixed = -2 * np.log(np.diagonal(whiteners, axis1=1, axis2=2)).sum(axis=1)
         if strip.distortion is not None:
-            fixed += np.square(self.matrices, dtype=np.float64).sum(axis=2) @ strip.distortion
-        squares = np.vecdot(whitened, whitened, dtype=np.float64)
-        return np.asarray(-(squares + fixed[strip.assignment.ravel()]) / 2)
+            fixed += np.vecdot(whiteners, whiteners) @ strip.distortion
+        return np.asarray(-(np.vecdot(whitened, whitened) + fixed[strip.assignment.ravel()]) / 2)

@@ -275,11 +275,13 @@ class Strip:
         return replace(self, values=values, projection=projection, distortion=distortion)
 
 
-def join(strips: Sequence[Strip], start: int, stop: int) -> Strip:
-    """Rows `start` to `stop` of consecutive strips as one, without what they set aside.
+def within(part: range, whole: range) -> slice:
+    """Where some rows or columns lie in an array that holds the `whole` of them."""
+    return slice(part.start - whole.start, part.stop - whole.start)
 
-    Strips of different sensors get the union of their partitions.
-    """
+
+def join(strips: Sequence[Strip]) -> Strip:
+    """One under another, less what they set aside. Different sensors' partitions form a union."""
     members: list[Projection] = []
     for strip in sorted(strips, key=lambda strip: -strip.n_sensed):
         if not any(member.spans_like(strip.projection) for member in members):
@@ -302,8 +304,7 @@ def join(strips: Sequence[Strip], start: int, stop: int) -> Strip:
     errors = [s.distortion * s.n_sensed for s in strips if s.distortion is not None]
     n_sensed = max(1, sum(strip.n_sensed for strip in strips))
     distortion = np.sum(errors, axis=0) / n_sensed if errors else None
-    rows = slice(start - strips[0].first_row, stop - strips[0].first_row)
-    return Strip(start, np.concatenate(padded)[rows], assignment[rows], union, distortion)
+    return Strip(strips[0].first_row, np.concatenate(padded), assignment, union, distortion)
 
 
 def measure_strip(

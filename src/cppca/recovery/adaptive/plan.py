@@ -1,6 +1,6 @@
 """Choose a method on a sample, check it on held-out measurements, and apply it tile by tile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -15,7 +15,7 @@ from cppca.recovery.adaptive.steps import StepEstimator, train
 from cppca.recovery.adaptive.tile import GroupedTile, Instrument
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
-from cppca.sensing.strips import UNSENSED, Strip, join
+from cppca.sensing.strips import UNSENSED, Strip, join, within
 
 # A tile's size bounds a thread's memory.
 _TILE_PIXELS, _TILE_SAMPLES = 25_000, 5 << 19
@@ -53,23 +53,25 @@ class AdaptivePlan:
     def halo(self) -> int:
         return self.method.halo
 
-    def tiles(self, strip: Strip, rows: range) -> Iterator[tuple[slice, slice, Array]]:
-        """The spectra of some rows of a strip, counted from the first of them, in rectangles."""
-        n_columns = strip.assignment.shape[1]
-        n_bands = strip.projection.matrices.shape[1]
+    def tiles(self, strip: Strip, rows: range) -> Iterator[tuple[range, slice, Array]]:
+        """The spectra of some of a strip's rows, in rectangles: rows, columns and spectra."""
+        n_columns, n_bands = strip.assignment.shape[1], strip.projection.matrices.shape[1]
         n_pixels = min(_TILE_PIXELS, _TILE_SAMPLES // n_bands)
-        height = min(len(rows), max(int(n_pixels**0.5), n_pixels // n_columns))
-        row_spans = _spans(rows, height, self.halo)
-        column_spans = _spans(range(n_columns), n_pixels // height, self.halo)
-        for (down, own_rows), (across, own_columns) in product(row_spans, column_spans):
-            part = cropped(strip, (down, across))
+        height = max(int(n_pixels**0.5), n_pixels // n_columns)
+        width = n_pixels // min(height, len(rows))
+        held, columns = range(strip.first_row, rows.stop + self.halo), range(n_columns)
+        for down, across in product(_runs(rows, height), _runs(columns, width)):
+            tall, wide = self._with_halo(down, held), self._with_halo(across, columns)
+            part = cropped(strip, (within(tall, held), within(wide, columns)))
             if part.n_sensed:
                 spectra = self.method.spectra(part, self.trust).reshape(*part.assignment.shape, -1)
             else:
                 spectra = np.zeros((*part.assignment.shape, n_bands), part.values.dtype)
-            inner = _moved(own_rows, -down.start), _moved(own_columns, -across.start)
-            yield _moved(own_rows, -rows.start), own_columns, spectra[inner]
+            yield down, within(across, columns), spectra[within(down, tall), within(across, wide)]
             del spectra  # Before the next tile is made.
+
+    def _with_halo(self, own: range, whole: range) -> range:
+        return range(max(whole.start, own.start - self.halo), own.stop + self.halo)
 
 
 def learn(scene: Scene, device_name: str) -> AdaptivePlan | None:
@@ -112,21 +114,15 @@ def learn(scene: Scene, device_name: str) -> AdaptivePlan | None:
     return best if best and best.trust else None
 
 
-def _spans(whole: range, most: int, halo: int) -> Iterator[tuple[slice, slice]]:
-    """Each tile's span with its halo, and without."""
-    for own in divide(whole, -(-len(whole) // most)):
-        yield slice(max(0, own.start - halo), own.stop + halo), slice(own.start, own.stop)
-
-
-def _moved(span: slice, shift: int) -> slice:
-    return slice(span.start + shift, span.stop + shift)
+def _runs(whole: range, most: int) -> list[range]:
+    return divide(whole, -(-len(whole) // most))
 
 
 def draw_sample(scene: Scene) -> Strip:
     ends = np.cumsum(scene.heights)
     n_rows, n_columns = int(ends[-1]), scene.n_columns
     if n_rows * n_columns <= _WHOLE:
-        return _stacked([scene.strip(index) for index in range(len(ends))])
+        return join([scene.strip(index) for index in range(len(ends))])
     n_pixels = max(_PATCH_PIXELS, _WHOLE**2 // (n_rows * n_columns * _N_PATCHES))
     height = min(n_rows, n_pixels // min(n_columns, _PATCH_WIDTH))
     width = min(n_columns, n_pixels // height)
@@ -136,10 +132,10 @@ def draw_sample(scene: Scene) -> Strip:
         strips = [scene.strip(index) for index in range(first, last + 1)]
         place = (3 * number + 2.5) / _N_PATCHES % 1  # Each eighth of the width once, out of order.
         columns = _columns(strips[len(strips) // 2].assignment, width, place)
-        patch = _stacked([cropped(strip, np.s_[:, columns]) for strip in strips])
+        patch = join([cropped(strip, np.s_[:, columns]) for strip in strips])
         top -= ends[first] - scene.heights[first]
         patches.append(cropped(patch, np.s_[top : top + height, :]))
-    sample = _stacked(patches)
+    sample = join(patches)
     if width == n_columns:
         return sample
     values = np.hstack(np.split(sample.values, _N_PATCHES))
@@ -159,8 +155,3 @@ def _columns(assignment: Array, width: int, place: float) -> slice:
 def cropped(strip: Strip, span: tuple[slice, slice]) -> Strip:
     part = replace(strip, values=strip.values[span].copy(), assignment=strip.assignment[span])
     return part.compact() if len(part.projection.matrices) > MANY_PARTITIONS else part
-
-
-def _stacked(strips: Sequence[Strip]) -> Strip:
-    n_rows = sum(len(strip.assignment) for strip in strips)
-    return join([replace(strip, first_row=0) for strip in strips], 0, n_rows)
