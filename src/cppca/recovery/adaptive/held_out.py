@@ -48,7 +48,8 @@ def hold_out(strip: Strip) -> tuple[Strip, HeldOutProbes]:
     """The strip with a zero column in place of each probe, and the probes."""
     projection = strip.projection
     n_partitions, n_bands, n_measurements = projection.matrices.shape
-    vectors = _arbitrary(_N_VECTORS, n_bands)
+    # Vectors with no pattern in them, and the same on any machine.
+    vectors = uniform(0x5EED, np.zeros(1), _N_VECTORS, n_bands)[0] / 2**16
     # A hash of each subspace: middle digits of a vector's length in it, whatever the axes.
     hashes = np.square(vectors[0] @ projection.matrices).sum(axis=1) * (1e3 / n_bands) % 1
     hashes = np.round(hashes, 6)
@@ -56,7 +57,8 @@ def hold_out(strip: Strip) -> tuple[Strip, HeldOutProbes]:
     n_random = projection.random.sum(axis=1).mean()
     wanted = min(_WANTED / strip.n_sensed, n_random / 4)  # Never over a quarter of the values.
     share = np.clip(max(n_random / _ONE_IN, wanted), _LEAST_SHARE, 1)
-    held = present & (hashes <= np.quantile(hashes[present], share) if present.any() else False)
+    varied = len(np.unique(hashes[present])) > 1  # One subspace cannot show what lies outside it.
+    held = present & (varied and hashes <= np.quantile(hashes[present], share))
     toward = vectors[(hashes * 1e4).astype(int) % (_N_VECTORS - 1) + 1]
     axes = (toward[:, None] @ projection.matrices)[:, 0] * projection.random * held[:, None]
     axes /= np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
@@ -84,31 +86,6 @@ def hold_out(strip: Strip) -> tuple[Strip, HeldOutProbes]:
     blocks = rows * (columns.max(initial=0) + 1) + columns
     clusters = np.arange(len(pixels)), assignment[pixels], blocks
     return kept, HeldOutProbes(directions, pixels, assignment[pixels], probed, clusters)
-
-
-def variety(strip: Strip) -> float | None:
-    """How unlike the matrices of adjacent pixels are: 0 if the same, 1 if as unlike as any two.
-
-    None if all pixels have one matrix.
-    """
-    matrices, assignment = strip.projection.matrices, strip.assignment
-    projected = (matrices @ (_arbitrary(1, matrices.shape[1]) @ matrices).mT)[..., 0]
-    sensed = assignment != UNSENSED
-    shares = np.bincount(assignment[sensed], minlength=len(projected)) / np.count_nonzero(sensed)
-    if (total := 2 * shares @ np.square(projected - shares @ projected).sum(axis=1)) < 1e-12:
-        return None
-    gaps = []
-    for image in (assignment, assignment.T):
-        pairs = np.stack([image[1:].ravel(), image[:-1].ravel()])
-        if (pairs := pairs[:, (pairs != UNSENSED).all(axis=0)]).size:
-            first, second = projected[pairs[:, :: 1 + pairs.shape[1] // 1000]]
-            gaps.append(np.square(first - second).sum(axis=1).mean())
-    return float(min(gaps, default=0.0) / total)
-
-
-def _arbitrary(count: int, n_bands: int) -> Array:
-    """Vectors with no pattern in them, and the same on any machine."""
-    return np.asarray(uniform(0x5EED, np.zeros(1), count, n_bands)[0] / 2**16)
 
 
 def robust_weights(misses: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from cppca.arrays import Array, divide, spread_out
 from cppca.recovery import Scene
 from cppca.recovery.adaptive.device import find_device
-from cppca.recovery.adaptive.held_out import hold_out, judge, variety
+from cppca.recovery.adaptive.held_out import hold_out, judge
 from cppca.recovery.adaptive.joint import JointEstimator
 from cppca.recovery.adaptive.steps import StepEstimator, train
 from cppca.recovery.adaptive.tile import GroupedTile, Instrument
@@ -24,8 +24,6 @@ _FEWEST_PROBES = 250
 # How many times over the random directions must span the spectrum. With fewer, a refitted
 # covariance can go wrong in directions that no probe sees.
 _LEAST_REDUNDANCY = 3
-# With less `variety`, neighbours share the errors that a regression on them is meant to reveal.
-_LEAST_VARIETY = 0.7
 # The joint estimate is always tried with this few measurements. Its cost grows with the entries
 # of a matrix, and up to this many it is also tried where the regression cannot serve.
 _FEW_MEASUREMENTS, _JOINT_ENTRIES = 4, 1 << 10
@@ -80,7 +78,7 @@ def learn(scene: Scene, device_name: str) -> AdaptivePlan | None:
     if sample.n_sensed < _FEWEST_PROBES:
         return None
     strip, probes = hold_out(sample)
-    if len(probes.pixels) < _FEWEST_PROBES or (unlike := variety(sample)) is None:
+    if len(probes.pixels) < _FEWEST_PROBES:
         return None
     # Refit without the probes, unless they were a small part of what the model was fitted to.
     if 0 < scene.n_fitted <= 2 * sample.n_sensed:
@@ -94,17 +92,16 @@ def learn(scene: Scene, device_name: str) -> AdaptivePlan | None:
     redundancy = n_random.sum() / max(1, n_bands - n_measurements + n_random.max())
     # Samples with no spatial layout are held as one column.
     laid_out = sample.assignment.shape[1] > 1
-    spatial = laid_out and unlike >= _LEAST_VARIETY
     few = n_measurements <= _FEW_MEASUREMENTS
     joint = laid_out and (few or n_bands * n_measurements <= _JOINT_ENTRIES)
     best, saved = None, 0.0
-    stepwise = not joint or (spatial and n_partitions <= MANY_PARTITIONS)
+    stepwise = not joint or n_partitions <= MANY_PARTITIONS
     if stepwise and redundancy >= _LEAST_REDUNDANCY:
         n_pixels = sum(scene.heights) * scene.n_columns
         tile = GroupedTile.of(strip, Instrument(strip.projection, model, device))
-        steps, spectra = train(tile, probes, spatial=spatial, n_pixels=n_pixels)
+        steps, spectra = train(tile, probes, scene.model, spatial=laid_out, n_pixels=n_pixels)
         trust, saved = judge(probes, before, probes.misses(spectra))
-        best = AdaptivePlan(StepEstimator(steps, model, scene.model, device), trust)
+        best = AdaptivePlan(steps, trust)
         joint &= few or trust < 1 / 2 or not steps.rounds
     if joint:
         spectra = JointEstimator(model, device).spectra(strip, 1.0)

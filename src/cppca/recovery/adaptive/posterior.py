@@ -1,14 +1,14 @@
 """Distributions of what a prediction of each pixel misses, and mixtures of them by material."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.recovery.adaptive.device import Tensor
+from cppca.recovery.adaptive.device import Device, Tensor
 from cppca.recovery.adaptive.tile import GroupedTile, Instrument
-from cppca.recovery.algebra import whiten
+from cppca.recovery.algebra import invert, whiten
 from cppca.recovery.wiener.fit import RIDGE, scaling_step
 from cppca.sensing.moments import smooth_kernel
 
@@ -35,86 +35,78 @@ _LEADING_SCORES = 6
 _POLISHES = 4
 
 
-@dataclass(frozen=True, eq=False)
-class StudentT:
+class StudentT(NamedTuple):
     """A Gaussian with covariance root @ rootᵀ whose scale varies by pixel: a Student's t."""
 
     mean: Array
+    #: Lower triangular.
     root: Array
+    #: Of the pixels, if it is one class of several.
+    share: float = 1.0
 
 
-class ResidualWhitening:
-    """What gives the residuals of a component unit covariance, in each partition."""
+class Mixture:
+    """Classes, as an instrument measures them. Tensors are (classes, partitions, ·, ·)."""
 
-    def __init__(self, component: StudentT, instrument: Instrument, rows: Tensor) -> None:
-        device, rows = instrument.device, instrument.device.double(rows)
-        #: (partitions, measurements, measurements)
-        self.matrices = device.working(device.whiten(rows @ rows.mT + instrument.noise))
-        self._log_determinants = device.log_determinants(self.matrices)
-        self._centres = device.put(component.mean[None]) @ instrument.rows.mT
+    def __init__(self, classes: Sequence[StudentT], instrument: Instrument) -> None:
+        self.classes, self.instrument, device = classes, instrument, instrument.device
+        #: By class, (partitions, measurements, bands): how innovations measure root⁻¹ (u − mean).
+        self.rows, whiteners = [], []
+        for each in classes:
+            rows = instrument.times(instrument.rows, each.root)
+            doubles = device.double(rows)
+            whiteners.append(device.working(device.whiten(doubles @ doubles.mT + instrument.noise)))
+            self.rows.append(whiteners[-1] @ rows)
+        #: Residuals less the `centres`, times these, are *innovations*, which have unit covariance.
+        self.whiteners = device.xp.stack(whiteners)
+        self.means = np.array([each.mean for each in classes])
+        self.centres = device.put(self.means[:, None, None]) @ instrument.rows.mT
+        shares = device.put(np.reshape([each.share for each in classes], (-1, 1, 1, 1)))
+        self.log_weights = device.log_determinants(self.whiteners) + device.xp.log(shares)
 
-    def innovations(self, tile: GroupedTile, residuals: Tensor) -> Tensor:
-        """Whitened deviations of the residuals from what the mean would give."""
-        return (residuals - tile.own(self._centres)) @ tile.own(self.matrices).mT
-
-    def scales(self, tile: GroupedTile, innovations: Tensor) -> Tensor:
-        """(groups, width, 1): each pixel's variance, relative to the component's."""
-        return scales(tile, innovations, tile.own(self.matrices))
-
-    def log_likelihood(self, tile: GroupedTile, innovations: Tensor) -> Tensor:
-        return tile.own(self._log_determinants) + log_density(tile, self.scales(tile, innovations))
-
-
-def scales(tile: GroupedTile, innovations: Tensor, whiteners: Tensor | None = None) -> Tensor:
-    """Each pixel's variance, given its innovations and what made them from its values."""
-    squares = tile.device.squares(innovations)
-    if tile.distortion is not None:
-        lost = tile.distortion_root() if whiteners is None else whiteners @ tile.distortion_root()
-        squares += tile.device.xp.sum(lost * lost, axis=(1, 2), keepdims=True)
-    return (_FREEDOM + squares / tile.instrument.n_measurements) / (_FREEDOM + 1)
-
-
-def log_density(tile: GroupedTile, scales: Tensor) -> Tensor:
-    """Of innovations with these scales, up to a constant."""
-    return -(_FREEDOM + 1) * tile.instrument.n_measurements / 2 * tile.device.xp.log(scales)
+    def gains(self, readout: Array) -> list[Tensor]:
+        """By class, (partitions, measurements, outputs): innovations to (u − mean) @ readout."""
+        members = zip(self.rows, self.classes, strict=True)
+        return [self.instrument.times(rows, each.root.T @ readout) for rows, each in members]
 
 
 class Posterior:
-    """A component, as an instrument measures it."""
+    """What a mixture makes of a tile's residuals. Tensors are (classes, groups, width, ·)."""
 
-    def __init__(self, component: StudentT, instrument: Instrument) -> None:
-        self.component, self.instrument = component, instrument
-        rows = instrument.times(instrument.rows, component.root)
-        self.whitening = ResidualWhitening(component, instrument, rows)
-        #: (partitions, measurements, bands): how innovations measure root⁻¹ (u − mean).
-        self.rows = self.whitening.matrices @ rows
+    def __init__(self, mixture: Mixture, tile: GroupedTile, residuals: Tensor) -> None:
+        self.mixture, self.tile, xp = mixture, tile, tile.device.xp
+        whiteners = tile.own(mixture.whiteners)
+        self.innovations = residuals @ whiteners.mT
+        self.innovations -= tile.own(mixture.centres) @ whiteners.mT
+        self.scales = scales(tile, self.innovations, whiteners)
+        evidence = tile.own(mixture.log_weights) + log_density(tile, self.scales)
+        best = xp.max(evidence, axis=0)
+        odds = tile.device.odds(evidence - best)
+        total = xp.sum(odds, axis=0)
+        #: How far each pixel belongs to each class; and, over all of them, how likely it is.
+        self.memberships, self.log_likelihood = odds / total, best + xp.log(total)
 
-    def gains(self, readout: Array) -> Tensor:
-        """(partitions, measurements, outputs): innovations to (u − mean) @ readout."""
-        return self.instrument.times(self.rows, self.component.root.T @ readout)
-
-    def along(self, tile: GroupedTile, innovations: Tensor, directions: Array) -> Tensor:
+    def along(self, directions: Array) -> Tensor:
         """(groups, width, 1): the estimate of u @ directions[partition]."""
-        gains = self.rows @ tile.device.put((directions @ self.component.root)[..., None])
-        offsets = tile.device.put((directions @ self.component.mean)[:, None, None])
-        return innovations @ tile.own(gains) + tile.own(offsets)
+        tile, mixture, xp = self.tile, self.mixture, self.tile.device.xp
+        estimates = self.innovations @ tile.own(xp.stack(mixture.gains(directions[..., None])))
+        estimates += tile.own(tile.device.put((mixture.means @ directions.T)[..., None, None]))
+        return xp.sum(estimates * self.memberships, axis=0)
 
-    def coverage(self, tile: GroupedTile, weights: Tensor) -> Array:
+    def coverage(self, index: int, weights: Tensor) -> Array:
         """G of the Wiener fit: the share of each whitened direction that a pixel measures."""
-        xp = self.instrument.xp
-        rows = tile.own(self.rows) * xp.sqrt(xp.sum(weights, axis=1, keepdims=True))
-        rows = xp.reshape(rows, (-1, self.instrument.n_bands))
+        tile, xp = self.tile, self.tile.device.xp
+        rows = tile.own(self.mixture.rows[index]) * xp.sqrt(xp.sum(weights, axis=1, keepdims=True))
+        rows = xp.reshape(rows, (-1, tile.instrument.n_bands))
         return tile.device.fetch(rows.mT @ rows) / max(1.0, float(xp.sum(weights)))
 
-    def refitted(
-        self, tile: GroupedTile, residuals: Tensor, weights: Tensor, parent: StudentT | None = None
-    ) -> "Posterior":
-        """One step of the Wiener fit, shrunk towards the shape of `parent` if there is one."""
-        instrument, old = self.instrument, self.component
+    def refitted(self, index: int, weights: Tensor, parent: StudentT | None = None) -> StudentT:
+        """A class after one step of the Wiener fit, shrunk towards the shape of any `parent`."""
+        instrument, old = self.tile.instrument, self.mixture.classes[index]
         count = max(1.0, float(instrument.xp.sum(weights)))
-        expected, identity = self.coverage(tile, weights), np.eye(instrument.n_bands)
-        observed, gradient = (total / count for total in self._sums(tile, residuals, weights))
-        whitener, prior = np.linalg.inv(old.root), _MEAN_PIXELS / count
+        expected, identity = self.coverage(index, weights), np.eye(instrument.n_bands)
+        observed, gradient = (total / count for total in self._sums(index, weights))
+        whitener, prior = invert(old.root.copy()), _MEAN_PIXELS / count
         shift = np.linalg.solve(expected + prior * identity, gradient - prior * whitener @ old.mean)
         target, shrinkage = identity, 0.0
         if parent is not None:
@@ -129,20 +121,33 @@ class Posterior:
         root = instrument.root @ old.root @ factor
         share = 1 / (1 + count * instrument.random_share / (_STRUCTURE_PIXELS * len(root)))
         root = instrument.whitener @ np.linalg.cholesky(_structured(root @ root.T, share))
-        return Posterior(StudentT(old.mean + old.root @ shift, root), instrument)
+        return StudentT(old.mean + old.root @ shift, root, count / self.tile.n_pixels)
 
-    def _sums(self, tile: GroupedTile, residuals: Tensor, weights: Tensor) -> tuple[Array, Array]:
+    def _sums(self, index: int, weights: Tensor) -> tuple[Array, Array]:
         """H of the Wiener fit and the mean's gradient, summed over the pixels."""
-        xp, fetch, rows = self.instrument.xp, tile.device.fetch, tile.own(self.rows)
-        innovations = self.whitening.innovations(tile, residuals)
-        weights = weights / self.whitening.scales(tile, innovations)
-        scatter = (innovations * weights).mT @ innovations
+        tile, xp, fetch = self.tile, self.tile.device.xp, self.tile.device.fetch
+        innovations, weights = self.innovations[index, ...], weights / self.scales[index, ...]
+        scatter, rows = (innovations * weights).mT @ innovations, tile.own(self.mixture.rows[index])
         if tile.distortion is not None:
-            lost = tile.own(self.whitening.matrices) @ tile.distortion_root()
+            lost = tile.own(self.mixture.whiteners[index, ...]) @ tile.distortion_root()
             scatter += xp.sum(weights, axis=1, keepdims=True) * (lost @ lost.mT)
-        flat = xp.reshape(rows, (-1, self.instrument.n_bands))
+        flat = xp.reshape(rows, (-1, tile.instrument.n_bands))
         observed = fetch(xp.reshape(scatter @ rows, flat.shape).mT @ flat)
         return observed, fetch(xp.reshape(weights.mT @ innovations, (1, -1)) @ flat)[0]
+
+
+def scales(tile: GroupedTile, innovations: Tensor, whiteners: Tensor | None = None) -> Tensor:
+    """Each pixel's relative variance, given its innovations and what made them from its values."""
+    squares = tile.device.squares(innovations)
+    if tile.distortion is not None:
+        lost = tile.distortion_root() if whiteners is None else whiteners @ tile.distortion_root()
+        squares += tile.device.xp.sum(lost * lost, axis=(-2, -1), keepdims=True)
+    return (_FREEDOM + squares / tile.instrument.n_measurements) / (_FREEDOM + 1)
+
+
+def log_density(tile: GroupedTile, scales: Tensor) -> Tensor:
+    """Of innovations with these scales, up to a constant."""
+    return -(_FREEDOM + 1) * tile.instrument.n_measurements / 2 * tile.device.xp.log(scales)
 
 
 def _structured(covariance: Array, share: float) -> Array:
@@ -161,60 +166,19 @@ def _structured(covariance: Array, share: float) -> Array:
     return np.asarray(covariance - share * far)
 
 
-@dataclass(frozen=True, eq=False)
-class Mixture:
-    classes: Sequence[Posterior]
-    #: (classes,): the share of the pixels that each has.
-    shares: Array
-    #: For each class: how far each pixel belongs to it, and its whitened residuals there.
-    memberships: Sequence[Tensor]
-    innovations: Sequence[Tensor]
-
-    @classmethod
-    def of(
-        cls, tile: GroupedTile, residuals: Tensor, classes: Sequence[Posterior], shares: Array
-    ) -> "Mixture":
-        whitenings = [member.whitening for member in classes]
-        return cls(classes, shares, *weigh(tile, residuals, whitenings, shares)[:2])
-
-    def along(self, tile: GroupedTile, directions: Array) -> Tensor:
-        """(groups, width, 1): the estimate of (u − prediction) @ directions[partition]."""
-        members = zip(self.classes, self.memberships, self.innovations, strict=True)
-        return sum(share * each.along(tile, values, directions) for each, share, values in members)
-
-
-def weigh(
-    tile: GroupedTile, residuals: Tensor, whitenings: Sequence[ResidualWhitening], shares: Array
-) -> tuple[list[Tensor], list[Tensor], Tensor]:
-    """Each class's memberships and innovations, and the log-likelihood of them all."""
-    xp = tile.device.xp
-    innovations = [whitening.innovations(tile, residuals) for whitening in whitenings]
-    members = zip(whitenings, innovations, np.log(shares).tolist(), strict=True)
-    evidence = xp.stack([each.log_likelihood(tile, values) + log for each, values, log in members])
-    best = xp.max(evidence, axis=0)
-    odds = tile.device.odds(evidence - best)
-    total = xp.sum(odds, axis=0)
-    return list(xp.unstack(odds / total)), innovations, best + xp.log(total)
-
-
-def finer(tile: GroupedTile, residuals: Tensor, mixture: Mixture) -> Iterator[Mixture]:
-    """Mixtures with twice the classes each time, and then better fits of the last."""
-    instrument, device, weights = tile.instrument, tile.device, tile.weights
-    whole, scores = mixture.classes[0].component, _leading_scores(tile)
+def finer(posterior: Posterior, residuals: Tensor) -> Iterator[Posterior]:
+    """From one class: twice the classes each time, and then better fits of the last."""
+    tile, whole = posterior.tile, posterior.mixture.classes[0]
+    instrument, device, scores = tile.instrument, tile.device, _leading_scores(tile)
     entries = np.prod(instrument.rows.shape[:2]) * (instrument.n_bands + instrument.n_measurements)
     most = min(_MOST_CLASSES, tile.n_pixels // _CLASS_PIXELS, _MOST_ENTRIES // entries)
     n_splits = int(np.log2(max(1, most)))
     for step in range(n_splits + _POLISHES if n_splits else 0):
-        members = list(zip(mixture.classes, mixture.memberships, strict=True))
-        if step < n_splits:
-            members = [
-                (member, membership * device.put(half[..., None]))
-                for member, membership in members
-                for half in _halves(scores, device.fetch(membership * weights)[..., 0])
-            ]
-        classes = [each.refitted(tile, residuals, own * weights, whole) for each, own in members]
-        counts = np.array([float(device.xp.sum(share * weights)) + 1 for _, share in members])
-        yield (mixture := Mixture.of(tile, residuals, classes, counts / counts.sum()))
+        classes = []
+        for index, weights in enumerate(device.xp.unstack(posterior.memberships * tile.weights)):
+            parts = _halves(scores, weights, device) if step < n_splits else [weights]
+            classes += [posterior.refitted(index, part, whole) for part in parts]
+        yield (posterior := Posterior(Mixture(classes, instrument), tile, residuals))
 
 
 def _leading_scores(tile: GroupedTile) -> Array:
@@ -225,9 +189,10 @@ def _leading_scores(tile: GroupedTile) -> Array:
     return tile.device.fetch(tile.values @ tile.own(instrument.times(instrument.rows, readout)))
 
 
-def _halves(scores: Array, weights: Array) -> tuple[Array, Array]:
-    """The two sides of a cut through the mean, across the principal axis."""
-    points, shares = scores.reshape(weights.size, -1), weights.ravel() + 1e-30
+def _halves(scores: Array, weights: Tensor, device: Device) -> list[Tensor]:
+    """The weights on each side of a cut through the mean, across the principal axis."""
+    shares = device.fetch(weights).ravel() + 1e-30
+    points = scores.reshape(len(shares), -1)
     points = points - shares @ points / shares.sum()
     first = points @ np.linalg.eigh((points.T * shares) @ points)[1][:, -1] > 0
-    return first.reshape(weights.shape), ~first.reshape(weights.shape)
+    return [weights * device.put(side.reshape(weights.shape)) for side in (first, ~first)]

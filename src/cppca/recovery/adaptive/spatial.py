@@ -14,7 +14,7 @@ import numpy as np
 
 from cppca.arrays import Array, slices
 from cppca.recovery.adaptive.device import Tensor
-from cppca.recovery.adaptive.posterior import Posterior
+from cppca.recovery.adaptive.posterior import Mixture, Posterior
 from cppca.recovery.adaptive.tile import GroupedTile
 from cppca.sensing.strips import UNSENSED
 
@@ -140,25 +140,25 @@ def _triangles(length: int) -> Array:
     return np.asarray(np.maximum(0, 1 - np.abs(places[:, None] - np.arange(count))))
 
 
-def twin_filter(whole: Posterior, own: int, other: int) -> tuple[Tensor, ...]:
-    """For two partitions: what whitens a twin's misses, their gains, and its log-determinant."""
-    instrument, device = whole.instrument, whole.instrument.device
-    overlap = whole.rows[other, ...] @ whole.rows[own, ...].mT
+def twin_filter(whole: Mixture, gains: Tensor, own: int, other: int) -> tuple[Tensor, ...]:
+    """For two partitions: what whitens a twin's misses, their gains, and its log-determinant.
+
+    `gains` take the innovations of the one class of `whole` to spectra.
+    """
+    instrument, device, (rows,) = whole.instrument, whole.instrument.device, whole.rows
+    overlap = rows[other, ...] @ rows[own, ...].mT
     unseen = device.put((1 + _TOLERANCE) * np.eye(instrument.n_measurements), np.float64)
     inverse = device.working(device.whiten(unseen - device.double(overlap @ overlap.mT)))
-    whitener = inverse @ whole.whitening.matrices[other, ...] @ instrument.whiteners[other, ...]
-    rows = inverse @ (whole.rows[other, ...] - overlap @ whole.rows[own, ...])
-    gains = rows @ device.put(whole.component.root.T) @ device.put(instrument.root.T)
+    whitener = inverse @ whole.whiteners[0, other, ...] @ instrument.whiteners[other, ...]
+    gains = inverse @ (gains[other, ...] - overlap @ gains[own, ...])
     return whitener.mT, gains, device.log_determinants(inverse)
 
 
 class TwinPooling:
-    def __init__(
-        self, tile: GroupedTile, filters: Callable[..., tuple[Tensor, ...]], innovations: Tensor
-    ) -> None:
+    def __init__(self, whole: Posterior, filters: Callable[..., tuple[Tensor, ...]]) -> None:
         """`filters` gives the `twin_filter` of two partitions."""
-        self._tile, self._filters = tile, filters
-        self._energies = tile.device.squares(innovations) + _TOLERANCE
+        self._tile, self._filters, tile = whole.tile, filters, whole.tile
+        self._energies = tile.device.squares(whole.innovations[0, ...]) + _TOLERANCE
         self._slots = np.pad(tile.slots, 1)
         self._partitions = np.pad(tile.strip.assignment, 1, constant_values=UNSENSED)
 

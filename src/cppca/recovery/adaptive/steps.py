@@ -4,22 +4,28 @@ They are learned one after another on a sample, and each is kept only if the pro
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cppca.arrays import Array
 from cppca.caching import Cache
-from cppca.recovery.adaptive import posterior
 from cppca.recovery.adaptive.device import Device, Tensor
 from cppca.recovery.adaptive.held_out import HeldOutProbes, robust_weights
-from cppca.recovery.adaptive.posterior import Mixture, Posterior, ResidualWhitening, StudentT
+from cppca.recovery.adaptive.posterior import (
+    Mixture,
+    Posterior,
+    StudentT,
+    finer,
+    log_density,
+    scales,
+)
 from cppca.recovery.adaptive.spatial import SIDES, NeighbourGrid, TwinPooling, twin_filter
 from cppca.recovery.adaptive.tile import GroupedTile, Instrument
 from cppca.recovery.gaussian import Gaussian
-from cppca.sensing.strips import Strip
+from cppca.sensing.strips import Projection, Strip
 
 # Prior log odds against falling back to the Wiener estimate, which suits a material that the
 # sample missed. Where there is none, the fallback costs about 0.001 dB.
@@ -47,186 +53,181 @@ _TWINNED, _NARROWEST = 0.01, 8
 _TWIN_SAVING = 0.2
 
 
+class Prediction(NamedTuple):
+    """What its surroundings say of each pixel of a tile."""
+
+    #: (bands, planes): the orthonormal directions of u along which pixels are predicted.
+    basis: Array
+    #: (groups, width, ·): the prediction along those, and the values that it leaves unexplained.
+    planes: Tensor
+    residuals: Tensor
+
+    @classmethod
+    def of(cls, tile: GroupedTile, basis: Array, planes: Tensor) -> "Prediction":
+        rows = tile.own(tile.instrument.times(tile.instrument.rows, basis))
+        return cls(basis, planes, tile.values - planes @ rows.mT)
+
+    @classmethod
+    def none(cls, tile: GroupedTile) -> "Prediction":
+        nothing = tile.device.zeros(*tile.pixels.shape, 1)
+        return cls(np.eye(tile.instrument.n_bands, 1), nothing, tile.values)
+
+    def views(self, misses: Posterior, basis: Array, readout: Array) -> Tensor:
+        """Each pixel's planes as its own measurements show them: noisy, but unbiased."""
+        tile, mixture = misses.tile, misses.mixture
+        views = misses.innovations[0, ...] @ tile.own(mixture.gains(readout)[0])
+        views += self.planes + tile.device.put(mixture.means[0] @ basis)
+        return views
+
+
 class SpatialRound(NamedTuple):
     """One prediction of every pixel from its surroundings."""
 
     #: What the prediction so far misses.
     misses: StudentT
-    #: (bands, planes): from estimates of those misses to unbiased views.
+    #: (bands, planes): the planes' directions, and from estimates of the misses to their views.
+    basis: Array
     readout: Array
     #: (planes, features): from the views around a pixel to its prediction.
     taps: Array
 
 
-class Steps(NamedTuple):
-    """What was learned. Nothing here depends on the matrices."""
+class SpectraMaker:
+    """Makes spectra of a prediction and of a mixture for what it misses."""
 
-    #: (bands, planes): the orthonormal directions of u along which pixels are predicted.
-    basis: Array
-    rounds: Sequence[SpatialRound]
-    #: What the last round misses; the same by class, with each one's share of the pixels.
-    whole: StudentT
-    classes: Sequence[StudentT]
-    shares: Array
-    twins: bool = False
-
-
-class StepTables:
-    """The steps as matrices for each partition of an instrument."""
-
-    def __init__(self, steps: Steps, instrument: Instrument, plain: Gaussian) -> None:
-        """`plain` is the model whose filter stands in as far as the steps are not trusted."""
-        self.steps, self.instrument = steps, instrument
-        device, xp, root, unit = instrument.device, instrument.xp, instrument.root, instrument.unit
-        self._rows = instrument.times(instrument.rows, steps.basis)
-        self._whole = whole = Posterior(steps.whole, instrument)
-        self._whitenings, parts = [], []
-        for component in steps.classes:
-            member = whole if component is steps.whole else Posterior(component, instrument)
-            self._whitenings.append(member.whitening)
-            parts.append(member.gains(root.T))
+    def __init__(self, mixture: Mixture, whole: Mixture, basis: Array, plain: Gaussian) -> None:
+        """`whole` has one class. The filter of `plain` stands in as far as trust is lacking."""
+        self._mixture, self._whole, self.instrument = mixture, whole, mixture.instrument
+        instrument, device, root = self.instrument, self.instrument.device, self.instrument.root
         gains, offsets = plain.filter(instrument.projection)
         offsets = offsets + (instrument.centres[:, None] @ gains)[:, 0] - instrument.model.mean
-        shared = np.vstack([[component.mean for component in steps.classes], steps.basis.T])
-        shared = xp.broadcast_to(device.put(shared @ root.T), (len(gains), *shared.shape))
-        parts += [shared, device.put(gains), device.put(offsets[:, None] / unit)]
-        #: One product makes a spectrum from all that is known of a pixel; see `batches`.
-        self._output = xp.concat(parts, axis=1)
+        shared = device.put(np.vstack([mixture.means, basis.T]) @ root.T)
+        shared = device.xp.broadcast_to(shared, (len(gains), *shared.shape))
+        fallback = device.put(gains), device.put(offsets[:, None] / instrument.unit)
+        #: One product makes a spectrum from all that is known of a pixel; see `_batches`.
+        self._output = device.xp.concat([*mixture.gains(root.T), shared, *fallback], axis=1)
         #: By pair of partitions. A regular pattern has one pair for each partition and side.
-        self._twin_filters = lru_cache(len(SIDES) * len(gains))(partial(twin_filter, whole))
+        pair_filter = partial(twin_filter, whole, whole.gains(root.T)[0])
+        self._twin_filters = lru_cache(len(SIDES) * len(gains))(pair_filter)
 
-    @cached_property
-    def _rounds(self) -> list[tuple[SpatialRound, ResidualWhitening, Tensor]]:
-        members = ((each, Posterior(each.misses, self.instrument)) for each in self.steps.rounds)
-        return [(each, member.whitening, member.gains(each.readout)) for each, member in members]
-
-    def predict(self, tile: GroupedTile) -> tuple[Tensor, Tensor]:
-        """Each pixel's planes as its surroundings predict them, and the values that this leaves."""
-        basis, residuals = self.steps.basis, tile.values
-        prediction = tile.device.zeros(*tile.pixels.shape, basis.shape[1])
-        for each, whitening, gains in self._rounds:
-            views = whitening.innovations(tile, residuals) @ tile.own(gains)
-            views += prediction
-            views += tile.device.put(each.misses.mean @ basis)
-            prediction = NeighbourGrid(tile).predict(views, each.taps)
-            residuals = tile.values - prediction @ tile.own(self._rows).mT
-        return prediction, residuals
-
-    def twins(self, tile: GroupedTile, residuals: Tensor) -> TwinPooling:
-        innovations = self._whole.whitening.innovations(tile, residuals)
-        return TwinPooling(tile, self._twin_filters, innovations)
-
-    def batches(
-        self, tile: GroupedTile, prediction: Tensor, residuals: Tensor, trust: float
-    ) -> Iterator[tuple[GroupedTile, Tensor, Tensor]]:
-        """Each batch with its spectra, less the mean and in the unit, and the trust in each."""
-        device, xp, whitening = tile.device, tile.device.xp, self._whole.whitening
-        oddness = whitening.scales(tile, whitening.innovations(tile, residuals)) / _OUTLIER
-        usual = trust / (1 + device.odds(4 * xp.log(oddness)))
-        plain = posterior.log_density(tile, posterior.scales(tile, tile.values)) - _FALLBACK
-        for batch in tile.batches():
-            memberships, members, likelihood = posterior.weigh(
-                batch, residuals[batch.span, ...], self._whitenings, self.steps.shares
-            )
-            own = usual[batch.span, ...] / (1 + device.odds(plain[batch.span, ...] - likelihood))
-            shares, rest = [own * membership for membership in memberships], 1 - own
-            parts = [values * share for values, share in zip(members, shares, strict=True)]
-            parts += [*shares, prediction[batch.span, ...] * own, batch.raw * rest, rest]
-            yield batch, xp.concat(parts, axis=2) @ batch.own(self._output), own
-
-    def spectra(
-        self, tile: GroupedTile, prediction: Tensor, residuals: Tensor, trust: float
-    ) -> Array:
+    def make(self, tile: GroupedTile, prediction: Prediction, trust: float, twins: bool) -> Array:
         """(pixels, bands), with zeros where a pixel was not sensed."""
-        twins = self.twins(tile, residuals) if self.steps.twins else None
+        pooling = self._pooling(tile, prediction) if twins else None
         mean = self.instrument.model.mean.astype(tile.strip.values.dtype)
         out = np.zeros((tile.slots.size, len(mean)), mean.dtype)
-        for batch, spectra, own in self.batches(tile, prediction, residuals, trust):
-            if twins:
-                spectra += own * twins.correction(batch, spectra)
+        for batch, spectra, own in self._batches(tile, prediction, trust):
+            if pooling:
+                spectra += own * pooling.correction(batch, spectra)
             values = np.multiply(tile.device.view(spectra), self.instrument.unit, dtype=out.dtype)
             values += mean
             out[batch.pixels] = values
         return out
 
+    def twinned(self, tile: GroupedTile, prediction: Prediction) -> float:
+        """About the share of the pixels that have a twin."""
+        batch, spectra, _ = next(self._batches(tile, prediction, 1.0))
+        return self._pooling(tile, prediction).share(batch, spectra)
+
+    def _pooling(self, tile: GroupedTile, prediction: Prediction) -> TwinPooling:
+        return TwinPooling(Posterior(self._whole, tile, prediction.residuals), self._twin_filters)
+
+    def _batches(
+        self, tile: GroupedTile, prediction: Prediction, trust: float
+    ) -> Iterator[tuple[GroupedTile, Tensor, Tensor]]:
+        """Each batch with its spectra, less the mean and in the unit, and the trust in each."""
+        device, xp = tile.device, tile.device.xp
+        plain = log_density(tile, scales(tile, tile.values)) - _FALLBACK
+        for batch in tile.batches():
+            posterior = Posterior(self._mixture, batch, prediction.residuals[batch.span, ...])
+            oddness = xp.sum(posterior.memberships * posterior.scales, axis=0) / _OUTLIER
+            own = trust / (1 + device.odds(plain[batch.span, ...] - posterior.log_likelihood))
+            own /= 1 + device.odds(4 * xp.log(oddness))
+            shares, rest = own * posterior.memberships, 1 - own
+            parts = [*xp.unstack(posterior.innovations * shares), *xp.unstack(shares)]
+            parts += [prediction.planes[batch.span, ...] * own, batch.raw * rest, rest]
+            yield batch, xp.concat(parts, axis=2) @ batch.own(self._output), own
+
 
 @dataclass(frozen=True, eq=False)
 class StepEstimator:
-    steps: Steps
-    #: The model in whose coordinates the steps are, and the one that `wiener` filters with.
+    """What was learned. Nothing here depends on the matrices."""
+
+    rounds: Sequence[SpatialRound]
+    #: What the last round misses, as a whole and by class.
+    whole: StudentT
+    classes: Sequence[StudentT]
+    twins: bool
+    #: The model in whose coordinates all that is, and the one that `wiener` filters with.
     model: Gaussian
     plain: Gaussian
     device: Device
     #: A pixel farther away than this adds next to nothing.
     halo = 3
-    _tables: Cache[StepTables] = field(default_factory=lambda: Cache(1))
+    _tables: Cache[tuple[list[Mixture], SpectraMaker]] = field(default_factory=lambda: Cache(1))
 
     def spectra(self, strip: Strip, trust: float) -> Array:
         """(pixels, bands): this share of the way from the Wiener estimate to that of the steps."""
+        misses, maker = self._tables.get(strip.projection, lambda: self._tabulate(strip.projection))
+        tile = GroupedTile.of(strip, maker.instrument)
+        prediction = Prediction.none(tile)
+        for mixture, (_, basis, readout, taps) in zip(misses, self.rounds, strict=True):
+            views = prediction.views(Posterior(mixture, tile, prediction.residuals), basis, readout)
+            prediction = Prediction.of(tile, basis, NeighbourGrid(tile).predict(views, taps))
+        return maker.make(tile, prediction, trust, self.twins)
 
-        def make() -> StepTables:
-            instrument = Instrument(strip.projection, self.model, self.device)
-            return StepTables(self.steps, instrument, self.plain)
-
-        tables = self._tables.get(strip.projection, make)
-        tile = GroupedTile.of(strip, tables.instrument)
-        return tables.spectra(tile, *tables.predict(tile), trust)
+    def _tabulate(self, projection: Projection) -> tuple[list[Mixture], SpectraMaker]:
+        measured = partial(Mixture, instrument=Instrument(projection, self.model, self.device))
+        basis = self.rounds[-1].basis if self.rounds else np.eye(len(self.model.mean), 1)
+        maker = SpectraMaker(measured(self.classes), measured([self.whole]), basis, self.plain)
+        return [measured([each.misses]) for each in self.rounds], maker
 
 
-@dataclass(frozen=True, eq=False)
-class _Candidate:
+class _Candidate(NamedTuple):
     """Rounds of prediction, what they make of the sample, and the fit to what they miss."""
 
-    basis: Array
     rounds: tuple[SpatialRound, ...]
-    prediction: Tensor
-    residuals: Tensor
-    whole: Posterior
+    prediction: Prediction
+    misses: Posterior
 
 
 def train(
-    tile: GroupedTile, probes: HeldOutProbes, *, spatial: bool, n_pixels: int
-) -> tuple[Steps, Array]:
+    tile: GroupedTile, probes: HeldOutProbes, plain: Gaussian, *, spatial: bool, n_pixels: int
+) -> tuple[StepEstimator, Array]:
     """The steps for a scene of `n_pixels`, and the spectra that they make of its sample."""
     instrument, n_bands = tile.instrument, tile.instrument.n_bands
-    wiener = Posterior(StudentT(np.zeros(n_bands), np.eye(n_bands)), instrument)
-    nothing = tile.device.zeros(*tile.pixels.shape, 1)
-    best = _Candidate(np.eye(n_bands, 1), (), nothing, tile.values, wiener)
+    wiener = Mixture([StudentT(np.zeros(n_bands), np.eye(n_bands))], instrument)
+    best = _Candidate((), Prediction.none(tile), Posterior(wiener, tile, tile.values))
     least_saving = _WORTHWHILE * ((n_pixels / tile.slots.size) ** 0.5 - 1)
-    check = _HeldOutCheck(tile, probes, best, least_saving)
+    check = _HeldOutCheck(probes, best, least_saving)
     for _ in range(_MOST_ROUNDS if spatial else 0):
-        if check.passes(candidate := _refitted(tile, _predicted(tile, best, least_saving))):
+        if check.passes(candidate := _refitted(_predicted(best, least_saving))):
             best = candidate
         if candidate is not best or _DIMINISHING * check.saving < least_saving:
             break
-    if not best.rounds and check.passes(candidate := _refitted(tile, best)):
+    if not best.rounds and check.passes(candidate := _refitted(best)):
         best = candidate
 
-    classes = _one_class(tile, best)
-    for finer in posterior.finer(tile, best.residuals, classes):
-        if not check.passes(best, finer):
+    whole, prediction = best.misses.mixture, best.prediction
+    for posterior in finer(best.misses, prediction.residuals):
+        if not check.passes(candidate := best._replace(misses=posterior)):
             break
-        classes = finer
-    components = [member.component for member in classes.classes]
-    steps = Steps(best.basis, best.rounds, best.whole.component, components, classes.shares)
-    tables = StepTables(steps, instrument, instrument.model)
-    if spatial and tile.pixels.shape[1] >= _NARROWEST:
-        batch, spectra, _ = next(tables.batches(tile, best.prediction, best.residuals, 1.0))
-        share = tables.twins(tile, best.residuals).share(batch, spectra)
-        tables.steps = steps._replace(twins=share >= _TWINNED + least_saving / _TWIN_SAVING)
-    return tables.steps, tables.spectra(tile, best.prediction, best.residuals, 1.0)
+        best = candidate
+    mixture, twins = best.misses.mixture, spatial and tile.pixels.shape[1] >= _NARROWEST
+    maker = SpectraMaker(mixture, whole, prediction.basis, instrument.model)
+    twins = twins and maker.twinned(tile, prediction) >= _TWINNED + least_saving / _TWIN_SAVING
+    learned = best.rounds, whole.classes[0], mixture.classes, twins
+    estimator = StepEstimator(*learned, instrument.model, plain, tile.device)
+    return estimator, maker.make(tile, prediction, 1.0, twins)
 
 
 class _HeldOutCheck:
     """Keeps the least error that any candidate has had on the probes."""
 
-    def __init__(
-        self, tile: GroupedTile, probes: HeldOutProbes, first: _Candidate, least_saving: float
-    ) -> None:
+    def __init__(self, probes: HeldOutProbes, first: _Candidate, least_saving: float) -> None:
         #: The share of the error that the last candidate saved.
         self.saving, self._least_saving = 0.0, least_saving
-        instrument = tile.instrument
-        self._tile, self._slots = tile, tile.slots.ravel()[probes.pixels]
+        tile, instrument = first.misses.tile, first.misses.tile.instrument
+        self._slots = tile.slots.ravel()[probes.pixels]
         self._directions = probes.directions @ instrument.root
         centres = (probes.directions @ instrument.model.mean)[probes.partitions]
         self._values = (probes.values - centres) / instrument.unit
@@ -234,49 +235,40 @@ class _HeldOutCheck:
         self._weights = robust_weights(misses)
         self._least = self._weights @ misses**2
 
-    def passes(self, candidate: _Candidate, classes: Mixture | None = None) -> bool:
-        error = self._weights @ self._misses(candidate, classes) ** 2
+    def passes(self, candidate: _Candidate) -> bool:
+        error = self._weights @ self._misses(candidate) ** 2
         self.saving = float(1 - error / self._least)
         if passed := self.saving > self._least_saving:
             self._least = error
         return passed
 
-    def _misses(self, candidate: _Candidate, classes: Mixture | None = None) -> Array:
-        tile, directions = self._tile, self._directions
-        along_basis = tile.device.put((directions @ candidate.basis)[..., None])
-        predicted = (classes or _one_class(tile, candidate)).along(tile, directions)
-        predicted += candidate.prediction @ tile.own(along_basis)
+    def _misses(self, candidate: _Candidate) -> Array:
+        tile, (basis, planes, _) = candidate.misses.tile, candidate.prediction
+        predicted = candidate.misses.along(self._directions)
+        predicted += planes @ tile.own(tile.device.put((self._directions @ basis)[..., None]))
         return np.asarray(self._values - tile.device.fetch(predicted).ravel()[self._slots])
 
 
-def _one_class(tile: GroupedTile, candidate: _Candidate) -> Mixture:
-    return Mixture.of(tile, candidate.residuals, [candidate.whole], np.ones(1))
+def _refitted(candidate: _Candidate) -> _Candidate:
+    tile, residuals = candidate.misses.tile, candidate.prediction.residuals
+    whole = Posterior(candidate.misses.mixture, tile, residuals).refitted(0, tile.weights)
+    return candidate._replace(misses=Posterior(Mixture([whole], tile.instrument), tile, residuals))
 
 
-def _refitted(tile: GroupedTile, candidate: _Candidate) -> _Candidate:
-    whole = candidate.whole.refitted(tile, candidate.residuals, tile.weights)
-    return replace(candidate, whole=whole)
-
-
-def _predicted(tile: GroupedTile, last: _Candidate, least_saving: float) -> _Candidate:
+def _predicted(last: _Candidate, least_saving: float) -> _Candidate:
     """After one more round. The first chooses the planes: the best measured, while they matter."""
-    whole, misses, grid = last.whole, last.whole.component, NeighbourGrid(tile)
-    shares, directions = np.linalg.eigh(whole.coverage(tile, tile.weights))
+    tile, (misses,) = last.misses.tile, last.misses.mixture.classes
+    shares, directions = np.linalg.eigh(last.misses.coverage(0, tile.weights))
     shares, axes = np.clip(shares, _LEAST_COVERAGE, 1), misses.root @ directions
-    basis = last.basis if last.rounds else directions[:, ::-1][:, :_MOST_PLANES]
+    basis = last.prediction.basis if last.rounds else directions[:, ::-1][:, :_MOST_PLANES]
     readout = np.linalg.solve(misses.root.T, (directions / shares) @ axes.T @ basis)
-    innovations = whole.whitening.innovations(tile, last.residuals)
-    views = innovations @ tile.own(whole.gains(readout))
-    views += last.prediction + tile.device.put(misses.mean @ basis)
+    grid, views = NeighbourGrid(tile), last.prediction.views(last.misses, basis, readout)
     noise = (basis[:, :_GUIDES].T @ axes) ** 2 @ (1 / shares - 1)
-    n_guides = int(np.count_nonzero(noise < _CLEAN))
-    taps = grid.fit(views, 1 / whole.whitening.scales(tile, innovations), n_guides)
-    prediction = grid.predict(views, taps)
-    kept = slice(None if last.rounds else _count_planes(tile, basis, prediction, least_saving))
-    basis, prediction = basis[:, kept], prediction[..., kept]
-    rows = tile.own(tile.instrument.times(tile.instrument.rows, basis))
-    rounds = *last.rounds, SpatialRound(misses, readout[:, kept], taps[kept])
-    return _Candidate(basis, rounds, prediction, tile.values - prediction @ rows.mT, whole)
+    taps = grid.fit(views, 1 / last.misses.scales[0, ...], int(np.count_nonzero(noise < _CLEAN)))
+    planes = grid.predict(views, taps)
+    kept = slice(None if last.rounds else _count_planes(tile, basis, planes, least_saving))
+    rounds = *last.rounds, SpatialRound(misses, basis[:, kept], readout[:, kept], taps[kept])
+    return _Candidate(rounds, Prediction.of(tile, basis[:, kept], planes[..., kept]), last.misses)
 
 
 def _count_planes(tile: GroupedTile, basis: Array, prediction: Tensor, least_saving: float) -> int:

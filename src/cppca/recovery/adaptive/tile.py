@@ -46,7 +46,9 @@ class Instrument:
         self.centres = projection.values_of(model.mean)
 
     def times(self, stack: Tensor, matrix: Array) -> Tensor:
-        """`stack @ matrix` as one large product."""
+        """`stack @ matrix`, as one large product unless that is a stack too."""
+        if matrix.ndim == 3:
+            return stack @ self.device.put(matrix)
         flat = self.xp.reshape(stack, (-1, stack.shape[2])) @ self.device.put(matrix)
         return self.xp.reshape(flat, (*stack.shape[:2], matrix.shape[1]))
 
@@ -103,10 +105,10 @@ class GroupedTile:
         return self.device.put(self.used[..., None])
 
     def own(self, matrices: Tensor) -> Tensor:
-        """Each group's matrix, from those of all partitions."""
+        """Each group's matrix, from (..., partitions, ·, ·)."""
         if (np.diff(self.partitions) == 1).all():
-            return matrices[int(self.partitions[0]) : int(self.partitions[-1]) + 1, ...]
-        return self.device.xp.take(matrices, self.device.put(self.partitions, np.int64), axis=0)
+            return matrices[..., int(self.partitions[0]) : int(self.partitions[-1]) + 1, :, :]
+        return self.device.xp.take(matrices, self.device.put(self.partitions, np.int64), axis=-3)
 
     def distortion_root(self) -> Tensor:
         """(groups, measurements, measurements): of the values' quantisation error's covariance."""
