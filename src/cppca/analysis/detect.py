@@ -341,7 +341,6 @@ class _DetectionMap(FittedRenderer):
     def _make_detector(self, segment: Segment, projection: Projection) -> Detector | None:
         """None if there is nothing to score by."""
         background = segment.model
-        assert isinstance(background, Gaussian)
         if self._target is None:
             return Detector(background, projection, None) if segment.varying.any() else None
         if (unknown := np.flatnonzero(np.isnan(self._target) & segment.varying)).size:

@@ -80,7 +80,7 @@ def band_moments(decoder: FittedDecoder, workers: Workers) -> tuple[Moments, Arr
     varying, beside = np.zeros(source.layout.n_bands, bool), np.zeros((3, source.layout.n_bands))
     for segment in decoder.segments(workers):
         count, model = segment.n_pixels, segment.model
-        total += Moments(count, model.mean, count * model.spread())
+        total += Moments(count, model.mean, count * model.covariance)
         varying |= segment.varying
         beside += segment.beside
     weights = source.sensor.weights

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
@@ -22,7 +22,7 @@ from cppca.recovery import Decoder, find_decoder
 from cppca.recovery.algebra import lifted
 from cppca.recovery.classic import Components, check_components
 from cppca.recovery.estimate.cross_validation import ErrorEstimate, estimate_error
-from cppca.recovery.gaussian import Gaussian, Map, Model
+from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.readings import idealised
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.fit import misfit
@@ -77,7 +77,7 @@ class Segment:
     """Consecutive strips that share a model. If it was not fitted, it counts no pixels."""
 
     strips: range
-    model: Model
+    model: Gaussian
     n_pixels: int
     #: (bands,): whether each band varies.
     varying: Array
@@ -105,12 +105,12 @@ class FittedDecoder:
     ) -> None:
         sensor = source.sensor
         self.options = options = (options or DecoderOptions()).checked_for(sensor)
-        self.source, self._method, self._estimates = source, options.decoder, estimate
-        self._given = None
+        self.source, self._method, self._given = source, options.decoder, None
         if options.model is not None:  # An encoder may flag more bands than the metadata does.
             flagged = np.union1d(validity_of(source).bad_bands, source.strip(0).aside.flagged_bands)
             self._given = as_sensed(options.model, sensor, flagged.astype(int))
         single, self._checked = self._method.single_model, False
+        self._estimates = estimate and not single
         self._sections = sections.sections_of(source, single_model=single)
         self._compacts = sections.is_sparse(source) and not single
         matrix_bytes = 8 * sensor.n_partitions * sensor.n_bands * sensor.n_measurements
@@ -168,7 +168,7 @@ class FittedDecoder:
         for index, section in product((run.start - 1, run.stop), fitted):
             if index in section and index not in own.strips:
                 other = next(s for s in self._segments_of(section, workers) if index in s.strips)
-                if other.n_pixels and isinstance(other.model, Gaussian):
+                if other.n_pixels:
                     yield index, other.model
 
     def _segments_of(self, section: range, workers: Workers) -> list[Segment]:
@@ -178,21 +178,16 @@ class FittedDecoder:
         sensor = self._ideal(workers.map).sensor
         blocks = sections.blocks_of(self.source, section, single_model=self._method.single_model)
         statistics = workers.spread(FittedDecoder._statistics, self, blocks)
-        parts: Sequence[Part[Model]]
         if self._given:
-            parts = [Part(len(blocks), pool(statistics), self._given)]
+            parts = [Part(slice(None), pool(statistics), self._given)]
         else:
             parts = self._method.fit(statistics, self.options.n_components, workers.map)
-        segments, done, slack = [], 0, self._mending.slack if self._mending else 1
+        segments, slack = [], self._mending.slack if self._mending else 1
         judge = partial(estimate_error, fitted=not self._given, slack=slack, map=workers.map)
-        for part in parts:
-            data, model, estimate = part.statistics, part.model, None
-            if self._estimates and isinstance(model, Gaussian) and not self._method.single_model:
-                estimate = judge(data, model, sensor)
-            span = range(blocks[done].start, blocks[done + part.n_blocks - 1].stop)
-            segment = Segment(span, model, data.n_pixels, data.varying, data.beside, estimate)
-            segments.append(segment)
-            done += part.n_blocks
+        for run, data, model in parts:
+            span = range(blocks[run][0].start, blocks[run][-1].stop)
+            estimate = judge(data, model, sensor) if self._estimates else None
+            segments += [Segment(span, model, data.n_pixels, data.varying, data.beside, estimate)]
         self._totals[section] = [replace(s.estimate, folds=[]) for s in segments if s.estimate]
         return segments
 

@@ -18,7 +18,7 @@ from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
 from cppca.recovery import Scene
 from cppca.recovery.estimate.cross_validation import ErrorMapper
-from cppca.recovery.gaussian import Filter, Gaussian, Model, Readout
+from cppca.recovery.gaussian import Filter, Gaussian, Readout
 from cppca.sensing.strips import UNSENSED, Strip, join, within
 
 #: A limit on memory: how many filters or the like are kept, enough for both sides of a seam.
@@ -69,7 +69,7 @@ class _Filtered(FittedRenderer):
         """
         own, (n_rows, n_columns) = job.segment.model, strip.assignment.shape
         for side in (-1, 1):
-            if (other := job.beside.get(index + side)) and isinstance(own, Gaussian):
+            if other := job.beside.get(index + side):
                 near = np.repeat(np.arange(0.5, n_rows)[::side] / n_rows, n_columns)
                 odds = other.log_likelihood(strip) - own.log_likelihood(strip)
                 shares = (1 + np.tanh((odds + np.log(near / (2 - near))) / 2)) / 2
@@ -77,7 +77,7 @@ class _Filtered(FittedRenderer):
                     changes = self._filter_of(other, strip).apply(strip)[shared] - out[shared]
                     out[shared] = convert(out[shared] + shares[shared, None] * changes, out.dtype)
 
-    def _filter_of(self, model: Model, strip: Strip) -> Filter:
+    def _filter_of(self, model: Gaussian, strip: Strip) -> Filter:
         projection, dtype = strip.projection, strip.values.dtype
         make = partial(model.filter, projection, self._readout, dtype)
         return self._filters.get((model, projection, dtype), make)
@@ -132,7 +132,6 @@ class RefinedSpectra(Spectra):
     def _learn(self, segment: Segment) -> Any:
         if self._sensor.invertible:
             return None
-        assert isinstance(segment.model, Gaussian)
         scene = Scene(
             [len(self.spans[index]) for index in segment.strips],
             self.shape[1],
@@ -166,7 +165,7 @@ class Errors(FittedRenderer):
 
     def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         estimate, model = job.segment.estimate, job.segment.model
-        assert estimate and isinstance(model, Gaussian)
+        assert estimate
         key = estimate, strip.projection
         mapper = self._mappers.get(key, lambda: ErrorMapper.of(estimate, model, strip.projection))
         out[:, 0] = np.sqrt(mapper.squares(strip) / max(1, job.segment.varying.sum()))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from cppca.errors import InputError
 from cppca.recovery import classic
 from cppca.recovery.classic import Components
-from cppca.recovery.gaussian import Gaussian, Map, Model
-from cppca.recovery.statistics import Statistics
+from cppca.recovery.gaussian import Gaussian, Map
+from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.segments import Part, fit_parts
 from cppca.sensing.strips import Strip
 
@@ -27,29 +27,21 @@ class Scene:
 @dataclass(frozen=True)
 class Decoder:
     #: (statistics of consecutive blocks of rows, n_components, map) → models for runs of blocks.
-    fit: Callable[[Iterable[Statistics], Components | None, Map], Sequence[Part[Model]]]
+    fit: Callable[[Iterable[Statistics], Components | None, Map], list[Part]]
     #: Whether one model of `n_components` axes serves the whole cube, however long.
     single_model: bool = False
     #: Any module that goes past the linear filter, with the names that `adaptive.plan` has.
     refiner: str | None = None
 
 
-def _fit_gaussians(
-    blocks: Iterable[Statistics], _: Components | None, map: Map
-) -> Sequence[Part[Model]]:
+def _fit_gaussians(blocks: Iterable[Statistics], _: Components | None, map: Map) -> list[Part]:
     return fit_parts(list(blocks), map=map)
 
 
-def _fit_classic(
-    blocks: Iterable[Statistics], n_components: Components | None, _: Map
-) -> Sequence[Part[Model]]:
-    remaining = iter(blocks)
-    n_blocks, total = 1, next(remaining)
-    for block in remaining:
-        n_blocks, total = n_blocks + 1, total + block
-    model = classic.fit(total, "heuristic" if n_components is None else n_components)
-    chosen = n_components is None or isinstance(n_components, str)
-    return [Part(n_blocks, total, classic.at_least_smooth(model, total) if chosen else model)]
+def _fit_classic(blocks: Iterable[Statistics], count: Components | None, _: Map) -> list[Part]:
+    model = classic.fit(total := pool(blocks), "heuristic" if count is None else count)
+    chosen = count is None or isinstance(count, str)
+    return [Part(slice(None), total, classic.at_least_smooth(model, total) if chosen else model)]
 
 
 DECODERS = {

@@ -10,7 +10,7 @@ from cppca.arrays import Array
 from cppca.checks import MAX_BANDS, positive_number, whole_number
 from cppca.errors import InputError
 from cppca.recovery.estimate.cross_validation import PartitionErrors
-from cppca.recovery.gaussian import Gaussian, Model
+from cppca.recovery.gaussian import Filter, Gaussian
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian, smooth_prior
 from cppca.sensing.moments import eigenpairs
@@ -66,20 +66,14 @@ def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) 
 
 
 @dataclass(frozen=True, eq=False)
-class Subspace(Model):
-    """Spectra as the mean plus a least-squares mix of a few recovered axes."""
+class Subspace(Gaussian):
+    """Spectra that vary only along a few recovered axes, so that the filter is least squares."""
 
-    mean: Array
     #: Ψ, shape (bands, components)
     axes: Array
-    #: The covariance of the coefficients, shape (components, components)
-    moments: Array
 
     def gains(self, projection: Projection) -> Array:
         return np.asarray(_solvers(projection, self.axes).mT @ self.axes.T)
-
-    def spread(self) -> Array:
-        return np.asarray(self.axes @ self.moments @ self.axes.T)
 
 
 def check_components(n_components: Components, n_measurements: int) -> None:
@@ -98,7 +92,7 @@ def fit(statistics: Statistics, n_components: Components = "heuristic") -> Subsp
     _, n_bands, n_measurements = statistics.projection.matrices.shape
     check_components(n_components, n_measurements)
     if not statistics.n_pixels:
-        return Subspace(statistics.projection.offset, np.eye(n_bands, 1), np.zeros((1, 1)))
+        return Subspace(statistics.projection.offset, np.zeros((n_bands,) * 2), np.eye(n_bands, 1))
     heuristic = heuristic_components(n_measurements, n_bands)
     if not isinstance(n_components, str):
         count = int(n_components)
@@ -120,7 +114,7 @@ def fit(statistics: Statistics, n_components: Components = "heuristic") -> Subsp
     return with_axes(data, mean, axes)
 
 
-def at_least_smooth(model: Subspace, statistics: Statistics) -> Model:
+def at_least_smooth(model: Subspace, statistics: Statistics) -> Gaussian:
     """`model`, unless the smooth prior would recover more; then the Wiener fit.
 
     Leave-one-out errors settle most cases with no such fit. For them, least squares is the filter
@@ -132,7 +126,7 @@ def at_least_smooth(model: Subspace, statistics: Statistics) -> Model:
     if not data.well_posed:
         return fit_gaussian(data)
     some = data.select(np.s_[: 1 + _PROBES // data.projection.matrices.shape[2]])
-    scale = 1e6 * (np.trace(model.moments) + model.mean @ model.mean) or 1.0
+    scale = 1e6 * (np.trace(model.covariance) + model.mean @ model.mean) or 1.0
     own = Gaussian(model.mean, scale * (model.axes @ model.axes.T + 1e-6 * np.eye(n_bands)))
     smooth = Gaussian(np.zeros(n_bands), scale * smooth_prior(n_bands))
     errors = [PartitionErrors.of(some, each, 1.0, map).squares.sum() for each in (own, smooth)]
@@ -143,11 +137,11 @@ def at_least_smooth(model: Subspace, statistics: Statistics) -> Model:
     return model if errors[0] <= _LESS * errors[1] else best
 
 
-def _distance(first: Model, second: Model, data: Statistics) -> float:
-    """The summed squared difference between two models' estimates of the spectra."""
-    gains, offsets = map(np.subtract, first.filter(data.projection), second.filter(data.projection))
-    means = (data.means[:, None] @ gains)[:, 0] + offsets
-    return float(np.vdot(data.scatter @ gains, gains) + data.counts @ np.vecdot(means, means))
+def _distance(first: Gaussian, second: Gaussian, data: Statistics) -> float:
+    """The mean squared difference between two models' estimates of the spectra."""
+    filters = first.filter(data.projection), second.filter(data.projection)
+    gaps = data.filtered(Filter(*map(np.subtract, *filters)))
+    return float(np.trace(gaps.covariance) + gaps.mean @ gaps.mean)
 
 
 def with_axes(data: Statistics, mean: Array, axes: Array) -> Subspace:
@@ -161,7 +155,7 @@ def with_axes(data: Statistics, mean: Array, axes: Array) -> Subspace:
     gaps = (np.sqrt(weights)[:, None] * data.gaps(mean)).ravel()
     mean = mean + np.linalg.solve(rows.T @ rows + 1e-3 * np.eye(len(mean)), gaps @ rows)
     moments = (solvers @ data.scatter_about(mean) @ solvers.mT).sum(axis=0) / data.n_pixels
-    return Subspace(mean, axes, moments)
+    return Subspace(mean, axes @ moments @ axes.T, axes)
 
 
 def ritz_vectors(data: Statistics, mean: Array, count: int) -> Array:

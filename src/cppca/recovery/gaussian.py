@@ -1,6 +1,5 @@
-"""Models of the spectra, above all the Gaussian, and the linear filters that they imply."""
+"""A Gaussian model of the spectra, and the linear filter that it implies."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -48,18 +47,19 @@ class Filter(NamedTuple):
         return multiply(vectors, strip.assignment, gains, self.offsets.astype(vectors.dtype), out)
 
 
-class Model(ABC):
-    """A mean spectrum and a rule that turns measurements into deviations from it."""
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """x ~ N(mean, covariance), with the covariance positive definite."""
 
     mean: Array
+    covariance: Array
 
-    @abstractmethod
-    def gains(self, projection: Projection) -> Array:
-        """(partitions, measurements, bands): deviations of values to deviations of spectra."""
+    @classmethod
+    def standard(cls, n_bands: int) -> "Gaussian":
+        return cls(np.zeros(n_bands), np.eye(n_bands))
 
-    @abstractmethod
     def spread(self) -> Array:
-        """The covariance of the spectra, shape (bands, bands)."""
+        return self.covariance
 
     def filter(
         self, projection: Projection, readout: Readout | None = None, dtype: DTypeLike = np.float64
@@ -78,21 +78,6 @@ class Model(ABC):
             made.gains[share], made.offsets[share] = gains, offsets
         return made
 
-
-@dataclass(frozen=True, eq=False)
-class Gaussian(Model):
-    """x ~ N(mean, covariance), with the covariance positive definite."""
-
-    mean: Array
-    covariance: Array
-
-    @classmethod
-    def standard(cls, n_bands: int) -> "Gaussian":
-        return cls(np.zeros(n_bands), np.eye(n_bands))
-
-    def spread(self) -> Array:
-        return self.covariance
-
     def measured_covariance(self, projection: Projection) -> Array:
         """PᵀΣP + noise for each partition."""
         return self._crossed(projection)[0]
@@ -104,14 +89,11 @@ class Gaussian(Model):
         return whiteners, whiteners @ cross
 
     def gains(self, projection: Projection) -> Array:
-        """(PᵀΣP + noise)⁻¹ PᵀΣ for each partition."""
+        """(partitions, measurements, bands): Wiener's (PᵀΣP + noise)⁻¹ PᵀΣ."""
         if projection.invertible:
             return projection.matrices.mT
-        gains = np.empty(projection.matrices.mT.shape)
-        for share in shares(gains):
-            whiteners, cross = self.whitened(projection.select(share))
-            np.matmul(whiteners.mT, cross, out=gains[share])
-        return gains
+        whiteners, cross = self.whitened(projection)
+        return np.asarray(whiteners.mT @ cross)
 
     def residual_variances(self, projection: Projection) -> Array:
         """The squared error that the model expects of its filter: (partitions, bands)."""

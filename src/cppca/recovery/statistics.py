@@ -11,6 +11,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.cube.validity import is_invalid
 from cppca.recovery.algebra import shares, whiten
+from cppca.recovery.gaussian import Filter
 from cppca.screening.aside import SetAside
 from cppca.sensing.moments import NOTHING, Moments
 from cppca.sensing.strips import UNSENSED, Projection, Strip, batches
@@ -31,9 +32,9 @@ class Statistics:
     projection: Projection
     #: (partitions,)
     counts: Array
-    #: (partitions, planes). As in a strip, planes past the last are zero.
+    #: (partitions, measurements)
     means: Array
-    #: (partitions, planes, planes): summed outer products about the means.
+    #: (partitions, measurements, measurements): summed outer products about the means.
     scatter: Array
     #: (measurements,): summed squared quantisation error.
     distortion: Array
@@ -51,21 +52,19 @@ class Statistics:
     @classmethod
     def of(cls, strip: Strip) -> "Statistics":
         n_partitions, n_bands, n_measurements = strip.projection.matrices.shape
-        vectors = strip.vectors
-        n_planes = vectors.shape[1]
-        counts = np.zeros(n_partitions)
-        origins, sums = np.zeros((2, n_partitions, n_planes))
-        scatter = np.zeros((n_partitions, n_planes, n_planes))
+        vectors, n_planes, counts = strip.vectors, strip.values.shape[2], np.zeros(n_partitions)
+        origins, sums = np.zeros((2, n_partitions, n_measurements))
+        scatter = np.zeros((n_partitions, n_measurements, n_measurements))
         for partitions, pixels, distinct in batches(strip.assignment, n_planes):
             values = vectors.take(pixels, axis=0).astype(np.float64, copy=False)
             # Moments about a real pixel lose no digits to a large offset. That pixel is the
             # last, so its repeats in a short row count for nothing.
             if not counts[partitions].any():
-                origins[partitions] = values[:, -1]
-            values -= origins[partitions, None]
+                origins[partitions, :n_planes] = values[:, -1]
+            values -= origins[partitions, None, :n_planes]
             counts[partitions] += distinct
-            sums[partitions] += np.ones(values.shape[1]) @ values
-            scatter[partitions] += values.mT @ values
+            sums[partitions, :n_planes] += np.ones(values.shape[1]) @ values
+            scatter[partitions, :n_planes, :n_planes] += values.mT @ values
         shifts = sums / np.maximum(counts, 1)[:, None]
         scatter -= sums[:, :, None] * shifts[:, None]
         distortion = np.zeros(n_measurements) if strip.distortion is None else strip.distortion
@@ -90,32 +89,29 @@ class Statistics:
         if not other.n_pixels or not self.n_pixels:
             return replace(self if self.n_pixels else other, **_totals([self, other]))
         other = other.expressed_in(self.projection)
-        n_planes = max(self.means.shape[1], other.means.shape[1])
-        first, second = self._padded(n_planes), other._padded(n_planes)
-        counts = first.counts + second.counts
-        share = (second.counts / np.maximum(counts, 1))[:, None]
-        gap = second.means - first.means
-        scatter = (gap * share * first.counts[:, None])[:, :, None] * gap[:, None]
-        scatter += first.scatter
-        scatter += second.scatter
-        means = first.means + share * gap
+        counts = self.counts + other.counts
+        share = (other.counts / np.maximum(counts, 1))[:, None]
+        gap = other.means - self.means
+        scatter = (gap * share * self.counts[:, None])[:, :, None] * gap[:, None]
+        scatter += self.scatter
+        scatter += other.scatter
+        means = self.means + share * gap
         return Statistics(self.projection, counts, means, scatter, **_totals([self, other]))
 
     def unquantised(self) -> "Statistics":
-        """The expected moments of the true values: every plane, with lost variance restored.
+        """The expected moments of the true values, with lost variance restored.
 
         Coarse quantisation takes variance from a plane, which is given back here. Fine
         quantisation adds white noise, which a model may as well take for part of the scene.
         """
-        full = self._padded(len(self.distortion))
         if not self.distortion.any():
-            return full
-        kept = np.einsum("jkk->k", full.scatter)
+            return self
+        kept = np.einsum("jkk->k", self.scatter)
         taken = self.distortion * (self.distortion / np.maximum(self.distortion + kept, 1e-300))
-        scatter = full.scatter.copy() if full is self else full.scatter
+        scatter = self.scatter.copy()
         diagonals = np.einsum("jkk->jk", scatter)
         diagonals += np.outer(self.counts / max(1, self.n_pixels), taken) * self.projection.used
-        return replace(full, scatter=scatter, distortion=np.zeros_like(self.distortion))
+        return replace(self, scatter=scatter, distortion=np.zeros_like(self.distortion))
 
     def occupied(self) -> "Statistics":
         """The statistics of the partitions that have pixels."""
@@ -142,9 +138,7 @@ class Statistics:
 
     def gaps(self, mean: Array) -> Array:
         """How far each partition's mean lies from that of the spectrum `mean`."""
-        gaps = -self.projection.values_of(mean)
-        gaps[:, : self.means.shape[1]] += self.means
-        return gaps
+        return np.asarray(self.means - self.projection.values_of(mean))
 
     def scatter_about(self, mean: Array) -> Array:
         """Each partition's summed outer products about the spectrum `mean`."""
@@ -216,12 +210,13 @@ class Statistics:
             mean = mean + whitener @ gradient(mean) @ whitener
         return mean
 
-    def _padded(self, n_planes: int) -> "Statistics":
-        extra = (0, n_planes - self.means.shape[1])
-        if not extra[1]:
-            return self
-        means = np.pad(self.means, ((0, 0), extra))
-        return replace(self, means=means, scatter=np.pad(self.scatter, ((0, 0), extra, extra)))
+    def filtered(self, linear: Filter) -> Moments:
+        """Of what a filter makes of these pixels."""
+        means = np.vecdot(self.means[:, None], linear.gains.mT) + linear.offsets
+        mean = self.counts @ means / max(1, self.n_pixels)
+        between = (means - mean).T * self.counts @ (means - mean)
+        within = np.tensordot(linear.gains, self.scatter @ linear.gains, axes=([0, 1], [0, 1]))
+        return Moments(self.n_pixels, mean, within + between)
 
     def expressed_in(self, projection: Projection) -> "Statistics":
         """The same moments in another basis of the same subspaces."""
@@ -232,9 +227,8 @@ class Statistics:
 
     def mapped(self, matrices: Array, offsets: Array, projection: Projection) -> "Statistics":
         """Of values @ matrices + offsets in each partition, which are those of `projection`."""
-        leading = matrices[:, : self.means.shape[1]]
-        means = np.vecdot(self.means[:, None], leading.mT) + offsets
-        scatter = leading.mT @ self.scatter @ leading
+        means = np.vecdot(self.means[:, None], matrices.mT) + offsets
+        scatter = matrices.mT @ self.scatter @ matrices
         lost = (self.distortion @ matrices**2).mean(axis=0)
         return replace(self, projection=projection, means=means, scatter=scatter, distortion=lost)
 
@@ -255,7 +249,7 @@ def pool(parts: Iterable[Statistics]) -> Statistics:
     union = Projection.union([group.projection for group in groups])
     counts = np.concatenate([group.counts for group in groups])
     means = np.concatenate([group.gaps(union.offset) for group in groups])
-    scatter = np.concatenate([group._padded(means.shape[1]).scatter for group in groups])
+    scatter = np.concatenate([group.scatter for group in groups])
     return Statistics(union, counts, means, scatter, **_totals(groups))
 
 

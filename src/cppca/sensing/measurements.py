@@ -70,6 +70,8 @@ class Measurements:
     mending: Mending | None = None
     #: As given, which broadcasts against `values`. The sensor states the least of it.
     noise_variance: Array | float = 0.0
+    #: What `project` set aside from each strip.
+    _asides: Sequence[SetAside] = ()
 
     def __init__(
         self, values: Any, matrices: Any, assignment: Any = None, *, noise_variance: Any = 0.0
@@ -101,14 +103,10 @@ class Measurements:
 
         Parameters
         ----------
-        values : (rows, cols, K) or (samples, K) array
-            Each pixel's `spectrum @ sensor.matrices[partition]`.
+        values, assignment, noise_variance
+            As for `Measurements`. The assignment is by default the sensor's.
         sensor : Sensor
-            What `cppca.make_sensor` returned.
-        assignment : (rows, cols) or (samples,) array, optional
-            Each pixel's partition, or −1 where nothing was measured; by default the sensor's.
-        noise_variance : float or array
-            The variance of independent sensor noise in each value.
+            What `cppca.make_sensor` returned. Its `matrices` took the values.
 
         Returns
         -------
@@ -153,11 +151,6 @@ class Measurements:
         self.values[missing] = np.nan
         lost = missing.all(axis=-1).reshape(grid)
         self._assignment: Array = np.where(lost, UNSENSED, partitions.reshape(grid))
-        self._asides: list[SetAside] = []
-        nothing = np.full((1, sensor.n_bands), np.nan, dtype)
-        for rows in self.spans:
-            labels = (self._assignment[rows.start : rows.stop] == UNSENSED).ravel().view(np.uint8)
-            self._asides.append(SetAside(nothing, labels) if labels.any() else SetAside())
         most = float(variances.max(where=~missing, initial=0))
         least = float(variances.min(where=~missing, initial=most))
         self.noise_variance = variances if least < most else least
@@ -234,12 +227,24 @@ class Measurements:
         values, assignment = self._values[rows], self._assignment[rows]
         if not self.ideal:  # Until it is mended, a pixel with a missing value cannot be used.
             assignment = np.where(np.isnan(values).any(axis=2), UNSENSED, assignment)
-        if not self.sensor.orthonormal:
-            vectors = values.reshape(assignment.size, -1)
-            values = multiply(vectors, assignment, self.sensor.unmixing).reshape(values.shape)
-        projection, aside = self.sensor.projection, self._asides[index]
+        strip = camera_strip(rows.start, values, assignment, self.sensor, values.dtype)
+        aside = self._asides[index] if self._asides else strip.aside
         errors = self.mending.errors[rows] if self.mending else None
-        return Strip(rows.start, values, assignment, projection, None, aside, errors)
+        return replace(strip, aside=aside, coding_errors=errors)
+
+
+def camera_strip(
+    first_row: int, values: Array, assignment: Array, sensor: Sensor, dtype: np.dtype[Any]
+) -> Strip:
+    """A sensor's own values along orthonormal matrices. Unsensed pixels become a fill of NaN."""
+    aside, lost = SetAside(), assignment == UNSENSED
+    if lost.any():
+        values = np.where(lost[..., None], 0, values)
+        aside = SetAside(np.full((1, sensor.n_bands), np.nan, dtype), lost.ravel().view(np.uint8))
+    if not sensor.orthonormal:
+        vectors = values.reshape(assignment.size, -1)
+        values = multiply(vectors, assignment, sensor.unmixing).reshape(values.shape)
+    return Strip(first_row, values, assignment, sensor.projection, aside=aside)
 
 
 def check_rank(sensor: Sensor) -> None:

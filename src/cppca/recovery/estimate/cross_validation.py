@@ -259,14 +259,11 @@ def _scene_signal(
 
     The estimates show them if their `error` is small. Otherwise it takes the scene's own fit.
     """
-    gains, offsets = model.filter(data.projection)
-    means = (data.means[:, None] @ gains)[:, 0] + offsets
-    mean = data.counts @ means / data.n_pixels
-    squares = (gains * (data.scatter @ gains)).sum(axis=(0, 1)) + data.counts @ (means - mean) ** 2
-    if error < _SMALL_ERROR * (signal := float(np.sum(squares * importance))):
-        return mean, signal
+    estimates = data.filtered(model.filter(data.projection))
+    if error < _SMALL_ERROR * (signal := float(np.sum(estimates.scatter.diagonal() * importance))):
+        return estimates.mean, signal
     if not data.well_posed:
-        return mean, math.nan
+        return estimates.mean, math.nan
     own = fit_gaussian(data, map=map)
     return own.mean, data.n_pixels * float(np.sum(own.covariance.diagonal() * importance))
 
