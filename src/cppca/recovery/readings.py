@@ -96,6 +96,13 @@ def idealised(
     return source.mended(own.sensor, mended, own.assignment, mending)
 
 
+def fill_missing(values: Array, assignment: Array, sensor: Sensor, given: Gaussian | None) -> Array:
+    """(pixels, K) values with each NaN as its conditional mean. Without a model, one is fitted."""
+    exact, variances = Correction.none(*sensor.noise_variances.shape), sensor.noise_variances
+    own = _Readings(sensor, values, assignment, variances[assignment], np.zeros(values.shape, bool))
+    return own.completed(given or _fit(own, exact, len(values), map)[0], exact).values
+
+
 @dataclass(frozen=True, eq=False)
 class _Readings:
     sensor: Sensor
