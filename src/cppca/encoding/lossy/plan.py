@@ -85,7 +85,7 @@ class ScenePlan:
         for segment in FittedDecoder(measurements, estimate=True).segments(workers):
             assert segment.estimate
             count = max(1, segment.n_pixels)
-            moments += Moments(count, segment.model.mean, count * segment.model.spread())
+            moments += Moments(count, segment.model.mean, count * segment.model.covariance)
             errors += segment.estimate.error, segment.estimate.low
         likely, least = errors / moments.count
         plan = cls.of_model(Gaussian(moments.mean, moments.covariance), measurements.layout, sensor)
