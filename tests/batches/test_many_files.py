@@ -1,5 +1,6 @@
 """encode, decode and info of many files, through the command line."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import rasterio
 from click.testing import CliRunner
 
 import cppca
@@ -18,6 +20,7 @@ from cppca.batches import conversions, running
 from cppca.batches.conversions import Conversion, suffix_of
 from cppca.batches.products import Products
 from cppca.cli import main
+from cppca.encoding.recipe import digest_files
 
 NAMES = ["a.hdr", "b é.tif", "c.v2.npy"]
 STREAMS = [f"archive/{Path(name).stem}.cppca" for name in NAMES]
@@ -261,3 +264,28 @@ def test_a_path_that_goes_up_is_mirrored_inside_the_folder(cubes, monkeypatch):
     monkeypatch.chdir("here")
     statuses("encode", "mine", "../there", "--into", "archive")
     assert {"here/mine/x.cppca", "there/x.cppca"} < tree("archive")
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_side_files_are_no_products_and_a_tree_may_hold_its_own_streams(cubes):
+    Path("in").mkdir()
+    cppca.write("in/x.hdr", cubes[0]), cppca.write("in/y.tif", cubes[1])
+    for name in ("x.sta", "x.txt", "y.tif.aux.xml", "y.png", ".hidden"):
+        Path("in", name).write_text("<PAMDataset/>")
+    with rasterio.Env(TIFF_USE_OVR=True), rasterio.open("in/y.tif", "r+") as dataset:
+        dataset.build_overviews([2])
+    assert Path("in/y.tif.ovr").exists()
+    assert [s for s in statuses("encode", "in", "--into", "in") if s != "ignored"] == ["done"] * 2
+    assert sorted(Path("in").glob("*.cppca")) == [Path("in/x.cppca"), Path("in/y.cppca")]
+    assert statuses("encode", "in", "--into", "in").count("skipped") == 2
+
+
+def test_an_archive_of_release_2_is_still_known_by_its_journal(cubes):
+    Path("archive").mkdir()
+    Path("archive/c.v2.cppca").write_bytes(cppca.encode(cubes[2]))  # It records no source.
+    command = ["encode", "c.v2.npy", "--into", "archive"]
+    assert statuses(*command) == ["failed"]
+    source, stream = (digest_files([Path(name)]) for name in ("c.v2.npy", "archive/c.v2.cppca"))
+    options = hashlib.sha256(b'{"seed": 0}').hexdigest()
+    Path("archive/.cppca-journal").write_text(json.dumps(["c.v2.cppca", source, options, stream]))
+    assert statuses(*command) == ["skipped"]

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cppca.batches.running import Outcome, Source
+from cppca.batches.running import Source
 from cppca.errors import CPPCAError, InputError, NotACubeError
 from cppca.files import reading
 from cppca.formats.bands import series_name
-from cppca.formats.envi.pairs import data_for, is_header
+from cppca.formats.envi.pairs import data_for, headers_for, is_header
 from cppca.formats.registry import ENVI_DATA_SUFFIXES, READERS, WRITERS, is_zarr
 from cppca.inputs.open import kind_of, open_input
 from cppca.stream.container.packets import ORIGIN, packet_at
@@ -27,89 +27,89 @@ _FEWEST_BANDS = 3
 class Products:
     """What some arguments name, and those of the `kinds` that their folders hold.
 
-    `layout` holds the options of `read`, and `skip` is a folder to stay out of.
+    `layout` holds the options of `read`, and `skip` is a folder to stay out of. Paths are made
+    absolute, since a cluster's folder differs.
     """
 
     def __init__(
         self, arguments: Sequence[Any], kinds: Sequence[str], layout: Any, skip: Any = os.devnull
     ) -> None:
         self._named, self._kinds, self._layout = set(arguments), kinds, layout
-        self._folders, self._seen = list(filter(_is_tree, arguments)), {os.path.realpath(skip)}
-        found = dict.fromkeys(path for given in arguments for path in self._walk(given))
-        claimed, self.others = set[Source](), list[Outcome]()
+        self._seen, self._claimed = {os.path.realpath(skip)}, set[Source]()
+        #: Every file that was met, with its path as the arguments spell it.
+        self.spelled = {path.absolute(): path for given in arguments for path in self._walk(given)}
         # Headers and the usual formats claim their other files before any of those is opened.
-        ranks = dict.fromkeys(READERS, 2) | {".hdr": 1}
-        for path in sorted(found, key=lambda p: not p.is_dir() and ranks.get(p.suffix.lower(), 3)):
-            try:
-                if path.absolute() not in claimed:
-                    claimed.update(self._files_of(path))
-                    found[path] = True
-            except NotACubeError as reason:
-                self.others.append(Outcome(path, "ignored", error=str(reason)))
-        self.others = [other for other in self.others if other.source.absolute() not in claimed]
-        self.sources: list[Source] = [path for path in found if found[path]]
+        ranks, reasons = dict.fromkeys(READERS, 2) | {".hdr": 1}, dict[Source, str]()
+        order = sorted(
+            self.spelled, key=lambda p: not p.is_dir() and ranks.get(p.suffix.lower(), 3)
+        )
+        for path in (path for path in order if path not in self._claimed):
+            reasons[path] = self._claim(path)
+        self.sources = [path for path in self.spelled if reasons.get(path) == ""]
+        #: Why each file that is part of no product is left alone.
+        self.others = {p: why for p, why in reasons.items() if why and p not in self._claimed}
         if not self.sources:
-            why = f" {self.others[0].error}" if self.others else ""
-            raise InputError(f"No {' or '.join(kinds)} was found; check the paths.{why}")
+            why = next(iter(self.others.values()), "")
+            raise InputError(f"No {' or '.join(kinds)} was found; check the paths. {why}".strip())
 
     def _walk(self, path: Any) -> Iterator[Any]:
         """Links are followed, but no folder is entered twice."""
-        if not _is_tree(path) or (path.name.startswith(".") and path not in self._named):
+        named, real = path in self._named, os.path.realpath(path)
+        is_tree = path.is_dir() and not (is_zarr(path) or path.suffix.lower() == ".zarr")
+        if not (is_tree and os.access(path, os.R_OK) and (named or path.name[0] != ".")):
             yield from () if path.name.startswith(".cppca-") else [path]
-        elif (real := os.path.realpath(path)) not in self._seen:
+        elif named or real not in self._seen:
             self._seen.add(real)
             if "cube" in self._kinds and _holds_bands(path, self._layout):
                 yield path
             for inner in sorted(path.iterdir()):
                 yield from self._walk(inner)
 
-    def _files_of(self, path: Source) -> Sequence[Path]:
-        """A file that is damaged or missing counts as a product, so that it fails in its turn."""
+    def _claim(self, path: Any) -> str:
+        """Note a product's files, or else say why this is none. A damaged one fails in its turn."""
         try:
-            kind = kind_of(path)
-            if path not in self._named:
-                ordinary = (path.is_dir() or Path(path).is_file()) and not path.name.startswith(".")
-                if not ordinary or path.suffix.lower() in _PREVIEWS or kind not in self._kinds:
-                    raise NotACubeError(f"{path} is hidden, a picture, or of another kind.")
-            opens = kind == "cube" and kind in self._kinds
-            return open_input(path, **self._layout).content.files if opens else ()
-        except NotACubeError:
-            raise
+            kind, suffix = kind_of(path), path.suffix.lower()
+            if self.spelled[path] not in self._named:
+                ordinary = (path.is_dir() or path.is_file()) and not path.name.startswith(".")
+                if not ordinary or suffix in _PREVIEWS or kind not in self._kinds:
+                    return f"{path} is hidden, a picture, or of another kind."
+            if kind == "cube" and isinstance(path, Path) and kind in self._kinds:
+                if suffix not in READERS and self._claimed.intersection(headers_for(path)):
+                    return f"{path} is not the data file of its header."
+                self._claimed.update(open_input(path, **self._layout).content.files)
+        except NotACubeError as reason:
+            return str(reason)
         except CPPCAError:
-            header = Path(path).absolute()
-            return data_for(header) if is_header(header) and header.exists() else ()
+            if isinstance(path, Path) and is_header(path) and path.exists():
+                self._claimed.update([path, *data_for(path)])
+        return ""
 
     def outputs(self, folder: Path, suffix: str | None) -> dict[Source, Path]:
-        """By absolute input, its output. With no suffix, streams go back to their sources."""
-        sources, homes = [source.absolute() for source in self.sources], self._mirror()
-        choices = {s: _choices(s, folder / homes.get(s, ""), suffix) for s in sources}
-        inputs, taken, outputs = set(map(_key, sources)), set[str](), dict.fromkeys(sources, folder)
-        for source in sorted(sources, key=lambda source: not choices[source][0]):
-            names = choices[source][1:]
-            free = [name for name in names if _key(name) not in taken]
-            if not free or _key(free[0]) in inputs:
+        """Each source's output. With no suffix, streams go back to their own sources' names."""
+        homes, inputs, taken = self._mirror(), set(map(_key, self.sources)), set[str]()
+        choices = {s: _choices(s, folder / homes.get(s, ""), suffix) for s in self.sources}
+        outputs = dict.fromkeys(choices, folder)
+        for source, (_, usual, longer) in sorted(choices.items(), key=lambda item: not item[1][0]):
+            outputs[source] = output = longer if _key(usual) in taken else usual
+            if _key(output) in taken or _key(output) in inputs:
                 raise InputError(
-                    f"{source} would become {names[0]}, which is an input or another's output; "
+                    f"{source} would become {output}, which is an input or another's output; "
                     "rename it, or use another folder."
                 )
-            outputs[source] = free[0]
-            taken.add(_key(free[0]))
+            taken.add(_key(output))
         return outputs
 
     def _mirror(self) -> dict[Source, str]:
         """Each file's folder, from the nearest one that holds all the arguments."""
-        files = [path.absolute() for path in self.sources if isinstance(path, Path)]
+        parents = {s: os.path.normpath(s / "..") for s in self.sources if isinstance(s, Path)}
+        folders = [
+            os.path.normpath(p.absolute()) for p in self._named if p.is_dir() and not is_zarr(p)
+        ]
         # Files that are named one by one go side by side, unless their names would meet.
-        if not self._folders and len({path.stem.casefold() for path in files}) == len(files):
+        if not folders and len({path.stem.casefold() for path in parents}) == len(parents):
             return {}
-        parents = [os.path.normpath(path / "..") for path in files]
-        root = os.path.commonpath([*map(os.path.abspath, self._folders), *parents])
-        return {f: os.path.relpath(parent, root) for f, parent in zip(files, parents, strict=True)}
-
-
-def _is_tree(path: Any) -> bool:
-    listed = path.is_dir() and os.access(path, os.R_OK)
-    return listed and not (is_zarr(path) or path.suffix.lower() == ".zarr")
+        root = os.path.commonpath([*folders, *parents.values()])
+        return {path: os.path.relpath(parent, root) for path, parent in parents.items()}
 
 
 def _holds_bands(folder: Path, layout: Mapping[str, Any]) -> bool:

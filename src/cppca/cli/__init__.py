@@ -20,8 +20,7 @@ from cppca.errors import CPPCAError, describe
 _OBJECTS_AT_START = 200_000
 # In the order of --help.
 _EVERYDAY = analysis.demo, convert.encode, convert.decode, info.info, info.quicklook, info.compare
-_ANALYSIS = analysis.detect, analysis.fit, analysis.learn
-_RESEARCH = sensor.stream, sensor.export, analysis.sweep
+_OTHER = analysis.detect, analysis.fit, analysis.learn, sensor.stream, sensor.export, analysis.sweep
 
 
 class _Commands(click.Group):
@@ -53,7 +52,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    commands=[*_EVERYDAY, *_ANALYSIS, *_RESEARCH],
+    commands=[*_EVERYDAY, *_OTHER],
 )
 @click.version_option(package_name="cppca")
 def main() -> None:

@@ -35,13 +35,14 @@ def info(sources: tuple[Path, ...], verify: bool, stream: int | None, **given: A
     layout, kinds = options.take_reading(given), ["stream", "prior"] + ["cube"] * (not verify)
     describe = partial(_describe, layout, verify, stream)
     products = Products(sources, kinds, layout) if sources[1:] or sources[0].is_dir() else None
-    if not products or (not sources[1:] and sources[0] in products.sources):
+    if not products or (not sources[1:] and sources[0].absolute() in products.sources):
         facts = describe(sources[0], Resources(given["jobs"])).result
         return printing.show(facts, _lines(facts), given["as_json"])
     done = "Verified" if verify else "Described"
     wording = printing.Wording(done, dict, lambda facts: [] if verify else [_in_brief(facts)])
-    paths = [source.absolute() for source in products.sources]
-    printing.report(partial(run_all, "Checking", describe, paths), products, wording, given)
+    printing.report(
+        partial(run_all, "Checking", describe, products.sources), products, wording, given
+    )
 
 
 def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: Any, *_: Any) -> Any:

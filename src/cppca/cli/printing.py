@@ -121,25 +121,24 @@ class Wording(NamedTuple):
 
 def report(run: Any, products: Any, wording: Wording, given: Any) -> None:
     """Run over some `Products`, name each failure as it happens, and sum up."""
-    from cppca.batches.running import Resources
+    from cppca.batches.running import Outcome, Resources
 
-    # A cluster's folder differs, so outcomes have absolute paths.
-    shown, as_json = {source.absolute(): source for source in products.sources}, given["as_json"]
-    outcomes: Any = dict.fromkeys(products.sources) | {o.source: o for o in products.others}
-    workers = given["jobs"], given["scheduler"]
+    as_json, workers = given["as_json"], (given["jobs"], given["scheduler"])
+    outcomes: Any = dict.fromkeys(products.sources)
+    outcomes |= {path: Outcome(path, "ignored", error=why) for path, why in products.others.items()}
     with progress_bars() as progress, closing(run(Resources(*workers, progress))) as results:
         for outcome in results:
-            outcomes[shown[outcome.source]] = outcome
+            outcomes[outcome.source] = outcome
             if outcome.error:
-                _LOGGER.error("Error in %s: %s", shown[outcome.source], outcome.error)
+                _LOGGER.error("Error in %s: %s", products.spelled[outcome.source], outcome.error)
     files = []
-    for path, outcome in outcomes.items():
-        facts = {"input": str(path), "status": outcome.status, "error": outcome.error}
-        facts |= {"output": str(outcome.output)} if outcome.output else {}
-        files.append(facts | (wording.figures(outcome.result) if outcome.result else {}))
-        remarks = wording.remarks(outcome.result) if outcome.result else []
-        for remark in () if as_json else remarks + ["left alone"] * (outcome.status == "ignored"):
-            click.echo(f"{path}: {remark}")
+    for path, status, output, result, error, _ in outcomes.values():
+        facts = {"input": str(products.spelled[path]), "status": status, "error": error}
+        facts |= {"output": str(output)} if output else {}
+        files.append(facts | (wording.figures(result) if result else {}))
+        remarks = wording.remarks(result) if result else ["left alone"] * (status == "ignored")
+        for remark in () if as_json else remarks:
+            click.echo(f"{facts['input']}: {remark}")
     counts = {name: sum(file["status"] == name for file in files) for name in ("done", *_OTHERWISE)}
     lines = {wording.done: count(counts["done"], "file")}
     for status, (title, why) in _OTHERWISE.items():

@@ -33,9 +33,9 @@ class Recipe(NamedTuple):
         stream = source.source if isinstance(source, DecodedCube) else None
         if isinstance(stream, StreamReader) and stream.origin.names:
             return stream.origin
-        headers = filter(is_header, files) if files and files[0].suffix not in READERS else ()
-        names = tuple(file.name for file in (*headers, *files[:1]))
-        return Origin(names, getattr(source, "left_out", ()))
+        paired = files and files[0].suffix.lower() not in READERS
+        named = [*filter(is_header, files if paired else ()), *files[:1]]
+        return Origin(tuple(file.name for file in named), getattr(source, "left_out", ()))
 
     def identity(self, checksum: int) -> int:
         """A CRC of all that decides the stream, given that of the source's samples."""
