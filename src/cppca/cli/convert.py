@@ -20,6 +20,7 @@ _SMALLER = {
 }
 _NO_BOUND = "A lossy file can hide weak features. To bound every sample, give only --max-error."
 _MET_EXACTLY = "A lossless file meets the target at no more cost."
+_JUNK = "Bands {} are loud noise, so they are coded apart, as if flagged bad."
 _INTO_HINT = "For several inputs or a folder of them, add --into FOLDER."
 _LIKE_INPUT = (
     f"looks like a second input, so it is not replaced. {_INTO_HINT} "
@@ -70,8 +71,7 @@ def encode(paths: _Paths, into: Path | None, **given: Any) -> None:
     """
     protected = options.read_files(given)
     if into:
-        wording = printing.Wording("Encoded", _encoded_figures, _encoded_remarks, _totals)
-        return _convert_many(paths, into, ".cppca", given, wording)
+        return _convert_many(paths, into, ".cppca", given)
     (source, output), as_json = _one_pair(paths), given.pop("as_json")
     from cppca.decoding.sources import earlier_loss
     from cppca.inputs.open import kind_of
@@ -83,31 +83,22 @@ def encode(paths: _Paths, into: Path | None, **given: Any) -> None:
     with printing.progress_bars() as progress:
         result = cppca.encode_file(cube, output, progress=progress, **given)
     clear_leftovers([] if given["overwrite"] else [output])
-    lines = {"Wrote": output, **_encoded_lines(result, given)}
+    figures, lines = _tell_encoded(given, result)
     if earlier := earlier_loss(cube.as_uncoded()):
         lines["Input"] = f"Already coded ({earlier}); the figures above do not count that loss."
-    printing.show(_encoded_figures(result), lines, as_json)
+    printing.show(figures, {"Wrote": output} | lines, as_json)
 
 
-def _encoded_remarks(result: "cppca.Encoded") -> list[str]:
-    junk = [_junk(result)] if result.junk_bands else []
-    return junk + [f"Left out: {item}" for item in result.left_out]
+def _runs(numbers: tuple[int, ...]) -> str:
+    """Such as "3, 7 to 9"."""
+    groups = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in group] for _, group in groups)
+    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
-def _junk(result: "cppca.Encoded") -> str:
-    runs = groupby(enumerate(result.junk_bands), lambda pair: pair[1] - pair[0])
-    ends = ([band for _, band in run] for _, run in runs)
-    listed = ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in ends)
-    return listed and f"Bands {listed} are loud noise, so they are coded apart, as if flagged bad."
-
-
-def _encoded_figures(result: "cppca.Encoded") -> dict[str, Any]:
-    return vars(result) | {"lossy": not result.exact}
-
-
-def _encoded_lines(result: "cppca.Encoded", given: dict[str, Any]) -> dict[str, str]:
+def _tell_encoded(given: dict[str, Any], result: "cppca.Encoded") -> tuple[Any, Any]:
     size = printing.size(result.n_bytes, result.bits_per_sample, result.ratio)
-    lines = {"Size": size, "Guarantee": result.guarantee}
+    lines: dict[str, Any] = {"Size": size, "Guarantee": result.guarantee}
     if result.mode == "transform":
         lines["Axes"] = "learned from the cube, and stored in the stream"
     elif result.mode == "compressive":
@@ -123,13 +114,13 @@ def _encoded_lines(result: "cppca.Encoded", given: dict[str, Any]) -> dict[str, 
         lines["Largest error"] = f"{result.max_error:.4g}"
         if result.worst_band is not None:
             lines["Worst band"] = f"{result.worst_band} ({result.worst_band_snr:.1f} dB)"
-    lines["Junk bands"] = _junk(result)
+    lines["Junk bands"] = result.junk_bands and _JUNK.format(_runs(result.junk_bands))
     lines["Detector"] = "Its tables of gain and dark level are in the stream." * result.tables
     lines["Left out"] = "; ".join(result.left_out)
     lines["Note"] = _SMALLER.get(result.mode, _NO_BOUND if result.max_error else "")
     if result.mode == "lossless" and (given["snr"] or given["bits_per_sample"] or given["subrate"]):
         lines["Note"] = _MET_EXACTLY
-    return lines
+    return vars(result) | {"lossy": not result.exact}, lines
 
 
 def _totals(results: list["cppca.Encoded"]) -> dict[str, str]:
@@ -200,10 +191,9 @@ def decode(paths: _Paths, into: Path | None, format: str | None, **given: Any) -
 
         if given["error_map"]:
             raise click.UsageError("--error-map names one file, so it cannot go with --into.")
-        wording = printing.Wording("Decoded", _decoded_figures, _decoded_remarks)
         # In a file of several streams, the name that comes first may be another's.
         format = format or (None if given["stream"] is None else "hdr")
-        return _convert_many(paths, into, format and suffix_of(format), given, wording)
+        return _convert_many(paths, into, format and suffix_of(format), given)
     if format:
         raise click.UsageError("--format goes with --into; OUTPUT's name chooses its format.")
     (source, output), as_json = _one_pair(paths), given.pop("as_json")
@@ -212,38 +202,28 @@ def decode(paths: _Paths, into: Path | None, format: str | None, **given: Any) -
     with printing.progress_bars() as progress:
         result = cppca.decode_file(source, output, progress=progress, **given)
     clear_leftovers([] if given["overwrite"] else [output])
-    lines = {"Wrote": f"{output} ({' × '.join(map(str, result.shape))})"}
-    lines["Coding"] = str(result.coding)
-    if (estimate := result.estimate) and not result.lossless:
+    figures, lines = _tell_decoded(result)
+    wrote = {"Wrote": f"{output} ({' × '.join(map(str, result.shape))})"}
+    printing.show(figures | {"method": given["method"]}, wrote | lines, as_json)
+
+
+def _tell_decoded(result: "cppca.Decoded") -> tuple[Any, Any]:
+    names = ("shape", "coding", "measured", "caveat", "lost_pixels", "nodata", "damage", "left_out")
+    figures, lines = {name: getattr(result, name) for name in names}, {"Coding": result.coding}
+    figures["lost_rows"] = [[rows.start, rows.stop] for rows in result.lost_rows]
+    if estimate := result.estimate:
+        snr, *interval = [math.inf] * 3 if result.lossless else estimate
+        figures |= {"estimated_snr": snr, "interval": interval}
+    if estimate and not result.lossless:
         text = printing.decibels(estimate.snr)
         if not result.measured and estimate.low < estimate.high:
             text += f" ({estimate.low:.1f} to {estimate.high:.1f})"
         name = "Measured SNR" if result.measured else "Estimated SNR"
         lines[name] = ", ".join(filter(None, [text, result.caveat]))
-    figures = _decoded_figures(result) | {"method": given["method"]}
-    printing.show(figures, lines | _losses(result), as_json)
-
-
-def _decoded_remarks(result: "cppca.Decoded") -> list[str]:
-    return [f"{name}: {text}" for name, text in _losses(result).items() if text]
-
-
-def _losses(result: "cppca.Decoded") -> dict[str, Any]:
     lost = f"{printing.count(result.lost_pixels, 'pixel')}, written as the no-data value"
-    return {
-        "Salvaged": result.damage and f"The stream is damaged: {result.damage}.",
-        "Lost": result.lost_pixels and f"{lost} {result.nodata}",
-        "Left out": "; ".join(result.left_out),
-    }
-
-
-def _decoded_figures(result: "cppca.Decoded") -> dict[str, Any]:
-    names = ("shape", "coding", "measured", "caveat", "lost_pixels", "nodata", "damage", "left_out")
-    figures = {name: getattr(result, name) for name in names}
-    if estimate := result.estimate:
-        snr, *interval = [math.inf] * 3 if result.lossless else estimate
-        figures |= {"estimated_snr": snr, "interval": interval}
-    return figures | {"lost_rows": [[rows.start, rows.stop] for rows in result.lost_rows]}
+    lines["Salvaged"] = result.damage and f"The stream is damaged: {result.damage}."
+    lines["Lost"] = f"{lost} {result.nodata}" if result.lost_pixels else None
+    return figures, lines | {"Left out": "; ".join(result.left_out)}
 
 
 def _one_pair(paths: _Paths) -> tuple[Path, Path]:
@@ -259,7 +239,7 @@ def _one_pair(paths: _Paths) -> tuple[Path, Path]:
     return source, output
 
 
-def _convert_many(sources: _Paths, into: Path, suffix: str | None, given: Any, words: Any) -> None:
+def _convert_many(sources: _Paths, into: Path, suffix: str | None, given: Any) -> None:
     """Turn each source into a file with this suffix, as the options that were `given` say."""
     from cppca.batches.conversions import Conversion
     from cppca.batches.products import Products
@@ -270,4 +250,7 @@ def _convert_many(sources: _Paths, into: Path, suffix: str | None, given: Any, w
     running = {name: given.pop(name) for name in ("jobs", "scheduler", "as_json")}
     conversion = Conversion(into.absolute(), suffix, given, overwrite, layout)
     products = Products(sources, ["cube" if suffix == ".cppca" else "stream"], layout, into)
-    printing.report(partial(conversion.run, products), products, words, running)
+    report = partial(printing.report, partial(conversion.run, products), products, running)
+    if suffix == ".cppca":
+        return report("Encoded", partial(_tell_encoded, given), _totals)
+    report("Decoded", _tell_decoded)

@@ -38,11 +38,9 @@ def info(sources: tuple[Path, ...], verify: bool, stream: int | None, **given: A
     if not products or (not sources[1:] and sources[0].absolute() in products.sources):
         facts = describe(sources[0], Resources(given["jobs"])).result
         return printing.show(facts, _lines(facts), given["as_json"])
+    run = partial(run_all, "Checking", describe, products.sources)
     done = "Verified" if verify else "Described"
-    wording = printing.Wording(done, dict, lambda facts: [] if verify else [_in_brief(facts)])
-    printing.report(
-        partial(run_all, "Checking", describe, products.sources), products, wording, given
-    )
+    printing.report(run, products, given, done, lambda f: (f, {} if verify else {"": _in_brief(f)}))
 
 
 def _describe(layout: Any, verify: bool, stream: Any, source: Any, resources: Any, *_: Any) -> Any:

@@ -8,7 +8,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import click
 
@@ -19,6 +19,10 @@ _OTHERWISE = {
     "ignored": ("Left alone", ", of other kinds"),
     "failed": ("Failed", ""),
 }
+# Of a file's lines, those that are shown when it is one of many.
+_REMARKS = ("", "Junk bands", "Salvaged", "Lost", "Left out")
+#: Turns a result into its figures for JSON, and its lines of text by their titles.
+Tell: TypeAlias = Callable[[Any], tuple[dict[str, Any], dict[str, Any]]]
 
 
 def _spell(error: UnicodeError) -> tuple[str, int]:
@@ -108,19 +112,8 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None] | None]:
         yield draw
 
 
-class Wording(NamedTuple):
-    """How a command's results are shown when there are many."""
-
-    done: str
-    #: One file's result for JSON, and what to say of it in text.
-    figures: Callable[[Any], dict[str, Any]]
-    remarks: Callable[[Any], list[str]]
-    #: Lines that sum up all the results.
-    totals: Callable[[list[Any]], dict[str, str]] = lambda _: {}
-
-
-def report(run: Any, products: Any, wording: Wording, given: Any) -> None:
-    """Run over some `Products`, name each failure as it happens, and sum up."""
+def report(run: Any, products: Any, given: Any, done: str, tell: Tell, totals: Any = None) -> None:
+    """Run over some `Products`, name each failure as it happens, and sum up with any `totals`."""
     from cppca.batches.running import Outcome, Resources
 
     as_json, workers = given["as_json"], (given["jobs"], given["scheduler"])
@@ -135,16 +128,16 @@ def report(run: Any, products: Any, wording: Wording, given: Any) -> None:
     for path, status, output, result, error, _ in outcomes.values():
         facts = {"input": str(products.spelled[path]), "status": status, "error": error}
         facts |= {"output": str(output)} if output else {}
-        files.append(facts | (wording.figures(result) if result else {}))
-        remarks = wording.remarks(result) if result else ["left alone"] * (status == "ignored")
-        for remark in () if as_json else remarks:
-            click.echo(f"{facts['input']}: {remark}")
+        figures, lines = tell(result) if result else ({}, {})
+        lines |= {"": "left alone"} if status == "ignored" else {}
+        files.append(facts | figures)
+        for name in () if as_json else filter(lines.get, _REMARKS):
+            click.echo(": ".join(filter(None, [facts["input"], name, lines[name]])))
     counts = {name: sum(file["status"] == name for file in files) for name in ("done", *_OTHERWISE)}
-    lines = {wording.done: count(counts["done"], "file")}
+    lines = {done: count(counts["done"], "file")}
     for status, (title, why) in _OTHERWISE.items():
         lines[title] = count(counts[status], "file") + why if counts[status] else ""
-    if made := [outcome.result for outcome in outcomes.values() if outcome.result]:
-        lines |= wording.totals(made)
-    show(counts | {"files": files}, lines, as_json)
+    made = [outcome.result for outcome in outcomes.values() if outcome.result]
+    show(counts | {"files": files}, lines | (totals(made) if totals and made else {}), as_json)
     if counts["failed"]:
         raise click.exceptions.Exit(1)
