@@ -14,6 +14,7 @@ from common import FULL_SHAPE, RATE_SCENES, full_scene, scene, table, timed
 
 import cppca
 from cppca.formats.registry import create
+from cppca.stream.container.packets import OVERVIEW, find_packets
 
 CPPCA = str(Path(sys.executable).with_name("cppca"))
 # A small parent, since a child's peak memory starts from that of the process that made it.
@@ -73,7 +74,19 @@ def window(stream):
     return (
         f"Rows 2,500 to 2,509 of the large cube at a bound of 4 are decoded from a file object "
         f"after {file.n_reads} reads of {file.n_bytes / 1e6:.1f} MB in all, "
-        f"{file.n_bytes / size:.2%} of the {size / 1e6:.0f} MB stream."
+        f"{file.n_bytes / size:.2%} of the {size / 1e6:.0f} MB stream. {quicklook(stream.parent)}"
+    )
+
+
+def quicklook(folder):
+    size = cppca.encode_file(scene("pavia_university"), stream := folder / "pavia.cppca").n_bytes
+    with CountedFile(stream) as file:
+        overview = next(p for p in find_packets(file, verify=False) if p.kind == OVERVIEW)
+    with CountedFile(stream) as file:
+        cppca.quicklook(file)
+    return (
+        f"A quicklook of `pavia_university` reads {file.n_bytes / size:.2%} of its lossless "
+        f"stream, of which the overview takes {overview.length / size:.2%}."
     )
 
 

@@ -67,6 +67,7 @@ def test_every_reader_of_streams_takes_an_address(server, small):
     for arguments in (
         ["info", address],
         ["decode", address, "out.hdr"],
+        ["quicklook", address, "out.png"],
         ["decode", address, "--into", "one"],
         ["compare", "a b.npy", address],
         ["encode", address, "again.cppca"],
@@ -80,6 +81,14 @@ def test_every_reader_of_streams_takes_an_address(server, small):
         assert np.array_equal(cppca.read(name), cube)
 
 
+def test_a_quicklook_of_a_real_scene_fetches_little(server, scene):
+    cube = scene("pavia_university")
+    size = cppca.encode_file(cube, "s.cppca").n_bytes
+    picture = cppca.quicklook(f"{server.url}/s.cppca")
+    assert server.sent < 0.01 * size
+    assert np.abs(picture - cppca.quicklook(cube).astype(int)).mean() < 12
+
+
 def test_an_address_that_cannot_work_gets_one_error(server, small):
     with pytest.raises(cppca.FileError, match=r"missing.cppca: FileNotFound"):
         cppca.decode(f"{server.url}/missing.cppca")
@@ -87,6 +96,8 @@ def test_an_address_that_cannot_work_gets_one_error(server, small):
         cppca.read(f"{server.url}/scene.tif")
     with pytest.raises(cppca.InputError, match="Only a stream"):
         cppca.write("memory://scene.hdr", small)
+    done = CliRunner().invoke(main, ["decode", "a.cppca", "--into", "memory://folder"])
+    assert (done.exit_code, "Only a stream" in done.stderr) == (1, True)
     with pytest.raises(cppca.FileError, match="nonesuch"):
         cppca.info("nonesuch://scene.cppca")
 

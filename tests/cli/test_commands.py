@@ -249,4 +249,5 @@ def test_help_loads_no_numerical_library():
 def test_help_begins_with_what_loses_nothing_and_ends_with_research(call):
     assert re.search(rb"cppca encode \S+ \S+\n", call("--help"))
     listed = call("encode", "--help").split(b"\nOptions:")[1]
-    assert listed.index(b"--into") < listed.index(b"--subrate")
+    assert listed.index(b"--into") < listed.index(b"\nFor research:") < listed.index(b"--subrate")
+    assert b"--method" in call("decode", "--help").split(b"\nFor research:")[1]

@@ -12,7 +12,7 @@ from PIL import Image
 import cppca
 from cppca.cli import main
 from cppca.formats.arrays import as_cube
-from cppca.stream.container.packets import OVERVIEW, find_packets
+from cppca.stream.container.packets import find_packets
 
 # Two detectors overlap.
 WAVELENGTHS = [460, 550, 640, 950, 900, 1000]
@@ -146,19 +146,11 @@ def test_dead_bands_and_undeclared_fill_do_not_spoil_a_quicklook(small):
     assert (cppca.quicklook(cube)[30:].std(axis=(0, 1)) > 40).all()
 
 
-def test_a_large_stream_carries_a_small_likeness_of_its_picture(small):
-    noise = np.random.default_rng(0).integers(0, 256, (432, 270, 40), np.int16)
-    values = np.tile(small, (6, 3, 1)) + noise
-    values[:50, :70] = -1
-    data = cppca.encode(cube := described(values, nodata=-1), jobs=2)
-    (overview,) = (p for p in find_packets(io.BytesIO(data), verify=True) if p.kind == OVERVIEW)
-    assert overview.stop - overview.start < 0.004 * len(data)
-    stored, drawn = cppca.quicklook(data), cppca.quicklook(cube)
-    drawn = drawn[:: (stride := len(drawn) // len(stored)), ::stride]
-    assert np.array_equal(stored == 0, drawn == 0)
-    assert np.corrcoef(stored.ravel(), drawn.ravel())[0, 1] > 0.9
-    assert data == cppca.encode(cube, jobs=1)
-    assert len(cppca.encode(cube, bits_per_sample=6)) <= 6 * values.size / 8
+def test_a_mask_blanks_a_quicklook(values):
+    cube, mask = as_cube(values), np.ones(values.shape[:2], np.uint8)
+    mask[3:9, 4] = 0
+    cube.companions["mask"] = cppca.Companion(mask, ("rows", "cols"), {"validity": "mask"})
+    assert np.array_equal(cppca.quicklook(cube).all(axis=2), mask)
 
 
 def test_a_notebook_shows_the_picture_and_users_text_as_text(values):
