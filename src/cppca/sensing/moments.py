@@ -25,11 +25,13 @@ class Moments:
         # Taken about one of the spectra, so that a constant band has exactly no scatter.
         origin = spectra[0].astype(np.float64) if len(spectra) else np.zeros(spectra.shape[1])
         deviations = spectra - origin
-        shift = deviations.sum(axis=0) / max(1, len(spectra))
-        deviations -= shift
+        sums = np.ones(len(spectra)) @ deviations
+        shift = sums / max(1, len(spectra))
         if diagonal:
-            return cls(len(spectra), origin + shift, np.einsum("ij,ij->j", deviations, deviations))
-        return cls(len(spectra), origin + shift, deviations.T @ deviations)
+            scatter = np.maximum(np.einsum("ij,ij->j", deviations, deviations) - sums * shift, 0)
+        else:
+            scatter = deviations.T @ deviations - len(spectra) * np.outer(shift, shift)
+        return cls(len(spectra), origin + shift, scatter)
 
     def __add__(self, other: "Moments") -> "Moments":
         if not other.count or not self.count:

@@ -1,7 +1,7 @@
 """The offset and the spectral axes that make a sensor's measurements cheap to code.
 
 When every band is kept, the products with them take most of a stream's time. So each works on a few
-hundred pixels at once, which stay in cache from the product to the rounding.
+thousand pixels at once, which stay in cache from the product to the rounding.
 """
 
 import struct
@@ -27,7 +27,7 @@ MAX_BASIS_AXES = 320
 _BASE = struct.Struct("<d")
 # With less of some axis in the pivot bands, rounding would choose the completion.
 _LEAST_PIVOT = 1e-6
-_CHUNK = 512
+_CHUNK = 2048
 # Single precision holds every integer under this.
 _EXACT = 1 << 24
 
