@@ -262,14 +262,15 @@ def test_a_sensors_own_values_go_in_as_floats_or_as_sums(small, snr, tmp_path, d
 
 
 @pytest.mark.parametrize("options", [{"step": 8}, {"bits_per_sample": 1, "packet_bytes": 700}])
-def test_a_sensors_lost_values_cost_their_pixels_alone(small, snr, options):
+def test_a_sensors_lost_values_cost_only_pixels_that_have_no_others(small, snr, options):
     weights, prior = np.linspace(1, 2, 40), cppca.learn_prior(small)
     sensor = cppca.make_sensor(40, subrate=0.3, weights=weights, prior=prior)
     values = np.ma.masked_array(sense(small, sensor, sensor.matrices))
-    values[:16], values[20, 30, 2], values[50, 7, 0] = np.nan, np.inf, np.ma.masked
+    values[:16], values[20, 30, -1], values[50, 7, -2] = np.nan, np.inf, np.ma.masked
     decoded = cppca.decode(from_sensor(sensor, values, model=cppca.fit(small), **options))
     lost = np.isnan(decoded).all(axis=2)
-    assert np.argwhere(lost[16:]).tolist() == [[4, 30], [34, 7]]
+    assert not lost[16:].any()
+    assert snr(small[[20, 50], [30, 7]], decoded[[20, 50], [30, 7]]) > 35
     assert lost[:16].all()
     assert snr(small[~lost], decoded[~lost]) > 38
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cppca
-from cppca.cube.validity import is_invalid
+from cppca.cube.validity import Validity
 from cppca.encoding.exact.design import TrainingPatches
 from cppca.encoding.exact.noise import measure_noise
 from cppca.encoding.sample import cut_patches
@@ -17,7 +17,9 @@ NOISE = np.linspace(2, 6, 60)
 
 
 def noise_of(block, nodata=None):
-    cut = TrainingPatches.of([cut_patches(0, block, is_invalid(block, nodata), 10_000, 48)], 1000)
+    cut = TrainingPatches.of(
+        [cut_patches(0, block, Validity(cppca.Metadata(nodata=nodata)), 10_000, 48)], 1000
+    )
     return measure_noise(cut.spectra, cut.live, cut.order(), whole_cube=True).deviations
 
 

@@ -66,7 +66,7 @@ def designed(block, bounds, nodata=None):
     bounds = np.full(block.shape[2], bounds, float)
 
     def sample(n_pixels, width):
-        return [cut_patches(0, block, is_invalid(block, nodata), n_pixels, width)]
+        return [cut_patches(0, block, Validity(cppca.Metadata(nodata=nodata)), n_pixels, width)]
 
     return design_predictor(sample, len(bounds), bounds, 100_000, block[..., 0].size)
 

@@ -14,7 +14,7 @@ from cppca.checks import real_array
 from cppca.cube.cube import Cube
 from cppca.encoding.exact.noise import white_noise
 from cppca.encoding.lossy.basis import WATER_LEVEL
-from cppca.encoding.sample import Patches, PixelSample, Sampler, cut_patches, sample_patches
+from cppca.encoding.sample import Patches, PixelSample, Sampler, sample_patches
 from cppca.errors import InputError
 from cppca.inputs.open import open_input
 from cppca.modes import Bounds, LevelBound
@@ -33,10 +33,10 @@ _SCENE_AVERAGED = 8
 # The search for a pattern looks at so many pixels, in patches this wide. It has found one if pixels
 # differ this much more in variance across the track than along it.
 _PROBE_PIXELS, _PROBE_WIDTH, _LEAST_CONTRAST = 1024, 32, 1.3
-#: Fewer rows cannot tell a pattern from the scene.
-FEWEST_ROWS = 8
+# Fewer rows cannot tell a pattern from the scene.
+_FEWEST_ROWS = 8
 # An error in the tables costs about 1.4 / rows bits a sample. The samples bound time and memory.
-_MOST_ROWS, _MOST_SAMPLES, _N_RUNS = 256, 1 << 24, 16
+_MOST_ROWS, _MOST_SAMPLES = 256, 1 << 24
 # An element is dead if its gain is off by this share, or its noise or its offset is this many times
 # the usual.
 _DEAD_SLOPE, _DEAD_NOISE, _HOT = 0.75, 5, 20
@@ -103,22 +103,16 @@ def pattern_evidence(sample: Sampler) -> float:
 
 
 def rows_to_learn(n_columns: int, n_bands: int) -> int:
-    return min(_MOST_ROWS, max(2 * FEWEST_ROWS, _MOST_SAMPLES // (n_columns * n_bands)))
+    return min(_MOST_ROWS, max(2 * _FEWEST_ROWS, _MOST_SAMPLES // (n_columns * n_bands)))
 
 
 def learn_from_cube(cube: Cube, map: Map) -> DetectorTables | None:
     """From rows all over the cube, if it shows a pattern."""
-    if len(cube) < FEWEST_ROWS or pattern_evidence(partial(sample_patches, cube, map=map)) <= 0:
+    (n_rows, n_columns, n_bands), sample = cube.shape, partial(sample_patches, cube, map=map)
+    if n_rows < _FEWEST_ROWS or pattern_evidence(sample) <= 0:
         return None
-    height = -(-min(len(cube), rows_to_learn(*cube.shape[1:])) // _N_RUNS)
-    starts = height * np.unique(spread_out(_N_RUNS, -(-len(cube) // height)))
-
-    def cut(start: int) -> Patches:
-        block = cube.read_rows(start, min(start + height, len(cube)))
-        invalid = cube.validity.invalid_mask(start, block)
-        return cut_patches(start, block, invalid, block.size, cube.shape[1])
-
-    runs = [run for run in map(cut, starts.tolist()) if len(run.columns) == cube.shape[1]]
+    runs = sample(min(n_rows, rows_to_learn(n_columns, n_bands)) * n_columns, n_columns)
+    runs = [run for run in runs if len(run.columns) == n_columns]  # Others are all fill.
     return learn_tables(runs) if runs else None
 
 
@@ -140,7 +134,7 @@ def learn_tables(runs: Sequence[Patches]) -> DetectorTables:
         np.multiply(own - means[column], sensed[column, :, None] / units, out=changes[column])
     del counts
     squares, centre = np.einsum("crb,crb->cb", changes, changes), np.median(means, axis=0)
-    offsets, seen = (means - centre) / units, n_rows >= FEWEST_ROWS // 2
+    offsets, seen = (means - centre) / units, n_rows >= _FEWEST_ROWS // 2
     gains, darks, dead = np.ones_like(means), np.zeros_like(means), 2 * n_live < n_rows
     noise = np.sqrt(squares.sum(axis=0) / n_rows.sum()) + 1e-9
     few = np.divmod(spread_out(min(2 * _CHUNK_PIXELS, sensed.size), sensed.size), sensed.shape[1])

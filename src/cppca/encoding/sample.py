@@ -10,6 +10,7 @@ import numpy as np
 
 from cppca.arrays import Array, spread_order
 from cppca.cube.cube import Cube
+from cppca.cube.validity import Validity
 from cppca.errors import InputError
 from cppca.recovery.gaussian import Map
 from cppca.screening.aside import SetAside, screen
@@ -54,9 +55,9 @@ def sample_patches(
 ) -> list[Patches]:
     """About `n_pixels` sensed pixels from all over the cube, or all that it has, in row order."""
     n_rows, n_columns, _ = cube.shape
-    n_runs, validity = min(_MOST_RUNS, -(-n_pixels // _RUN_PIXELS)), cube.validity
+    n_runs = min(_MOST_RUNS, -(-n_pixels // _RUN_PIXELS))
     share = -(-n_pixels // n_runs)
-    height = -(-share // min(n_columns, _RUN_COLUMNS))
+    height = -(-share // (n_columns if n_columns <= max(width, _RUN_COLUMNS) else _RUN_COLUMNS))
     height = min(height, Layout(*cube.shape, cube.dtype).strip_height(share))
     starts = np.arange(0, n_rows, height)
     # Each run gives its rows' share of the pixels, which is all of them in a small cube.
@@ -64,8 +65,7 @@ def sample_patches(
 
     def cut(start: int) -> Patches:
         block = cube.read_rows(start, min(start + height, n_rows))
-        invalid = validity.invalid_mask(start, block)
-        return cut_patches(start, block, invalid, share, width, bad_bands)
+        return cut_patches(start, block, cube.validity, share, width, bad_bands)
 
     found: list[Patches] = []
     for batch in np.split(starts[spread_order(len(starts))], range(n_runs, len(starts), n_runs)):
@@ -79,27 +79,27 @@ def sample_patches(
 def cut_patches(
     first_row: int,
     block: Array,
-    invalid: Array | None,
+    validity: Validity,
     n_pixels: int,
     width: int,
     bad_bands: Array | None = None,
 ) -> Patches:
     """Screen whole rows, and take about `n_pixels` in patches of at least this width."""
     n_rows, n_columns, _ = block.shape
-    spectra, aside = screen(block, invalid, bad_bands)
-    sensed = aside.labels == 0 if aside.labels.size else np.ones(len(spectra), bool)
-    live = np.ones(spectra.shape, bool)
+    spectra, aside = screen(block, validity.invalid_mask(first_row, block), bad_bands)
+    sensed, live = aside.sensed(len(spectra)), np.ones(spectra.shape, bool)
     live[~sensed] = live[:, aside.constant_bands] = live.ravel()[aside.positions] = False
     sensed = sensed.reshape(n_rows, n_columns)
 
     places = np.minimum(np.arange(n_columns) // width, max(0, n_columns // width - 1))
     sizes = np.bincount(places, sensed.sum(axis=0))
     # Each run takes other columns than the run before.
-    order = np.roll(np.arange(len(sizes)), first_row // n_rows * 7)[spread_order(len(sizes))]
+    order = (spread_order(len(sizes)) - first_row // n_rows * 7) % len(sizes)
     order = order[sizes[order] > 0]
     count = max(1, int(np.searchsorted(np.cumsum(sizes[order]) - sizes[order] / 2, n_pixels)))
+    taken = np.bincount(order[:count], minlength=len(sizes))[places]
     # Rows that are all fill still give a column, so that there is always a sample.
-    columns = np.flatnonzero(np.isin(places, order[:count])) if order.size else np.arange(1)
+    columns = np.flatnonzero(taken) if order.size else np.arange(1)
     images = spectra.reshape(block.shape), sensed, live.reshape(block.shape)
     return Patches(first_row, columns, *(image.take(columns, axis=1) for image in images))
 

@@ -18,6 +18,7 @@ MAX_FILLS = 8
 _PROBE_ROWS = 16
 # Valid samples that give each band's mean and spread: enough for 6% of the spread.
 _SAMPLED_PIXELS = 256
+_FAR_APART = 1 << 30
 
 
 def _no_indices() -> Array:
@@ -45,6 +46,10 @@ class SetAside:
     limits: tuple[float, float] | None = None
     #: What the samples were corrected with before they were measured.
     tables: DetectorTables | None = None
+
+    def sensed(self, n_pixels: int) -> Array:
+        """(pixels,): true for those that are not fill."""
+        return self.labels == 0 if self.labels.size else np.ones(n_pixels, bool)
 
     def canvas(self, pixels: Array) -> Array:
         """Where to decode the spectra that `restore` will make these (pixels, bands) of."""
@@ -206,26 +211,22 @@ def impute(pixels: Array, missing: Array, usable: Array, typical: Array | None) 
     stride = max(1, int(len(pixels) * (1 - len(band) / missing.size)) // _SAMPLED_PIXELS) | 1
     sample, valid = pixels[::stride], ~missing[::stride]
     mean, spread = _moments(sample, valid, typical)
-    estimate = mean[band]
-    guides = usable[spread[usable] > 0]
+    estimate, guides = mean[band], usable[spread[usable] > 0]
     ranks = np.full(pixels.shape[1], -1)
     ranks[guides] = np.arange(len(guides))
     guided = np.flatnonzero(ranks[band] >= 0)
-    row, place = pixel[guided], band[guided]
-    score, total = np.zeros((2, len(guided)))
-    # A band that hardly varies can give wild scores, so stand-ins keep within the values seen.
-    seen = np.append(sample[:, guides][valid[:, guides]], mean[guides[:1]])
-    low, high = seen.min(initial=np.inf), seen.max(initial=-np.inf)
-    for source in _beside_runs(row, ranks[place], len(guides)):
-        near = guides.take(source, mode="clip")
-        found = (source >= 0) & (source < len(guides))
-        weight = found / np.maximum(np.abs(near - place), 1)
-        values = np.where(found, pixels[row, near], mean[near])
-        low, high = np.minimum(low, values), np.maximum(high, values)
-        score += weight * (values - mean[near]) / spread[near]
-        total += weight
-    estimate[guided] += spread[place] * score / np.where(total > 0, total, 1)
-    estimate[guided] = np.clip(estimate[guided], low, high)
+    # Pixels lie far apart on one line, so that a single interpolation serves them all.
+    gaps = (line := pixel[guided] * _FAR_APART) + ranks[band[guided]]
+    ends = np.diff(gaps, prepend=-2, append=-2) != 1
+    beside = np.sort(np.append(gaps[ends[:-1]] - 1, gaps[ends[1:]] + 1))
+    row, rank = np.divmod(beside[beside % _FAR_APART < len(guides)], _FAR_APART)
+    if (near := guides[rank]).size:
+        scores = ((known := pixels[row, near]) - mean[near]) / spread[near]
+        scores = np.interp(line + band[guided], row * _FAR_APART + near, scores)
+        # A band that hardly varies can give wild scores, so stand-ins keep within the values seen.
+        seen = np.append(sample[:, guides][valid[:, guides]], known)
+        found = estimate[guided] + spread[band[guided]] * scores
+        estimate[guided] = np.clip(found, seen.min(), seen.max())
     pixels = pixels.copy()
     pixels[pixel, band] = convert(estimate, pixels.dtype)
     return pixels
@@ -240,10 +241,3 @@ def _moments(sample: Array, valid: Array, typical: Array | None) -> tuple[Array,
     # A spread that is only the rounding of the mean would give wild scores.
     spread[spread < 1e-12 * np.abs(mean)] = 0
     return mean if typical is None else np.where(counts, mean, typical), spread
-
-
-def _beside_runs(row: Array, rank: Array, n_ranks: int) -> tuple[Array, Array]:
-    """For each of some sorted places, the ranks just before and just after its run."""
-    starts = np.diff(row * (n_ranks + 1) + rank, prepend=-2) != 1
-    run = np.cumsum(starts) - 1
-    return rank[starts][run] - 1, rank[np.roll(starts, -1)][run] + 1

@@ -51,6 +51,11 @@ def band_extremes(pixels: Array) -> Array:
     return np.array([low.reshape(-1, n_bands).min(axis=0), high.reshape(-1, n_bands).max(axis=0)])
 
 
+def distinct(values: Array) -> Array:
+    """In order. With counts, NumPy sorts, which is several times as fast as its hash table."""
+    return np.unique(values, return_counts=True)[0]
+
+
 def find_markers(pixels: Array, bands: Array, extremes: Array) -> Array | None:
     """A mask of the markers in some `bands` of (pixels, bands), or None if there are none."""
     few = pixels[:: len(pixels) * len(bands) // _GAP_SAMPLES | 1]
@@ -60,8 +65,7 @@ def find_markers(pixels: Array, bands: Array, extremes: Array) -> Array | None:
     hidden = 1 < len(gaps) < _FEWEST_LEVELS and gaps.max() > _FEWEST_LEVELS * gaps.min()
     if not bands.size or (not hidden and len(_ordinary(levels)) == len(levels)):
         return None
-    # With counts, NumPy sorts, which is several times as fast as its hash table here.
-    ordinary = _ordinary(np.unique(pixels.take(bands, axis=1), return_counts=True)[0])
+    ordinary = _ordinary(distinct(pixels.take(bands, axis=1)))
     far: Array = (pixels < ordinary[0]) | (pixels > ordinary[-1])
     counts, chosen = np.count_nonzero(far, axis=0), np.isin(np.arange(far.shape[1]), bands)
     # A band that is often out there, with values of its own, is merely in other units.

@@ -80,3 +80,8 @@ class Fields:
 def ensure(condition: object, problem: str) -> None:
     if not condition:
         raise StreamError(problem)
+
+
+def within(values: Array, low: int, high: int) -> Array:
+    ensure(((values >= low) & (values <= high)).all(), "it has a number out of range")
+    return values

@@ -1,6 +1,6 @@
 """Designing the predictor of a lossless or error-bounded stream from a sample of its cube."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,9 +14,10 @@ from cppca.encoding.sample import Patches, Sampler
 from cppca.modes import Bounds, LevelBound
 from cppca.screening.aside import screen_light
 from cppca.screening.detector import DetectorTables
-from cppca.stream.v2.exact import pyramid
+from cppca.screening.outliers import band_extremes
+from cppca.stream.v2.exact import parameters, pyramid
 from cppca.stream.v2.exact.curve import BoundCurve
-from cppca.stream.v2.exact.levels import MOST_EXPONENT, MOST_LEVEL, CodeSplit, LevelGrid
+from cppca.stream.v2.exact.levels import MOST_EXPONENT, CodeSplit, LevelGrid
 from cppca.stream.v2.exact.parameters import GUIDE_STEP, SCALE_CODES, Predictor, ScaledIntegers
 from cppca.stream.v2.exact.prediction import MAX_CODE, PatchWorkspace
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
@@ -68,15 +69,19 @@ class TrainingPatches:
     def of(cls, runs: Sequence[Patches], tile_pixels: int) -> "TrainingPatches":
         """Cut into pieces no larger than a tile, since prediction is poorer near its edges."""
         spectra, live, columns, orders = [], [], [], []
-        for values, mask, places in _apart(runs):
-            for window in pyramid.patches(values.shape, max(tile_pixels, _LEAST_PIECE)):
-                n_rows, n_columns, n_bands = values[window].shape
-                spectra.append(values[window].reshape(-1, n_bands))
-                live.append(kept := mask[window].reshape(-1, n_bands).copy())
-                whole = (kept == kept.any(axis=0)).all(axis=1)
-                kept[find_twins(spectra[-1], whole, n_columns) >> 1] = False
-                columns.append(np.tile(places[window[1]], n_rows))
-                orders.append(pyramid.pyramid(n_rows, n_columns))
+        # Fill counts only if there is nothing else.
+        for run in [run for run in runs if run.sensed.any()] or runs[:1]:
+            seams = np.flatnonzero(np.diff(run.columns) > 1) + 1
+            parts = (np.hsplit(array, seams) for array in (run.spectra, run.live, run.columns))
+            for values, mask, places in zip(*parts, strict=True):
+                for window in pyramid.patches(values.shape, max(tile_pixels, _LEAST_PIECE)):
+                    n_rows, n_columns, n_bands = values[window].shape
+                    spectra.append(values[window].reshape(-1, n_bands))
+                    live.append(kept := mask[window].reshape(-1, n_bands).copy())
+                    whole = (kept == kept.any(axis=0)).all(axis=1)
+                    kept[find_twins(spectra[-1], whole, n_columns) >> 1] = False
+                    columns.append(np.tile(places[window[1]], n_rows))
+                    orders.append(pyramid.pyramid(n_rows, n_columns))
         all_spectra, all_live = np.concatenate(spectra), np.concatenate(live)
         _fill_gaps(all_spectra, all_live)
         return cls(all_spectra, all_live, np.concatenate(columns), orders)
@@ -126,10 +131,8 @@ def design_predictor(
                 curve = noise.noise_curve(measured, refuse=whole_cube)
             bounds = noise.usual_bounds(curve, _thinned(patches.spectra), 0.5)
         grid, levels, reaches = _choose_grid(patches, np.array(bounds, np.float64) + 0.0, curve)
-        middles = np.sort(_thinned(levels, 64), axis=0)
-        middles = np.clip(middles[len(middles) // 2].astype(np.float64), -MOST_LEVEL, MOST_LEVEL)
-        origins = np.where(np.abs(middles) > MAX_CODE // 2, middles, 0).astype(np.int64)
-        levels -= origins
+        few = np.sort(_thinned(levels, 64), axis=0)
+        levels -= (origins := parameters.origins_for(few[len(few) // 2]))
         split = CodeSplit.fitting(levels, origins, reaches)
         codes = np.right_shift(levels, split.shifts, out=levels).astype(np.float32)
         if tables:
@@ -229,20 +232,11 @@ def _in_levels(fit: Predictor, split: CodeSplit, analysis: Array) -> Predictor:
     )
 
 
-def _apart(runs: Sequence[Patches]) -> Iterator[tuple[Array, ...]]:
-    """Each patch's spectra, live samples and columns. Fill counts only if there is no other."""
-    for run in [run for run in runs if run.sensed.any()] or runs[:1]:
-        seams = np.flatnonzero(np.diff(run.columns) > 1) + 1
-        parts = (np.hsplit(array, seams) for array in (run.spectra, run.live, run.columns))
-        yield from zip(*parts, strict=True)
-
-
 def _fill_gaps(spectra: Array, live: Array) -> None:
     """Screening has stand-ins for single samples. Give the rest one of their band's values."""
     if live.all():
         return
     stand_ins = spectra[np.argmax(live, axis=0), np.arange(spectra.shape[1])]
     stand_ins[~live.any(axis=0)] = 0
-    filled = np.where(live, spectra, stand_ins)
-    likely = (spectra >= filled.min(axis=0)) & (spectra <= filled.max(axis=0))
-    np.copyto(spectra, filled, where=~likely)
+    low, high = band_extremes(np.where(live, spectra, stand_ins))
+    np.copyto(spectra, stand_ins, where=~((spectra >= low) & (spectra <= high)))

@@ -105,7 +105,7 @@ def fit_planes(training: Training, grid: LevelGrid, split: CodeSplit, repeats: f
         else:
             covariance[plane, plane] += errors @ weighted
 
-    counts = np.add.reduceat(~work.holes, firsts, axis=1, dtype=np.int64) * cube_repeats
+    counts = np.add.reduceat(~work.holes, firsts, axis=1, dtype=np.uint16) * cube_repeats
     scales = _fit_scales(sums[:, 1:] * cube_repeats, counts[:, 1:], TOP_TIER - passes[1:])
     spatial = model.planes[:, prediction.SPATIAL : prediction.CURVE].T * parameters.SPATIAL_UNIT
     sources, integers, exponents = np.hstack(taps)
@@ -123,23 +123,13 @@ def fit_planes(training: Training, grid: LevelGrid, split: CodeSplit, repeats: f
 def _fit_scales(sums: Array, counts: Array, tiers: Array) -> tuple[Array, Array]:
     """Scale and growth codes, from (planes, tiers) sums of the errors' magnitudes, and counts."""
     growths = (1 + np.arange(parameters.MOST_GROWTH + 1)[:, None] / parameters.GROWTH_UNIT) ** tiers
-
-    def bits(means: Array, sums: Array, counts: Array) -> Array:
-        """Of geometric distributions with these means."""
-        total: Array = (counts * np.log2(1 + means) + sums * np.log2(1 + 1 / means)).sum(axis=-1)
-        return total
-
-    means = sums.sum(axis=1)[:, None] / np.maximum(counts @ growths.T, 1e-9)
-    means = np.maximum(means, parameters.SCALES[0])
-    chosen = _steady(bits(means[..., None] * growths, sums[:, None], counts[:, None]))
     codes = np.arange(*(parameters.SCALE_CODES * np.log2(parameters.SCALES)).astype(np.int64))
-    options = scale_of(codes)[:, None, None] * growths
-    zeros, ones = np.log2(1 + options), np.log2(1 + 1 / options)
-    costs = np.empty((len(chosen), len(codes)))
-    for growth in np.unique(chosen):
-        planes = chosen == growth
-        costs[planes] = counts[planes] @ zeros[:, growth].T + sums[planes] @ ones[:, growth].T
-    return codes[_steady(costs)], chosen
+    # The bits of each plane, growth and scale, if magnitudes have geometric distributions.
+    means = growths[..., None] * scale_of(codes)
+    bits = np.log2(1 + np.hstack([means, 1 / means])).astype(np.float32)
+    costs = (np.hstack([counts, sums]).astype(np.float32) @ bits).swapaxes(0, 1)
+    chosen = _steady(costs.min(axis=2))
+    return codes[_steady(costs[np.arange(len(chosen)), chosen])], chosen
 
 
 def _steady(costs: Array) -> Array:

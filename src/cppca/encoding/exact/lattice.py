@@ -3,6 +3,7 @@
 import numpy as np
 
 from cppca.arrays import Array, trailing_zeros
+from cppca.screening.outliers import distinct
 from cppca.stream.v2.exact.levels import ON_LATTICE, Lattice
 
 # Enough to show the smallest gap between values.
@@ -17,7 +18,7 @@ _MOST_STRAYS = 1 / 32
 
 def find_lattice(samples: Array) -> Lattice | None:
     """A lattice that some valid samples lie on, unless it is just that of their type."""
-    values = np.unique(samples[:: len(samples) // _SEARCHED_VALUES | 1])
+    values = distinct(samples[:: len(samples) // _SEARCHED_VALUES | 1])
     if len(values) < _FEWEST_VALUES:
         return None
     if samples.dtype.kind != "f":

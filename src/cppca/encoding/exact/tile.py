@@ -1,10 +1,10 @@
 """Samples to the payload of an exact tile, in which each is within its band's bound."""
 
-import zlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from cppca.arrays import Array, as_bits
 from cppca.cube.validity import Validity, is_marker, moved_off
@@ -31,6 +31,8 @@ from cppca.stream.v2.setup import ExactSetup
 _FEWEST_SATURATED, _SATURATION_SHARE, _SATURATION_BYTES = 4, 0.05, 16
 # Deflate is slow, so it is first tried on this many samples, where it does a fifth less well.
 _PROBE_SAMPLES, _PROBE_MARGIN = 2048, 0.8
+# Looking for repeats makes noisy bytes larger, so the probe tries without as well.
+_STRATEGIES = zlib_ng.Z_RLE, zlib_ng.Z_DEFAULT_STRATEGY
 # With fewer bands, pixels are alike by chance, and cost less to predict than to point out.
 _FEWEST_TWIN_BANDS = 8
 
@@ -55,8 +57,9 @@ def code_samples(
             data += pack_aside(corrections, block.shape, block.dtype)
             spec.restore(decoded, corrections)
     probe = block.reshape(-1)[: min(_PROBE_SAMPLES, block.size // 32 + 1)]
-    forecast = min(len(_verbatim(probe)) / probe.size, block.itemsize) * block.size
-    if _PROBE_MARGIN * forecast < len(data) and len(verbatim := _verbatim(block)) < len(data):
+    size, strategy = min((len(_verbatim(probe, option)), option) for option in _STRATEGIES)
+    hopeful = _PROBE_MARGIN * min(size / probe.size, block.itemsize) * block.size < len(data)
+    if hopeful and len(verbatim := _verbatim(block, strategy)) < len(data):
         kind, data, decoded = spec.VERBATIM, verbatim, block
     return CodedSamples(spec.HEAD.pack(spec.checksum_of(decoded), kind) + data, decoded, aside)
 
@@ -85,7 +88,7 @@ def _predicted(
     if (strays := find_strays(predictor.grid.lattice, block, np.asarray(valid))) is not None:
         invalid = strays | ~valid
     spectra, aside = screen(block, invalid)
-    whole = aside.labels == 0 if aside.labels.size else np.ones(len(spectra), bool)
+    whole = aside.sensed(len(spectra))
     whole[aside.positions // n_bands] = False
     twins = find_twins(spectra, whole, n_columns)
     holes = Holes.of(aside, block.shape, twins)
@@ -165,15 +168,11 @@ def _misses(block: Array, decoded: Array, grid: LevelGrid) -> Array:
     return np.flatnonzero(~near)
 
 
-def _verbatim(samples: Array) -> bytes:
+def _verbatim(samples: Array, strategy: int) -> bytes:
     """Byte-shuffled and deflated: every sample's lowest byte, and then every next one."""
-    stored = np.frombuffer(raw(samples, samples.dtype), np.uint8)
-    planes, options = stored.reshape(-1, samples.itemsize).T.copy(), []
-    # Looking for repeats makes noisy bytes larger, so try without as well.
-    for strategy in (zlib.Z_RLE, zlib.Z_DEFAULT_STRATEGY):
-        packer = zlib.compressobj(strategy=strategy)
-        options.append(packer.compress(planes.data) + packer.flush())
-    packed = min(options, key=len)
+    stored = np.frombuffer(raw(samples, samples.dtype), np.uint8).reshape(-1, samples.itemsize)
+    packer = zlib_ng.compressobj(strategy=strategy)
+    packed = packer.compress(stored.T.tobytes()) + packer.flush()
     return raw(np.array(len(packed)), np.uint32) + packed
 
 

@@ -66,8 +66,7 @@ class PassTables:
         self._n_lines += 0 if self._watching else len(block)
         n_columns, n_rows = block.shape[1], rows_to_learn(*block.shape[1:])
         if self._due - self._n_lines < n_rows:
-            invalid = self._link.validity.invalid_mask(first_row, block)
-            run = cut_patches(first_row, block, invalid, block.size, n_columns)
+            run = cut_patches(first_row, block, self._link.validity, block.size, n_columns)
             if len(run.columns) == n_columns:  # Unless it is all fill.
                 self._runs.append(run)
             if (len(self._runs) - 1) * len(block) >= n_rows:

@@ -180,8 +180,8 @@ class StreamEncoder:
         """An encoder for hardware that takes the measurements itself. It decodes to float32.
 
         Push lines of (n_columns, K) values. Floats are `spectrum @ sensor.matrices[partition]`, and
-        a pixel with a NaN or a masked value is lost. Integers are the sums of the `fixed_matrices`
-        that `export_sensor` writes.
+        a NaN or a masked value is filled in from the pixel's others. Integers are the sums of the
+        `fixed_matrices` that `export_sensor` writes.
 
         Parameters
         ----------

@@ -24,14 +24,14 @@ from cppca.encoding.spool import TileEncoder
 from cppca.encoding.targets import LossyTarget, choose_target
 from cppca.errors import InputError, TargetError
 from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.readings import fill_missing
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
-from cppca.screening.aside import SetAside
 from cppca.screening.detector import DetectorTables
 from cppca.sensing.layout import STRIP_ROWS
-from cppca.sensing.measurements import Measurements
+from cppca.sensing.measurements import Measurements, camera_strip
 from cppca.sensing.sensor import Sensor
-from cppca.sensing.strips import UNSENSED, Strip, measure_strip, multiply
+from cppca.sensing.strips import UNSENSED, Strip, measure_strip
 from cppca.stream.container.writer import setup_size
 from cppca.stream.v2.setup import LossySetup
 
@@ -218,6 +218,11 @@ class MeasuredLines(LossyLines):
                 for sensor in self._sensors
             )
             self.sensor = likeliest(list(taken)).sensor
+        missing = np.isnan(block)
+        if missing[kept := ~missing.all(axis=2)].any():  # A pixel is lost only with all its values.
+            pattern, block = self.sensor.assignment(first_row, *kept.shape), block.copy()
+            model = self._given or self._learned
+            block[kept] = fill_missing(block[kept], pattern[kept], self.sensor, model)
         return super().code(first_row, block, budget)
 
     def _plan(self) -> ScenePlan:
@@ -233,18 +238,10 @@ class MeasuredLines(LossyLines):
         return self._tiler.cut(code, *self._recent[-1], step)
 
     def _strip(self, first_row: int, first_column: int, values: Array) -> Strip:
-        """As orthonormal matrices would have given them. A pixel with a NaN is lost."""
-        sensor, lost = self.sensor, np.asarray(np.isnan(values).any(axis=2))
-        pattern = sensor.assignment(first_row, len(lost), first_column + lost.shape[1])
-        assignment = np.where(lost, UNSENSED, pattern[:, first_column:])
-        values, aside = np.where(lost[..., None], 0, values), SetAside()
-        if not sensor.orthonormal:
-            vectors = values.reshape(lost.size, -1)
-            values = multiply(vectors, assignment, sensor.unmixing).reshape(values.shape)
-        if lost.any():
-            nothing = np.full((1, sensor.n_bands), np.nan, self._layout.dtype)
-            aside = SetAside(nothing, lost.ravel().view(np.uint8))
-        return Strip(first_row, values, assignment, sensor.projection, aside=aside)
+        stop = first_column + values.shape[1]
+        pattern = self.sensor.assignment(first_row, len(values), stop)[:, first_column:]
+        assignment = np.where(np.isnan(values).any(axis=2), UNSENSED, pattern)
+        return camera_strip(first_row, values, assignment, self.sensor, self._layout.dtype)
 
 
 def _blended(latest: Gaussian, earlier: Gaussian) -> Gaussian:

@@ -45,10 +45,8 @@ class RawLines:
         return self.n_columns * self.n_bands * int(np.dtype(self.dtype).itemsize)
 
     def line(self, data: bytes) -> Any:
-        samples = np.frombuffer(data, self.dtype)
-        if self.interleave == "bil":
-            return samples.reshape(self.n_bands, self.n_columns).T
-        return samples.reshape(self.n_columns, self.n_bands)
+        samples, shape = np.frombuffer(data, self.dtype), (self.n_columns, self.n_bands)
+        return samples.reshape(shape, order="F" if self.interleave == "bil" else "C")
 
 
 def record(

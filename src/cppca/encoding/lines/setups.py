@@ -134,9 +134,7 @@ class LineCoder(ABC):
 
     def _patches(self, n_pixels: int, width: int, bad_bands: Array | None = None) -> list[Patches]:
         """A `Sampler` of the latest lines."""
-        first_row, lines = self._latest()
-        invalid = self._validity.invalid_mask(first_row, lines)
-        return [cut_patches(first_row, lines, invalid, n_pixels, width, bad_bands)]
+        return [cut_patches(*self._latest(), self._validity, n_pixels, width, bad_bands)]
 
     def _cut(self, encoder: TileEncoder, step: float) -> list[CodedTile]:
         return self._tiler.cut(encoder.code, *self._recent[-1], step)

@@ -7,27 +7,25 @@ the transform wants. Nothing that steers decoding depends on floating-point roun
 import struct
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from cppca.arrays import Array
+from cppca.arrays import Array, slices
 from cppca.checks import MAX_MAGNITUDE, MAX_METADATA, MAX_ROW_SAMPLES, check_cube
-from cppca.errors import StreamError
 from cppca.modes import Mode
 from cppca.screening.aside import SetAside
 from cppca.sensing.designs import rotate_towards
 from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import check_rank
-from cppca.sensing.sensor import Sensor, check_weights
+from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import UNSENSED, Projection, Strip
 from cppca.stream.fields import Fields, ensure, sample_type
 from cppca.stream.jit import kernel
 from cppca.stream.v2.lossy.lapped import dct_matrix
+from cppca.stream.v2.setup import unpack_matrices
 
 _HEAD = struct.Struct("<II6H2s2sBQddd")
 _FLAT, _WEIGHTED = 1, 2
-_SEEDED = b"\0\0"
 _STRIP_HEAD = struct.Struct("<dHB")
 _MAX_FILLS = 8
 _EXTRAS = struct.Struct("<BBHHI")
@@ -84,7 +82,39 @@ class Version1Setup:
         return Mode.TRANSFORM if self.sensor.invertible else Mode.COMPRESSIVE
 
     def unpack(self, payload: bytes, rows: range, columns: range) -> tuple[Strip, float]:
-        return _unpack_strip(self, payload, rows)
+        layout, sensor, projection = self.layout, self.sensor, self.projection
+        n_rows, n_columns, n_measurements = len(rows), layout.n_columns, sensor.n_measurements
+        n_samples = n_rows * n_columns * layout.n_bands
+        ensure(0 < n_samples <= MAX_ROW_SAMPLES, "its size is out of range")
+        fields = Fields(payload)
+        step, n_planes, double = fields.unpack(_STRIP_HEAD)
+        ensure(1e-150 < step < MAX_MAGNITUDE, "its step is out of range")
+        ensure(n_planes <= n_measurements and double <= 1, "its header is out of range")
+        extras = fields.inflated(16 * n_samples + 128 * layout.n_bands + _EXTRAS.size)
+        aside, assignment, (centres, steps) = _unpack_extras(extras, layout, n_rows * n_columns)
+        if assignment is None:
+            assignment = sensor.assignment(rows.start, n_rows, n_columns)
+        ensure(((assignment >= 0) & (assignment < sensor.n_partitions)).all(), "bad partitions")
+        assignment = assignment.reshape(n_rows, n_columns)
+        if len(aside.fills):
+            assignment.ravel()[aside.labels > 0] = UNSENSED
+
+        reader, n_blocks = SymbolReader(fields.rest()), -(-n_rows * n_columns // BLOCK)
+        levels = np.cumsum(reader.series(n_measurements))
+        ensure(((levels >= _LEAST_LEVEL) & (levels <= _MOST_LEVEL)).all(), "bad distortions")
+        # The encoder says whether single precision is enough, but the range is checked anyway.
+        integers, reach = reader.blocks(n_planes, n_blocks), float(np.abs(projection.offset).max())
+        single = not double and 1e-15 < step < 1e15 and reach < step * _SINGLE_RANGE
+        if single and np.abs(integers).max(initial=0) <= 8 * _SINGLE_RANGE:
+            integers = integers.astype(np.float32)
+        if len(steps):
+            flagged = reader.blocks(len(steps), n_blocks)
+            flagged = _inverse_dct(flagged, n_rows, n_columns, steps) + centres
+            aside = replace(aside, flagged=flagged.reshape(-1, len(steps)))
+        reader.finish()
+        values = _inverse_dct(integers, n_rows, n_columns, step)
+        distortion = step**2 * 2 ** (levels / 2)
+        return Strip(rows.start, values, assignment, projection, distortion, aside), step
 
 
 def parse_setup(payload: bytes, pieces: object = None) -> Version1Setup:
@@ -100,62 +130,19 @@ def parse_setup(payload: bytes, pieces: object = None) -> Version1Setup:
     ensure(shift < n_partitions, "its partition pattern is out of range")
     ensure(noise >= 0 and abs(base) + abs(unit) + noise**0.5 < MAX_MAGNITUDE, "bad offsets")
     metadata = fields.inflated(MAX_METADATA).rest().decode() or "{}"
-    arrays = fields.inflated(4 * n_bands + 8 * n_partitions * n_bands * n_measurements)
-    weights = check_weights(arrays.array(n_bands, "f4"), n_bands) if flags & _WEIGHTED else None
-    custom = None
-    if custom_code != _SEEDED:
-        ensure(not n_learned and weights is None, "it mixes two kinds of sensor")
-        custom = arrays.array(n_partitions * n_bands * n_measurements, sample_type(custom_code))
-        custom = custom.astype(np.float64).reshape(n_partitions, n_bands, n_measurements)
-    ensure(not arrays, "its arrays are longer than its header says")
+    weights, custom = unpack_matrices(fields, sizes, flags & _WEIGHTED, custom_code)
+    ensure(custom is None or (not n_learned and weights is None), "it mixes two kinds of sensor")
     ensure(n_learned + n_axes <= n_measurements, "it has more axes than measurements")
     reader = SymbolReader(fields.rest())
     spectra = reader.spectra(1 + n_learned + n_axes, n_bands)
     reader.finish()
+    custom = None if custom is None else custom.astype(np.float64)
     sensor = Sensor(*sizes, spectra[1 : 1 + n_learned], weights, custom, noise)
     if custom is not None:
         check_rank(sensor)
         ensure(sensor.projection.n_learned + n_axes <= n_measurements, "too many axes")
     layout = Layout(n_rows, n_columns, n_bands, dtype, bool(flags & _FLAT), metadata)
     return Version1Setup(layout, sensor, base, unit, spectra[0], spectra[1 + n_learned :])
-
-
-def _unpack_strip(setup: Version1Setup, payload: bytes, rows: range) -> tuple[Strip, float]:
-    layout, sensor, projection = setup.layout, setup.sensor, setup.projection
-    n_measurements = sensor.n_measurements
-    n_rows, n_columns = len(rows), layout.n_columns
-    n_samples = n_rows * n_columns * layout.n_bands
-    ensure(0 < n_samples <= MAX_ROW_SAMPLES, "its size is out of range")
-    fields = Fields(payload)
-    step, n_planes, double = fields.unpack(_STRIP_HEAD)
-    ensure(1e-150 < step < MAX_MAGNITUDE, "its step is out of range")
-    ensure(n_planes <= n_measurements and double <= 1, "its header is out of range")
-    extras = fields.inflated(16 * n_samples + 128 * layout.n_bands + _EXTRAS.size)
-    aside, assignment, (centres, steps) = _unpack_extras(extras, layout, n_rows * n_columns)
-    if assignment is None:
-        assignment = sensor.assignment(rows.start, n_rows, n_columns)
-    ensure(((assignment >= 0) & (assignment < sensor.n_partitions)).all(), "bad partitions")
-    assignment = assignment.reshape(n_rows, n_columns)
-    if len(aside.fills):
-        assignment.ravel()[aside.labels > 0] = UNSENSED
-
-    reader, n_blocks = SymbolReader(fields.rest()), -(-n_rows * n_columns // BLOCK)
-    levels = np.cumsum(reader.series(n_measurements))
-    ensure(((levels >= _LEAST_LEVEL) & (levels <= _MOST_LEVEL)).all(), "bad distortions")
-    # The encoder says whether single precision is enough, but the range is checked anyway.
-    reach = float(np.abs(projection.offset).max())
-    single = not double and 1e-15 < step < 1e15 and reach < step * _SINGLE_RANGE
-    integers = reader.blocks(n_planes, n_blocks, np.float32 if single else np.float64)
-    if single and max(integers.max(initial=0), -integers.min(initial=0)) > 8 * _SINGLE_RANGE:
-        integers = integers.astype(np.float64)
-    if len(steps):
-        flagged = reader.blocks(len(steps), n_blocks, np.float64)
-        flagged = _inverse_dct(flagged, n_rows, n_columns, steps) + centres
-        aside = replace(aside, flagged=flagged.reshape(-1, len(steps)))
-    reader.finish()
-    values = _inverse_dct(integers, n_rows, n_columns, step)
-    distortion = step**2 * 2 ** (levels / 2)
-    return Strip(rows.start, values, assignment, projection, distortion, aside), step
 
 
 def _unpack_extras(
@@ -184,26 +171,14 @@ def _unpack_extras(
 
 
 def _inverse_dct(blocks: Array, n_rows: int, n_columns: int, scale: Array | float) -> Array:
-    """(planes, blocks, 64) coefficients to (rows, cols, planes), each plane times its scale."""
-    n_planes, n_blocks, _ = blocks.shape
-    flat = blocks.reshape(n_planes, n_blocks * BLOCK)
-    ordered = flat[:, : n_rows * n_columns].T * np.asarray(scale, blocks.dtype)
-    coefficients = ordered.take(_places(n_rows, n_columns), axis=0)
-    across = _along_middle(coefficients.reshape(n_rows, n_columns, n_planes))
-    return _along_middle(across.reshape(1, n_rows, n_columns * n_planes)).reshape(across.shape)
-
-
-def _along_middle(values: Array) -> Array:
-    """Invert the middle axis in whole squares, and then what is left over."""
-    outer, length, inner = values.shape
-    result = np.empty(values.shape, values.dtype)
-    whole = length - length % _DCT_SIZE
-    for span, size in ((slice(0, whole), _DCT_SIZE), (slice(whole, length), length - whole)):
-        if span.stop > span.start:
-            matrix = dct_matrix(size).astype(values.dtype)
-            tiles = (outer, (span.stop - span.start) // size, size, inner)
-            np.matmul(matrix.T, values[:, span].reshape(tiles), out=result[:, span].reshape(tiles))
-    return result
+    """(planes, blocks × 64) coefficients to (rows, cols, planes), each plane times its scale."""
+    ordered = blocks[:, : n_rows * n_columns].T * np.asarray(scale, blocks.dtype)
+    values = ordered.take(_places(n_rows, n_columns), axis=0)
+    for shape in ((n_rows, n_columns, len(blocks)), (1, n_rows, n_columns * len(blocks))):
+        for span in slices(shape[1], _DCT_SIZE):
+            part = values.reshape(shape)[:, span]
+            part[:] = dct_matrix(part.shape[1]).astype(part.dtype).T @ part
+    return np.reshape(values, (n_rows, n_columns, len(blocks)))
 
 
 @lru_cache(maxsize=8)
@@ -221,40 +196,20 @@ def _places(n_rows: int, n_columns: int) -> Array:
     return np.argsort(np.argsort(keys.ravel(), kind="stable"))
 
 
-class _Table(NamedTuple):
-    limit: int
-    #: (symbols, group): the values of each symbol.
-    values: Array
-    #: The sums of the frequencies before each symbol, and of all.
-    starts: Array
-
-
 @cache
-def probabilities(number: int) -> Array:
-    """Of the values −limit…limit, out of 2³⁰; each end stands for all beyond it."""
-    width, limit = WIDTHS[number - 1], LIMITS[number - 1]
+def _table(number: int) -> tuple[Array, Array]:
+    """Each symbol's group of values, and `_starts`. A limit stands for all values beyond it."""
+    width, limit, group = WIDTHS[number - 1], LIMITS[number - 1], GROUPS[number - 1]
     weights = [(width**6 << 40) // (width + (8 * q + 1) ** 2) ** 6 for q in range(4 * limit)]
     # The quantiser's dead zone makes zero a wider bin.
     zero = 5 << 38 if number <= _WIDE_ZERO_TABLES else 1 << 40
     side = [*weights[1:limit], sum(weights[limit:])]
-    total = zero + 2 * sum(side)
-    return np.array([(weight << 30) // total for weight in [*side[::-1], zero, *side]])
-
-
-@cache
-def table(number: int) -> _Table:
-    limit, group = LIMITS[number - 1], GROUPS[number - 1]
-    joint = single = probabilities(number)
+    single = [(weight << 30) // (zero + 2 * sum(side)) for weight in [*side[::-1], zero, *side]]
+    joint = np.array(single)
     for _ in range(group - 1):
         joint = np.outer(joint, single).ravel() >> 30
-    values = np.indices((len(single),) * group).reshape(group, -1).T - limit
-    return _Table(limit, np.ascontiguousarray(values, np.float32), _starts(joint, len(joint) // 2))
-
-
-@cache
-def length_starts() -> Array:
-    """Each further bit of an excess is half as likely."""
-    return _starts(np.array([(1 << 29) >> length for length in range(N_LENGTHS)]), likeliest=0)
+    values = np.indices((len(single),) * group, np.float64).reshape(group, -1).T - limit
+    return values.copy(), _starts(joint, likeliest=len(joint) // 2)
 
 
 def _starts(chances: Array, likeliest: int) -> Array:
@@ -262,6 +217,10 @@ def _starts(chances: Array, likeliest: int) -> Array:
     frequencies = 1 + (chances * ((1 << PRECISION) - len(chances)) >> 30)
     frequencies[likeliest] += (1 << PRECISION) - frequencies.sum()
     return np.cumsum([0, *frequencies], dtype=np.int64)
+
+
+# Each further bit of an excess over a table's limit is half as likely.
+_LENGTH_STARTS = _starts(np.int64(1 << 29) >> np.arange(N_LENGTHS), likeliest=0)
 
 
 @kernel
@@ -287,31 +246,24 @@ def _take(words: Array, state: Array, starts: Array, symbols: Array) -> None:
 
 class SymbolReader:
     def __init__(self, data: bytes) -> None:
-        if len(data) % 4 or data[-4:] == bytes(4):
-            raise StreamError("its coded data does not end properly")
+        ensure(len(data) % 4 == 0 and data[-4:] != bytes(4), "its coded data does not end properly")
         self._words = np.frombuffer(data[:-8], "<u4").astype(np.uint32)
         #: The coder's value, and the number of words that are left.
         self._state = np.array([int.from_bytes(data[-8:], "little"), len(self._words)], np.uint64)
 
-    def blocks(self, n_planes: int, n_blocks: int, dtype: type[np.floating[Any]]) -> Array:
+    def blocks(self, n_planes: int, n_blocks: int) -> Array:
         changes = self.series(n_planes * n_blocks).reshape(n_planes, n_blocks)
         changes[:1] = np.cumsum(changes[:1], axis=1)
-        classes = np.cumsum(changes, axis=0)
-        if not ((classes >= 0) & (classes < N_CLASSES)).all():
-            raise StreamError("it names a size class that does not exist")
-        rows = np.zeros((classes.size, BLOCK), dtype)
-        for size_class in np.unique(classes[classes > 0]).astype(int).tolist():
+        classes, rows = np.cumsum(changes, axis=0), np.zeros((changes.size, BLOCK))
+        for size_class in map(int, np.unique(classes[classes != 0])):
             members = np.flatnonzero(classes == size_class)
-            rows[members] = self._run(members.size * BLOCK, size_class, dtype).reshape(-1, BLOCK)
-        return rows.reshape(n_planes, n_blocks, BLOCK)
+            rows[members] = self._run(members.size * BLOCK, size_class).reshape(-1, BLOCK)
+        return rows.reshape(n_planes, n_blocks * BLOCK)
 
     def series(self, count: int) -> Array:
-        size_class = int(self._bits(1, _CLASS_BITS)[0]) if count else 0
-        if size_class >= N_CLASSES:
-            raise StreamError("it names a size class that does not exist")
-        if not size_class:
+        if not count or not (size_class := int(self._bits(1, _CLASS_BITS)[0])):
             return np.zeros(count)
-        return self._run(count + -count % _GROUP, size_class, np.float64)[:count]
+        return self._run(count + -count % _GROUP, size_class)[:count]
 
     def spectra(self, n_rows: int, n_bands: int) -> Array:
         smooth = self._bits(n_rows, 1) > 0
@@ -320,23 +272,19 @@ class SymbolReader:
         return rows
 
     def finish(self) -> None:
-        if self._state.any():
-            raise StreamError("its coded data does not match its header")
+        ensure(not self._state.any(), "its coded data does not match its header")
 
-    def _run(self, count: int, size_class: int, dtype: type[np.floating[Any]]) -> Array:
+    def _run(self, count: int, size_class: int) -> Array:
+        ensure(0 < size_class < N_CLASSES, "it names a size class that does not exist")
         shift = max(0, (size_class - len(WIDTHS) + 1) // 2)  # The low bits that are sent raw.
-        shape = table(size_class - 2 * shift)
-        symbols = self._symbols(shape.starts, np.empty(count // shape.values.shape[1], np.int64))
-        values: Array = shape.values.take(symbols, axis=0).ravel().astype(dtype, copy=False)
-        beyond = np.flatnonzero(np.abs(values) == shape.limit)
-        if beyond.size:
-            lengths = self._symbols(length_starts(), np.empty(beyond.size, np.int64))
-            excess = (np.int64(1) << lengths) + self._bits(beyond.size, lengths) - 1
-            values[beyond] += np.copysign(excess, values[beyond])
-        if shift:
-            values *= 2.0**shift
-            values += self._bits(count, shift)
-        return values
+        groups, starts = _table(size_class - 2 * shift)
+        symbols = self._symbols(starts, np.empty(count // groups.shape[1], np.int64))
+        values: Array = groups.take(symbols, axis=0).ravel()
+        beyond = np.flatnonzero(np.abs(values) == groups[-1, 0])
+        lengths = self._symbols(_LENGTH_STARTS, np.empty(beyond.size, np.int64))
+        excess = (np.int64(1) << lengths) + self._bits(beyond.size, lengths) - 1
+        values[beyond] += np.copysign(excess, values[beyond])
+        return values * 2.0**shift + self._bits(count, shift) if shift else values
 
     def _bits(self, count: int, widths: Array | int) -> Array:
         """Raw bits go 16 at a time, lowest first."""

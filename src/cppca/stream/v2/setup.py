@@ -171,24 +171,33 @@ def _pack_sensor(sensor: Sensor) -> bytes:
     return head + deflated(arrays) + b"".join(axes)
 
 
-def _unpack_sensor(fields: Fields, n_bands: int) -> Sensor:
-    *counts, n_learned, design, custom_code, weighted, seed, noise = fields.unpack(_SENSOR)
-    n_measurements, n_partitions, shift = counts
+def unpack_matrices(
+    fields: Fields, sizes: tuple[int, ...], weighted: int, custom_code: bytes
+) -> tuple[Array | None, Array | None]:
+    """Any weights, and any matrices of a camera's own, for a `Sensor` that starts with `sizes`."""
+    n_bands, n_measurements, n_partitions, *_ = sizes
     n_entries = 0 if custom_code == _SEEDED else n_partitions * n_bands * n_measurements
-    ensure(n_learned <= n_measurements <= n_bands and shift < n_partitions, "its sizes disagree")
-    ensure(design < len(DESIGNS) and weighted <= 1, "its sensor is of an unknown kind")
-    ensure(0 <= noise < MAX_MAGNITUDE**2 and n_entries <= MAX_CUSTOM_ENTRIES, "it is too large")
-    ensure(not (n_entries and (n_learned or weighted or design)), "it mixes two kinds of sensor")
-    arrays = fields.inflated(4 * n_bands + 8 * n_entries)
+    ensure(n_entries <= MAX_CUSTOM_ENTRIES, "it is too large")
+    arrays, custom = fields.inflated(4 * n_bands + 8 * n_entries), None
     weights = check_weights(arrays.array(n_bands, "f4"), n_bands) if weighted else None
-    custom = None
     if n_entries:
         custom = arrays.array(n_entries, sample_type(custom_code))
         custom = custom.reshape(n_partitions, n_bands, n_measurements)
     ensure(not arrays, "its arrays are longer than its header says")
+    return weights, custom
+
+
+def _unpack_sensor(fields: Fields, n_bands: int) -> Sensor:
+    *counts, n_learned, design, custom_code, weighted, seed, noise = fields.unpack(_SENSOR)
+    n_measurements, n_partitions, shift = counts
+    ensure(n_learned <= n_measurements <= n_bands and shift < n_partitions, "its sizes disagree")
+    ensure(design < len(DESIGNS) and weighted <= 1, "its sensor is of an unknown kind")
+    ensure(0 <= noise < MAX_MAGNITUDE**2, "it is too large")
+    sizes = n_bands, n_measurements, n_partitions, shift, seed
+    weights, custom = unpack_matrices(fields, sizes, weighted, custom_code)
+    ensure(custom is None or not (n_learned or weighted or design), "it mixes two kinds of sensor")
     learned = np.array([unpack_changes(fields, n_bands) for _ in range(n_learned)], np.float64)
     learned = learned.reshape(n_learned, n_bands)
-    sizes = n_bands, n_measurements, n_partitions, shift, seed
     sensor = Sensor(*sizes, learned, weights, custom, noise, list(DESIGNS)[design])
     if custom is not None:
         check_rank(sensor)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array, trailing_zeros
-from cppca.modes import LevelBound
 from cppca.stream.fields import Fields, ensure
 from cppca.stream.v2.entropy.series import pack_changes, unpack_changes
 
@@ -31,10 +30,6 @@ class BoundCurve:
     terms: Array
     percent: float = 0.0
     slack: float = 0.0
-
-    @property
-    def bound(self) -> LevelBound:
-        return LevelBound(self.percent)
 
     @property
     def payload(self) -> bytes:

@@ -12,7 +12,7 @@ import numpy as np
 
 from cppca.arrays import Array, trailing_zeros
 from cppca.screening.detector import DetectorTables
-from cppca.stream.fields import Fields, ensure
+from cppca.stream.fields import Fields, ensure, within
 from cppca.stream.v2.entropy import series
 from cppca.stream.v2.exact.curve import BoundCurve, pack_floats, unpack_floats
 from cppca.stream.v2.exact.prediction import MAX_CODE
@@ -81,17 +81,13 @@ class LevelGrid:
     def parse(cls, fields: Fields, n_bands: int, dtype: np.dtype[Any]) -> "LevelGrid":
         bounds, flags = unpack_floats(fields, n_bands)
         ensure((bounds >= 0).all(), "its bounds are not valid")
-        exponents = np.zeros(n_bands, np.int64)
-        if dtype.kind == "f":
-            exponents = unpack_exponents(fields, n_bands)
+        floats = dtype.kind == "f"
+        exponents = unpack_within(fields, n_bands) if floats else np.zeros(n_bands, np.int64)
         lattice = Lattice(*fields.unpack(_LATTICE)) if flags & _LATTICED else None
         if lattice:
-            least = 2.0**-500 if dtype.kind == "f" else 1
-            most = 2.0**500 if dtype.kind == "f" else 2.0**53
+            least, most = (2.0**-500, 2.0**500) if floats else (1, 2.0**53)
             valid = abs(lattice.origin) <= most and all(least <= x <= most for x in lattice[1:3])
-            ensure(
-                valid and (dtype.kind == "f" or lattice.divisor == 1), "its lattice is not valid"
-            )
+            ensure(valid and (floats or lattice.divisor == 1), "its lattice is not valid")
         curve = BoundCurve.parse(fields, n_bands) if flags & _CURVED else None
         return cls(dtype, bounds, exponents, lattice, curve)
 
@@ -107,8 +103,7 @@ class LevelGrid:
     def code_scale(self, split: "CodeSplit") -> tuple[Array, Array]:
         """For each band, the sample that code 0 stands for, and the gap between codes."""
         units, origin = self.units(), self.lattice.origin if self.lattice else 0.0
-        with np.errstate(over="ignore"):
-            return origin + split.origins * units, np.ldexp(units, split.shifts)
+        return origin + split.origins * units, np.ldexp(units, split.shifts)
 
     def code_tables(self, split: "CodeSplit", tables: DetectorTables) -> Array:
         """(2, bands, columns): the gains, and the dark levels in codes."""
@@ -118,8 +113,7 @@ class LevelGrid:
 
     def reaches(self) -> Array:
         """Each band's reach if no rounding to the stored type adds to the error."""
-        with np.errstate(over="ignore"):
-            reaches = np.floor(np.minimum(self.bounds / self.units(), MOST_REACH))
+        reaches = np.floor(np.minimum(self.bounds / self.units(), MOST_REACH))
         # Rounding a float to its unit uses up some of the bound.
         return reaches.astype(np.int64) - (self.dtype.kind == "f" and not self.lattice)
 
@@ -207,16 +201,16 @@ class LevelGrid:
         whole = np.where(levels < 0, ~levels, np.maximum(levels - 1, 0))
         edges = (whole * self.units(), (whole + 1) * self.units())
         floors, ceilings = (_bits(edge.astype(self.dtype)) for edge in edges)
-        widths = np.frexp(np.maximum(ceilings.astype(np.int64) - floors - 1, 0))[1]
+        widths = _bit_lengths(ceilings.astype(np.int64) - floors - 1)
         sign = (levels < 0).astype(floors.dtype) << (8 * floors.itemsize - 1)
         return floors | sign, np.minimum(widths, 63) * (levels != 0)
 
 
-def unpack_exponents(fields: Fields, count: int) -> Array:
-    exponents = series.unpack_changes(fields, count)
-    valid = (exponents >= -MOST_EXPONENT) & (exponents <= MOST_EXPONENT)
-    ensure(valid.all(), "it has an impossible power of two")
-    return exponents
+def unpack_within(
+    fields: Fields, count: int, low: int = -MOST_EXPONENT, high: int = MOST_EXPONENT
+) -> Array:
+    """Changes, which by default are powers of two."""
+    return within(series.unpack_changes(fields, count), low, high)
 
 
 def _bits(floats: Array) -> Array:
@@ -224,8 +218,12 @@ def _bits(floats: Array) -> Array:
 
 
 def _integers(floats: Array) -> Array:
-    integers: Array = np.clip(floats, -MOST_LEVEL, MOST_LEVEL).astype(np.int64)
-    return integers
+    return np.asarray(np.clip(floats, -MOST_LEVEL, MOST_LEVEL), np.int64)
+
+
+def _bit_lengths(values: Array) -> Array:
+    """Of integers as doubles. Negative ones count as 0."""
+    return np.asarray(np.frexp(np.maximum(values, 0))[1], np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,20 +238,18 @@ class CodeSplit:
     def fitting(cls, centred: Array, origins: Array, reaches: Array) -> "CodeSplit":
         """With the least shifts that these (pixels, bands) levels, less their origins, need."""
         largest = np.maximum(centred.max(axis=0), ~centred.min(axis=0))
-        return cls(origins, bit_lengths(largest // MAX_CODE), reaches)
+        return cls(origins, _bit_lengths(largest // MAX_CODE), reaches)
 
     @property
     def dropped(self) -> Array:
         """How many of the bits shifted out need not be sent, as the bound allows."""
-        dropped: Array = np.minimum(self.shifts, bit_lengths(np.maximum(self.reaches, 0)))
-        return dropped
+        return np.asarray(np.minimum(self.shifts, _bit_lengths(self.reaches)))
 
     @property
     def steps(self) -> Array:
         """The odd steps with which codes are quantised, by what is left of the reaches."""
         left = np.maximum(self.reaches - (1 << self.shifts >> 1), 0) >> self.shifts
-        steps: Array = 2 * np.minimum(left, MAX_CODE) + 1
-        return steps
+        return np.asarray(2 * np.minimum(left, MAX_CODE) + 1)
 
     def to_codes(self, centred: Array, live: Array) -> tuple[Array, bytes]:
         if not self.shifts.any():
@@ -263,14 +259,7 @@ class CodeSplit:
 
     def to_levels(self, codes: Array, live: Array, fields: Fields) -> Array:
         """From int64 codes."""
-        levels = codes
         if self.shifts.any():
             low = series.unpack_digits(fields, (self.shifts - self.dropped) * live)
-            levels = (levels << self.shifts) + (low << self.dropped) + (1 << self.dropped >> 1)
-        return np.asarray(levels + self.origins)
-
-
-def bit_lengths(values: Array) -> Array:
-    """Of integers from 0 to 2⁵³."""
-    lengths: Array = np.frexp(values)[1].astype(np.int64)
-    return lengths
+            codes = (codes << self.shifts) + (low << self.dropped) + (1 << self.dropped >> 1)
+        return np.asarray(codes + self.origins)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.modes import Bounds
-from cppca.stream.fields import Fields, ensure
+from cppca.modes import Bounds, LevelBound
+from cppca.stream.fields import Fields, ensure, within
 from cppca.stream.v2.entropy import series
 from cppca.stream.v2.exact import prediction
 from cppca.stream.v2.exact.curve import FIRST_WIDTH, HEIGHT, SECOND_WIDTH, START
-from cppca.stream.v2.exact.levels import BITWISE, MOST_LEVEL, CodeSplit, LevelGrid, unpack_exponents
+from cppca.stream.v2.exact.levels import BITWISE, MOST_LEVEL, CodeSplit, LevelGrid, unpack_within
 from cppca.stream.v2.exact.prediction import PatchModel
 
 MOST_GUIDES = 32
@@ -37,8 +37,7 @@ class ScaledIntegers(NamedTuple):
     exponents: Array
 
     def values(self) -> Array:
-        with np.errstate(over="ignore"):
-            return np.ldexp(self.integers.astype(np.float64), self.exponents)
+        return np.ldexp(self.integers.astype(np.float64), self.exponents)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +62,7 @@ class Predictor:
 
     @property
     def bounds(self) -> Bounds:
-        return self.grid.curve.bound if self.grid.curve else self.grid.bounds
+        return LevelBound(self.grid.curve.percent) if self.grid.curve else self.grid.bounds
 
     @property
     def n_guides(self) -> int:
@@ -99,12 +98,10 @@ class Predictor:
         (n_guides,) = fields.take(1)
         ensure(n_guides <= MOST_GUIDES, "its predictor has too many guides")
         n_planes = n_guides + n_bands
-        exponents, scales = unpack_exponents(fields, n_planes), unpack_exponents(fields, n_planes)
-        growths = _within(series.unpack_changes(fields, n_planes), 0, MOST_GROWTH)
-        spatial = np.array(
-            [series.unpack_changes(fields, n_planes) for _ in range(prediction.N_SPATIAL)]
-        )
-        counts = _within(series.unpack_changes(fields, n_planes), 0, MOST_TAPS)
+        exponents, scales = unpack_within(fields, n_planes), unpack_within(fields, n_planes)
+        growths = unpack_within(fields, n_planes, 0, MOST_GROWTH)
+        spatial = [series.unpack_changes(fields, n_planes) for _ in range(prediction.N_SPATIAL)]
+        counts = unpack_within(fields, n_planes, 0, MOST_TAPS)
         centres = [0]
         changes = series.unpack_integers(fields, n_planes).tolist()
         for change, rise in zip(changes, np.diff(exponents, prepend=0).tolist(), strict=True):
@@ -113,13 +110,13 @@ class Predictor:
 
         plane, rank = _places(counts)
         by_plane, n_firsts = np.argsort(np.argsort(rank, kind="stable")), np.count_nonzero(counts)
-        folded = _within(series.unpack_integers(fields, len(rank)), -n_planes, n_planes)[by_plane]
+        folded = within(series.unpack_integers(fields, len(rank)), -n_planes, n_planes)[by_plane]
         choice = folded << 1 ^ folded >> 63
         lag = np.where(choice > n_guides, choice + 1 - n_guides, 1)
         sources = np.where((choice > 0) & (choice <= n_guides), choice - 1, plane - lag)
         ensure(((sources >= 0) & (sources < plane)).all(), "its predictor reads a later plane")
-        firsts = unpack_exponents(fields, int(n_firsts))
-        drops = _within(series.unpack_integers(fields, len(rank) - int(n_firsts)), -255, 255)
+        firsts = unpack_within(fields, int(n_firsts))
+        drops = within(series.unpack_integers(fields, len(rank) - int(n_firsts)), -255, 255)
         steps = np.concatenate([firsts, drops])[by_plane]
         total = np.cumsum(steps)
         powers = total - (total - steps)[np.arange(len(rank)) - rank]
@@ -128,7 +125,7 @@ class Predictor:
             centres=ScaledIntegers(np.array(centres[1:]), exponents),
             scales=scales,
             growths=growths,
-            spatial=_within(spatial, -SPATIAL_UNIT, SPATIAL_UNIT),
+            spatial=within(np.array(spatial), -SPATIAL_UNIT, SPATIAL_UNIT),
             tap_counts=counts,
             sources=sources,
             weights=ScaledIntegers(series.unpack_integers(fields, len(rank))[by_plane], powers),
@@ -147,10 +144,7 @@ class Predictor:
         return split, self.model(self.grid, split)
 
     def origins(self, grid: LevelGrid) -> Array:
-        centres = self._centres(grid)
-        far = np.abs(centres) > prediction.MAX_CODE // 2
-        origins: Array = np.where(far, centres, 0).astype(np.int64)
-        return origins
+        return origins_for(self._centres(grid))
 
     def model(self, grid: LevelGrid, split: CodeSplit) -> PatchModel:
         """The same predictions, in codes of this split of this grid's levels."""
@@ -183,15 +177,12 @@ class Predictor:
         return np.ldexp(self._ratios(grid), -split.shifts)
 
     def _ratios(self, grid: LevelGrid) -> Array:
-        with np.errstate(over="ignore"):
-            ratios: Array = np.clip(self.grid.units() / grid.units(), 2.0**-60, 2.0**60)
-        return ratios
+        return np.asarray(np.clip(self.grid.units() / grid.units(), 2.0**-60, 2.0**60))
 
     def _centres(self, grid: LevelGrid) -> Array:
         centres = np.clip(self.centres.values()[self.n_guides :], -MOST_LEVEL, MOST_LEVEL)
         if self.grid.lattice and not grid.lattice:
-            with np.errstate(over="ignore"):
-                centres = centres * self._ratios(grid) + self.grid.lattice.origin / grid.units()
+            centres = centres * self._ratios(grid) + self.grid.lattice.origin / grid.units()
         return np.asarray(np.clip(centres, -MOST_LEVEL, MOST_LEVEL))
 
 
@@ -204,11 +195,16 @@ def plane_settings(n_guides: int, grid: LevelGrid, split: CodeSplit) -> Array:
         terms = grid.curve.terms.copy()
         terms[START] -= zeros
         terms[HEIGHT] -= 0 if grid.lattice else grid.bounds
-        with np.errstate(over="ignore"):
-            terms[[START, HEIGHT, FIRST_WIDTH, SECOND_WIDTH]] /= units
+        terms[[START, HEIGHT, FIRST_WIDTH, SECOND_WIDTH]] /= units
         planes[n_guides:, prediction.CURVE :] = np.clip(terms, -_MOST_WEIGHT, _MOST_WEIGHT).T
         planes[n_guides:, prediction.STEP] = split.reaches == BITWISE
     return planes
+
+
+def origins_for(centres: Array) -> Array:
+    """The level of code 0 in each band: 0, unless its centre is too far from that for codes."""
+    centres = np.clip(centres.astype(np.float64), -MOST_LEVEL, MOST_LEVEL)
+    return np.where(np.abs(centres) > prediction.MAX_CODE // 2, centres, 0).astype(np.int64)
 
 
 def scale_of(codes: Any) -> Any:
@@ -224,8 +220,3 @@ def _places(tap_counts: Array) -> tuple[Array, Array]:
 def _rescaled(integer: int, rise: int) -> int:
     """What the previous centre suggests for the next, whose exponent is `rise` higher."""
     return 0 if abs(rise) > 8 else integer >> rise if rise > 0 else integer << -rise
-
-
-def _within(values: Array, low: int, high: int) -> Array:
-    ensure(((values >= low) & (values <= high)).all(), "its predictor has a number out of range")
-    return values

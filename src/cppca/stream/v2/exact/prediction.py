@@ -12,7 +12,7 @@ from numpy import float32
 
 from cppca.arrays import Array
 from cppca.stream.fields import Fields
-from cppca.stream.jit import kernel, smaller
+from cppca.stream.jit import kernel, larger, smaller
 from cppca.stream.v2.entropy import rans
 from cppca.stream.v2.exact.curve import N_TERMS
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
@@ -121,8 +121,7 @@ def blend(model: PatchModel, plane: int, estimates: Array, base: Array) -> None:
 @kernel
 def _within(value: float32, low: float32, high: float32) -> float32:
     """NaN becomes `low`."""
-    value = value if value > low else low
-    return value if value < high else high
+    return smaller(larger(value, low), high)
 
 
 @kernel

@@ -86,7 +86,7 @@ class Holes:
 
     @classmethod
     def of(cls, aside: SetAside, shape: tuple[int, ...], twins: Array) -> "Holes":
-        pixels = aside.labels > 0 if aside.labels.size else np.zeros(shape[0] * shape[1], bool)
+        pixels = ~aside.sensed(shape[0] * shape[1])
         pixels[twins >> 1] = True
         samples = None
         if aside.positions.size:
@@ -145,5 +145,4 @@ def unpack_twins(fields: Fields, n_rows: int, n_columns: int) -> Array:
     above = signed < 0
     pixels = np.cumsum(np.minimum(np.where(above, ~signed, signed), n_pixels) + 1)
     ensure(((pixels < n_pixels) & (pixels >= above * n_columns)).all(), "a twin lies outside it")
-    twins: Array = 2 * pixels + above
-    return twins
+    return np.asarray(2 * pixels + above)

@@ -1,10 +1,10 @@
 """Decode an exact tile: patch by patch, the prediction loop gives codes, and those give samples."""
 
 import struct
-import zlib
 from typing import Any, TypeAlias
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from cppca.arrays import Array
 from cppca.cube.validity import is_marker, moved_off
@@ -39,7 +39,7 @@ def unpack_samples(
         planes = fields.inflated(out.nbytes).array(out.nbytes, np.uint8).reshape(out.itemsize, -1)
         out.reshape(-1)[:] = planes.T.ravel().view(out.dtype.newbyteorder("<"))
     else:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):  # Levels and their units may overflow, and are clipped.
             _unpack_predicted(fields, kind, predictor, out, nodata, tables)
     ensure(not fields and checksum_of(out) == checksum, "it does not decode to what was coded")
 
@@ -90,7 +90,7 @@ def saturate(decoded: Array, fields: Fields, top: np.generic) -> None:
 
 
 def checksum_of(block: Array) -> int:
-    return zlib.crc32(block.astype(block.dtype.newbyteorder("<"), copy=False).data)
+    return crc32(block.astype(block.dtype.newbyteorder("<"), copy=False).data)
 
 
 class Patch:
