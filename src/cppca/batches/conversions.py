@@ -104,8 +104,8 @@ class Conversion:
                     filled = sum(p.stop - p.start for p in packets) == output.stat().st_size
                     return filled and closes(packets, packets[-1].read(file) or b"")
         else:
+            again = scratch_for(output) / output.name
             try:
-                again = scratch_for(output) / output.name
                 self._convert(opened, again, False, resources)
                 if self._digest(again) == self._digest(output):
                     return True

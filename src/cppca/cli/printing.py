@@ -7,7 +7,7 @@ import logging
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeAlias
 
 import click
@@ -91,24 +91,19 @@ def size(n_bytes: int, bits_per_sample: float, ratio: float) -> str:
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int], None] | None]:
-    """At a terminal, a callback that draws a bar for any task that takes over half a second."""
+    """At a terminal, a callback that draws a bar once the work has taken half a second."""
     if not sys.stderr.isatty():
         yield None
         return
     from tqdm import tqdm
 
     layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    bar: Any = None
+    with tqdm(delay=0.5, leave=False, miniters=1, bar_format=layout) as bar:
 
-    def draw(task: str, done: int, total: int) -> None:
-        nonlocal bar
-        if bar is None or bar.desc != task:
-            shown.close()
-            bar = tqdm(desc=task, total=total, delay=0.5, leave=False, bar_format=layout)
-            shown.enter_context(bar)
-        bar.update(done - bar.n)
+        def draw(task: str, done: int, total: int) -> None:
+            bar.desc, bar.total = task, total
+            bar.update(done - bar.n)
 
-    with ExitStack() as shown:
         yield draw
 
 

@@ -63,7 +63,7 @@ class Window:
             if bands is not None:
                 raise InputError("wavelengths takes the place of bands; give one or the other.")
             several = np.iterable(wavelengths) and any(map(np.iterable, wavelengths))
-            ranges = map(np.atleast_1d, wavelengths if several else [wavelengths])
+            ranges = [np.ravel(r).tolist() for r in (wavelengths if several else [wavelengths])]
             bands = sorted({band for each in ranges for band in bands_in(each, cube.metadata)})
         return cls.of(cube.shape, rows, columns, bands)
 

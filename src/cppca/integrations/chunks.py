@@ -165,7 +165,8 @@ def _unpack_on_grid(fields: Fields, shape: _Shape, dtype: np.dtype[Any], zero: b
     origin, step = np.frombuffer(numbers, "<f8").reshape(2, -1)
     planes = np.frombuffer(fields.inflated(math.prod(shape) * dtype.itemsize).rest(), np.uint8)
     indices = _unpack_tiles(fields, shape, _INDEX, KEPT)
-    block, missing = ChunkGrid(origin, step, zero).values(indices, dtype), indices == KEPT
+    grid, missing = ChunkGrid(origin, step, zero), indices == KEPT
+    block = np.concatenate([grid.values(rows, dtype) for rows in _runs(indices)])
     counts = (dtype.itemsize, dtype.itemsize * np.count_nonzero(missing))
     ensure(len(planes) in counts, "it has the wrong number of exact samples")
     kept = planes.reshape(dtype.itemsize, -1).T.tobytes()
@@ -216,9 +217,6 @@ class ChunkGrid:
 
     def values(self, indices: Array, dtype: np.dtype[Any]) -> Array:
         """The points of (rows, cols, bands) indices, rounded to the type and inside its range."""
-        return np.concatenate([self._values(rows, dtype) for rows in _runs(indices)])
-
-    def _values(self, indices: Array, dtype: np.dtype[Any]) -> Array:
         with np.errstate(all="ignore"):
             points: Array = (indices + (indices < 0) if self.zero else indices) * self.step
             points += self.origin

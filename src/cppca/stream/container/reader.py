@@ -151,8 +151,7 @@ class StreamReader:
         self.layout = contents.arrange(setup.layout)
         if not self.mode.exact:
             self.sensor: Sensor = setup.sensor
-        self.spans: Sequence[range] = contents.spans
-        self.version, self.n_bytes = contents.version, contents.n_bytes
+        self.spans, self.version, self.n_bytes = contents.spans, contents.version, contents.n_bytes
         self.lost_rows, self.lost_pixels = contents.lost_rows, contents.lost_pixels
         self.damage = contents.damage
         #: What the encoder recorded of the whole cube, if it did and all of that is here.
