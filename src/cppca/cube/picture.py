@@ -4,7 +4,6 @@ import base64
 import io
 import math
 from dataclasses import replace
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -111,6 +110,8 @@ def to_png(picture: Array) -> bytes:
 
 
 def to_html(picture: Array, title: str, metadata: Metadata) -> str:
+    from html import escape  # Its tables would slow every command.
+
     facts = [*title.split(", "), metadata.crs and crs_name(metadata.crs), metadata.coding]
     return (
         '<div style="display:flex;gap:1em"><img alt="Quicklook" style="width:20em;max-height:30em;'
