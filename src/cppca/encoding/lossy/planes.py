@@ -24,7 +24,7 @@ from cppca.stream.v2.lossy.planes import KIND, LEVELS, MOST_LANES, ZERO
 # A plane whose variance is under this many squared steps would quantise to zeros, unless a value
 # reaches this many steps. A smooth plane packs into few coefficients, so the covariance of
 # neighbours counts too, this many times.
-_FAINT, _SPIKE, _SMOOTH = 0.08, 3, 8
+_FAINT, _SPIKE, _SMOOTH = 0.08, 2, 8
 # The most steps that a value may span, in double and in single precision.
 _DOUBLE_RANGE, _SINGLE_RANGE = 2.0**44, 2.0**17
 # The squared error that a plane must remove to be worth its settings, for each level and pixel.
