@@ -57,8 +57,9 @@ class RansTables(NamedTuple):
     starts: Array
     #: For each place, its first slot × 2¹⁶ + its number of slots.
     spans: Array
-    #: For each place, 2⁴⁴ / its number of slots, rounded up: the encoder divides by multiplying.
-    reciprocals: Array
+    #: For each place, the encoder's four terms: the least state that must shed a word, its first
+    #: slot, 2⁴⁴ / its number of slots (to divide by multiplying), and the other symbols' slots.
+    terms: Array
     #: For each table of a family, its largest bin.
     reaches: Array
 
@@ -69,11 +70,13 @@ def tabulate(counts: Array) -> RansTables:
     full[:, : counts.shape[1]] = counts
     distinct, numbers = np.unique(full, axis=0, return_inverse=True)
     symbols = np.tile(np.arange(1 << SYMBOL_BITS, dtype=np.uint8), len(distinct))
+    firsts, reciprocals = np.cumsum(full, axis=1) - full, -(-(1 << 44) // np.maximum(full, 1))
+    terms = np.stack([full << (32 - PRECISION), firsts, reciprocals, TOTAL - full], axis=2)
     return RansTables(
         owners=np.repeat(symbols, distinct.ravel()),
         starts=(numbers.ravel() * TOTAL).astype(np.uint32),
-        spans=((np.cumsum(full, axis=1) - full) << 16 | full).astype(np.uint32).ravel(),
-        reciprocals=(-(-(1 << 44) // np.maximum(full, 1))).astype(np.uint64).ravel(),
+        spans=(firsts << 16 | full).astype(np.uint32).ravel(),
+        terms=terms.astype(np.uint64).ravel(),
         reaches=np.count_nonzero(full[:, MIDDLE + 1 :], axis=1).astype(np.uint8),
     )
 
@@ -159,7 +162,7 @@ class RansEncoder(NamedTuple):
         """The coded data, which says how long it is."""
         n_values, n_bits = self.counts.tolist()
         words, states = np.empty(n_values + 1, np.uint16), np.empty(_N_STATES, np.uint32)
-        words = words[_code(self.tables, self.places[:n_values], words, states) :]
+        words = words[_code(self.tables.terms, self.places[:n_values], words, states) :]
         bits = series.bit_bytes(self.bits, n_bits)
         head = varint(len(words)) + varint(len(bits)) + raw(states, np.uint32)
         return b"".join([head, raw(words, np.uint16), bits])
@@ -235,23 +238,19 @@ def _shift_of(number: np.uint16) -> np.int32:
 
 
 @kernel
-def _code(tables: RansTables, places: Array, words: Array, states: Array) -> int:
+def _code(terms: Array, places: Array, words: Array, states: Array) -> np.int64:
     """Fill `words` from the end, and return where they start."""
-    spans, reciprocals = tables.spans, tables.reciprocals
-    a = b = c = d = _LOW
-    start = len(words)
+    limits, firsts, reciprocals, others = terms, terms[1:], terms[2:], terms[3:]
+    a = b = c = d = np.uint64(_LOW)
+    free = np.uint64(len(words) - 1)
     for index in range(len(places)):
-        place = places[np.uint64(len(places) - 1 - index)]
-        span = np.int64(spans[place])
-        count = span & 0xFFFF
-        full = np.int64(d >= count << (32 - PRECISION))
-        words[np.uint64(start - 1)] = d
-        start -= full  # type: ignore[assignment]
-        state = d >> (full << 4)
-        quotient = np.int64(np.uint64(state) * reciprocals[place] >> np.uint64(44))
-        a, b, c, d = state + (span >> 16) + quotient * (TOTAL - count), a, b, c  # type: ignore[assignment]
+        place = np.uint64(4 * places[np.uint64(len(places) - 1 - index)])
+        words[free], full = d, np.uint64(d >= limits[place])
+        free, state = free - full, d >> (full << np.uint64(4))
+        quotient = state * reciprocals[place] >> np.uint64(44)
+        a, b, c, d = state + firsts[place] + quotient * others[place], a, b, c
     states[0], states[1], states[2], states[3] = a, b, c, d
-    return start
+    return np.int64(free) + 1
 
 
 @kernel
