@@ -55,7 +55,7 @@ def hold_out(strip: Strip) -> tuple[Strip, HeldOutProbes]:
     hashes = np.round(hashes, 6)
     present = np.isin(np.arange(n_partitions), strip.assignment) & projection.random.any(axis=1)
     n_random = projection.random.sum(axis=1).mean()
-    wanted = min(_WANTED / strip.n_sensed, n_random / 4)  # Never over a quarter of the values.
+    wanted = min(_WANTED / max(1, strip.n_sensed), n_random / 4)  # At most a quarter of the values.
     share = np.clip(max(n_random / _ONE_IN, wanted), _LEAST_SHARE, 1)
     varied = len(np.unique(hashes[present])) > 1  # One subspace cannot show what lies outside it.
     held = present & (varied and hashes <= np.quantile(hashes[present], share))

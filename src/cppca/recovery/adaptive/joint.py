@@ -5,7 +5,7 @@ and takes turns at that with refitting S and lowering w across edges. Unlike a r
 neighbours, it knows when they were measured alike, as behind a coded aperture.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,7 +42,6 @@ class JointEstimator:
         sensed = device.put(strip.assignment != UNSENSED)
         unit = np.sqrt(np.trace(model.covariance))
         start = device.put(((plain - model.mean) / unit).T.reshape(n_bands, *shape)) * sensed
-        masks = _PixelMatrices(strip, model, unit, device)
         kernel, own = smooth_kernel(n_bands, n_bands / 2) / n_bands, model.covariance / unit**2
         covariance, anchor = _SMOOTH * kernel + (1 - _SMOOTH) * own, (kernel + own) / 2
         links = [sensed[1:, :] * sensed[:-1, :], sensed[:, 1:] * sensed[:, :-1]]
@@ -50,70 +49,45 @@ class JointEstimator:
         for index in range(_ROUNDS):
             if index:
                 covariance, weights = _refit(estimate, links, weights, anchor, device)
-            estimate, level = _relax(estimate, masks, covariance, level, weights)
+            # The level of S only weighs the noise against the neighbours.
+            values, *tables = self._whitened(strip, level * unit**2 * covariance, unit)
+            estimate, misses = _relax(estimate, values, tables, weights, device)
+            level *= max(float(xp.sum(misses**2)) / (strip.n_sensed * misses.shape[0]), 1e-6)
         change = xp.reshape((estimate - start) * sensed, (n_bands, -1))
         plain += (trust * unit * device.fetch(change).T).astype(plain.dtype)
         return plain
 
-
-class _PixelMatrices:
-    """Each pixel's own matrix and values, with the pixels along the last two axes."""
-
-    def __init__(self, strip: Strip, model: Gaussian, unit: float, device: Device) -> None:
-        self.device, projection, partitions = device, strip.projection, strip.assignment
-        _, _, n_measurements = projection.matrices.shape
-        live = projection.used
-        values = np.pad(strip.values, ((0, 0), (0, 0), (0, n_measurements - strip.values.shape[2])))
-        values = values - projection.values_of(model.mean)[partitions]
-        present = live[partitions] & (partitions != UNSENSED)[..., None]
-        self.count = max(1, int(present.sum()))
-        #: (measurements, rows, cols) and (measurements, bands, rows, cols)
-        self.values = device.put(np.where(present, values / unit, 0).transpose(2, 0, 1))
-        matrices = projection.matrices.astype(device.precision).T[..., partitions]
-        self.matrices = device.put(matrices * present.transpose(2, 0, 1)[:, None])
-        noise = np.zeros((len(live), n_measurements, n_measurements))
-        if projection.noise is not None:
-            noise += projection.noise
+    def _whitened(self, strip: Strip, covariance: Array, unit: float) -> list[Tensor]:
+        """Each pixel's whitened values, matrix and gains, with pixels along the last two axes."""
+        model, projection = Gaussian(self.model.mean, covariance), strip.projection
         if strip.distortion is not None:
-            noise += np.diag(strip.distortion)
-        noise = np.where(live[:, None] & live[..., None], noise, 0) / unit**2
-        #: (rows, cols, measurements, measurements)
-        self.noise = device.put(noise[partitions], np.float64)
-        self.absent = device.put(~present[..., None] * np.eye(n_measurements), np.float64)
+            noise = 0 if projection.noise is None else projection.noise
+            projection = replace(projection, noise=noise + np.diag(strip.distortion))
+        whiteners, cross = model.whitened(projection)
+        values = model.transform_residuals(strip, whiteners.mT).reshape(*strip.assignment.shape, -1)
+        stacks = whiteners * unit @ projection.matrices.mT, cross / unit
+        own = [values, *(stack.astype(self.device.precision)[strip.assignment] for stack in stacks)]
+        return [self.device.put(np.moveaxis(array, (0, 1), (-2, -1))) for array in own]
 
 
 def _relax(
-    estimate: Tensor, masks: _PixelMatrices, covariance: Array, level: float, weights: list[Tensor]
-) -> tuple[Tensor, float]:
-    """Sweeps in which each pixel takes its neighbours' mean, corrected by its own measurements.
-
-    S is `level` × `covariance`, and the new level is returned too. It only weighs the noise.
-    """
-    device, xp = masks.device, masks.device.xp
-    n_measurements, n_bands, n_rows, n_columns = masks.matrices.shape
-    degrees = _gather(device.zeros(1, n_rows, n_columns) + 1, weights, device)[0, ...] + 1e-6
-    flat = xp.reshape(masks.matrices, (n_measurements, n_bands, -1))
-    cross = device.put(covariance) @ flat
-    measured = xp.permute_dims(flat, (2, 0, 1)) @ xp.permute_dims(cross, (2, 1, 0))
-    measured = xp.reshape(device.double(measured), masks.noise.shape)
-    measured += masks.absent + masks.noise * device.double(degrees / level)[..., None, None]
-    precisions = xp.permute_dims(device.working(xp.linalg.inv(measured)), (2, 3, 0, 1))
-    precisions = xp.reshape(xp.reshape(precisions, (-1,)), precisions.shape)  # Contiguous.
-    cross = xp.reshape(cross, masks.matrices.shape)
-    previous = estimate
+    estimate: Tensor, values: Tensor, tables: list[Tensor], weights: list[Tensor], device: Device
+) -> tuple[Tensor, Tensor]:
+    """Sweeps in which each pixel takes its neighbours' mean, corrected by what that misses."""
+    (rows, gains), previous = tables, estimate
+    degrees = _gather(device.zeros(1, *values.shape[1:]) + 1, weights, device) + 1e-6
     for sweep in range(_SWEEPS):
         better = _gather(estimate, weights, device)
         better /= degrees
-        misses = masks.values - xp.sum(masks.matrices * better, axis=1)
-        pulls = xp.sum(precisions * misses, axis=1)
-        for index in range(n_measurements):
-            better += cross[index, ...] * pulls[index, ...]
+        misses = values - device.xp.sum(rows * better, axis=1)
+        for index in range(misses.shape[0]):
+            better += gains[index, ...] * misses[index, ...]
         if 0 < sweep < _SWEEPS - 1:
             better -= previous
             better *= _MOMENTUM
             better += previous
         previous, estimate = estimate, better
-    return estimate, max(1e-12, float(xp.sum(pulls * misses * degrees)) / masks.count)
+    return estimate, misses
 
 
 def _gather(images: Tensor, weights: list[Tensor], device: Device) -> Tensor:

@@ -75,8 +75,6 @@ class AdaptivePlan:
 def learn(scene: Scene, device_name: str) -> AdaptivePlan | None:
     """How to improve on the Wiener filter here, or None if nothing is seen to."""
     device, sample, model = find_device(device_name), draw_sample(scene), scene.model
-    if sample.n_sensed < _FEWEST_PROBES:
-        return None
     strip, probes = hold_out(sample)
     if len(probes.pixels) < _FEWEST_PROBES:
         return None

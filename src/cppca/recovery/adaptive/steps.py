@@ -27,12 +27,9 @@ from cppca.recovery.adaptive.tile import GroupedTile, Instrument
 from cppca.recovery.gaussian import Gaussian
 from cppca.sensing.strips import Projection, Strip
 
-# Prior log odds against falling back to the Wiener estimate, which suits a material that the
-# sample missed. Where there is none, the fallback costs about 0.001 dB.
+# Prior log odds against falling back to the Wiener estimate, which suits an outlier, or a
+# material that the sample missed. Where there is none, the fallback costs about 0.001 dB.
 _FALLBACK = 5.0
-# A pixel whose variance is this many times the model's is half left to the Wiener filter, whose
-# fit gave an outlier a direction of its own.
-_OUTLIER = 30
 # A third round of prediction gains about 0.01 dB, and further planes nothing.
 _MOST_ROUNDS, _MOST_PLANES = 2, 128
 # Up to this many planes also help to predict the others, if their views have under this much
@@ -139,9 +136,7 @@ class SpectraMaker:
         plain = log_density(tile, scales(tile, tile.values)) - _FALLBACK
         for batch in tile.batches():
             posterior = Posterior(self._mixture, batch, prediction.residuals[batch.span, ...])
-            oddness = xp.sum(posterior.memberships * posterior.scales, axis=0) / _OUTLIER
             own = trust / (1 + device.odds(plain[batch.span, ...] - posterior.log_likelihood))
-            own /= 1 + device.odds(4 * xp.log(oddness))
             shares, rest = own * posterior.memberships, 1 - own
             parts = [*xp.unstack(posterior.innovations * shares), *xp.unstack(shares)]
             parts += [prediction.planes[batch.span, ...] * own, batch.raw * rest, rest]
