@@ -176,7 +176,7 @@ class FittedDecoder:
 
     def _fit(self, section: range, workers: Workers) -> list[Segment]:
         sensor = self._ideal(workers.map).sensor
-        blocks = sections.blocks_of(self.source, section, single_model=self._method.single_model)
+        blocks = sections.blocks_of(self.source, section)
         statistics = workers.spread(FittedDecoder._statistics, self, blocks)
         if self._given:
             parts = [Part(slice(None), pool(statistics), self._given)]

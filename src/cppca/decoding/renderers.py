@@ -87,7 +87,8 @@ class Spectra(_Filtered):
     """The cube, with all that was set aside back in place."""
 
     def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: float | None) -> None:
-        super().__init__(decoder, Readout.unweighted(decoder.source.sensor.weights), dtype)
+        weights = decoder.source.sensor.weights
+        super().__init__(decoder, None if weights is None else Readout(1 / weights, 0.0), dtype)
         self.nodata, self._validity = nodata, validity_of(decoder.source)
 
     def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
@@ -147,8 +148,7 @@ class Scores(_Filtered):
     """Each pixel's coordinates along some axes, without making its spectrum."""
 
     def __init__(self, decoder: FittedDecoder, axes: Array, mean: Array, dtype: Any) -> None:
-        weights = decoder.source.sensor.weights
-        weights = np.ones(len(mean)) if weights is None else weights
+        weights = 1 / decoder.source.sensor.unweighted(np.ones(len(mean)))
         super().__init__(decoder, Readout((axes / weights).T, mean * weights), dtype)
 
     def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:

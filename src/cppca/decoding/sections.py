@@ -58,10 +58,8 @@ def sections_of(source: Source, *, single_model: bool = False) -> list[range]:
     return sections
 
 
-def blocks_of(source: Source, section: range, *, single_model: bool) -> list[range]:
+def blocks_of(source: Source, section: range) -> list[range]:
     """The runs of a section whose statistics are taken apart. Its model may change between them."""
-    if single_model:
-        return divide(section, max(2, round(count_pixels(source, section) / (2 * JOB_PIXELS))))
     sensor = source.sensor
     block_bytes = 1 if is_sparse(source) else 8 * sensor.n_partitions * sensor.n_measurements**2
     # With every band measured, one model is as good as several.

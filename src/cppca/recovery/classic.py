@@ -227,18 +227,15 @@ def _extend_learned_axes(data: Statistics, mean: Array, count: int) -> Array:
     All partitions share those scores, so each fixes an axis's projection and not just its line.
     """
     n_learned, scatter = data.projection.n_learned, data.scatter_about(mean)
-    shared = scatter[:, :n_learned, :n_learned]
-    leading = eigenpairs(shared.sum(axis=0))[1][:count].T
-    learned, random = np.split(data.projection.matrices, [n_learned], axis=2)
-    moments = leading.T @ shared @ leading
+    leading = eigenpairs(scatter[:, :n_learned, :n_learned].sum(axis=0))[1][:count]
+    cross = leading @ scatter[:, :n_learned]
+    moments = cross[..., :n_learned] @ leading.T
     ridge = 1e-3 * np.diag(np.diagonal(moments.mean(axis=0))) + 1e-300 * np.eye(count)
-    slopes = np.linalg.solve(moments + ridge, leading.T @ scatter[:, :n_learned, n_learned:]).mT
-    rows = (random * data.counts[:, None, None]).mT.reshape(-1, len(mean))
-    normal = rows.T @ random.mT.reshape(rows.shape) / data.n_pixels
-    pull = rows.T @ slopes.reshape(len(rows), count) / data.n_pixels
-    axes: Array = learned[0] @ leading + np.linalg.solve(normal + 1e-3 * np.eye(len(mean)), pull)
-    axes /= np.linalg.norm(axes, axis=0)
-    return axes
+    slopes = np.linalg.solve(moments + ridge, cross)
+    slopes[..., :n_learned] = leading
+    views = data.projection.matrices @ slopes.mT
+    axes = np.linalg.solve(data.coverage + 1e-3 * np.eye(len(mean)), (views.T @ data.counts).T)
+    return np.asarray(axes / np.linalg.norm(axes, axis=0))
 
 
 def _solvers(projection: Projection, axes: Array) -> Array:

@@ -20,12 +20,7 @@ class Readout(NamedTuple):
 
     #: (bands, outputs), or (bands,) for a diagonal.
     matrix: Array
-    origin: Array
-
-    @classmethod
-    def unweighted(cls, weights: Array | None) -> "Readout | None":
-        """What undoes a sensor's band weights, if it has any."""
-        return None if weights is None else cls(1 / weights, np.zeros(len(weights)))
+    origin: Array | float
 
     def turn(self, deviations: Array) -> Array:
         product = np.multiply if self.matrix.ndim == 1 else np.matmul

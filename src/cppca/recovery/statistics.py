@@ -52,7 +52,8 @@ class Statistics:
     @classmethod
     def of(cls, strip: Strip) -> "Statistics":
         n_partitions, n_bands, n_measurements = strip.projection.matrices.shape
-        vectors, n_planes, counts = strip.vectors, strip.values.shape[2], np.zeros(n_partitions)
+        vectors, n_planes = np.ascontiguousarray(strip.vectors), strip.values.shape[2]
+        counts = np.zeros(n_partitions)
         origins, sums = np.zeros((2, n_partitions, n_measurements))
         scatter = np.zeros((n_partitions, n_measurements, n_measurements))
         for partitions, pixels, distinct in batches(strip.assignment, n_planes):

@@ -158,7 +158,7 @@ def unmixing(orthonormal: Array, matrices: Array) -> Array:
 def sensing_matrices(
     design: str, seed: int, n_partitions: int, n_measurements: int, learned: Array
 ) -> Array:
-    """Orthonormal matrices, shape (partitions, bands, measurements).
+    """(partitions, bands, measurements): orthonormal, unless the design's are `whole` numbers.
 
     Every matrix starts with the `learned` axes, shape (axes, bands), and goes on with its own
     random directions orthogonal to them. Blind sensing has no learned axes.
@@ -175,7 +175,8 @@ def _build(design: str, seed: int, n_partitions: int, n_measurements: int, learn
         partitions = np.arange(n_partitions)[group]
         random = DESIGNS[design].directions(seed, partitions, n_measurements - n_learned, n_bands)
         shared = np.broadcast_to(learned, (len(partitions), n_learned, n_bands))
-        matrices[group] = orthonormalise(np.concatenate([shared, random], axis=1).mT)
+        columns = np.concatenate([shared, random], axis=1).mT
+        matrices[group] = columns if DESIGNS[design].whole else orthonormalise(columns)
     return matrices
 
 

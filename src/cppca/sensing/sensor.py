@@ -113,29 +113,24 @@ class Sensor:
 
     def masks(self, partitions: Array) -> Projection:
         """Some of the matrices that the sensor really applies to weighted spectra."""
-        matrices = (self._orthonormal if self.orthonormal else self._given)[partitions]
         noise = self.noise_variances[partitions, None] * np.eye(self.n_measurements)
-        return Projection(matrices.astype(np.float64), np.zeros(self.n_bands), 0, noise)
+        return Projection(self._masks[partitions].astype(float), np.zeros(self.n_bands), 0, noise)
 
     @property
     def noise_variances(self) -> Array:
         return np.broadcast_to(self.noise_variance, (self.n_partitions, self.n_measurements))
 
     @cached_property
-    def _orthonormal(self) -> Array:
-        if not self.orthonormal:
-            return span(self._given)
-        learned = self.learned.reshape(-1, self.n_bands)
-        design, seed = self.design, self.seed
-        return sensing_matrices(design, seed, self.n_partitions, self.n_measurements, learned)
-
-    @cached_property
-    def _given(self) -> Array:
-        """The matrices of a sensor that is not `orthonormal`."""
+    def _masks(self) -> Array:
         if self.custom is not None:
             return self.custom
-        draw, partitions = DESIGNS[self.design].directions, np.arange(self.n_partitions)
-        return draw(self.seed, partitions, self.n_measurements, self.n_bands).mT
+        learned = self.learned.reshape(-1, self.n_bands)
+        design, seed, count = self.design, self.seed, self.n_partitions
+        return sensing_matrices(design, seed, count, self.n_measurements, learned)
+
+    @cached_property
+    def _orthonormal(self) -> Array:
+        return self._masks if self.orthonormal else span(self._masks)
 
     @property
     def orthonormal(self) -> bool:
@@ -150,14 +145,12 @@ class Sensor:
     @property
     def matrices(self) -> Array:
         """What a stored spectrum is multiplied by: (partitions, bands, measurements)."""
-        if self.orthonormal:
-            return self.weighted(self._orthonormal)
-        return self._given.astype(np.float64, copy=False)
+        return self.weighted(self._masks.astype(np.float64, copy=False))
 
     @cached_property
     def unmixing(self) -> Array:
         """What takes this sensor's values to those of `projection`: (partitions, K, K)."""
-        return unmixing(self._orthonormal, self._orthonormal if self.orthonormal else self._given)
+        return unmixing(self._orthonormal, self._masks)
 
     @property
     def invertible(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from cppca.screening.aside import SetAside
 UNSENSED = -1
 
 # A batch is small enough to stay in cache, and large enough to make few calls.
-_BATCH_VALUES, _LEAST_BATCH = 1 << 19, 64
+_BATCH_VALUES, _LEAST_BATCH = 1 << 18, 64
 
 
 def default_partitions(n_measurements: int, n_bands: int, *, learned: bool, design: str) -> int:
@@ -60,19 +60,12 @@ def pattern(first_row: int, n_rows: int, n_columns: int, n_partitions: int, shif
     return np.asarray(np.add.outer(rows.astype(kind), columns.astype(kind)) % kind(n_partitions))
 
 
-class Batch(NamedTuple):
-    """Pixels of a few partitions, one partition to a row of `pixels`.
+def batches(assignment: Array, n_values: int) -> Iterator[tuple[slice | Array, Array, Array]]:
+    """Visit every sensed pixel, in batches sized for `n_values` numbers a pixel.
 
-    Short rows repeat their last pixel; `counts` says how many are distinct.
+    A batch is some partitions, a row of pixels for each, and how many of those are distinct:
+    short rows repeat their last pixel.
     """
-
-    partitions: slice | Array
-    pixels: Array
-    counts: Array
-
-
-def batches(assignment: Array, n_values: int) -> Iterator[Batch]:
-    """Visit every sensed pixel, in batches sized for `n_values` numbers a pixel."""
     assignment = assignment.ravel()
     order = np.argsort(assignment, kind="stable")
     sizes = np.bincount(assignment + 1, minlength=1)
@@ -87,7 +80,7 @@ def batches(assignment: Array, n_values: int) -> Iterator[Batch]:
             ranks = np.arange(start, min(start + capacity, longest))
             pixels = order[starts[group, None] + np.minimum(ranks, count[:, None] - 1)]
             distinct = np.minimum(count - start, len(ranks))
-            yield Batch(group if gapless else present[group], pixels, distinct)
+            yield group if gapless else present[group], pixels, distinct
 
 
 def multiply(
@@ -110,7 +103,8 @@ def multiply(
         size = max(_LEAST_BATCH, _BATCH_VALUES // max(matrices.shape[1:]))
         parts = ((0, part) for part in slices(len(vectors), size))
     else:
-        parts = ((b.partitions, b.pixels) for b in batches(assignment, max(matrices.shape[1:])))
+        vectors = np.ascontiguousarray(vectors)  # Or `take` would copy it all for every batch.
+        parts = (batch[:2] for batch in batches(assignment, max(matrices.shape[1:])))
     for partitions, pixels in parts:
         chosen = vectors[pixels] if isinstance(pixels, slice) else vectors.take(pixels, axis=0)
         product = chosen.astype(matrices.dtype, copy=False) @ matrices[partitions]

@@ -48,9 +48,8 @@ _WRONG_MODEL = 1.5
 _LEAST_REAL = 0.2
 # No mixture of normal errors grows by more than this factor when it is rounded.
 _MOST_GROWTH = 1.4
-# Errors that are all under ½ vanish. They may have a mean square of about this, and they leave at
-# least this share of the likely error, unless normal errors would leave less.
-_VANISHING, _LEAST_SHARE = 1 / 8, 0.1
+# Errors that are all under ½ vanish. They may have a mean square of about this.
+_VANISHING = 1 / 8
 # Tuned: the usual and the largest share that clipping takes, if every sample lies at a limit.
 _CLIPPED, _MOST_CLIPPED = 0.7, 0.85
 
@@ -322,16 +321,13 @@ class ErrorMapper(NamedTuple):
         shape = n_partitions, n_measurements, n_probes
         factors = amplification(model, projection, estimate.importance)
         made = cls(np.zeros(shape), np.zeros(shape[::2]), np.zeros(n_partitions), factors)
-        for share in shares(projection.matrices):
-            for fold, held_out in enumerate(estimate.folds):
-                members = projection.numbers[share] % len(estimate.folds) == fold
-                if (chosen := share.start + np.flatnonzero(members)).size:
-                    part = projection.select(chosen)
-                    probes = ErrorProbes.of(held_out, part, estimate.importance)
-                    matrices = made.matrices[chosen] = probes.matrices * estimate.calibration**0.5
-                    centres = part.values_of(held_out.mean)
-                    made.offsets[chosen] = -(centres[:, None] @ matrices)[:, 0]
-                    made.unprobed[chosen] = probes.unprobed * estimate.calibration
+        for fold, held_out in enumerate(estimate.folds):
+            if (own := np.flatnonzero(projection.numbers % len(estimate.folds) == fold)).size:
+                part = projection.select(own)
+                probes = ErrorProbes.of(held_out, part, estimate.importance)
+                made.matrices[own] = matrices = probes.matrices * estimate.calibration**0.5
+                made.offsets[own] = -(part.values_of(held_out.mean)[:, None] @ matrices)[:, 0]
+                made.unprobed[own] = probes.unprobed * estimate.calibration
         return made
 
     def squares(self, strip: Strip) -> Array:
@@ -358,18 +354,9 @@ def rounded_errors(
 
     `extremity` is the samples' variance as a share of the largest that their mean and type allow.
     """
-    likely = n_samples * _rounded_laplace(likely / n_samples)
-    if_normal = n_samples * math.erfc(math.sqrt(n_samples / (8 * least))) if least else 0.0
-    least = max(least - _VANISHING * n_samples, min(_LEAST_SHARE * likely, if_normal))
-    most = max(likely, min(_MOST_GROWTH * most, most + n_samples / 12))
-    piled = min(1.0, extremity) ** 2
-    errors = likely * (1 - _CLIPPED * piled), min(likely, least) * (1 - _MOST_CLIPPED * piled), most
-    # Integers that are off by less than 1 altogether are not off at all.
-    likely, least, most = (error if error > 0.5 else 0.0 for error in errors)
-    return likely, least, most
-
-
-def _rounded_laplace(variance: float) -> float:
-    """The mean square of rounded errors. Real ones have long tails, like Laplace's distribution."""
-    rate = math.sqrt(2 / variance) if variance > 0 else math.inf
-    return math.exp(-rate / 2) * (1 + math.exp(-rate)) / math.expm1(-rate) ** 2
+    # Real errors have long tails, so they are taken to round as Laplace's distribution does.
+    rate = math.sqrt(2 * n_samples / likely) if likely > 0 else math.inf
+    likely = n_samples * math.exp(-rate / 2) * (1 + math.exp(-rate)) / math.expm1(-rate) ** 2
+    least, piled = max(0.0, least - _VANISHING * n_samples), min(1.0, extremity) ** 2
+    most = min(_MOST_GROWTH * most, most + n_samples / 12)
+    return likely * (1 - _CLIPPED * piled), least * (1 - _MOST_CLIPPED * piled), most
