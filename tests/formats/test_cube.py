@@ -125,8 +125,10 @@ def test_a_mask_needs_a_value_to_spare():
 
 @pytest.mark.parametrize("wrap", [np.asarray, partial(da.from_array, chunks=3)])
 def test_a_data_array_brings_its_labels(values, metadata, wrap):
-    dims, attributes, coordinates, _, *_ = label(values.shape, metadata)
-    array = xr.DataArray(wrap(values), coordinates, tuple(dims), attrs=attributes)
+    made = label(values.shape, metadata)
+    own = made.pop("cube")
+    coordinates = {name: (v.dimensions, v.store, v.attributes) for name, v in made.items()}
+    array = xr.DataArray(wrap(values), coordinates, own.dimensions, attrs=own.attributes)
     cube = pickle.loads(pickle.dumps(as_cube(array.transpose("wavelength", "x", "y"))))
     assert cube.metadata == metadata
     assert_array_equal(cube[1:5], values[1:5])

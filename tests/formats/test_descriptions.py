@@ -116,7 +116,7 @@ def test_a_cf_product_comes_back_as_xarray_read_it(tmp_path, product, convert, n
         xr.open_dataset(product, engine="h5netcdf") as old,
         xr.open_dataset(tmp_path / name, engine=engine) as new,
     ):
-        new = new.drop_vars(["y", "x"], errors="ignore").rename(cube="r").transpose("y", "x", ...)
+        new = new if name == "y.nc" else new.rename(cube="r").transpose("y", "x", ...)
         assert np.array_equal(new.attrs.pop("bounds"), old.attrs.pop("bounds"))
         same = xr.testing.assert_identical if name == "y.nc" else xr.testing.assert_allclose
         same(old.reset_coords(), new.reset_coords())

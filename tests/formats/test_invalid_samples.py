@@ -124,7 +124,7 @@ def test_netcdfs_default_fill_is_nodata_as_in_gdal(tmp_path, values, convert, gd
         with gdal(tmp_path / name) as file:
             assert np.dtype(dtype).type(file.nodata) == fill
     with xr.open_dataset(tmp_path / "y.nc", engine="h5netcdf") as copy:
-        assert copy.cube.dtype == dtype
+        assert copy["r" if kind == "classic" else "cube"].dtype == dtype
 
 
 def test_any_byte_is_valid_in_netcdf(tmp_path, values):

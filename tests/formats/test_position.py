@@ -257,7 +257,8 @@ def test_emits_location_group_comes_back_exactly(tmp_path, emit, convert, name):
         xr.open_dataset(emit, group="location", engine="h5netcdf") as old,
         xr.open_dataset(tmp_path / name, group="location", engine=engine) as new,
     ):
-        xr.testing.assert_identical(old.rename(downtrack="y", crosstrack="x"), new)
+        names = {"downtrack": "y", "crosstrack": "x"} if name == "y.zarr" else {}
+        xr.testing.assert_identical(old.rename(names), new)
     assert sorted(convert(emit, "y.tif")[1]) == [
         f"the array location/{n}" for n in ("glt_x", "glt_y", "lat")
     ]
@@ -279,7 +280,7 @@ def test_gdal_finds_a_swaths_coordinates(tmp_path, values, convert, gdal):
         name: (("y", "x"), values[..., band] / 7, {"units": f"degrees_{unit}"})
         for band, (name, unit) in enumerate([("lat", "north"), ("lon", "east")])
     }
-    copy, _ = convert(netcdf(tmp_path / "x.nc", values, place), "y.nc")
+    copy, _ = convert(as_cube(xr.DataArray(values, place, ("y", "x", "band"))), "y.nc")
     assert replace(copy.metadata, tags={}) == Metadata()
     with gdal(tmp_path / "y.nc") as file:
         assert "lat" in file.tags(ns="GEOLOCATION")["Y_DATASET"]

@@ -51,7 +51,7 @@ def test_a_real_file_comes_back_whole_in_every_format(real, tmp_path, gdal, name
                 agree_in_gdal(old, new, suffix)
         elif name.startswith("netcdf") and suffix == ".nc":
             with xr.open_dataset(source.files[0]) as old, xr.open_dataset(copy.files[0]) as new:
-                assert_array_equal(new.cube.transpose("y", "x", ...), old.capture, strict=True)
+                xr.testing.assert_equal(new, old)
                 assert_array_equal(new.wavelength, old.wavelength, strict=True)
 
 

@@ -104,7 +104,7 @@ def test_one_variable_a_band(tmp_path, cube, convert):
     assert found.metadata.attributes == {"units": "sr-1"}
     assert found.metadata.band_attributes == {"flux": tuple(range(12))}
     assert found.companions["lat"].dims == ("rows", "cols")
-    assert convert(found, "y.nc")[0].companions["flux"].values[:].tolist() == list(range(12))
+    assert convert(found, "y.zarr")[0].companions["flux"].values[:].tolist() == list(range(12))
 
     data.assign(series("Rrs")).to_netcdf(tmp_path / "two.nc", engine="h5netcdf")
     with pytest.raises(FileError, match=r"Lt_\*.*Rrs_\*"):

@@ -247,19 +247,19 @@ class AxisView:
     """
 
     def __init__(self, store: Any, axes: Sequence[int | None], dtype: Any = None) -> None:
-        self._store, self._axes = store, tuple(axes)
+        self.store, self.axes = store, tuple(axes)
         self.shape = tuple(1 if axis is None else int(store.shape[axis]) for axis in axes)
         self.dtype = np.dtype(dtype or store.dtype)
         chunks = getattr(store, "chunks", None)
         self.chunks = chunks and tuple(1 if axis is None else chunks[axis] for axis in axes)
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
-        parts = dict(zip(self._axes, key if isinstance(key, tuple) else (key,), strict=False))
-        sizes = self._store.shape
+        parts = dict(zip(self.axes, key if isinstance(key, tuple) else (key,), strict=False))
+        sizes = self.store.shape
         spans = [slice(*parts.get(i, slice(None)).indices(n)[:2]) for i, n in enumerate(sizes)]
-        block = np.asarray(self._store[tuple(spans)]).astype(self.dtype, copy=False)
-        shown = [axis for axis in self._axes if axis is not None]
-        shape = [1 if axis is None else block.shape[axis] for axis in self._axes]
+        block = np.asarray(self.store[tuple(spans)]).astype(self.dtype, copy=False)
+        shown = [axis for axis in self.axes if axis is not None]
+        shape = [1 if axis is None else block.shape[axis] for axis in self.axes]
         return np.moveaxis(block, shown, range(len(shown))).reshape(shape)
 
 

@@ -98,8 +98,3 @@ def arranged(block: Array, axes: Sequence[int | None], dtype: Any) -> Array:
 def row_index(axes: Sequence[int | None], rows: slice) -> tuple[slice, ...]:
     """The index of some rows in an array that has its axes in this order."""
     return tuple(rows if axis == 0 else slice(None) for axis in axes)
-
-
-def put_rows(target: Any, axes: Sequence[int | None], start: int, block: Array) -> None:
-    """Write rows into a file's array, which has their axes in this order."""
-    target[row_index(axes, slice(start, start + len(block)))] = arranged(block, axes, target.dtype)

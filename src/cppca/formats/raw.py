@@ -24,7 +24,7 @@ from cppca.cube.metadata import Metadata
 from cppca.errors import FileError, InputError, NotACubeError
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
-from cppca.formats.output import Output, Writer, put_rows
+from cppca.formats.output import Output, Writer, arranged, row_index
 
 # A zip member's header ends with the lengths of the two fields that precede its data.
 _MEMBER_HEADER = struct.Struct("<26xHH")
@@ -65,10 +65,11 @@ class RawArray:
                     raise EOFError("it has become shorter since it was opened")
         return block
 
-    def __setitem__(self, key: tuple[slice, ...], block: Array) -> None:
-        """Each call opens the file, so any thread may write."""
+    def write_rows(self, axes: Sequence[int | None], start: int, block: Array) -> None:
+        """Write rows, whose `axes` it has. Each call opens the file, so any thread may write."""
+        key = row_index(axes, slice(start, start + len(block)))
         with self.path.open("r+b") as file:
-            file.writelines(self._runs(file, key, block))
+            file.writelines(self._runs(file, key, arranged(block, axes, self.dtype)))
 
     def _runs(self, file: IO[bytes], key: tuple[slice, ...], block: Array) -> Iterator[memoryview]:
         """Move to each contiguous part of a block in the file, and yield the block's bytes."""
@@ -89,7 +90,7 @@ def raw_writer(output: Output, path: Path, dtype: Any, interleave: str, offset: 
     array = RawArray(path, stored_shape(output.shape, interleave), np.dtype(dtype), offset)
     with path.open("ab") as file:
         file.truncate(max(file.tell(), array.end))
-    store = partial(put_rows, array, STORED_AXES[interleave])
+    store = partial(array.write_rows, STORED_AXES[interleave])
     return Writer(output.path, output.shape, store, parallel=True)
 
 
@@ -155,7 +156,7 @@ def create(output: Output) -> Iterator[Writer]:
     rows, columns, bands = output.shape
     shape = (rows * columns, bands) if output.flat else output.shape
     header = {"descr": output.dtype.str, "fortran_order": False, "shape": shape}
-    fields = [name for name in output.metadata.present() if name not in ("interleave", "coding")]
+    fields = [f for f in output.metadata.present() if f not in ("interleave", "coding", "layout")]
     lost = [f"the metadata ({', '.join(fields)})"] if fields else []
     with output.staged() as (path,):
         with path.open("wb") as file:

@@ -26,7 +26,7 @@ _NANOMETRES_PER_UNIT = {
 }
 NUMBER_LISTS = ("wavelengths", "fwhm", "scales", "offsets")
 PER_BAND = (*NUMBER_LISTS, "good_bands", "band_names")
-MAPPINGS = ("rpcs", "attributes", "band_attributes", "variables", "envi", "tags")
+MAPPINGS = ("rpcs", "attributes", "band_attributes", "variables", "envi", "tags", "layout")
 _MAX_DEPTH = 8  # A limit on the nesting of attributes, which may come from a damaged stream.
 _MAX_PATTERN = 200  # The format's limit on the length of a pattern of band names.
 
@@ -70,6 +70,9 @@ class Metadata:
         `{"value": ..., "attributes": {...}}`.
     envi
         The other keys of an ENVI header.
+    layout
+        The names and order in a NetCDF or Zarr source, which a copy in its format takes. Set it to
+        `{}` for the usual names. It is left out of comparisons.
 
     Examples
     --------
@@ -101,6 +104,7 @@ class Metadata:
     variables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     envi: Mapping[str, str] = field(default_factory=dict)
     tags: Mapping[str, Any] = field(default_factory=dict)
+    layout: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, (convert, expected) in FIELDS.items():
@@ -116,7 +120,7 @@ class Metadata:
 
     def __eq__(self, other: object) -> bool:
         # Dictionaries compare by identity first, so a no-data value of NaN equals itself.
-        ignored = {"coding": None}
+        ignored = {"coding": None, "layout": None}
         return isinstance(other, Metadata) and vars(self) | ignored == vars(other) | ignored
 
     def __repr__(self) -> str:
@@ -339,6 +343,7 @@ FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(("wavelength_units", "crs", "coding"), (lambda v: _text(v) or None, "text")),
     **dict.fromkeys(("envi", "rpcs"), (_named(_text), "a mapping of text to text")),
     **dict.fromkeys(("tags", "attributes"), (_named(to_plain), "a mapping of text to JSON values")),
+    "layout": (_named(_named(to_plain)), "what `cppca.read` recorded, or {}"),
     "band_attributes": (_named(_each(to_plain)), "a mapping of text to lists"),
     "variables": (_named(_variable), 'a mapping of text to {"value": ..., "attributes": {...}}'),
     "good_bands": (_each(lambda v: bool(_valid(v, v in (0, 1)))), "a list of True and False"),

@@ -44,6 +44,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
             has_fill = dataset.id.get_create_plist().fill_value_defined() == _STATED_FILL
             if has_fill and not (is_netcdf and dataset.dtype.itemsize == 1):  # Any byte is valid.
                 cube = with_default_fill(cube, dataset.fillvalue.item() or None)
+    container.format = "netcdf" if is_netcdf and all(cube.dimensions or [""]) else ""
     cube, known = _adapt(cube, container)
     return open_variable(path, cube, container, axes, **known)
 

@@ -16,13 +16,13 @@ from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube, LazyArray
 from cppca.cube.metadata import Metadata
 from cppca.errors import require
-from cppca.formats.containers.position import is_rotated, upright_axes
+from cppca.formats.containers.own_names import dataset_for
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
-from cppca.formats.containers.write_cf import CUBE, lay_out, strips
+from cppca.formats.containers.write_cf import strips, typed
 from cppca.formats.description import NODATA
 from cppca.formats.output import Output, Writer
-from cppca.formats.raw import raw_writer
+from cppca.formats.raw import RawArray
 
 #: What netCDF puts in samples that were never written. As in its own tools, any byte is valid.
 DEFAULT_FILLS = {
@@ -59,15 +59,24 @@ def is_default_fill(metadata: Metadata, dtype: np.dtype[Any]) -> bool:
 
 @contextmanager
 def create(output: Output) -> Iterator[Writer]:
+    output = replace(output, dtype=output.portable_dtype)
     with output.staged() as (path,):
         with _DeferringFile(path, "w+") as file:
-            _write_outline(file, output)
+            cubes = _write_outline(file, output)
         if file.error:
             raise file.error
+        # The cube lies in contiguous runs of bytes, so HDF5 is not needed to fill them.
         with _require("h5py").File(path, "r") as outline:
-            offset = outline[CUBE].id.get_offset()
-        # The cube is one contiguous run of bytes, so HDF5 is not needed to fill it.
-        yield raw_writer(output, path, output.portable_dtype, "bsq", offset)
+            parts = [
+                (cube, RawArray(path, cube.shape, output.dtype, outline[name].id.get_offset()))
+                for name, cube in cubes.items()
+            ]
+        yield Writer(output.path, output.shape, partial(_store, parts), parallel=True)
+
+
+def _store(parts: list[tuple[Variable, RawArray]], start: int, block: Array) -> None:
+    for cube, array in parts:
+        array.write_rows(cube.store.axes, start, block[..., cube.bands])
 
 
 class _DeferringFile(io.FileIO):
@@ -93,30 +102,31 @@ class _DeferringFile(io.FileIO):
             return 0
 
 
-def _write_outline(target: io.FileIO, output: Output) -> None:
-    """Write everything but the cube's values."""
-    h5py, h5netcdf = _require("h5py"), _require("h5netcdf")
-    metadata, dtype = output.metadata, output.portable_dtype
-    dataset = lay_out(replace(output, dtype=dtype))
-    y, x, band, *_ = dataset.dims
-    variables = ({} if is_rotated(metadata) else upright_axes(output.shape)) | dataset.variables
-    with h5netcdf.File(target, "w") as file:
-        file.dimensions = dataset.dims
-        for name, details in dataset.groups.items():
-            (file.create_group(name) if name else file).attrs.update(_chars(details))
-        for name, (axes, values, details) in variables.items():
-            stored = {"U": h5py.string_dtype(), "e": "f4"}.get(values.dtype.char, values.dtype)
-            fill = details.pop("_FillValue", None)
-            variable = file.create_variable(name, axes, stored, fillvalue=fill)
-            variable.attrs.update(_chars(details))
-            for part, strip in strips(values):
-                variable[part] = strip.astype(stored)
-        fill = dataset.attributes.pop("_FillValue", None)
-        cube = file.create_variable(CUBE, (band, y, x), dtype, fillvalue=fill, fill_time="never")
-        cube.attrs.update(_chars(dataset.attributes))
-        if is_default_fill(metadata, dtype):
-            del cube.attrs["_FillValue"]
-        cube[0, 0, 0] = 0  # The first write gives the values their place in the file.
+def _write_outline(target: io.FileIO, output: Output) -> dict[str, Variable]:
+    """Write everything but the cube's values, and return the variables that await them."""
+    variables, groups = dataset_for(output, "netcdf")
+    types = {"U": _require("h5py").string_dtype(), "e": "f4", "?": "i1"}
+    sizes = (zip(v.dimensions, v.shape, strict=True) for v in variables.values())
+    with _require("h5netcdf").File(target, "w") as file:
+        file.dimensions = {name: size for pairs in sizes for name, size in pairs}
+        for name, tags in groups.items():
+            (file.create_group(name) if name else file).attrs.update(_chars(typed(tags)))
+        for name, variable in variables.items():
+            dtype = types.get(variable.store.dtype.char, variable.store.dtype)
+            details = typed(variable.attributes, variable.store.dtype)
+            fill = {"fillvalue": details.pop("_FillValue", None)}
+            if is_default := variable.bands and is_default_fill(output.metadata, output.dtype):
+                fill["fillvalue"] = output.dtype.type(output.metadata.nodata)
+            fill |= {"fill_time": "never"} if variable.bands else {}
+            array = file.create_variable(name, variable.dimensions, dtype, **fill)
+            array.attrs.update(_chars(details))
+            if is_default:
+                del array.attrs["_FillValue"]
+            if variable.bands:
+                array[(0,) * array.ndim] = 0  # The first write gives the values their place.
+            for part, strip in strips(variable):
+                array[part] = strip.astype(dtype)
+    return {name: variable for name, variable in variables.items() if variable.bands}
 
 
 def _chars(attributes: Mapping[str, object]) -> dict[str, object]:
@@ -160,7 +170,7 @@ def _list_classic(path: Path, file: IO[bytes]) -> Container:
         variables.append(Variable(name, LazyArray(shape, dtype, fetch), dims, attributes))
     for variable in variables:  # A file that is cut short fails here.
         variable.store[(slice(0),) * len(variable.shape)]
-    return Container(variables, {"": tags})
+    return Container(variables, {"": tags}, format="netcdf")
 
 
 def _fetch(path: Path, shape: Any, dtype: Any, start: int, slabs: list[int], key: Any) -> Array:

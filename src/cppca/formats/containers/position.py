@@ -16,9 +16,10 @@ from cppca.cube.metadata import Metadata, position
 from cppca.cube.metadata.position import GridAxis, Transform, shorten_wkt
 from cppca.cube.metadata.text import as_text, first_text, number, numbers
 from cppca.errors import require
-from cppca.formats.containers.variables import Coordinates, Variable
+from cppca.formats.containers.variables import Variable
 from cppca.formats.description import PIXEL_TOLERANCE, counts_pixels
 
+MAPPING = "spatial_ref"  # The name of the grid mapping that is written.
 _SYSTEM_KEYS = ("crs_wkt", "spatial_ref", "crs", "esri_pe_string", "proj4", "epsg_code", "epsg")
 _PLACE_KEYS = (*_SYSTEM_KEYS, "grid_mapping", "_CRS", "GeoTransform", "transform")
 _LISTED_MAPPING = re.compile(r"(\S+?):((?:\s*[^\s:]++(?!:))*)")
@@ -36,8 +37,8 @@ def take_position(
 ) -> dict[str, Any]:
     """The position of a cube with these row and column dimensions, as fields of Metadata.
 
-    What is understood is removed from its `attributes` and from `others`; what is not is named in
-    `lost`. A file's global `geotransform` is left alone: EMIT's is of a grid the cube is not on.
+    What is understood leaves its `attributes`, or is marked among the `others`; what is not is
+    named in `lost`. A file's `geotransform` is left alone: EMIT's is of a grid the cube is not on.
     """
     by_leaf = {variable.leaf: variable for variable in reversed(others)}
 
@@ -66,7 +67,7 @@ def take_position(
         cuts = [_fit_axis(index.values() + 0.5, 1, 0) for index in (rows, columns)]
         found = position.cut_position(found, cuts[0], cuts[1]) if np.isfinite(cuts).all() else {}
         if found:
-            others[:] = [variable for variable in others if variable not in (rows, columns)]
+            rows.kept_as, columns.kept_as = _PIXEL_INDICES
     elif y and x and _are_map_axes(y, x, bool(system or transform)):
         if not system and _in_degrees(y) and _in_degrees(x):
             system = "EPSG:4326"
@@ -81,22 +82,23 @@ def take_position(
     if system or transform or gcps or rpcs:
         for key in _PLACE_KEYS:
             attributes.pop(key, None)
-        others[:] = [variable for variable in others if variable is not mapping]
+        if mapping:
+            mapping.kept_as = MAPPING
     return found | {"crs": system}
 
 
-def position_coordinates(shape: tuple[int, ...], metadata: Metadata) -> Coordinates:
-    """The variables that place a cube: y, x and the grid mapping "spatial_ref"."""
-    coordinates: Coordinates = {}
+def placing(sizes: Mapping[str, int], metadata: Metadata) -> list[Variable]:
+    """The variables that place a cube with these row and column dimensions."""
+    coordinates = []
     mapping, axes = _grid_mapping(metadata.crs) if metadata.crs else ({}, {})
     if metadata.transform:
         a, b, c, d, e, f = metadata.transform
         mapping["GeoTransform"] = " ".join(map(str, (c, a, b, f, d, e)))
-        for name, size, step, edge in (("y", shape[0], e, f), ("x", shape[1], a, c)):
-            usual = {"axis": name.upper(), "standard_name": f"projection_{name}_coordinate"}
-            centres = edge + step * (np.arange(size) + 0.5)
+        for axis, name, step, edge in zip("YX", sizes, (e, a), (f, c), strict=False):
+            usual = {"axis": axis, "standard_name": f"projection_{axis.lower()}_coordinate"}
+            centres = edge + step * (np.arange(sizes[name]) + 0.5)
             if not is_rotated(metadata):
-                coordinates[name] = (name,), centres, axes.get(name.upper(), usual)
+                coordinates.append(Variable(name, centres, (name,), axes.get(axis, usual)))
     if metadata.gcps:  # Control points and coefficients are spelled as rioxarray does.
         features = [
             {
@@ -111,16 +113,16 @@ def position_coordinates(shape: tuple[int, ...], metadata: Metadata) -> Coordina
         terms = {key.lower(): numbers(value) or [] for key, value in metadata.rpcs.items()}
         mapping["rpcs"] = json.dumps({k: v[0] if len(v) == 1 else v for k, v in terms.items()})
     if is_rotated(metadata) or metadata.gcps or metadata.rpcs:
-        for name, dimension, size in zip(_PIXEL_INDICES, "yx", shape, strict=False):
-            coordinates[name] = (dimension,), np.arange(size, dtype=np.int32), {}
-    return coordinates | ({"spatial_ref": ((), np.array(0, np.int32), mapping)} if mapping else {})
+        for index, name in zip(_PIXEL_INDICES, sizes, strict=False):
+            coordinates.append(Variable(index, np.arange(sizes[name], dtype=np.int32), (name,)))
+    return coordinates + [Variable(MAPPING, np.array(0, np.int32), (), mapping)] * bool(mapping)
 
 
-def upright_axes(shape: tuple[int, ...]) -> Coordinates:
+def upright_axes(shape: tuple[int, ...]) -> dict[str, Variable]:
     """Coordinates for a cube with no place: GDAL turns NetCDF upside down unless y decreases."""
     return {
-        "y": (("y",), -0.5 - np.arange(shape[0]), {"axis": "Y"}),
-        "x": (("x",), 0.5 + np.arange(shape[1]), {"axis": "X"}),
+        "y": Variable("y", -0.5 - np.arange(shape[0]), ("y",), {"axis": "Y"}),
+        "x": Variable("x", 0.5 + np.arange(shape[1]), ("x",), {"axis": "X"}),
     }
 
 

@@ -10,24 +10,25 @@ from typing import Any
 import numpy as np
 
 from cppca.checks import MAX_ROW_SAMPLES
-from cppca.cube.axes import Axes, Order, names_an_image
+from cppca.cube.axes import ROLES, Axes, Order, names_an_image
 from cppca.cube.companions import Companion
 from cppca.cube.cube import OVERHEAD_BYTES, AxisView, Cube, Extent, StoredCube, stored_bytes
 from cppca.cube.metadata import to_plain
 from cppca.cube.metadata.text import first_text, number
 from cppca.formats import bands
 from cppca.formats.bands import field_of, names_a_time
-from cppca.formats.containers import variables
+from cppca.formats.containers import variables, write_cf
 from cppca.formats.containers.position import take_position, upright_axes
 from cppca.formats.containers.variables import Container, Variable, without
-from cppca.formats.containers.write_cf import CONVENTIONS, STATED_WAVELENGTHS, label
+from cppca.formats.containers.write_cf import CONVENTIONS, CUBE, STATED_WAVELENGTHS
 from cppca.formats.description import NODATA, PACKING, describe
 
 # These describe how the source was laid out or made, and would be untrue of a copy.
 _LIBRARY_KEYS = ("_ARRAY_DIMENSIONS", "MATLAB_class", "_Encoding")
 _LAYOUT_KEYS = (*_LIBRARY_KEYS, "coordinates", "GDAL")
-_WRITTEN_AS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "good_bands"}
-_ROLES = ("rows", "cols", "bands")
+# The variable that is written for each per-band field.
+_LISTS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "good_bands"}
+_LISTS |= {"band_names": "band_name", "scales": "band_scale", "offsets": "band_offset"}
 # An array with more than this share of the cube's bytes is a product of its own: storing it
 # losslessly would outweigh the coded cube. Maps, one-byte flags and small tables always travel.
 _LARGEST_SHARE, _SMALL_TABLE_BYTES = 1 / 4, 1 << 20
@@ -49,7 +50,10 @@ def open_variable(
         sizes = (stored_bytes(v.store) + len(str(v.attributes)) for v in container.variables)
         held = sum(size + OVERHEAD_BYTES for size in sizes) + len(str(container.groups))
         cube.extent = Extent(path, held)
-    return annotate(cube, variable, order, container, **known)
+    annotate(cube, variable, order, container, **known)
+    if container.format:
+        cube.metadata = replace(cube.metadata, layout=_layout(cube, variable, order, container))
+    return cube
 
 
 def annotate(
@@ -80,7 +84,7 @@ def annotate(
     tags = {key: v for key, v in groups.pop("", {}).items() if CONVENTIONS.get(key) != v}
     cube.metadata = replace(metadata, tags=tags | {name: v for name, v in groups.items() if v})
     cube.left_out = tuple(container.left_out)
-    if others or metadata.variables:
+    if (others := [other for other in others if not other.kept_as]) or metadata.variables:
         _attach_others(cube, variable, order, others)
     return cube
 
@@ -88,7 +92,7 @@ def annotate(
 def _take_vectors(
     others: list[Variable], dimension: str, count: int, known: Sequence[str]
 ) -> dict[str, Any]:
-    """Remove the per-band vectors that are fields of Metadata, and return those fields.
+    """Mark the per-band vectors that are fields of Metadata, and return those fields.
 
     Their other attributes go in the field `variables`.
     """
@@ -116,26 +120,24 @@ def _take_vectors(
             key = "band_names" if vector.is_text else "wavelength" * bare
         field = field_of(key)
         if field == "wavelengths" and vector.leaf == dimension and is_index:
-            others.remove(vector)
+            vector.kept_as = "wavelength"
         if field in (*found, *known) or not (fields := bands.read_list(key, values, count)):
             continue
         found |= fields
-        others[:] = [other for other in others if other is not vector]
+        vector.kept_as = STATED_WAVELENGTHS if key == STATED_WAVELENGTHS else _LISTS[str(field)]
         extra = without(vector.attributes, (*_LAYOUT_KEYS, "_FillValue", *PACKING.values()))
         if field in ("wavelengths", "fwhm") and units:
             found[f"{field.removesuffix('s')}_units"] = units
             extra = {key: value for key, value in extra.items() if value != units}
-        if extra and field in _WRITTEN_AS:
-            found["variables"][_WRITTEN_AS[field]] = {"attributes": extra}
+        if extra:
+            found["variables"][_LISTS[str(field)]] = {"attributes": extra}
     return found
 
 
 def _attach_others(cube: Cube, source: Variable, order: Order, others: Sequence[Variable]) -> None:
     """Carry each other variable as metadata or as a companion, or else name it as left out."""
-    roles = ("rows", "bands") if cube.flat else _ROLES
-    axes = tuple(roles[order.index(axis)] for axis in range(len(order)))
     # A writer makes these coordinates again, so only their further attributes are kept.
-    made = upright_axes(cube.shape) | label(cube.shape, cube.metadata).variables
+    made = upright_axes(cube.shape) | write_cf.label(cube.shape, cube.metadata)
     entries, per_band = dict(cube.metadata.variables), dict(cube.metadata.band_attributes)
     taken = {variable.name for variable in others}
     for series in variables.find_series(others):
@@ -143,12 +145,13 @@ def _attach_others(cube: Cube, source: Variable, order: Order, others: Sequence[
             cube.left_out += (f"the variables {series.name}",)
             others = [v for v in others if v.name not in {one.name for one in series.members}]
     for name in entries.keys() & made.keys() & {"wavelength", "fwhm"}:
-        entries[name] = _further(entries[name]["attributes"], made[name][2])
+        entries[name] = _further(entries[name]["attributes"], made[name].attributes)
     for variable in others:
         # The cube moves to the root of a file that is written, and takes its neighbours along.
         name = variable.name.removeprefix(source.group)
         name = variable.name if name in taken else name
         attributes = without(variable.attributes, _LIBRARY_KEYS)
+        variable.kept_as = f"/{name}"
         along_cube = any(axis and axis in source.dimensions for axis in variable.dimensions)
         try:
             if variable.is_text or (variable.size == 1 and not along_cube):
@@ -158,12 +161,13 @@ def _attach_others(cube: Cube, source: Variable, order: Order, others: Sequence[
                 else:
                     entries[name] = {"value": value} | _further(attributes, {})
                 continue
-            companion = replace(_companion(variable, source, axes, cube), attributes=attributes)
+            companion = replace(_companion(variable, source, order, cube), attributes=attributes)
         except ValueError:
             companion = None
-        is_axis = companion and len(companion.dims) == 1 and companion.dims[0] in _ROLES
-        if is_axis and name in made and np.array_equal(variable.values().ravel(), made[name][1]):
-            entries[name] = _further(attributes, made[name][2])
+        is_axis = companion and len(companion.dims) == 1 and companion.dims[0] in ROLES
+        if is_axis and name in made and np.array_equal(variable.values().ravel(), made[name].store):
+            entries[name] = _further(attributes, made[name].attributes)
+            variable.kept_as = name
         elif companion and len(cube.companions) < _MAX_COMPANIONS:
             cube.companions[name] = companion
         else:
@@ -187,7 +191,7 @@ def _value(variable: Variable) -> Any:
     return to_plain(variable.texts().squeeze())
 
 
-def _companion(variable: Variable, source: Variable, axes: Sequence[str], cube: Cube) -> Companion:
+def _companion(variable: Variable, source: Variable, order: Order, cube: Cube) -> Companion:
     """Raises ValueError if the variable cannot be one."""
     if variable.shape != source.shape:  # Axes of length 1 go, unless the cube has them too.
         sized = zip(variable.shape, variable.dimensions, strict=False)
@@ -195,23 +199,24 @@ def _companion(variable: Variable, source: Variable, axes: Sequence[str], cube: 
         variable = variable.squeezed(max(1, variable.rank + shared))
     if not variable.is_real or not variable.size or len(variable.shape) > 3:
         raise ValueError(variable.name)
-    dims = _dims(variable, source, axes)
-    order = sorted(range(len(dims)), key=lambda i: (*_ROLES, dims[i]).index(dims[i]))
+    dims = _dims(variable, source, order)
+    axes = sorted(range(len(dims)), key=lambda i: (*ROLES, dims[i]).index(dims[i]))
     dtype = np.dtype("u1") if variable.store.dtype == bool else variable.store.dtype
-    values = AxisView(variable.store, order, dtype.newbyteorder("="))
+    values = AxisView(variable.store, axes, dtype.newbyteorder("="))
     n_bytes = variable.size * dtype.itemsize
     large = n_bytes > _LARGEST_SHARE * source.size * cube.dtype.itemsize and dtype.itemsize > 1
     table = sorted(dims) != ["cols", "rows"] and n_bytes > _SMALL_TABLE_BYTES
     if (large and (table or len(dims) == 3)) or variable.size > MAX_ROW_SAMPLES * values.shape[0]:
         raise ValueError(variable.name)
-    return Companion(values, tuple(dims[axis] for axis in order))
+    return Companion(values, tuple(dims[axis] for axis in axes))
 
 
-def _dims(variable: Variable, source: Variable, axes: Sequence[str]) -> list[str]:
+def _dims(variable: Variable, source: Variable, order: Order) -> list[str]:
     """Each axis's role in the cube, going by its name or else by its length; or its own name."""
-    shape = variable.shape
+    shape, roles = variable.shape, ROLES if len(order) == 3 else ("rows", "bands")
+    axes = [roles[order.index(axis)] for axis in range(len(order))]
     names = variable.dimensions or ("",) * len(shape)
-    dims = [f"{name}_" if name in _ROLES else name for name in names]
+    dims = [f"{name}_" if name in ROLES else name for name in names]
     dims = [name or f"{variable.leaf}_{axis}" for axis, name in enumerate(dims)]
     if any(names) and any(name and name != "bands" for name in source.dimensions):
         shared = dict(zip(zip(source.dimensions, source.shape, strict=True), axes, strict=True))
@@ -223,9 +228,37 @@ def _dims(variable: Variable, source: Variable, axes: Sequence[str]) -> list[str
     if len(shape) == 1:
         fitting = [role for role in ("bands", "rows", "cols") if sizes.get(role) == shape[0]]
         return fitting[:1] or dims
-    layouts = [list(axes), pixels, pixels[::-1], [role.replace("bands", "") for role in axes]]
+    layouts = [axes, pixels, pixels[::-1], [role.replace("bands", "") for role in axes]]
     for layout in (*layouts, [*pixels, ""], ["", *pixels]):
         lengths = zip(layout, shape, strict=False)
         if len(layout) == len(shape) and all(sizes.get(role, n) == n for role, n in lengths):
             return [role or name for role, name in zip(layout, dims, strict=True)]
     return dims
+
+
+def _layout(cube: Cube, source: Variable, order: Order, container: Container) -> dict[str, Any]:
+    """How the source's groups and variables differ from ours, as `own_names` reads it."""
+
+    def entry(key: str, stated: dict[str, Any], made: dict[str, Any]) -> dict[str, Any]:
+        stated = without(stated, _LIBRARY_KEYS)
+        differing = {name: None if made.get(name) == v else v for name, v in stated.items()}
+        return {"key": key, "attributes": differing}
+
+    roles = zip(_dims(source, source, order), source.dimensions, strict=False)
+    names = {"rows": "y", "cols": "x", "bands": "band"} | {role: n for role, n in roles if n}
+    usual, tags = write_cf.described(cube, [*names.values()])
+    images = {member.name: f"#{member.leaf}" for member in source.members} or {source.name: CUBE}
+    groups = container.groups or {"": {}}
+    layout = {name: entry("", stated, tags.get(name, {})) for name, stated in groups.items()}
+    for variable in (v for v in container.variables if v.kept_as or v.name in images):
+        key, dtype = images.get(variable.name, variable.kept_as), variable.store.dtype.str[1:]
+        ours = (upright_axes(cube.shape) | usual).get(CUBE if variable.name in images else key)
+        dims = _dims(variable, source, order)[: -1 if dtype == "S1" else None]  # Less characters.
+        layout[variable.name] = entry(key, variable.attributes, ours.attributes if ours else {})
+        layout[variable.name] |= {"order": [names.get(dim, dim) for dim in dims], "dtype": dtype}
+        is_made = variable.name not in images and not key.startswith("/")
+        if is_made and not (ours and np.array_equal(variable.texts().squeeze(), ours.store)):
+            layout[variable.name]["value"] = to_plain(variable.texts().squeeze())
+    layout[""] |= {"format": container.format, "names": [*names.values()]}
+    layout[""] |= {"digest": write_cf.digest(cube), "bare": not container.groups}
+    return layout

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from cppca.errors import FileError, NotACubeError
 from cppca.formats.bands import UNITS, field_of, names_a_time, natural_key, normal_name, series_name
 from cppca.formats.description import SAMPLE_VALUED
 
-#: Variables to write, as xarray takes them: (dimensions, values, attributes) by name.
-Coordinates: TypeAlias = dict[str, tuple[tuple[str, ...], Any, dict[str, Any]]]
 _AXIS_KEYS = ("axis", "standard_name", "units", "_CoordinateAxisType")
 _AXES = {
     "X": r"^x |projection_x_|longitude|degrees?_?e|geox|lon$",
@@ -54,8 +52,14 @@ class Variable:
     name: str
     store: Any
     dimensions: tuple[str, ...] = ()
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
     members: tuple["Variable", ...] = ()
+    #: In writing, its dimensions in the file, which may add or lack some of length 1.
+    order: Sequence[str] = ()
+    #: In writing, the bands of the cube that it holds, whose values come later.
+    bands: slice | None = None
+    #: In reading, the key in `write_cf.described` of what it has become.
+    kept_as: str = ""
 
     def __post_init__(self) -> None:
         self.leaf = self.name.rpartition("/")[2]
@@ -112,6 +116,7 @@ class Container:
     variables: list[Variable]
     groups: dict[str, dict[str, Any]] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
+    format: str = ""  # "netcdf" or "zarr", if a copy in that format is to keep its names.
 
     def __post_init__(self) -> None:
         self.groups = {name: self._plain(name, found) for name, found in self.groups.items()}

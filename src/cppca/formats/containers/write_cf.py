@@ -6,21 +6,24 @@ A stream is not trusted, so names are sanitised: legal in those formats, and saf
 import json
 import math
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from cppca.arrays import Array, slices
-from cppca.cube.cube import Cube
+from cppca.cube.axes import ROLES
+from cppca.cube.cube import AxisView, Cube, LazyArray
 from cppca.cube.metadata import Metadata, float32_spelling, storable
 from cppca.cube.metadata.position import MAP_KEYS
 from cppca.cube.metadata.text import as_text
 from cppca.formats import description
-from cppca.formats.containers.position import position_coordinates
-from cppca.formats.containers.variables import Coordinates, plain_attributes, without
-from cppca.formats.description import CODING, REFLECTANCE_SCALE, SAMPLE_VALUED, cf_attributes
-from cppca.formats.output import Output
+from cppca.formats.containers.position import MAPPING, is_rotated, placing, upright_axes
+from cppca.formats.containers.variables import Variable, plain_attributes, without
+from cppca.formats.description import CODING, PACKING, SAMPLE_VALUED, cf_attributes
+from cppca.formats.output import Output, arranged, row_index
 
 CUBE = "cube"
 CONVENTIONS = {"Conventions": "CF-1.8"}
@@ -33,125 +36,178 @@ _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Names that HDF5, NetCDF and Zarr keep for themselves.
 _RESERVED = re.compile(
     r"CLASS|NAME|DIMENSION_LIST|REFERENCE_LIST|_Netcdf4[A-Za-z]*|_NCProperties|_nc3_strict"
-    r"|_ARRAY_DIMENSIONS|_CRS|_Unsigned|GDAL|zarr\.json"
+    r"|_ARRAY_DIMENSIONS|_Unsigned|GDAL|zarr\.json"
 )
+#: A file's variables, and the attributes of each group. The root group is "".
+Dataset: TypeAlias = tuple[dict[str, Variable], dict[str, dict[str, Any]]]
 
 
-class CFDataset(NamedTuple):
-    """Each dimension's size, the cube's attributes, the other variables, and groups' attributes.
+def label(
+    shape: tuple[int, ...], metadata: Metadata, names: Sequence[str] = ()
+) -> dict[str, Variable]:
+    """The variable "cube" and its coordinates, in the CF conventions.
 
-    The cube's dimensions come first, and the root group is "". Values have `shape` and `dtype`,
-    and can be sliced along the first axis. They are the stored ones, not yet masked or scaled.
+    The `names` of its dimensions are by default "y", "x", and "wavelength" or else "band".
     """
-
-    dims: dict[str, int]
-    attributes: dict[str, Any]
-    variables: Coordinates
-    groups: dict[str, dict[str, Any]]
-
-
-def label(shape: tuple[int, ...], metadata: Metadata) -> CFDataset:
-    """Label a (rows, cols, bands) cube: y, x, and wavelength if it has them or else band."""
-    band = "wavelength" if metadata.wavelengths else "band"
-    attributes, coordinates = cf_attributes(metadata), Coordinates()
+    y, x, band = names or ("y", "x", "wavelength" if metadata.wavelengths else "band")
     units = {"units": metadata.wavelength_units} if metadata.wavelength_units else {}
-    for name, values in (("wavelength", metadata.wavelengths), ("fwhm", metadata.fwhm)):
-        if values:
-            coordinates[name] = (band,), _as_given(values), dict(units)
-    if metadata.wavelengths and (index := _monotonic(coordinates[band][1])) is not None:
-        coordinates[STATED_WAVELENGTHS] = coordinates[band]
-        coordinates[band] = (band,), index, dict(units)
-    if metadata.band_names:
-        coordinates["band_name"] = (band,), np.array(metadata.band_names), {}
-    if metadata.good_bands:
-        coordinates["good_bands"] = (band,), np.array(metadata.good_bands, np.uint8), {}
     # CF has one scale and one offset for a whole variable, and tools apply whichever they find.
     uniform = all(len(set(values or ())) < 2 for values in (metadata.scales, metadata.offsets))
-    scale, offset = _as_given([(metadata.scales or [1])[0], (metadata.offsets or [0])[0]])
-    for name, factors in (("band_scale", metadata.scales), ("band_offset", metadata.offsets)):
-        if factors and not uniform:
-            coordinates[name] = (band,), np.array(factors), {}
-    coordinates |= position_coordinates(shape, metadata)
+    centres = _as_given(metadata.wavelengths or ())
+    lists: Any = (
+        ("wavelength", index := _monotonic(centres), units),
+        ("fwhm", _as_given(metadata.fwhm or ()), units),
+        (STATED_WAVELENGTHS, () if index is centres else centres, units),
+        ("band_name", metadata.band_names or (), {}),
+        ("good_bands", np.array(metadata.good_bands or (), np.uint8), {}),
+        ("band_scale", () if uniform else metadata.scales or (), {}),
+        ("band_offset", () if uniform else metadata.offsets or (), {}),
+    )
+    made = [Variable(name, np.array(v), (band,), {**said}) for name, v, said in lists if len(v)]
+    place = placing({y: shape[0], x: shape[1]}, metadata)
     stated = {
-        "scale_factor": scale if metadata.scales and uniform else None,
-        "add_offset": offset if metadata.offsets and uniform else None,
-        REFLECTANCE_SCALE: metadata.reflectance_scale,
+        "scale_factor": metadata.scales[0] if metadata.scales and uniform else None,
+        "add_offset": metadata.offsets[0] if metadata.offsets and uniform else None,
+        description.REFLECTANCE_SCALE: metadata.reflectance_scale,
         "_FillValue": metadata.nodata,
         CODING: metadata.coding,
         "wavelength_units": None if metadata.wavelengths else metadata.wavelength_units,
-        "grid_mapping": "spatial_ref" if "spatial_ref" in coordinates else None,
+        "grid_mapping": MAPPING if place else None,
     }
-    attributes = {k: v for k, v in (*attributes.items(), *stated.items()) if v is not None}
-    return CFDataset(dict(zip(("y", "x", band), shape, strict=True)), attributes, coordinates, {})
+    stated = cf_attributes(metadata) | {k: v for k, v in stated.items() if v is not None}
+    blank = LazyArray(shape, np.dtype(float), np.empty)
+    cube = Variable(CUBE, blank, (y, x, band), stated, bands=slice(None))
+    return {variable.name: variable for variable in (cube, *made, *place)}
 
 
-def lay_out(cube: Cube | Output) -> CFDataset:
-    """Name and describe a cube, its coordinates and its companions in the CF conventions."""
-    metadata = cube.metadata
-    sizes, attributes, variables, _ = label(cube.shape, metadata)
-    dims = tuple(sizes)
+def described(cube: Cube | Output, names: Sequence[str] = ()) -> Dataset:
+    """What `label` makes; and the companions, lists, scalars and texts, with keys after a "/"."""
+    metadata, variables = cube.metadata, label(cube.shape, cube.metadata, names)
+    y, x, band = names = variables[CUBE].dimensions
+    renamed = {name: f"{name}_" for name in names} | dict(zip(ROLES, names, strict=True))
+
+    def add(name: str, values: Any, dims: Iterable[str], details: Mapping[str, Any]) -> None:
+        variable = Variable(name, values, tuple(dims), plain_attributes(details))
+        variables[_unused(f"/{name}", variables)] = variable
+
+    for name, companion in cube.companions.items():
+        dims = [renamed.get(dim, dim) for dim in companion.dims]
+        add(name, companion.values, dims, companion.attributes)
+        # A source's y or x replaces ours only if it says the same, and not in another unit.
+        if dims == [name] and name in (y, x) and description.is_implied(companion, metadata):
+            variables.pop(name, None)
+    for name, values in metadata.band_attributes.items():
+        add(name, as_array(values), [band], {})
+    for name, entry in metadata.variables.items():
+        if "value" in entry:
+            value = as_array(entry["value"])
+            add(name, value, [f"{name}_0"] * value.ndim, entry.get("attributes", {}))
+        elif name in variables:
+            variables[name].attributes |= entry.get("attributes", {})
     nested = {name: tags for name, tags in metadata.tags.items() if name and isinstance(tags, dict)}
-    groups = {"": _typed(CONVENTIONS | _envi_keys(metadata) | without(metadata.tags, nested))}
-    roles = dict(zip(("rows", "cols", "bands"), dims, strict=True))
+    return variables, {"": _envi_keys(metadata) | without(metadata.tags, nested), **nested}
+
+
+def usual_dataset(cube: Cube | Output, format_name: str = "") -> Dataset:
+    """A cube with its coordinates and companions, under the names that any source can take."""
+    variables, groups = described(cube)
+    own, named = variables[CUBE], {variable.name for variable in variables.values()}
+    own.order, groups[""] = (own.dimensions[2], "y", "x"), CONVENTIONS | groups[""]
+    if format_name == "netcdf" and not is_rotated(cube.metadata):
+        variables |= without(upright_axes(cube.shape), named)
+    if format_name == "zarr" and cube.metadata.crs:  # Where GDAL looks for it.
+        own.attributes["_CRS"] = {"wkt": variables[MAPPING].attributes["crs_wkt"]}
+    variables, groups = legalised((variables, groups), cube.dtype)
+    dims = {*variables[CUBE].dimensions}
+    beside = [n for n, v in variables.items() if n not in (*dims, CUBE) and {*v.dimensions} <= dims]
+    if listed := " ".join(name for name in beside if not re.search("[/ ]", name)):
+        own.attributes["coordinates"] = listed
+    return variables, groups
+
+
+def digest(cube: Cube | Output) -> int:
+    """A number that changes with a window, or with an edit of the metadata or the companions."""
+    text = replace(cube.metadata, coding=None, layout={}).to_json()
+    return zlib.crc32(f"{text}{cube.shape}{sorted(cube.companions)}".encode())
+
+
+def legalised(dataset: Dataset, dtype: np.dtype[Any]) -> Dataset:
+    """With legal, distinct names. Each store is an AxisView in the order of the file."""
+    sizes: dict[str, int] = {}
+    variables: dict[str, Variable] = {}
+    groups: dict[str, dict[str, Any]] = {"": {}}
 
     def dimension(name: str, size: int) -> str:
-        taken = [CUBE, *dims, *groups, *(variables.keys() - sizes.keys())]
-        name = roles.get(name) or _unused(_legal(name), taken)
-        while sizes.setdefault(name, size) != size:
-            name = _unused(f"{name}_", taken)
+        others = [other for other, length in sizes.items() if length != size]
+        name = _unused(_legal(name), [*others, *groups, *(variables.keys() - sizes.keys())])
+        sizes[name] = size
         return name
 
     def group_at(names: Iterable[str]) -> str:
         path = ""
         for name in names:
-            path = _unused(f"{path}/{_legal(name)}".lstrip("/"), [CUBE, *variables, *sizes])
+            path = _unused(f"{path}/{_legal(name)}".lstrip("/"), [*variables, *sizes])
             groups.setdefault(path, {})
         return path
 
-    def add(name: str, axes: tuple[str, ...], values: Any, details: Mapping[str, Any]) -> None:
-        *parents, leaf = name.split("/")
-        group = group_at(parents)
-        path = f"{group}/{_legal(leaf)}".lstrip("/")
-        if axes != (path,) or path == dims[2] == "wavelength":  # Else it may replace our y or x.
-            path = _unused(path, [CUBE, *variables, *groups, *([] if group else sizes)])
-        variables[path] = axes, values, _typed(details, values.dtype)
-
-    for name, companion in cube.companions.items():
-        pairs = zip(companion.dims, companion.values.shape, strict=True)
-        axes = tuple(dimension(*pair) for pair in pairs)
-        # A source's y or x replaces ours only if it says the same, and not in another unit.
-        name += "_" * (name in variables and not description.is_implied(companion, metadata))
-        add(name, axes, companion.values, plain_attributes(companion.attributes))
-    for name, values in metadata.band_attributes.items():
-        add(name, dims[2:], _array(list(values)), {})
-    for name, entry in metadata.variables.items():
-        details = entry.get("attributes", {})
-        if "value" in entry:
-            value = _array(entry["value"])
-            axes = tuple(dimension(f"{name}_{i}", size) for i, size in enumerate(value.shape))
-            add(name, axes, value, details)
-        elif name in variables:
-            variables[name][2].update(_typed(details, variables[name][1].dtype))
-    for name, tags in nested.items():
-        groups[group_at(name.split("/"))] |= _typed(tags)
-    beside = [n for n, v in variables.items() if n not in dims and {*v[0]} <= {*dims}]
-    if listed := " ".join(name for name in beside if not re.search("[/ ]", name)):
-        attributes["coordinates"] = listed
-    return CFDataset(sizes, _typed(attributes, cube.dtype), variables, groups)
+    for variable in dataset[0].values():
+        own, order = variable.dimensions, variable.order or variable.dimensions
+        axes = [own.index(name) if name in own else None for name in order]
+        axes = axes if variable.order else [*range(len(own))]  # Two may have one name.
+        store = AxisView(variable.store, axes, dtype if variable.bands else None)
+        dims = tuple(map(dimension, order, store.shape))
+        *parents, leaf = variable.name.split("/")
+        path = f"{group_at(parents)}/{_legal(leaf)}".lstrip("/")
+        # Only its coordinate may have the name of a dimension.
+        path = _unused(path, [*variables, *groups, *(() if dims == (path,) else sizes)])
+        variables[path] = replace(variable, store=store, dimensions=dims)
+    for name, tags in dataset[1].items():
+        groups[group_at(name.split("/") if name else ())] |= tags
+    return variables, groups
 
 
-def strips(values: Any) -> Iterator[tuple[Any, Array]]:
-    """A variable's values a few megabytes at a time, each with its index."""
+def strips(variable: Variable) -> Iterator[tuple[Any, Array]]:
+    """Any values but the cube's, a few megabytes at a time, each with its index in the file."""
+    view, values = variable.store, variable.store.store
     if not values.shape:
-        yield (), values
-        return
-    for part in slices(values.shape[0], strip_height(values)):
-        yield part, np.asarray(values[part])
+        yield ..., view[:]
+    elif not variable.bands:
+        for part in slices(values.shape[0], strip_height(values)):
+            yield row_index(view.axes, part), arranged(values[part], view.axes, view.dtype)
 
 
 def strip_height(values: Any) -> int:
-    row_bytes = math.prod(values.shape[1:]) * values.dtype.itemsize
-    return int(max(1, min(values.shape[0], CHUNK_BYTES // max(1, row_bytes))))
+    return int(max(1, CHUNK_BYTES // max(1, math.prod(values.shape[1:]) * values.dtype.itemsize)))
+
+
+def typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
+    """JSON attributes as text, NumPy numbers and vectors. `dtype` is their variable's."""
+    converted: dict[str, Any] = {}
+    for key, value in attributes.items():
+        array = as_array(value)
+        is_sample = key in SAMPLE_VALUED and array.dtype.kind != "U"
+        if is_sample and dtype is not None and dtype.kind in "iuf":
+            given = array.ravel().tolist()
+            whole = dtype.kind == "f" or array.dtype.kind != "f" or key == "_FillValue"
+            if whole and all(storable(item, dtype) is not None for item in given):
+                array = np.array(given, dtype).reshape(array.shape if len(given) > 1 else ())
+        if value is None or (key == "_FillValue" and (array.dtype != dtype or array.ndim)):
+            continue
+        array = array if array.size else np.array(as_text(value))
+        converted[_legal(key)] = array.tolist() if array.dtype.kind == "U" else array[()]
+    packing = [key for key in PACKING.values() if isinstance(converted.get(key), float)]
+    return converted | dict(zip(packing, _as_given([converted[k] for k in packing]), strict=True))
+
+
+def lay_out(cube: Cube) -> Any:
+    variables, groups = usual_dataset(cube)
+    own = variables.pop(CUBE)
+    found = {
+        k: (v.dimensions, v.store.store, typed(v.attributes, v.store.dtype))
+        for k, v in variables.items()
+    }
+    dims = (*own.dimensions[1:], own.dimensions[0])
+    return dims, typed(own.attributes, cube.dtype), found, {"": typed(groups[""])}
 
 
 def _as_given(values: Sequence[float]) -> Array:
@@ -159,14 +215,14 @@ def _as_given(values: Sequence[float]) -> Array:
     return np.array(values, np.float32 if float32_spelling(values) else float)
 
 
-def _monotonic(wavelengths: Array) -> Array | None:
+def _monotonic(wavelengths: Array) -> Array:
     """Wavelengths with the 0 of unused bands interpolated, since it breaks selecting by them.
 
     Unused bands at either end lie far out, so that none is the nearest to a real wavelength.
     """
     used, steps = np.flatnonzero(wavelengths), np.diff(wavelengths)
     if not 1 < len(used) < len(wavelengths) or (steps > 0).all() or (steps < 0).all():
-        return None
+        return wavelengths
     known, bands = wavelengths[used], np.arange(len(wavelengths))
     index = np.interp(bands, used, known)
     direction = np.sign(known[-1] - known[0])
@@ -175,29 +231,9 @@ def _monotonic(wavelengths: Array) -> Array | None:
     return np.asarray(index, wavelengths.dtype)
 
 
-def _typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
-    """JSON attributes as text, NumPy numbers and vectors. `dtype` is their variable's."""
-    converted: dict[str, Any] = {}
-    for key, value in attributes.items():
-        if value is None:
-            continue
-        array = np.array(value) if isinstance(value, np.generic) else _array(value)
-        is_sample = key in SAMPLE_VALUED and array.dtype.kind != "U"
-        if is_sample and dtype is not None and dtype.kind in "iuf":
-            given = array.ravel().tolist()
-            whole = dtype.kind == "f" or array.dtype.kind != "f" or key == "_FillValue"
-            if whole and all(storable(item, dtype) is not None for item in given):
-                array = np.array(given, dtype).reshape(array.shape if len(given) > 1 else ())
-        if key == "_FillValue" and (array.dtype != dtype or array.ndim):
-            continue
-        array = np.array(as_text(value)) if array.ndim > 1 or not array.size else array
-        converted[_legal(key)] = array.tolist() if array.dtype.kind == "U" else array[()]
-    return converted
-
-
-def _array(value: Any) -> Array:
+def as_array(value: Any) -> Array:
     """A JSON value as numbers if it is all numbers, and otherwise as text."""
-    given = value if isinstance(value, list) else [value]
+    given = value if isinstance(value, list | tuple) else [value]
     items = [_NOT_FINITE.get(item, item) if isinstance(item, str) else item for item in given]
     if any(isinstance(item, int | float) for item in items):
         items = [np.nan if item is None else item for item in items]
@@ -205,7 +241,7 @@ def _array(value: Any) -> Array:
         items = [v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in given]
     array = np.array(items)
     array = array.astype({"b": "i1", "O": "f8"}.get(array.dtype.kind, array.dtype))
-    return array if isinstance(value, list) else array.reshape(())
+    return array if given is value else array.reshape(())
 
 
 def _envi_keys(metadata: Metadata) -> dict[str, str]:

@@ -18,16 +18,19 @@ from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube
 from cppca.cube.validity import is_invalid
 from cppca.errors import FileError, require
+from cppca.formats.containers.own_names import dataset_for
 from cppca.formats.containers.position import is_rotated, portable_wkt
 from cppca.formats.containers.read_cf import open_variable
-from cppca.formats.containers.variables import Container, Variable, find_cube
-from cppca.formats.containers.write_cf import CHUNK_BYTES, CUBE, lay_out, strip_height, strips
-from cppca.formats.output import Output, Writer, arranged
+from cppca.formats.containers.variables import Container, Variable, find_cube, without
+from cppca.formats.containers.write_cf import CHUNK_BYTES, CUBE, strip_height, strips, typed
+from cppca.formats.output import Output, Writer, arranged, row_index
 from cppca.formats.registry import is_zarr
 
 zarr = require("zarr", extra="zarr", purpose="Zarr")
 
-_COMPRESSOR = {"id": "zstd", "level": 1}  # The quickest level.
+_ZSTD = {"id": "zstd", "level": 1}  # The quickest level.
+# With no fill value, a chunk that is left out would have no defined content.
+_OPTIONS = {"zarr_format": 2, "compressors": _ZSTD, "config": {"write_empty_chunks": True}}
 _GDAL_VIEW = f"AsClassicDataset(2,1) view of /{CUBE}"
 
 
@@ -41,7 +44,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
     arrays = sorted(members.keys() - groups.keys())
     left_out = [f"{side.name}, which is GDAL's" for side in path.glob("*.aux.xml")]
     variables = [_variable(name, members[name], groups) for name in arrays]
-    container = Container(variables, groups, left_out)
+    container = Container(variables, groups, left_out, "zarr")
     found = find_cube(path, container, variable or _ome_image(groups.get("", {}))[0])
     cube = open_variable(path, found, container, axes)
     array = members.get(found.name)
@@ -66,37 +69,40 @@ def _ome_image(attributes: Mapping[str, Any]) -> tuple[str | None, list[str]]:
 def create(output: Output) -> Iterator[Writer]:
     if output.path.is_dir() and not is_zarr(output.path):
         raise FileError(f"{output.path} is a folder but not a Zarr store; use another name.")
-    rows, columns, bands = output.shape
-    (y, x, band, *_), attributes, variables, groups = lay_out(output)
-    if output.metadata.crs:  # Where GDAL looks for it.
-        attributes["_CRS"] = {"wkt": variables["spatial_ref"][2]["crs_wkt"]}
-    height = min(output.row_chunk, rows)
-    depth = min(bands, max(1, CHUNK_BYTES // (height * columns * output.dtype.itemsize)))
-
-    def add(name: str, axes: Any, details: dict[str, Any], **layout: Any) -> Any:
-        layout |= {"fill_value": details.pop("_FillValue", None), "compressors": _COMPRESSOR}
-        details = _json(details) | {"_ARRAY_DIMENSIONS": list(axes)}
-        # With no fill value, a chunk that is left out would have no defined content.
-        config = {"write_empty_chunks": True}
-        return _run(root.create_array(name, attributes=details, config=config, **layout))
-
+    variables, groups = dataset_for(output, "zarr")
+    is_bare = output.metadata.layout.get("", {}).get("bare") and [*variables] == [CUBE]
+    if is_bare and not typed(groups[""]):  # One array, which no group holds.
+        variables, groups = {"": variables[CUBE]}, {}
     with output.staged(folder=True) as (path,):
-        tags = _json(groups.pop(""))
-        root = _run(zarr.AsyncGroup.from_store(path, attributes=tags, zarr_format=2))
-        for name, details in groups.items():
-            _run(root.create_group(name, attributes=_json(details)))
-        for name, (axes, values, details) in variables.items():
-            chunks = values.shape and (strip_height(values), *values.shape[1:])
-            dtype = str if values.dtype.kind == "U" else values.dtype
-            array = add(name, axes, details, shape=values.shape, dtype=dtype, chunks=chunks)
-            for part, strip in strips(values):
-                _run(array.setitem(part, strip))
-        shape, chunks = (bands, rows, columns), (depth, height, columns)
-        cube = add(CUBE, (band, y, x), attributes, shape=shape, dtype=output.dtype, chunks=chunks)
-        _place_for_gdal(path / CUBE / ".zarray.aux.xml", output)
-        store = partial(_store, cube)
+        for name, tags in groups.items():
+            _run(zarr.AsyncGroup.from_store(path / name, attributes=_json(tags), zarr_format=2))
+        parts = [(v, _create(path, name, v, output.row_chunk)) for name, v in variables.items()]
+        if CUBE in variables and variables[CUBE].store.axes == (2, 0, 1):
+            _place_for_gdal(path / CUBE / ".zarray.aux.xml", output)
+        store = partial(_store, [(variable, array) for variable, array in parts if variable.bands])
         yield Writer(output.path, output.shape, store, parallel=True, remote_safe=True)
-        _run(zarr.api.asynchronous.consolidate_metadata(path, zarr_format=2))
+        if groups:
+            _run(zarr.api.asynchronous.consolidate_metadata(path, zarr_format=2))
+
+
+def _create(path: Path, name: str, variable: Variable, row_chunk: int) -> Any:
+    """A variable's array, which is filled unless it is the cube's."""
+    view, details = variable.store, _json(variable.attributes, variable.store.dtype)
+    chunks = [strip_height(view.store), *view.store.shape[1:]]
+    if variable.bands:
+        band_bytes = min(row_chunk, view.store.shape[0]) * chunks[1] * view.dtype.itemsize
+        chunks = [row_chunk, chunks[1], CHUNK_BYTES // band_bytes]
+    pairs = zip(view.axes, view.shape, strict=True)
+    options = _OPTIONS | {
+        "dtype": str if view.dtype.kind == "U" else view.dtype,
+        "chunks": tuple(1 if axis is None else max(1, min(chunks[axis], n)) for axis, n in pairs),
+        "fill_value": details.pop("_FillValue", None),
+        "attributes": details | {"_ARRAY_DIMENSIONS": list(variable.dimensions)},
+    }
+    array = _run(zarr.api.asynchronous.create_array(path, name=name, shape=view.shape, **options))
+    for part, strip in strips(variable):
+        _run(array.setitem(part, strip))
+    return array
 
 
 def _run(operation: Coroutine[Any, Any, Any]) -> Any:
@@ -109,14 +115,17 @@ def _run(operation: Coroutine[Any, Any, Any]) -> Any:
         return pool.submit(asyncio.run, operation).result()
 
 
-def _store(cube: Any, start: int, block: Array) -> None:
-    _run(cube.setitem(np.s_[:, start : start + len(block)], arranged(block, (2, 0, 1), cube.dtype)))
+def _store(parts: list[tuple[Variable, Any]], start: int, block: Array) -> None:
+    for cube, array in parts:
+        rows = row_index(cube.store.axes, slice(start, start + len(block)))
+        _run(array.setitem(rows, arranged(block[..., cube.bands], cube.store.axes, array.dtype)))
 
 
-def _json(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Python's own numbers, which Zarr and xarray store even if they are not finite."""
-    numeric = np.ndarray | np.generic
-    return {key: v.tolist() if isinstance(v, numeric) else v for key, v in attributes.items()}
+def _json(attributes: dict[str, Any], dtype: Any = None) -> dict[str, Any]:
+    """As they are, but with Python's own floats, which Zarr and xarray store even if not finite."""
+    arrays = {key: np.asarray(value) for key, value in typed(attributes, dtype).items()}
+    given = without(attributes, [key for key, array in arrays.items() if array.dtype.kind == "f"])
+    return {key: given.get(key, array.tolist()) for key, array in arrays.items()}
 
 
 def _place_for_gdal(path: Path, output: Output) -> None:
