@@ -90,14 +90,20 @@ def test_numpy_files_are_read(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "band,weight\n1,1.5\n2,2.5\n3,1.25\n4,3",
-        "0.4\t1.5\n0.5\t2.5\n0.6\t1.25\n0.7\t3",
+        "weight,band\n1.5,1\n2.5,2\n1.25,3\n3,4",
+        "Band No.;Gewicht\n3;3\n0;1,5\n2;1,25\n1;2,5",
+        ",wavelength,fwhm,max_error,weight\n0,400,9,7,1.5\n1,500,9,7,2.5\n2,600,9,7,1.25\n3,700,9,7,3",
+        "1.5 400\n2.5 500\n1.25 600\n3 700",
+        "1.5 1\n2.5 2\n1.25 3\n3 4",
+        "0.7\t3\n0.6\t1.25\n0.5\t2.5\n0.4\t1.5",
+        "# value (W/m2/nm) wavelength (um)\n2.5 0.5\n1.5 0.4\n3 0.7\n1.25 0.6",
         "wavenumber,w\n25000,1.5\n20000,2.5\n16667,1.25\n14286,3",
+        "band,value\n700,3\n600,1.25\n500,2.5\n400,1.5",
         "Weights table\n400 1.5\n500 2.5\n600 1.25\n700 3",
         "blue,green,red,edge\n1.5,2.5,1.25,3",
     ],
 )
-def test_a_first_column_may_name_the_cubes_bands(tmp_path, text):
+def test_a_table_is_read_by_its_headings_and_put_in_the_order_of_the_bands(tmp_path, text):
     (tmp_path / "w.csv").write_text(text)
     assert weights(tmp_path / "w.csv", 4, CENTRES) == VALUES
 
@@ -105,22 +111,19 @@ def test_a_first_column_may_name_the_cubes_bands(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "centres", "cause"),
     [
-        ("wavelength,weight\n400,\n500,\n600,\n700,", None, "no numbers"),
-        ("wavelength\tweight\n400\t\n500\t\n600\t\n700\t", None, "no numbers"),
-        ("wavelength\n400\n500\n600\n700", None, "no numbers"),
-        ("400\n500\n600\n700", CENTRES, "wavelengths in place"),
-        ("1 400\n2 500\n3 600\n4 700", CENTRES, "wavelengths in place"),
-        ("nm,a,b\n400,1,2\n500,2,2\n600,1,2\n700,2,2", CENTRES, r"shape \(4, 3\)"),
+        ("wavelength,weight\n400,\n500,\n600,\n700,", None, "No column"),
+        ("400\n500\n600\n700", CENTRES, "No column"),
+        ("1 400\n2 500\n3 600\n4 700", CENTRES, "No column"),
+        ("nm,max_error\n400,1\n500,2\n600,1\n700,2", CENTRES, "No column"),
+        ("nm,a,b\n400,1,2\n500,2,2\n600,1,2\n700,2,2", CENTRES, "Several columns"),
+        ("3 5\n1 2\n4 7\n1 2", CENTRES, "Several columns"),
+        ("400 1\n500 2\n600 3\n700 4", None, "No column"),
+        ("0.4 300\n0.5 310\n0.6 330\n0.7 390", None, "No column"),
         ("nm,weight\n400,1\n500,\n,2\n700,2", CENTRES, "Line 3"),
+        ("nm,weight\n450,1\n550,2\n650,1\n750,2", CENTRES, "4 bands from 400 to 700"),
+        ("nm,weight\n700,1\n600,2\n500,1\n400,2", None, "nor has rising"),
+        ("band,weight\n1,1\n2,2\n2,1\n4,2", None, "each band once"),
         ("weight\n1\n2\n1", CENTRES, "3 values for 4 bands"),
-        ("weight,band\n1.5,1\n2.5,2\n2.75,3\n3,4", None, "first column"),
-        ("1.5 400\n2.5 500\n1.25 600\n3 700", CENTRES, "first column"),
-        ("3 5\n1 2\n4 7\n1 2", CENTRES, "first column"),
-        ("0.4 300\n0.5 310\n0.6 330\n0.7 390", None, "first column"),
-        ("nm,weight\n450,1\n550,2\n650,1\n750,2", CENTRES, "first column"),
-        ("nm,weight\n700,1\n600,2\n500,1\n400,2", CENTRES, "first column"),
-        ("nm,weight\n700,1\n600,2\n500,1\n400,2", None, "first column"),
-        ("band,weight\n1,1\n2,2\n2,1\n4,2", CENTRES, "first column"),
     ],
 )
 def test_a_table_that_does_not_fit_the_cube_is_refused(tmp_path, text, centres, cause):
@@ -129,8 +132,20 @@ def test_a_table_that_does_not_fit_the_cube_is_refused(tmp_path, text, centres, 
         weights(tmp_path / "w.csv", 4, centres)
 
 
-@pytest.mark.parametrize("wavelengths", [[390, 500, 610], [350, 450, 550, 650], range(350, 750)])
-def test_a_target_on_other_wavelengths_is_refused_with_a_remedy(tmp_path, wavelengths):
-    np.savetxt(tmp_path / "t.txt", np.c_[wavelengths, np.sin(wavelengths)])
-    with pytest.raises(FileError, match="the cube's wavelengths"):
-        per_band(read_numbers(tmp_path / "t.txt"), "target", 4, CENTRES)
+def target(folder, wavelengths, values, centres=CENTRES):
+    np.savetxt(folder / "t.txt", np.c_[wavelengths, values])
+    return per_band(read_numbers(folder / "t.txt"), "target", len(centres), centres)
+
+
+def test_a_coarse_target_is_interpolated_and_a_fine_one_is_averaged(tmp_path):
+    assert target(tmp_path, [0.75, 0.55, 0.35], [0, 4, 0]) == pytest.approx([1, 3, 3, 1])
+    fine, centres = np.arange(350.0, 750), 500 + 4 * 2.3548 * np.arange(-1, 2)
+    # A Gaussian line of standard deviation 3, seen through Gaussian responses of 4.
+    seen = target(tmp_path, fine, np.exp(-0.5 * ((fine - 500) / 3) ** 2), tuple(centres))
+    assert seen == pytest.approx(3 / 5 * np.exp(-0.5 * ((centres - 500) / 5) ** 2), abs=1e-4)
+
+
+def test_a_target_must_reach_every_band_that_is_in_use(tmp_path):
+    with pytest.raises(FileError, match=r"390 to 610.*reach them all"):
+        target(tmp_path, [390, 500, 610], [5, 2, 3])
+    assert target(tmp_path, [390, 500, 610], [5, 2, 3], (400, 500, 600, 0))[1] == 2

@@ -9,21 +9,32 @@ from typing import Any
 import numpy as np
 
 from cppca.arrays import Array
+from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.text import decode_text, parse_floats
 from cppca.errors import FileError
 from cppca.files import PathLike, reading
-from cppca.formats.bands import OPTICAL_NANOMETRES
+from cppca.formats.bands import OPTICAL_NANOMETRES, UNITS
 
 _MAX_BYTES = 1 << 22  # A kilobyte for each band that a cube can have.
+# What a column holds, going by its heading. The first that fits counts.
+_ROLES = {
+    "widths": r"fwhm|width",
+    "max_error": r"error|bound|toleran|fehler",
+    "weights": r"weight|gewicht",
+    "target": r"target",
+    "wavelengths": r"\bwave|wellenl|longueur|lambda|λ|\b(wl|wvl|cent(er|re))\b"
+    rf"|^\W*(band\W*)?({UNITS})\W*$",
+    "bands": r"^\W*((band|channel|kanal)s?\W*)?(no|nr|num|number|id|idx|index)?\W*$",
+}
 _IN_ORDER = 0.9  # The share of steps that go one way. Wavelengths step back where detectors meet.
 # A wavelength is a band's own within this share of the usual step: tables round their numbers.
 _SAME_BAND = 0.25
+_FINE_POINTS = 3  # A spectrum with this many points in a band's width is averaged over the band.
 # A cell that is meant as a number, whether or not it can be read as one.
 _NUMBER = re.compile(r"[+-]?(\d[\d.,' ]*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf(inity)?)", re.I)
 _HAS_NUMBER = re.compile(r"(^|[\s,;])[+-]?[.,]?\d[^a-df-z]*($|[\t,;])")
 # Brackets, and comments; but a spreadsheet's errors also begin with "#".
 _IGNORED = re.compile(r"[][]|(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")
-_WAVELENGTH = re.compile(r"wave|wellenl|lambda|λ|\b(wl|wvl|nm|[uµμ]m)\b", re.I)
 _ONE_COMMA = re.compile(r"[+-]?\d+(,\d+([eE][+-]?\d+)?)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 _ORDERED_ROWS = 8  # So many random values are in order only once in 20,000 times.
@@ -32,97 +43,156 @@ _REMEDY = "give one column or row of numbers, or two columns: wavelength and val
 
 @dataclass(frozen=True)
 class Table:
-    """A file's values, and any column beside them, which is checked once the cube is known."""
+    """The columns of numbers in a file. What they mean is settled once the cube is known."""
 
     name: str = field(repr=False)
-    values: tuple[float, ...]
-    keys: tuple[float, ...] = ()
+    headings: tuple[str, ...]
+    columns: tuple[tuple[float, ...], ...]
 
 
 def read_numbers(path: PathLike) -> Table:
-    """A text or .npy file: one column or row, or two columns with the values second."""
-    file = Path(path).expanduser()
+    """The table in a text or .npy file. A single row is taken for a column."""
+    file, headings = Path(path).expanduser(), list[str]()
     with reading(path):
         if file.stat().st_size > _MAX_BYTES:
             raise FileError(f"{path} is too large for one number a band; check the file's name.")
         if file.suffix.lower() == ".npy":
-            table = np.atleast_2d(np.load(file, allow_pickle=False).squeeze()).astype(float)
+            rows = np.atleast_2d(np.load(file, allow_pickle=False).squeeze()).astype(float)
         else:
-            table = _parse(decode_text(file.read_bytes()), str(path))
-    if table.ndim != 2 or (len(table) > 1 and table.shape[1] > 2):
-        raise FileError(f"{path} holds a table of shape {table.shape}; {_REMEDY}.")
-    columns = table.T[::-1] if len(table) > 1 else table
-    return Table(str(path), *map(tuple, columns.tolist()))
+            headings, rows = _parse(decode_text(file.read_bytes()), str(path))
+    if len(rows) == 1 and len(headings) != 2:
+        headings, rows = [], rows.T
+    if rows.ndim != 2 or not rows.size or (rows.shape[1] > 2 and not headings):
+        raise FileError(f"{path} holds a table of shape {rows.shape}; {_REMEDY}.")
+    return Table(str(path), tuple(headings), tuple(map(tuple, rows.T.tolist())))
 
 
 def per_band(given: Any, option: str, n_bands: int, nanometres: Any) -> Any:
-    """A table's values for "max_error", "weights" or "target". Anything else is left as it is."""
+    """A table's values for "max_error", "weights" or "target", in the order of a cube's bands.
+
+    A target on other wavelengths is resampled. Anything but a table is returned as it is.
+    """
     if not isinstance(given, Table):
         return given
-    values, keys, centres = np.array(given.values), np.array(given.keys), np.array(nanometres or ())
+    centres, name = np.array(nanometres or ()), given.name
+    values, keys = _columns(given, option, centres)
+    is_numbered = _counts(keys)
+    if centres.size and not is_numbered:
+        if (rows := _rows_of(keys, centres)) is not None:
+            return values[rows]
+        beyond = np.abs(centres - centres.clip(min(keys), max(keys)))[centres > 0]  # 0 is unused.
+        if option == "target" and (beyond <= _spacing(centres) / 2).all():
+            return _resampled(keys, values, centres)
+        raise FileError(
+            f"{name} has {len(keys)} rows from {keys.min():g} to {keys.max():g}, and the cube "
+            f"{n_bands} bands from {centres.min():g} to {centres.max():g} nm; give a row for each "
+            "band. A target need only reach them all, with 0 where it adds nothing."
+        )
     if len(values) != n_bands:
+        raise FileError(f"{name} has {len(values)} values for {n_bands} bands; give one per band.")
+    if not (is_numbered or _rises(keys)):
         raise FileError(
-            f"{given.name} has {len(values)} values for {n_bands} bands; "
-            "give one per band, resampled to the cube's wavelengths if need be."
+            f"{name} neither numbers each band once nor has rising wavelengths, and the cube "
+            "states none to match; give only the values, in the order of its bands."
         )
-    is_keyed = not keys.size or _counts(keys) or _are_centres(keys, centres)
-    if not is_keyed and not centres.size:
-        # A rising spectrum may look like wavelengths too.
-        is_clear = keys.min() >= OPTICAL_NANOMETRES[0] > values.max() or not _rises(values)
-        is_keyed = _rises(keys) and is_clear and not _counts(values)
-    if not is_keyed:
+    return values[np.argsort(keys)] if is_numbered else values
+
+
+def _columns(table: Table, option: str, centres: Array) -> tuple[Array, Array]:
+    """The values, and each one's band number or wavelength in nm."""
+    columns, headings = np.array(table.columns), table.headings or ("",) * len(table.columns)
+    words = (heading.lower().replace("_", " ") for heading in headings)
+    roles = [next((r for r in _ROLES if text and re.search(_ROLES[r], text)), "") for text in words]
+    listed = [_in_nanometres(*pair) for pair in zip(columns, headings, strict=True)]
+    if len(roles) < 3 and not {"wavelengths", "bands"} & {*roles}:  # A title may fit the columns.
+        # One or two numbers may equal a cube's wavelengths by chance.
+        own = [len(column) > 2 and _rows_of(column, centres) is not None for column in listed]
+        if roles[1:] and not any(own):
+            low, high = OPTICAL_NANOMETRES
+            own = [(_rises(c) or _rises(-c)) and low <= min(c) <= max(c) <= high for c in listed]
+            own[1] &= not min(columns[0]) >= low > max(columns[1])  # A rising spectrum.
+        for index, column in enumerate(columns):
+            numbers = "bands" if roles[1:] and _counts(column) else roles[index]
+            roles[index] = "wavelengths" if own[index] else numbers
+    if roles.count(wanted := option if option in roles else "") != 1:
         raise FileError(
-            f"The first column of {given.name} is not plainly the cube's wavelengths or band "
-            f"numbers; give only the {option}, for each of its bands in their order."
+            f"{'Several columns' if wanted in roles else 'No column'} of {table.name} could be the "
+            f'{option}; give one column, or head the columns "wavelength" and "{option}".'
         )
-    # One or two numbers may equal a cube's wavelengths by chance.
-    if n_bands > 2 and _are_centres(values, centres):
-        raise FileError(f"{given.name} has wavelengths in place of the {option}; {_REMEDY}.")
-    return values
+    keys = (listed[roles.index(role)] for role in ("wavelengths", "bands") if role in roles)
+    return columns[roles.index(wanted)], next(keys, np.arange(columns.shape[1]))
+
+
+def _in_nanometres(column: Array, heading: str) -> Array:
+    """Whole numbers with no unit are left as they are, since they may number the bands."""
+    unit = re.search(rf"(?<![a-z])({UNITS}|wavenumber|angstrom)(?![a-z])", heading, re.I)
+    stated = Metadata(wavelengths=tuple(np.nan_to_num(column)), wavelength_units=unit and unit[1])
+    return np.array(stated.nanometres() or column) if unit or any(column % 1) else column
 
 
 def _counts(column: Array) -> bool:
-    return column[0] in (0, 1) and bool((np.diff(column) == 1).all())
+    return column.min() in (0, 1) and bool((np.diff(np.sort(column)) == 1).all())
 
 
 def _rises(column: Array) -> bool:
-    """Whether these could be optical wavelengths, in nm or µm, in rising order."""
-    low, high = OPTICAL_NANOMETRES
-    optical = any(low <= column.min() * unit and column.max() * unit <= high for unit in (1, 1e3))
-    return optical and int(np.sum(np.diff(column) > 0)) >= _IN_ORDER * (len(column) - 1)
+    return int(np.sum(np.diff(column) > 0)) >= _IN_ORDER * (len(column) - 1)
 
 
-def _are_centres(column: Array, centres: Array) -> bool:
-    """Whether these are the bands' wavelengths in order: in nm, µm, ångströms or wavenumbers."""
-    if not centres.size:
-        return False
-    step = np.median(np.abs(np.diff(centres))) if len(centres) > 1 else 1.0
-    spellings = column, column * 1e3, column / 10, 1e7 / np.maximum(column, 1)
-    return any(np.abs(listed - centres).max() <= _SAME_BAND * step for listed in spellings)
+def _spacing(centres: Array) -> float:
+    return float(np.median(np.abs(np.diff(centres)))) if len(centres) > 1 else 1.0
 
 
-def _parse(text: str, name: str) -> Array:
-    """The table of numbers. Text before it is titles, and text after it is notes."""
-    lines = [_IGNORED.sub("", line).strip() for line in text.replace("−", "-").splitlines()]
-    separator = _separator([line for line in lines if line], name)
-    rows = {n: cells for n, line in enumerate(lines, 1) if (cells := _cells(line, separator))}
-    table = {n: list(filter(_NUMBER.fullmatch, cells)) for n, cells in rows.items()}
+def _rows_of(listed: Array, centres: Array) -> Array | None:
+    """The row for each band, if these are the bands' wavelengths in any order."""
+    if len(listed) != len(centres):
+        return None
+    # Where detectors overlap, only the order tells two bands apart, so it is tried first.
+    rows, tolerance = np.arange(len(listed)), _SAME_BAND * _spacing(centres)
+    orders = rows, rows[::-1], np.argsort(listed)[np.argsort(np.argsort(centres))]
+    return next((o for o in orders if np.abs(listed[o] - centres).max() <= tolerance), None)
+
+
+def _resampled(listed: Array, values: Array, centres: Array) -> Array:
+    """Linear interpolation; or a Gaussian as wide as a band, where the spectrum is finer."""
+    order, width = np.argsort(listed), _spacing(centres)
+    listed, values = listed[order], values[order]
+    result = np.interp(centres, listed, values)
+    for band, centre in enumerate(centres):
+        distances = 2 * (listed - centre) / width
+        if np.count_nonzero(np.abs(distances) < 1) >= _FINE_POINTS:
+            result[band] = np.average(values, weights=np.gradient(listed) * 0.5**distances**2)
+    return np.asarray(result)
+
+
+def _parse(text: str, name: str) -> tuple[list[str], Array]:
+    """The headings, if any, of the columns that hold numbers; and those numbers, by row.
+
+    Text before the table is titles, and text after it is notes.
+    """
+    given = text.replace("−", "-").splitlines()
+    lines = [_IGNORED.sub("", line).strip(" ") for line in given]
+    separator = _separator([line for line in lines if line.strip()], name)
+    rows = {n: cells for n, line in enumerate(lines) if any(cells := _cells(line, separator))}
+    places = {n: [i for i, cell in enumerate(rows[n]) if _NUMBER.fullmatch(cell)] for n in rows}
     # Between spaces, a line of numbers has at most one word, as its label.
     spaced = {n for n in rows if separator == " " and not all(map(_NUMBER.fullmatch, rows[n][1:]))}
-    numeric = [n for n in rows if table[n] and n not in spaced]
+    numeric = [n for n in rows if places[n] and n not in spaced]
     if not numeric:
         raise FileError(f"{name} holds no numbers; {_REMEDY}.")
-    width = max(len(table[n]) for n in numeric)
+    used = max((places[n] for n in numeric), key=len)
     for n in rows:
-        if numeric[0] <= n <= numeric[-1] and (n in spaced or len(table[n]) != width):
-            raise FileError(f'Line {n} of {name} is "{lines[n - 1]:.40}"; {_REMEDY}.')
-    values = _values([cell for n in numeric for cell in table[n]], name).reshape(-1, width)
-    titles = next((rows[n] for n in reversed(rows) if n < numeric[0]), [])
-    named = [bool(_WAVELENGTH.search(title)) for title in titles]
-    lacks_values = bool(titles and _WAVELENGTH.match(titles[0])) or (named[1:] and separator != " ")
-    if len(rows[numeric[0]]) == 1 and lacks_values:
-        raise FileError(f"{name} has no numbers beside its first column; {_REMEDY}.")
-    return values[:, ::-1] if named == [False, True] and width == 2 else values
+        if numeric[0] <= n <= numeric[-1] and (n in spaced or places[n] != used):
+            raise FileError(f'Line {n + 1} of {name} is "{lines[n].strip():.40}"; {_REMEDY}.')
+    values = _values([rows[n][i] for n in numeric for i in used], name).reshape(-1, len(used))
+    # NumPy and gnuplot write the headings as a comment. A unit is no heading of its own.
+    above = next((line for line in reversed(given[: numeric[0]]) if re.search(r"\w", line)), "")
+    above = re.sub(r" +(?=[([])", "_", re.sub(r"^ *[#%]+ *(?=\w)", "", above))
+    headings = _cells(above, separator)
+    fits = len(headings) > used[-1] and (separator != " " or len(headings) == len(rows[numeric[0]]))
+    if not (fits and any(headings)):
+        return [], values
+    headings[0] = headings[0] or "index"  # pandas and R leave it blank.
+    return [headings[i] for i in used], values
 
 
 def _separator(lines: list[str], name: str) -> str:
@@ -149,10 +219,9 @@ def _separator(lines: list[str], name: str) -> str:
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    """The cells that are not empty."""
     line = " ".join(line.split()) if separator == " " else line
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [bare for cell in cells if (bare := cell.strip(" \t'\""))]
+    return [cell.strip(" \t'\"") for cell in cells]
 
 
 def _values(cells: list[str], name: str) -> Array:
