@@ -33,6 +33,7 @@ MODES = {
     "`--snr 40`": ["--snr", 40],
     "`--bits-per-sample 0.5`": ["--bits-per-sample", 0.5],
     "`--subrate 0.2`": ["--subrate", 0.2],
+    "`--subrate 0.2`, at 0.5 bit": ["--subrate", 0.2, "--bits-per-sample", 0.5],
     "`--subrate 0.5`": ["--subrate", 0.5],
 }
 

@@ -13,6 +13,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 RATE_SCENES = ("jasper_ridge", "cuprite", "indian_pines", "hydice_urban", "abu_airport_1")
 SCORE_SCENES = (*RATE_SCENES, "moffett", "muufl_gulfport", "samson")
 AWKWARD_SCENES = ("salinas_a", "salton_sea", "aviris_vegetation", "cave_chart_toy")
+#: The one scene of real size, on which no constant is tuned.
+LARGE_SCENE = "pavia_university"
 FULL_SHAPE = (512, 614, 224)
 
 

@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from common import DOCS, RATE_SCENES, mirrored, reference, scene, snr, table
+from common import DOCS, LARGE_SCENE, RATE_SCENES, mirrored, reference, scene, snr, table
 from matplotlib.figure import Figure
 
 import cppca
@@ -11,8 +11,6 @@ from cppca.stream.container.packets import SETUP, find_packets
 
 BITS = (0.25, 0.5, 1)
 PLOTTED_BITS = (0.06, 0.12, *BITS, 2)
-#: The one scene of real size, on which no constant is tuned.
-LARGE_SCENE = "pavia_university"
 PEERS = {
     "klt_av1": "KLT + AV1",
     "ccsds123": "CCSDS 123",

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import numpy as np
 import peers
-from common import full_scene, scene, snr, table, timed
+from common import LARGE_SCENE, full_scene, scene, snr, table, timed
 from sklearn.random_projection import GaussianRandomProjection
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -16,6 +16,14 @@ import cppca
 THREADS = 2
 MOSAIC = ("jasper_ridge", "abu_airport_1", "cuprite", "indian_pines")
 SCENES = ("jasper_ridge", "indian_pines", "aviris_vegetation", "abu_airport_1", "salinas_a")
+WAYS = ("Encode", "Decode")
+MODES = {
+    "Lossless": {},
+    "Within 4": {"max_error": 4},
+    "0.5 bit": {"bits_per_sample": 0.5},
+    "35 dB": {"snr": 35},
+    "Subrate 0.2, at 0.5 bit": {"subrate": 0.2, "bits_per_sample": 0.5},
+}
 
 
 def at_quality(codec, cube, decoded):
@@ -93,22 +101,36 @@ def steps(cube):
 
 
 def against_zfp():
-    """Our times on each full-size scene, with zfp's over ours, for one thread and for two."""
+    """Our times on each large scene, with zfp's over ours, for one thread and for two."""
     rows, ratios, zfp = [], [], peers.CODECS[0]
-    for label, names in {**{name: [name] for name in SCENES}, "Mosaic": MOSAIC}.items():
-        cube, setting, times = full_scene(names), None, []
+    mirrored = {**{name: [name] for name in SCENES}, "Mosaic": MOSAIC}
+    for label in (*mirrored, LARGE_SCENE):
+        cube = full_scene(mirrored[label]) if label in mirrored else scene(label)
+        setting, times = None, []
         for jobs in (1, THREADS):
-            *own, _, decoded = ours(cube, jobs)
+            *own, data, decoded = ours(cube, jobs)
             setting = setting or at_quality(zfp, cube, decoded)
-            times += zip(own, theirs(zfp, cube, setting, jobs)[:2], strict=True)
-        ratios.append([other / own for own, other in times])
-        cells = (f"{own:.2f} s ({other / own:.2f}×)" for own, other in times)
-        rows.append([label, f"{snr(cube, decoded):.1f}", *cells])
+            *other, coded, _ = theirs(zfp, cube, setting, jobs)
+            times += zip(own, other, strict=True)
+        ratios.append([zfp.size(coded) / len(data), *(other / own for own, other in times)])
+        cells = (f"{own:.3f} s ({other / own:.2f}×)" for own, other in times)
+        rows.append([label, f"{snr(cube, decoded):.1f}", f"{ratios[-1][0]:.1f}×", *cells])
     rows.append(["Geometric mean", "", *(f"{r:.2f}×" for r in np.exp(np.log(ratios).mean(axis=0)))])
-    ways = (
-        f"{way}, {count}" for count in ("1 thread", "2 threads") for way in ("Encode", "Decode")
-    )
-    return table(["Scene", "SNR, dB", *ways], rows)
+    ways = (f"{way}, {count}" for count in ("1 thread", "2 threads") for way in WAYS)
+    return table(["Scene", "SNR, dB", "zfp's size over ours", *ways], rows)
+
+
+def second_thread():
+    """Each mode's time on one thread, and how many times as fast it is on two."""
+    cubes, rows = {"full": full_scene(), LARGE_SCENE: scene(LARGE_SCENE)}, []
+    for label, options in MODES.items():
+        rows.append([label])
+        for cube in cubes.values():
+            encode = partial(cppca.encode, cube, **options)
+            for work in (encode, partial(cppca.decode, encode())):
+                one, two = (timed(partial(work, jobs=jobs))[0] for jobs in (1, THREADS))
+                rows[-1].append(f"{one:.3f} s ({one / two:.2f}×)")
+    return table(["Mode", *(f"{way}, {name}" for name in cubes for way in WAYS)], rows)
 
 
 def machine():
@@ -127,9 +149,13 @@ def machine():
 
 def tables():
     cubes = {"small": scene("jasper_ridge"), "full": full_scene(), "mosaic": full_scene(MOSAIC)}
+    cubes[LARGE_SCENE] = scene(LARGE_SCENE)
     with threadpool_limits(THREADS):
         columns = [steps(cube) for cube in cubes.values()]
         made = {f"codecs {name}": codecs(cubes[name]) for name in ("small", "full")}
-    made["against zfp"] = against_zfp()
+    made |= {"against zfp": against_zfp(), "second thread": second_thread()}
     rows = [[step, *(column[step] for column in columns)] for step in columns[0]]
-    return made | {"steps": table(["Step", "Small", "Full", "Mosaic"], rows), "machine": machine()}
+    return made | {
+        "steps": table(["Step", "Small", "Full", "Mosaic", LARGE_SCENE], rows),
+        "machine": machine(),
+    }

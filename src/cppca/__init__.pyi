@@ -1,13 +1,13 @@
 from .analysis.components import PrincipalComponents as PrincipalComponents
-from .analysis.components import estimate_error_map as estimate_error_map
-from .analysis.components import estimate_snr as estimate_snr
-from .analysis.components import estimate_snr_interval as estimate_snr_interval
 from .analysis.components import fit as fit
 from .analysis.components import learn_prior as learn_prior
 from .analysis.components import principal_components as principal_components
 from .analysis.detect import Detected as Detected
 from .analysis.detect import detect as detect
 from .analysis.detect import detect_file as detect_file
+from .analysis.snr import estimate_error_map as estimate_error_map
+from .analysis.snr import estimate_snr as estimate_snr
+from .analysis.snr import estimate_snr_interval as estimate_snr_interval
 from .cube.companions import Companion as Companion
 from .cube.cube import Cube as Cube
 from .cube.metadata import Metadata as Metadata

@@ -348,10 +348,6 @@ def decode_file(
     device, jobs, scheduler, progress
         As for `decode`.
 
-    Returns
-    -------
-    Decoded
-
     Examples
     --------
     >>> import cppca

@@ -162,16 +162,8 @@ def make_sensor(
     ----------
     n_bands : int
         The bands of a spectrum.
-    subrate : float
-        K / bands, above 0 and at most 1.
-    design : {"uniform", "smooth", "sums"}
-        How the random directions are drawn. "uniform" is the paper's. "smooth" sees about 1 dB
-        more of real spectra. "sums" needs no multiplier: its matrices hold 0 and ±1, so the
-        values of an integer cube are exact sums. It takes neither a prior nor weights.
-    seed : int
-        From 0 to 2⁶⁴ − 1. It gives the same matrices on every machine.
-    n_partitions : int, optional
-        How many matrices are dealt to the pixels. The default suits the subrate.
+    subrate, design, seed, n_partitions
+        As for `project`.
     prior : Prior or path, optional
         Most measurements then follow the principal axes of other scenes.
     weights : (bands,) array, optional

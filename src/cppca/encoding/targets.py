@@ -55,9 +55,9 @@ class LossyTarget(ABC):
     def trial(self, totals: Totals, *, loose: bool = False) -> Trial:
         """The cost, and the window to aim for; or if `loose`, the wider one that is good enough."""
 
-    @abstractmethod
     def refusal(self, totals: Totals) -> TargetError | None:
-        """The error to raise if these totals, the best that can be had, are over the window."""
+        """The error to raise, if any, when even the best totals are over the window."""
+        return None
 
     def prefers_lossless(self, size: int, totals: Totals) -> bool:
         """Whether a lossless stream of this size serves better than the lossy one."""
@@ -83,10 +83,10 @@ class Size(LossyTarget):
 
     def refusal(self, totals: Totals) -> TargetError:
         size = math.ceil(totals.size + totals.overhead)
-        least = _round_up(8 * size / totals.n_samples)
+        least = 1.01 * 8 * size / totals.n_samples  # Still enough once rounded to three digits.
         return TargetError(
             f"{self.bits_per_sample:g} bits per sample is too few: this cube's headers, metadata "
-            f"and masks alone take {size:,} bytes. Ask for at least {least:g} bits per sample."
+            f"and masks alone take {size:,} bytes. Ask for at least {least:.3g} bits per sample."
         )
 
     def prefers_lossless(self, size: int, totals: Totals) -> bool:
@@ -127,9 +127,6 @@ class Transparent(LossyTarget):
         share = min(_SHARE * unmeasured, _SHARE_OF_LEAST * (unmeasured - totals.doubt))
         allowed = max(share - totals.rounding, _LEAST_SHARE * unmeasured)
         return Trial(totals.error, allowed, allowed).widened(1.4 if loose else 1.1)
-
-    def refusal(self, totals: Totals) -> None:
-        """The finest step is as good as the cube's own precision."""
 
 
 def choose_target(n_bands: int, projected: bool, **given: Any) -> Bounds | LossyTarget:
@@ -177,9 +174,3 @@ def _check_bounds(max_error: Any, n_bands: int) -> Bounds:
             f"max_error has {bounds.size} numbers for {n_bands} bands; give one, or one per band."
         )
     return np.full(n_bands, bounds, np.float64)
-
-
-def _round_up(value: float) -> float:
-    """To three digits, with a little to spare."""
-    unit = 10.0 ** (math.floor(math.log10(value)) - 2)
-    return math.ceil(value / unit + 0.5) * unit

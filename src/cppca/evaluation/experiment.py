@@ -317,10 +317,6 @@ def sweep_tables(results: Sequence[Sweep]) -> str:
     results : list of Sweep
         What `sweep` returned.
 
-    Returns
-    -------
-    str
-
     Examples
     --------
     >>> import cppca

@@ -130,10 +130,6 @@ def compare(
     jobs, progress
         As for `encode`.
 
-    Returns
-    -------
-    Comparison
-
     Examples
     --------
     >>> import cppca

@@ -47,10 +47,6 @@ def write_report(
     overwrite : bool
         Replace a file that exists.
 
-    Returns
-    -------
-    Comparison
-
     Examples
     --------
     >>> import cppca

@@ -104,10 +104,6 @@ def read(
         Bands to flag as bad, besides any that the file flags: numbers from 0, and (low, high)
         ranges of wavelength in nm.
 
-    Returns
-    -------
-    Cube
-
     Examples
     --------
     >>> import cppca
