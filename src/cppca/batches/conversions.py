@@ -24,7 +24,8 @@ from cppca.encoding.encode import encode_file
 from cppca.encoding.recipe import Recipe, digest_files, spell_options
 from cppca.errors import CPPCAError, FileError, InputError
 from cppca.files import clear_leftovers, lock_of, reading, scratch_for, writing
-from cppca.formats.registry import ENVI_DATA_SUFFIXES, WRITERS
+from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES
+from cppca.formats.registry import WRITERS
 from cppca.inputs.open import Input, open_input, read
 from cppca.stream.container.ending import closes
 from cppca.stream.container.packets import find_packets

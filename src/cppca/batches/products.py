@@ -12,8 +12,8 @@ from cppca.batches.running import Source
 from cppca.errors import CPPCAError, InputError, NotACubeError
 from cppca.files import reading
 from cppca.formats.bands import series_name
-from cppca.formats.envi.pairs import data_for, headers_for, is_header
-from cppca.formats.registry import ENVI_DATA_SUFFIXES, READERS, WRITERS, is_zarr
+from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES, data_for, headers_for, is_header
+from cppca.formats.registry import READERS, WRITERS, is_zarr
 from cppca.inputs.open import kind_of, open_input
 from cppca.stream.container.packets import ORIGIN, packet_at
 from cppca.stream.container.summary import Origin

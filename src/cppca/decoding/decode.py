@@ -25,7 +25,8 @@ from cppca.decoding.renderers import Errors, RefinedSpectra, Scores, Spectra
 from cppca.decoding.sources import Decodable, earlier_loss, metadata_of, open_source, strips_of
 from cppca.errors import InputError, require
 from cppca.files import PathLike, locate
-from cppca.formats.registry import Writer, create
+from cppca.formats.output import Writer
+from cppca.formats.registry import create
 from cppca.parallel import Progress, Workers, single_threaded_blas, start_workers
 from cppca.recovery.classic import Components
 from cppca.stream.container.reader import StreamReader

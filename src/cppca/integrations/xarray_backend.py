@@ -65,12 +65,13 @@ class StreamBackend(BackendEntrypoint):
         # xarray loads every backend when it opens any file, so the rest is imported late.
         from cppca.decoding.decode import DecodedCube
         from cppca.formats.containers.netcdf import is_default_fill
-        from cppca.formats.containers.write_cf import CUBE, lay_out
+        from cppca.formats.containers.write_cf import CUBE, typed, usual_dataset
 
         own = {key: options.pop(key) for key in ("method", "salvage", "stream") if key in options}
         cube = DecodedCube(filename_or_obj, **own)
-        sizes, attributes, variables, groups, *_ = lay_out(cube)
-        dims = tuple(sizes)[: cube.ndim]
+        variables, groups = usual_dataset(cube)
+        band, y, x = variables[CUBE].dimensions
+        dims, attributes = (y, x, band), typed(variables.pop(CUBE).attributes, cube.dtype)
         attributes.pop("coordinates", None)
         if is_default_fill(cube.metadata, cube.dtype):
             del attributes["_FillValue"]
@@ -81,14 +82,14 @@ class StreamBackend(BackendEntrypoint):
         # A Dataset has no groups, so a variable goes by its own name unless another has it.
         leaves = [CUBE, *dims, *(name.rpartition("/")[2] for name in variables)]
         coordinates = {}
-        for name, (axes, values, details) in variables.items():
-            leaf = name.rpartition("/")[2]
+        for name, beside in variables.items():
+            leaf, values = name.rpartition("/")[2], beside.store.store
             if not isinstance(values, np.ndarray):
                 read = partial(_index_companion, values)
                 values = indexing.LazilyIndexedArray(_LazyValues(values, read))
             key = leaf if leaves.count(leaf) == 1 else name.replace("/", "_")
-            coordinates[key] = xarray.Variable(axes, values, details)
-        stored = xarray.Dataset({CUBE: variable}, coordinates, groups[""])
+            coordinates[key] = beside.dimensions, values, typed(beside.attributes, values.dtype)
+        stored = xarray.Dataset({CUBE: variable}, coordinates, typed(groups[""]))
         dataset = xarray.decode_cf(stored, **options)
         bands = dataset.indexes.get(dims[-1])
         if not (bands is None or bands.is_monotonic_increasing or bands.is_monotonic_decreasing):

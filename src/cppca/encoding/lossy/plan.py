@@ -70,10 +70,11 @@ class ScenePlan:
             squares = sample.spectra[find_squares(sample.rows, sample.columns)]
         else:
             variances, few = moments.covariance, np.s_[:: sample.spectra.size // _TRIAL_SAMPLES | 1]
-            statistics = replace(Statistics.of(sample.measure(sensor)), varying=variances > 0)
+            strip = sample.measure(sensor)
+            statistics = replace(Statistics.of(strip), varying=variances > 0)
             model = fit_gaussian(statistics, map=sample.map)
-            errors = model.filter(sensor.projection).apply(sample.measure(sensor, few))
-            errors = sensor.unweighted(errors)
+            strip = replace(strip, values=strip.values[few], assignment=strip.assignment[few])
+            errors = sensor.unweighted(model.filter(sensor.projection).apply(strip))
             errors -= sample.spectra[few]
             unmeasured = np.einsum("ij,ij,j->", errors, errors, variances > 0) / max(1, len(errors))
         signal, peak, ceiling = float(variances.sum()), sample.peak, sample.ceiling
