@@ -21,7 +21,7 @@ def spy(values, chunks=None):
         spans.append((key[0].start, key[0].stop))
         return values[key]
 
-    return StoredCube(LazyArray(values.shape, values.dtype, fetch), chunks=chunks), spans
+    return StoredCube(LazyArray(values.shape, values.dtype, fetch, chunks)), spans
 
 
 @pytest.mark.parametrize(

@@ -281,14 +281,9 @@ def _fetch_stacked(images: Sequence[Any], key: tuple[slice, ...]) -> Array:
     return np.stack([image[key[1:]] for image in images[key[0]]])
 
 
-def loaded_whole(
-    shape: tuple[int, ...], dtype: Any, load: Callable[[], Array], values: Array | None = None
-) -> LazyArray:
-    """An array that is loaded whole on first use, unless `values` are at hand; or if pickled."""
-    cache: Cache[Array] = Cache(1)
-    if values is not None:
-        cache.get(None, lambda: values)
-    return LazyArray(shape, np.dtype(dtype), partial(_fetch_whole, cache, load))
+def loaded_whole(shape: tuple[int, ...], dtype: Any, load: Callable[[], Array]) -> LazyArray:
+    """An array that is loaded whole on first use, and again by a pickled copy."""
+    return LazyArray(shape, np.dtype(dtype), partial(_fetch_whole, Cache(1), load))
 
 
 def _fetch_whole(cache: Cache[Array], load: Callable[[], Array], key: tuple[slice, ...]) -> Array:
@@ -296,23 +291,21 @@ def _fetch_whole(cache: Cache[Array], load: Callable[[], Array], key: tuple[slic
 
 
 class StoredCube(Cube):
-    """`store` has `shape`, `dtype` and slicing; `chunks` is its storage chunk, if it has one."""
+    """`store` has `shape`, `dtype` and slicing; and `chunks`, if it is stored in chunks."""
 
     def __init__(
         self,
         store: Any,
         order: Order | None = None,
         metadata: Metadata | None = None,
-        *,
         files: Sequence[Path] = (),
-        chunks: Sequence[int] | None = None,
     ) -> None:
         check_rank(store.shape)
-        self._store = store
-        self._order = order or tuple(range(len(store.shape)))
+        self._store, self._order = store, order or tuple(range(len(store.shape)))
         rows, *columns, bands = (store.shape[axis] for axis in self._order)
         shape, flat = (rows, *(columns or [1]), bands), not columns
-        row_chunk = min(int(chunks[self._order[0]]), rows) if chunks else 1
+        chunks = getattr(store, "chunks", None)  # Dask lists every chunk along an axis.
+        row_chunk = min(int(np.max(chunks[self._order[0]])), rows) if chunks else 1
         super().__init__(shape, store.dtype, metadata, flat=flat, files=files, row_chunk=row_chunk)
         self._slabs: Cache[Array] = Cache(_SLABS_KEPT)
 

@@ -24,7 +24,7 @@ class DaskCube(StoredCube):
     def __init__(self, array: Any, order: Order | None = None, files: Sequence[Path] = ()) -> None:
         if any(map(math.isnan, array.shape)):
             raise InputError("The Dask array's shape is unknown; call compute_chunk_sizes() first.")
-        super().__init__(array, order, files=files, chunks=array.chunksize)
+        super().__init__(array, order, files=files)
         ordered = array.transpose(self._order).astype(self.dtype)
         self.array = ordered[:, None] if self.flat else ordered
 
@@ -47,7 +47,7 @@ def as_cube(source: Any) -> Cube:
     if isinstance(source, np.memmap) and source.filename:
         return StoredCube(source, files=[Path(source.filename)])
     if hasattr(source, "chunks") and isinstance(getattr(source, "dtype", None), np.dtype):
-        return StoredCube(source, chunks=source.chunks)  # An h5py dataset or a Zarr array.
+        return StoredCube(source)  # An h5py dataset or a Zarr array.
     try:
         array = np.asarray(source)
     except (TypeError, ValueError) as error:
@@ -75,7 +75,8 @@ def _from_xarray(source: Any) -> Cube:
             attributes["grid_mapping"] = mapping
         if array.encoding.get("scale_factor", 1) != 1 or array.encoding.get("add_offset", 0) != 0:
             attributes = {k: v for k, v in attributes.items() if k not in SAMPLE_VALUED}
-        store = LazyArray(values.shape, values.dtype, values.__getitem__)
+        chunks = tuple(array.encoding.get("preferred_chunks", {}).get(d, 1) for d in array.dims)
+        store = LazyArray(values.shape, values.dtype, values.__getitem__, chunks)
         return Variable(str(name), store, tuple(map(str, array.dims)), attributes)
 
     kept = kept_axes(source.shape, list(map(str, source.dims)))
@@ -89,9 +90,7 @@ def _from_xarray(source: Any) -> Cube:
     if source.chunks and _is(source.data, "dask.array", "Array"):
         cube: Cube = DaskCube(source.data.astype(stored.store.dtype), order, files=files)
     else:
-        preferred = source.encoding.get("preferred_chunks", {})
-        chunks = [int(np.max(preferred.get(name, 1))) for name in source.dims]
-        cube = StoredCube(stored.store, order, files=files, chunks=chunks)
+        cube = StoredCube(stored.store, order, files=files)
     return annotate(cube, stored, order, container)
 
 
@@ -110,15 +109,12 @@ def _from_masked(source: Any) -> Cube:
 
 def _unused(values: Array) -> int:
     """An integer of the values' type that none of them equals: an extreme one, if possible."""
-    limits = np.iinfo(values.dtype)
-    for extreme in (limits.min, limits.max) if limits.min else (limits.max, limits.min):
-        if not (values == extreme).any():
-            return extreme
-    used = np.unique(values)
-    gaps = np.flatnonzero(used[:-1] + 1 != used[1:])
-    if not len(gaps):
-        raise InputError(
-            f"The unmasked samples take every {values.dtype} value, which leaves none to mark "
-            "the masked ones; convert the array to a wider type."
-        )
-    return int(used[gaps[-1]]) + 1
+    limits, used = np.iinfo(values.dtype), np.unique(values)
+    extremes = (limits.min, limits.max) if limits.min else (limits.max, limits.min)
+    for candidate in (*extremes, *np.setdiff1d(used[:-1] + 1, used)[-1:]):
+        if candidate not in used:
+            return int(candidate)
+    raise InputError(
+        f"The unmasked samples take every {values.dtype} value, which leaves none to mark "
+        "the masked ones; convert the array to a wider type."
+    )

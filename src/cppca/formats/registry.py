@@ -78,7 +78,11 @@ def read(
         if unused := sorted(options.keys() - inspect.signature(reader).parameters.keys()):
             raise InputError(f"The option {unused[0]} does not apply to {path}; leave it out.")
         cube: Cube = reader(file, **options)
-        _account_for(cube)
+        cube.left_out += _surplus(cube.extent) if cube.extent else ()
+    for key, companion in cube.companions.items():
+        values = companion.values
+        blamed = LazyArray(values.shape, values.dtype, partial(_read_part, cube.files[0], values))
+        cube.companions[key] = replace(companion, values=blamed)
     if nodata is not None:
         cube.metadata = replace(cube.metadata, nodata=nodata).checked_for(cube.shape[2], cube.dtype)
         if cube.metadata.nodata is None:
@@ -192,17 +196,8 @@ def _load(name: str, function: str) -> Any:
     return pkgutil.resolve_name(f"cppca.formats.{_FORMATS[name].module}:{function}")
 
 
-def _account_for(cube: Cube) -> None:
-    """The check behind every reader: what it read, and what it named, must account for the file."""
-    cube.left_out += _surplus(cube.extent) if cube.extent else ()
-    for name, companion in cube.companions.items():
-        values = companion.values
-        blamed = LazyArray(values.shape, values.dtype, partial(_read_part, cube.files[0], values))
-        cube.companions[name] = replace(companion, values=blamed)
-
-
 def _surplus(extent: Extent) -> tuple[str, ...]:
-    """Refuse a file that is too short or that shows its header to be wrong; name any surplus."""
+    """The check behind every reader: refuse a short file or a wrong header; name any surplus."""
     file, needed, start, shape = extent
     size = file.stat().st_size
     spare = size - needed - (start or 0)

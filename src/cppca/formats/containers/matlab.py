@@ -34,7 +34,7 @@ def read(path: Path, *, variable: str | None = None, axes: Axes = None) -> Cube:
         rows, columns = (int(scalars[name].values().item()) for name in ("nRow", "nCol"))
         container.variables[:] = [_as_image(table, rows, columns) for table in container.variables]
     cube = find_cube(path, container, variable)
-    if not is_hdf5 and not cube.members:
+    if isinstance(cube.store, LazyArray) and not cube.members:
         if len(cube.shape) == 3:
             order = find_order(cube, container, axes)
             check_cube(tuple(cube.shape[axis] for axis in order), cube.store.dtype)
@@ -73,13 +73,9 @@ def _list_classic(path: Path) -> Container:
             left_out.append(f"the variable {name}")
         elif math.prod(shape) > _SMALL_ARRAY and kind not in ("struct", "cell"):
             dtype = np.dtype({"logical": "u1", "char": "U"}.get(kind, kind))
-            store = loaded_whole(shape, dtype, partial(_load, path, name, name))
-            variables.append(Variable(name, store))
+            variables.append(Variable(name, loaded_whole(shape, dtype, partial(_load, path, name))))
         else:
-            for member, values in _load_all(path, name).items():
-                load = partial(_load, path, name, member)
-                store = loaded_whole(values.shape, values.dtype, load, values)
-                variables.append(Variable(member, store))
+            variables += [Variable(*member) for member in _members(name, _load(path, name))]
     return Container([variable for variable in variables if variable.size], left_out=left_out)
 
 
@@ -101,12 +97,8 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Array]]:
             yield from _members(f"{name}{{{index}}}", item)
 
 
-def _load_all(path: Path, name: str) -> dict[str, Array]:
-    return dict(_members(name, matlab.loadmat(str(path), variable_names=[name])[name]))
-
-
-def _load(path: Path, name: str, member: str) -> Array:
-    return _load_all(path, name)[member]
+def _load(path: Path, name: str) -> Any:
+    return matlab.loadmat(str(path), variable_names=[name])[name]
 
 
 def _as_image(table: Variable, rows: int, columns: int) -> Variable:

@@ -16,6 +16,7 @@ from cppca.cube.axes import Axes
 from cppca.cube.cube import Cube, LazyArray
 from cppca.cube.metadata import Metadata
 from cppca.errors import require
+from cppca.files import write_all
 from cppca.formats.containers.own_names import dataset_for
 from cppca.formats.containers.read_cf import open_variable
 from cppca.formats.containers.variables import Container, Variable, find_cube
@@ -85,14 +86,11 @@ class _DeferringFile(io.FileIO):
     error: OSError | None = None
 
     def write(self, data: Any) -> int:
-        rest = memoryview(data).cast("B")
-        size = len(rest)
         try:
-            while rest:
-                rest = rest[super().write(rest) :]
+            write_all(super(), memoryview(data).cast("B"))  # type: ignore[arg-type]
         except OSError as error:
             self.error = error
-        return size
+        return memoryview(data).nbytes
 
     def truncate(self, size: int | None = None) -> int:
         try:

@@ -26,6 +26,8 @@ from cppca.formats.description import NODATA, PACKING, describe
 # These describe how the source was laid out or made, and would be untrue of a copy.
 _LIBRARY_KEYS = ("_ARRAY_DIMENSIONS", "MATLAB_class", "_Encoding")
 _LAYOUT_KEYS = (*_LIBRARY_KEYS, "coordinates", "GDAL")
+_UNIT_KEYS = ("units", "Units", "unit", "UNIT")
+_READ_KEYS = (*_LAYOUT_KEYS, *_UNIT_KEYS, "_FillValue", *PACKING.values())
 # The variable that is written for each per-band field.
 _LISTS = {"wavelengths": "wavelength", "fwhm": "fwhm", "good_bands": "good_bands"}
 _LISTS |= {"band_names": "band_name", "scales": "band_scale", "offsets": "band_offset"}
@@ -45,7 +47,7 @@ def open_variable(
     if len(variable.shape) == 2 and not axes and names_an_image(variable.dimensions):
         variable = variable.viewed([0, 1, None])  # One band, and not a table of spectra.
     order = variables.find_order(variable, container, axes)
-    cube = StoredCube(variable.store, order, files=[path], chunks=variable.store.chunks)
+    cube = StoredCube(variable.store, order, files=[path])
     if path.is_file():
         sizes = (stored_bytes(v.store) + len(str(v.attributes)) for v in container.variables)
         held = sum(size + OVERHEAD_BYTES for size in sizes) + len(str(container.groups))
@@ -84,7 +86,7 @@ def annotate(
     tags = {key: v for key, v in groups.pop("", {}).items() if CONVENTIONS.get(key) != v}
     cube.metadata = replace(metadata, tags=tags | {name: v for name, v in groups.items() if v})
     cube.left_out = tuple(container.left_out)
-    if (others := [other for other in others if not other.kept_as]) or metadata.variables:
+    if others:
         _attach_others(cube, variable, order, others)
     return cube
 
@@ -92,11 +94,8 @@ def annotate(
 def _take_vectors(
     others: list[Variable], dimension: str, count: int, known: Sequence[str]
 ) -> dict[str, Any]:
-    """Mark the per-band vectors that are fields of Metadata, and return those fields.
-
-    Their other attributes go in the field `variables`.
-    """
-    found: dict[str, Any] = {"variables": {}}
+    """Mark the per-band vectors that are fields of Metadata, and return those fields."""
+    found: dict[str, Any] = {}
     vectors = [v for v in others if (v.size == count and v.rank < 2) or count in v.shape[:1]]
     if names_a_time(dimension):  # A list along another axis may have as many items by chance.
         vectors = [vector for vector in vectors if dimension in vector.dimensions]
@@ -111,7 +110,7 @@ def _take_vectors(
             with suppress(ValueError):
                 values = to_plain(vector.texts().ravel().tolist())
         key = vector.leaf
-        units = first_text(*map(vector.attributes.get, ("units", "Units", "unit", "UNIT")))
+        units = first_text(*map(vector.attributes.get, _UNIT_KEYS))
         if variables.is_spectral(vector) and field_of(key) is None:
             key = "wavelength"
         elif key == dimension and field_of(key) is None and values:
@@ -125,12 +124,8 @@ def _take_vectors(
             continue
         found |= fields
         vector.kept_as = STATED_WAVELENGTHS if key == STATED_WAVELENGTHS else _LISTS[str(field)]
-        extra = without(vector.attributes, (*_LAYOUT_KEYS, "_FillValue", *PACKING.values()))
         if field in ("wavelengths", "fwhm") and units:
             found[f"{field.removesuffix('s')}_units"] = units
-            extra = {key: value for key, value in extra.items() if value != units}
-        if extra:
-            found["variables"][_LISTS[str(field)]] = {"attributes": extra}
     return found
 
 
@@ -138,14 +133,15 @@ def _attach_others(cube: Cube, source: Variable, order: Order, others: Sequence[
     """Carry each other variable as metadata or as a companion, or else name it as left out."""
     # A writer makes these coordinates again, so only their further attributes are kept.
     made = upright_axes(cube.shape) | write_cf.label(cube.shape, cube.metadata)
-    entries, per_band = dict(cube.metadata.variables), dict(cube.metadata.band_attributes)
+    entries, per_band = dict[str, Any](), dict(cube.metadata.band_attributes)
+    for vector in (other for other in others if other.kept_as in _LISTS.values()):
+        entries[vector.kept_as] = _further(without(vector.attributes, _READ_KEYS), {})
+    others = [other for other in others if not other.kept_as]
     taken = {variable.name for variable in others}
     for series in variables.find_series(others):
         if len(series.members) >= max(_LONG_SERIES, cube.shape[2] / 2):
             cube.left_out += (f"the variables {series.name}",)
             others = [v for v in others if v.name not in {one.name for one in series.members}]
-    for name in entries.keys() & made.keys() & {"wavelength", "fwhm"}:
-        entries[name] = _further(entries[name]["attributes"], made[name].attributes)
     for variable in others:
         # The cube moves to the root of a file that is written, and takes its neighbours along.
         name = variable.name.removeprefix(source.group)

@@ -124,7 +124,7 @@ def _store(parts: list[tuple[Variable, Any]], start: int, block: Array) -> None:
 def _json(attributes: dict[str, Any], dtype: Any = None) -> dict[str, Any]:
     """As they are, but with Python's own floats, which Zarr and xarray store even if not finite."""
     arrays = {key: np.asarray(value) for key, value in typed(attributes, dtype).items()}
-    given = without(attributes, [key for key, array in arrays.items() if array.dtype.kind == "f"])
+    given = without(attributes, ["_FillValue", *(k for k in arrays if arrays[k].dtype.kind == "f")])
     return {key: given.get(key, array.tolist()) for key, array in arrays.items()}
 
 

@@ -137,7 +137,7 @@ def read_images(
         varying = {key for band in bands[1 : len(images)] for key in band.tags if key in tags}
         bands[0].tags.update({key: tags[key] for key in varying - bands[0].tags.keys()})
         order = parse_axes(axes, store.shape) if axes else INTERLEAVE_ORDERS["bsq"]
-        cube = StoredCube(store, order, files=files, chunks=store.chunks)
+        cube = StoredCube(store, order, files=files)
         metadata = datasets.describe_dataset(cube, first, bands, notes)
     if names[1:]:
         metadata = replace(metadata, tags=without(metadata.tags, [*varying]), interleave="bsq")
