@@ -21,7 +21,7 @@ PRODUCTS = {
     "map": xr.Dataset(
         {
             "rho": (("time", "wl", "north", "east"), VALUES.transpose(2, 0, 1)[None]),
-            "cloud": (("time", "east", "north"), VALUES.T[:1].astype("u1")),
+            "cloud (%)": (("time", "east", "north"), VALUES.T[:1].astype("u1")),
             "bandwidth": ("wl", np.float32([5, 5, 6, 6]), {"units": "nm"}),
             "proj": ((), np.int8(1), UTM),
         },
@@ -31,7 +31,7 @@ PRODUCTS = {
             "north": ("north", 4199985 - 30.0 * np.arange(7), {"axis": "Y", "units": "m"}),
             "east": ("east", 500015 + 30.0 * np.arange(5), {"axis": "X", "units": "m"}),
         },
-        {"title": "Größe"},
+        {"title": "Größe", "dc:creator": "Ada"},
     ),
     "swath": xr.Dataset(
         {"L": (("x", "band", "y"), VALUES.transpose(1, 2, 0), {"wavelengths": [4, 5, 6, 7.5]})},
@@ -174,3 +174,22 @@ def test_a_zarr_array_with_no_group_comes_back_as_one(tmp_path):
     copy = zarr.open_array(tmp_path / "y.zarr")
     assert_array_equal(copy[:], VALUES)
     assert copy.fill_value == -9 and attributes.items() <= dict(copy.attrs).items()
+
+
+def test_a_grid_in_a_group_still_names_its_mapping(tmp_path):
+    PRODUCTS["map"].to_netcdf(tmp_path / "x.nc", group="a/b", engine="h5netcdf")
+    cppca.write(tmp_path / "y.nc", tmp_path / "x.nc")
+    xr.testing.assert_identical(*(opened(tmp_path / name, "a/b") for name in ("x.nc", "y.nc")))
+
+
+def test_an_ome_pyramid_keeps_its_axes_and_nested_attributes(tmp_path):
+    levels = {"0": np.tile(VALUES.T, (4, 4))[None, :, None], "1": VALUES.T[None, :, None]}
+    image = {"axes": [{"name": name} for name in "tczyx"], "datasets": [{"path": "0"}]}
+    group = zarr.open_group(tmp_path / "x.zarr", attributes={"multiscales": [image]})
+    for name, values in levels.items():
+        group[name] = values
+    cppca.decode_file(cppca.encode(tmp_path / "x.zarr"), tmp_path / "y.zarr")
+    copy = zarr.open_group(tmp_path / "y.zarr")
+    assert dict(copy.attrs) == dict(group.attrs)
+    for name, values in levels.items():
+        assert_array_equal(copy[name][:], values, strict=True)

@@ -139,6 +139,7 @@ def target(folder, wavelengths, values, centres=CENTRES):
 
 def test_a_coarse_target_is_interpolated_and_a_fine_one_is_averaged(tmp_path):
     assert target(tmp_path, [0.75, 0.55, 0.35], [0, 4, 0]) == pytest.approx([1, 3, 3, 1])
+    assert target(tmp_path, [350, 480, 750], [0, -1.23e34, 8]) == pytest.approx([1, 3, 5, 7])
     fine, centres = np.arange(350.0, 750), 500 + 4 * 2.3548 * np.arange(-1, 2)
     # A Gaussian line of standard deviation 3, seen through Gaussian responses of 4.
     seen = target(tmp_path, fine, np.exp(-0.5 * ((fine - 500) / 3) ** 2), tuple(centres))

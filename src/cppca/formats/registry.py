@@ -17,9 +17,7 @@ from cppca.errors import FileError, InputError, MissingExtraError, NotACubeError
 from cppca.files import PathLike, locate, reading
 from cppca.formats.bands import BandChoice, with_bad_bands
 from cppca.formats.envi import pairs
-from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES as ENVI_DATA_SUFFIXES
-from cppca.formats.output import Output
-from cppca.formats.output import Writer as Writer
+from cppca.formats.output import Output, Writer
 
 
 class _Format(NamedTuple):
@@ -37,7 +35,7 @@ _TIFF, _PICTURE = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), (b"\x89PNG\r\n", b"\
 _HDF5, _CDF = b"\x89HDF\r\n\x1a\n", (b"CDF\1", b"CDF\2")
 _HDF5_OFFSETS = (512, 1024, 2048, 4096)  # HDF5 may begin after a "user block" of these sizes.
 _FORMATS = {
-    "envi": _Format("envi.rasters", (".hdr",), (".hdr", *ENVI_DATA_SUFFIXES)),
+    "envi": _Format("envi.rasters", (".hdr",), (".hdr", *pairs.ENVI_DATA_SUFFIXES)),
     "geotiff": _Format("gdal.geotiff", pairs.TIFF_SUFFIXES, pairs.TIFF_SUFFIXES, _TIFF),
     "gdal": _Format("gdal.rasters", (*_PICTURES, ".lbl"), starts=_PICTURE),
     "folder": _Format("gdal.rasters", reader="read_folder"),
@@ -133,7 +131,7 @@ def _identify(path: Path) -> tuple[str, Path]:
     # ENVI data can have any name and, by chance, any first bytes.
     header = None if suffix in READERS else pairs.header_of(path)
     is_envi = header and pairs.read_header(header) is not None
-    if is_envi and suffix in ("", *ENVI_DATA_SUFFIXES):
+    if is_envi and suffix in ("", *pairs.ENVI_DATA_SUFFIXES):
         return "envi", path
     if name := _by_first_bytes(path) or READERS.get(suffix) or ("envi" if is_envi else None):
         return name, path
@@ -141,7 +139,7 @@ def _identify(path: Path) -> tuple[str, Path]:
         return "gdal", found
     if header:
         raise _not_envi(header)
-    if suffix in ("", *ENVI_DATA_SUFFIXES):
+    if suffix in ("", *pairs.ENVI_DATA_SUFFIXES):
         raise NotACubeError(
             f"{path} has no ENVI header ({path.stem}.hdr) or label beside it. "
             "To read raw samples, give a shape, dtype and interleave."

@@ -11,6 +11,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.cube.metadata import Metadata
 from cppca.cube.metadata.text import decode_text, parse_floats
+from cppca.cube.validity import is_invalid
 from cppca.errors import FileError
 from cppca.files import PathLike, reading
 from cppca.formats.bands import OPTICAL_NANOMETRES, UNITS
@@ -80,9 +81,11 @@ def per_band(given: Any, option: str, n_bands: int, nanometres: Any) -> Any:
     if centres.size and not is_numbered:
         if (rows := _rows_of(keys, centres)) is not None:
             return values[rows]
-        beyond = np.abs(centres - centres.clip(min(keys), max(keys)))[centres > 0]  # 0 is unused.
-        if option == "target" and (beyond <= _spacing(centres) / 2).all():
-            return _resampled(keys, values, centres)
+        known = ~is_invalid(values)  # Libraries mark a gap with a huge number.
+        nearest = centres.clip(keys[known].min(initial=np.inf), keys[known].max(initial=0))
+        is_reached = (np.abs(nearest - centres) <= _spacing(centres) / 2) | (centres == 0)
+        if option == "target" and known.any() and is_reached.all():
+            return _resampled(keys[known], values[known], centres)
         raise FileError(
             f"{name} has {len(keys)} rows from {keys.min():g} to {keys.max():g}, and the cube "
             f"{n_bands} bands from {centres.min():g} to {centres.max():g} nm; give a row for each "

@@ -37,7 +37,7 @@ def _restore(output: Output) -> Dataset:
     usual, tags = write_cf.described(output, layout[""]["names"])
     paths, cube = {entry["key"]: path for path, entry in layout.items()}, usual.pop(CUBE)
     if MAPPING in paths and MAPPING in usual:
-        cube.attributes["grid_mapping"] = paths[MAPPING]
+        cube.attributes["grid_mapping"] = paths[MAPPING].rpartition("/")[2]
     ours = upright_axes(output.shape) | usual | {CUBE: cube}
     image = LazyArray((*output.shape[:2], 1), output.dtype, np.empty)
     for band, name in enumerate(metadata.band_names or ()):

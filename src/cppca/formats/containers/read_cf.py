@@ -241,20 +241,21 @@ def _layout(cube: Cube, source: Variable, order: Order, container: Container) ->
         return {"key": key, "attributes": differing}
 
     roles = zip(_dims(source, source, order), source.dimensions, strict=False)
-    names = {"rows": "y", "cols": "x", "bands": "band"} | {role: n for role, n in roles if n}
-    usual, tags = write_cf.described(cube, [*names.values()])
+    stated = {"rows": "y", "cols": "x", "bands": "band"} | {role: n for role, n in roles if n}
+    names = [stated[role] for role in ROLES]
+    usual, tags = write_cf.described(cube, names)
     images = {member.name: f"#{member.leaf}" for member in source.members} or {source.name: CUBE}
     groups = container.groups or {"": {}}
-    layout = {name: entry("", stated, tags.get(name, {})) for name, stated in groups.items()}
+    layout = {name: entry("", own, tags.get(name, {})) for name, own in groups.items()}
     for variable in (v for v in container.variables if v.kept_as or v.name in images):
         key, dtype = images.get(variable.name, variable.kept_as), variable.store.dtype.str[1:]
         ours = (upright_axes(cube.shape) | usual).get(CUBE if variable.name in images else key)
         dims = _dims(variable, source, order)[: -1 if dtype == "S1" else None]  # Less characters.
         layout[variable.name] = entry(key, variable.attributes, ours.attributes if ours else {})
-        layout[variable.name] |= {"order": [names.get(dim, dim) for dim in dims], "dtype": dtype}
+        layout[variable.name] |= {"order": write_cf.renamed(dims, names), "dtype": dtype}
         is_made = variable.name not in images and not key.startswith("/")
         if is_made and not (ours and np.array_equal(variable.texts().squeeze(), ours.store)):
             layout[variable.name]["value"] = to_plain(variable.texts().squeeze())
-    layout[""] |= {"format": container.format, "names": [*names.values()]}
-    layout[""] |= {"digest": write_cf.digest(cube), "bare": not container.groups}
+    layout[""] |= {"format": container.format, "names": names, "bare": not container.groups}
+    layout[""]["digest"] = write_cf.digest(cube)
     return layout

@@ -84,14 +84,13 @@ def described(cube: Cube | Output, names: Sequence[str] = ()) -> Dataset:
     """What `label` makes; and the companions, lists, scalars and texts, with keys after a "/"."""
     metadata, variables = cube.metadata, label(cube.shape, cube.metadata, names)
     y, x, band = names = variables[CUBE].dimensions
-    renamed = {name: f"{name}_" for name in names} | dict(zip(ROLES, names, strict=True))
 
     def add(name: str, values: Any, dims: Iterable[str], details: Mapping[str, Any]) -> None:
         variable = Variable(name, values, tuple(dims), plain_attributes(details))
         variables[_unused(f"/{name}", variables)] = variable
 
     for name, companion in cube.companions.items():
-        dims = [renamed.get(dim, dim) for dim in companion.dims]
+        dims = renamed(companion.dims, names)
         add(name, companion.values, dims, companion.attributes)
         # A source's y or x replaces ours only if it says the same, and not in another unit.
         if dims == [name] and name in (y, x) and description.is_implied(companion, metadata):
@@ -106,6 +105,11 @@ def described(cube: Cube | Output, names: Sequence[str] = ()) -> Dataset:
             variables[name].attributes |= entry.get("attributes", {})
     nested = {name: tags for name, tags in metadata.tags.items() if name and isinstance(tags, dict)}
     return variables, {"": _envi_keys(metadata) | without(metadata.tags, nested), **nested}
+
+
+def renamed(dims: Sequence[str], names: Sequence[str]) -> list[str]:
+    """A companion's dimensions beside a cube whose own have these names."""
+    return [names[ROLES.index(d)] if d in ROLES else d + "_" * (d in names) for d in dims]
 
 
 def usual_dataset(cube: Cube | Output, format_name: str = "") -> Dataset:
@@ -194,20 +198,9 @@ def typed(attributes: Mapping[str, Any], dtype: np.dtype[Any] | None = None) -> 
         if value is None or (key == "_FillValue" and (array.dtype != dtype or array.ndim)):
             continue
         array = array if array.size else np.array(as_text(value))
-        converted[_legal(key)] = array.tolist() if array.dtype.kind == "U" else array[()]
+        converted[_legal(key, "")] = array.tolist() if array.dtype.kind == "U" else array[()]
     packing = [key for key in PACKING.values() if isinstance(converted.get(key), float)]
     return converted | dict(zip(packing, _as_given([converted[k] for k in packing]), strict=True))
-
-
-def lay_out(cube: Cube) -> Any:
-    variables, groups = usual_dataset(cube)
-    own = variables.pop(CUBE)
-    found = {
-        k: (v.dimensions, v.store.store, typed(v.attributes, v.store.dtype))
-        for k, v in variables.items()
-    }
-    dims = (*own.dimensions[1:], own.dimensions[0])
-    return dims, typed(own.attributes, cube.dtype), found, {"": typed(groups[""])}
 
 
 def _as_given(values: Sequence[float]) -> Array:
@@ -250,8 +243,9 @@ def _envi_keys(metadata: Metadata) -> dict[str, str]:
     return {k.replace(" ", "_"): v.strip("{}") for k, v in metadata.envi.items() if k not in said}
 
 
-def _legal(name: str) -> str:
-    name = re.sub(r"^\W|[^\w .@+#-]| $", "_", name[:_MAX_NAME]) or "_"
+def _legal(name: str, barred: str = r'\\<>:"|?*') -> str:
+    """NetCDF bars few characters. By default, so are those that a file's name cannot have."""
+    name = re.sub(rf"^\W|[\0-\x1f\x7f/{barred}]| $", "_", name[:_MAX_NAME]) or "_"
     return f"{name}_source" if _RESERVED.fullmatch(name) else name
 
 
