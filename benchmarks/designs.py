@@ -134,7 +134,7 @@ def operations(data):
     n_bands = reader.layout.n_bands
     if reader.mode.exact:
         predictor = reader.setup.predictor
-        linear = predictor.n_guides + len(predictor.sources) / n_bands
+        linear = predictor.n_guides + predictor.tap_counts.sum() / n_bands
         n_planes = 1 + predictor.n_guides / n_bands
         rest = linear + np.add(PREDICTION, ENTROPY) * n_planes + SCREENING
         return np.zeros(2), rest + np.multiply(2, CORRECTION)

@@ -154,9 +154,9 @@ class PixelSample:
         gaps = np.diff(values.astype(np.float64), axis=0)
         return float(gaps[gaps > 0].min()) if gaps.any() else self.peak
 
-    def measure(self, sensor: Sensor, chosen: slice = slice(None)) -> Strip:
+    def measure(self, sensor: Sensor) -> Strip:
         """The measurements of these pixels, as a strip of one column."""
-        assignment = (self.columns + sensor.shift * self.rows)[chosen, None] % sensor.n_partitions
+        assignment = (self.columns + sensor.shift * self.rows)[:, None] % sensor.n_partitions
         projection = sensor.projection
         matrices = sensor.weighted(projection.matrices)
-        return measure_strip(0, self.spectra[chosen], SetAside(), assignment, projection, matrices)
+        return measure_strip(0, self.spectra, SetAside(), assignment, projection, matrices)

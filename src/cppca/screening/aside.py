@@ -113,18 +113,14 @@ def screen(
             break
         fills.include(void)
 
-    clean = pixels if fills.spectra else scene.spectra
-    if clean is pixels and (pixel.size or empty.any() or bad.any()):
-        clean = pixels.copy()
-    if fills.spectra and pixel.size:
-        clean[sensed] = scene.spectra
     constant, flagged_bands = np.flatnonzero(~scene.varying), np.flatnonzero(bad & scene.varying)
-    flagged = clean[:, flagged_bands].astype(np.float64)
-    if flagged.size:
+    clean, flagged = pixels, np.zeros((len(pixels), 0))
+    if pixel.size or empty.any() or bad.any():
+        clean = pixels.copy()
+        clean[sensed[pixel], band] = scene.spectra[pixel, band]
+        flagged = clean[:, flagged_bands].astype(np.float64)
         flagged[fills.labels > 0] = flagged[sensed[0]]
-    if empty.any():
         clean[:, empty] = 0 if typical is None else convert(typical[empty], clean.dtype)
-    if bad.any():
         clean[:, bad] = 0
     return clean, replace(
         _with_fills(pixels, fills, sensed[pixel] * n_bands + band),

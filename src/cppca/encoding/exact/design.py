@@ -31,24 +31,21 @@ _TRAINING_WIDTH, _NOISE_WIDTH = 48, 8
 
 # A float's unit is this many powers of two below its bound, so that rounding to it wastes next to
 # none of the bound; or, when it is kept bit for bit, below its noise.
-_BELOW_BOUND = 7
-_BELOW_NOISE = 4
+_BELOW_BOUND, _BELOW_NOISE = 7, 4
 # On a curve, the unit also stays this far below the bound of all but this share of the samples.
 _BELOW_LEAST, _LEAST_SHARE = 3, 0.01
-# Noise and guides are judged on about this many pixels.
+# Noise and lattices are judged on about this many pixels.
 _THINNED_PIXELS = 1200
 
 # Guides are components of the bands, each over the error that it will have anyway: that of its
 # step, and this many times its noise variance. Where noise rules, taps do as well as guides.
 _NOISE_WEIGHT = 3.0
 # In those units, the least variance of a guide, and its step.
-_LEAST_VARIANCE = 14.0
-_GUIDE_STEP = 8.0
-_MOST_GUIDES = 24
-_BANDS_PER_GUIDE = 6
+_LEAST_VARIANCE, _GUIDE_STEP = 14.0, 8.0
+_MOST_GUIDES, _BANDS_PER_GUIDE = 24, 6
 # Where all but this share of the bands have steps under this many times their noise, coding adds
-# only white noise, and the fit need not run the coder on more than so many samples.
-_COARSE_SHARE, _FINE_STEP, _FINE_SAMPLES = 0.25, 3, 1 << 19
+# only white noise, and the fit need not run the coder on more than so many pixels and samples.
+_COARSE_SHARE, _FINE_STEP, _FINE_PIXELS, _FINE_SAMPLES = 0.25, 3, 2048, 1 << 18
 # Smaller pieces would only slow the fit.
 _LEAST_PIECE = 64
 
@@ -86,21 +83,19 @@ class TrainingPatches:
         _fill_gaps(all_spectra, all_live)
         return cls(all_spectra, all_live, np.concatenate(columns), orders)
 
-    def order(self, every: int = 1) -> Pyramid:
-        """One coding order for the pixels of one in so many pieces."""
-        sizes = np.array([len(part.pixels) for part in self.pieces])
-        chosen = np.unique(spread_out(-(-len(sizes) // every), len(sizes)))
-        parts = [self.pieces[number] for number in chosen]
-        offsets, firsts = (sizes.cumsum() - sizes)[chosen], sizes[chosen].cumsum() - sizes[chosen]
-        passes = [np.repeat(np.arange(TOP_TIER + 1), np.diff(part.starts)) for part in parts]
-        order = np.argsort(np.concatenate(passes), kind="stable")
-        pixels = np.concatenate([part.pixels + at for part, at in zip(parts, offsets, strict=True)])
-        neighbours = np.hstack(
-            [part.neighbours + at for part, at in zip(parts, firsts, strict=True)]
-        )
+    def order(self, wanted: Array | slice = slice(None)) -> Pyramid:
+        """One coding order for the pieces that hold these pixels."""
+        sizes = np.array([len(piece.pixels) for piece in self.pieces])
+        chosen = np.unique(np.repeat(np.arange(len(sizes)), sizes)[wanted])
+        parts, lengths = [self.pieces[number] for number in chosen], sizes[chosen]
+        pixels, starts, neighbours = (np.hstack(field) for field in zip(*parts, strict=True))
+        pixels = pixels + np.repeat((sizes.cumsum() - sizes)[chosen], lengths)
+        neighbours = neighbours + np.repeat(lengths.cumsum() - lengths, lengths)
+        starts = starts.reshape(len(parts), -1)
+        passes = np.repeat(np.tile(np.arange(TOP_TIER + 1), len(parts)), np.diff(starts).ravel())
+        order = np.argsort(passes, kind="stable")
         places = np.ascontiguousarray(np.argsort(order)[neighbours[:, order]], np.uint32)
-        starts = np.sum([part.starts for part in parts], axis=0)
-        return Pyramid(pixels[order].astype(np.uint32), starts, places)
+        return Pyramid(pixels[order].astype(np.uint32), starts.sum(axis=0), places)
 
 
 def design_predictor(
@@ -187,28 +182,33 @@ def _choose_grid(
 
 
 def _with_guides(patches: TrainingPatches, codes: Array, steps: Array) -> tuple[Training, Array]:
-    """The planes to fit to (pixels, bands), and the (guides, bands) that make their guides."""
+    """Of (pixels, bands): what to fit to, and the (guides, bands) that make guides of them."""
     sensed, analysis, fine = np.asarray(patches.live.any(axis=1)), np.zeros((0, len(steps))), True
     centred, count = codes[sensed], max(int(sensed.sum()), 1)
     centred -= (means := (centred.sum(axis=0, dtype=np.float64) / count).astype(np.float32))
-    covariance = centred.T @ centred / count
+    covariance = centred.T @ centred
+    covariance /= count
     if count > 1 and (steps > 1).any():
         deviations = noise.white_noise(_thinned(centred))
         fine = bool(np.mean(steps > _FINE_STEP * deviations) < _COARSE_SHARE)
-        errors = np.sqrt(_NOISE_WEIGHT * deviations**2 + steps**2.0 / 12)
+        errors = np.sqrt(_NOISE_WEIGHT * deviations**2 + steps**2.0 / 12).astype(np.float32)
         most = min(_MOST_GUIDES, len(steps) // _BANDS_PER_GUIDE, count // 8)
         axes = leading_axes(covariance / errors / errors[:, None], most + 8) / errors[:, None]
         variances, turns = np.linalg.eigh(axes.T @ covariance @ axes)
         axes = axes @ turns[:, variances > _LEAST_VARIANCE]
         analysis = axes.T[::-1][:most] * (GUIDE_STEP / _GUIDE_STEP)
+        across = analysis.astype(np.float64) @ covariance  # Weak guides are small differences.
+        among, across = (across @ analysis.T).astype(np.float32), across.astype(np.float32)
+        covariance = np.block([[among, across], [across.T, covariance]])
 
-    n_guides, order = len(analysis), patches.order(max(1, fine * centred.size // _FINE_SAMPLES))
+    wanted: Array | slice = slice(None)
+    if fine and (every := count // max(_FINE_PIXELS, _FINE_SAMPLES // len(steps))) > 2:
+        wanted = np.flatnonzero(sensed)[spread_out(-(-len(patches.pieces) // every), count)]
+    n_guides, order = len(analysis), patches.order(wanted)
     holes = np.vstack([~sensed[order.pixels]] * n_guides + [~patches.live[order.pixels].T])
     work = PatchWorkspace.start(len(holes), np.ascontiguousarray(holes))
     work.codes[n_guides:] = codes[order.pixels].T
     make_guides(analysis, means, work.codes[n_guides:], work.codes[:n_guides])
-    across = analysis @ covariance
-    covariance = np.block([[across @ analysis.T, across], [across.T, covariance]]).astype("f4")
     means, steps = np.append(np.zeros(n_guides), means), np.append([GUIDE_STEP] * n_guides, steps)
     return Training(means, covariance, count, work, order, steps), analysis
 
@@ -222,7 +222,7 @@ def _in_levels(fit: Predictor, split: CodeSplit, analysis: Array) -> Predictor:
     if not fit.grid.curve:
         stretch = np.ldexp(split.steps / (2.0 * fit.grid.reaches().clip(0) + 1), split.shifts)
         scales[n_guides:] += np.rint(SCALE_CODES * np.log2(stretch)).astype(np.int64)
-    powers = fit.weights.exponents + np.repeat(shifts, fit.tap_counts) - shifts[fit.sources]
+    powers = fit.weights.exponents + shifts - shifts[fit.sources]
     return replace(
         fit,
         centres=ScaledIntegers(np.rint(np.ldexp(centres, -exponents)).astype(np.int64), exponents),

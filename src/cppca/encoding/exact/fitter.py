@@ -14,9 +14,11 @@ from cppca.stream.v2.entropy.rans import BELL, RansEncoder, family
 from cppca.stream.v2.exact import parameters, prediction
 from cppca.stream.v2.exact.levels import CodeSplit, LevelGrid
 from cppca.stream.v2.exact.parameters import Predictor, ScaledIntegers, scale_of
-from cppca.stream.v2.exact.prediction import TAP_GROUP, PatchModel, PatchWorkspace, run_planes
+from cppca.stream.v2.exact.prediction import PatchModel, PatchWorkspace, run_planes
 from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
+# A band may read the guides and this many bands before it.
+_WINDOW = 256
 # The bits that a tap takes, and a change in any other number, in the two copies of the setup.
 _TAP_BITS = 28
 _CHANGE_BITS = 12
@@ -28,7 +30,7 @@ _ROUNDING, _MOST_REPEATS = 2, 8
 # Errors with less variance than this, in squared steps, cost little more than none.
 _FLOOR = 0.025
 # Each tap slows both ends, and twice as many gain a thousandth of the size.
-_MOST_TAPS = 16
+_MOST_CHOSEN = 16
 # A plane that others explain to within this share of its variance is lost in rounding.
 _COLLINEAR = 2e-6
 # Keeps the fit steady where both pairs are the same pixels, as in a single row.
@@ -52,42 +54,39 @@ class Training(NamedTuple):
 def fit_planes(training: Training, grid: LevelGrid, split: CodeSplit, repeats: float) -> Predictor:
     """A predictor in codes, not levels, for a cube that is `repeats` times as large."""
     means, covariance, count, work, order, steps = training
-    n_planes, n_pixels = work.codes.shape
+    (n_planes, n_pixels), n_guides = work.codes.shape, len(steps) - len(split.shifts)
     sensed = np.asarray(~work.holes.all(axis=0), np.float32)
     n_sensed = max(float(sensed.sum()), 1.0)
-    shares, cube_repeats = sensed / np.float32(n_sensed), repeats * count / n_sensed
+    # The cube has this many times the pixels that go through the coder.
+    shares, times = sensed / np.float32(n_sensed), repeats * count / n_sensed
     gain = 2 ** min(2 * max(_TAP_BITS / repeats, _CHANCE_BITS) / count, 64)
     grain = _ROUNDING / (count * min(repeats, _MOST_REPEATS))
-    model = PatchModel(
-        parameters.plane_settings(n_planes - len(split.shifts), grid, split).astype(np.float32),
-        np.zeros(n_planes + 1, np.int64),
-        np.zeros(n_planes * _MOST_TAPS, np.uint32),
-        np.zeros(n_planes * _MOST_TAPS, np.float32),
-    )
+    sources, integers, exponents = taps = np.zeros((3, parameters.MOST_TAPS, n_planes), np.int64)
+    settings = parameters.plane_settings(n_guides, grid, split).astype("f4")
+    weights = np.zeros(sources.shape, np.float32)
+    model = PatchModel(settings, np.zeros(n_planes, np.int64), sources, weights)
     encoder, details = RansEncoder.start(family(BELL), n_pixels), np.empty(n_pixels, np.float32)
     passes = np.flatnonzero(np.diff(order.starts))
     firsts, sums = order.starts[passes], np.zeros((n_planes, len(passes)), np.int64)
-    taps, centres, spatial, scale = [], [], np.zeros(prediction.N_SPATIAL), 1.0
-    work.estimates[:] = work.codes
+    centres, spatial, scale = [], np.zeros(prediction.N_SPATIAL), 1.0
+    work.estimates[:] = work.codes  # Until each plane is coded.
     for plane, step in enumerate(steps.tolist()):
-        floor, start = _FLOOR * step * step, int(model.starts[plane])
-        chosen, variance = choose_taps(covariance, plane, floor, gain, grain)
-        taps.append(chosen)
-        sources, weights = chosen[0], np.ldexp(chosen[1], chosen[2])
-        model.sources[start : start + len(sources)] = sources
-        model.weights[start : start + len(sources)] = weights
-        model.starts[plane + 1] = start + TAP_GROUP * math.ceil(len(sources) / TAP_GROUP)
+        floor, own, first = _FLOOR * step * step, taps[..., plane], max(n_guides, plane - _WINDOW)
+        near = np.append(np.arange(min(n_guides, plane)), np.arange(first, plane))
+        n_taps, variance = choose_taps(covariance, plane, near, floor, gain, grain, own)
+        model.tap_counts[plane] = n_taps
+        weights[:, plane] = np.ldexp(own[1], own[2])
         power = round(math.log2(12 * grain * (variance + floor)) / 2)
-        centres.append((round((means[plane] - means[sources] @ weights) / 2.0**power), power))
+        offset = means[plane] - means[own[0]] @ weights[:, plane]
+        centres.append((round(offset / 2.0**power), power))
         centre = math.ldexp(*centres[-1])
 
         prediction.blend(model, plane, work.estimates, details)
         np.subtract(original := work.codes[plane] - centre, details, out=details)
-        price = _CHANGE_BITS / cube_repeats
-        fit_neighbours(order, details, work.holes[plane], floor, price, spatial)
+        fit_neighbours(order, details, work.holes[plane], floor, _CHANGE_BITS / times, spatial)
         # The scale hardly changes what is decoded, so the last plane's will do for now.
-        model.planes[plane, prediction.CENTRE : prediction.SPATIAL] = centre, scale, 1
-        model.planes[plane, prediction.SPATIAL : prediction.CURVE] = spatial
+        settings[plane, prediction.CENTRE : prediction.SPATIAL] = centre, scale, 1
+        settings[plane, prediction.SPATIAL : prediction.CURVE] = spatial
         encoder.counts[:] = 0
         run_planes(model, range(plane, plane + 1), order, work, encoder)
         np.add.reduceat(np.abs(work.errors), firsts, dtype=np.int64, out=sums[plane])
@@ -99,22 +98,23 @@ def fit_planes(training: Training, grid: LevelGrid, split: CodeSplit, repeats: f
         means[plane] += (bias := errors @ shares) - centre
         weighted = (errors - bias) * shares
         if n_sensed == count and weighted.any():
-            covariance[plane] += (change := work.estimates @ weighted)
-            covariance[:, plane] += change
+            last = n_planes if plane < n_guides else plane + _WINDOW
+            for others in (slice(n_guides), slice(first, last + 1)):
+                covariance[plane, others] += (change := work.estimates[others] @ weighted)
+                covariance[others, plane] += change
             covariance[plane, plane] -= errors @ weighted
         else:
             covariance[plane, plane] += errors @ weighted
 
-    counts = np.add.reduceat(~work.holes, firsts, axis=1, dtype=np.uint16) * cube_repeats
-    scales = _fit_scales(sums[:, 1:] * cube_repeats, counts[:, 1:], TOP_TIER - passes[1:])
-    spatial = model.planes[:, prediction.SPATIAL : prediction.CURVE].T * parameters.SPATIAL_UNIT
-    sources, integers, exponents = np.hstack(taps)
+    counts = np.add.reduceat(~work.holes, firsts, axis=1, dtype=np.int32) * times
+    scales = _fit_scales(sums[:, 1:] * times, counts[:, 1:], TOP_TIER - passes[1:])
+    spatial = settings[:, prediction.SPATIAL : prediction.CURVE].T * parameters.SPATIAL_UNIT
     return Predictor(
         grid,
         ScaledIntegers(*np.array(centres).T),
         *scales,
         np.rint(spatial).astype(np.int64),
-        np.array([chosen.shape[1] for chosen in taps]),
+        model.tap_counts,
         sources,
         ScaledIntegers(integers, exponents),
     )
@@ -143,52 +143,52 @@ def _steady(costs: Array) -> Array:
 
 @kernel
 def choose_taps(
-    covariance: Array, own: int, floor: float, gain: float, grain: float
-) -> tuple[Array, float]:
-    """(3, taps): the planes before `own`, and their weights' integers and exponents; what is left.
+    covariance: Array, plane: int, near: Array, floor: float, gain: float, grain: float, taps: Array
+) -> tuple[int, float]:
+    """Fill (3, taps) with some of the planes `near`, and their weights' integers and exponents.
 
     It is forward selection, as a Cholesky factorisation whose pivots explain the most. A tap must
-    divide (variance + `floor`) by `gain`. Rounding a weight may add `grain` times that.
+    divide (variance + `floor`) by `gain`. Rounding a weight may add `grain` times that. Returns the
+    number of taps, and the variance that they leave.
     """
-    factors, chosen = np.empty((_MOST_TAPS, own)), np.empty((3, _MOST_TAPS), np.int64)
-    target, left, least = np.empty((3, own))
-    weights, count, variance = np.empty(_MOST_TAPS), 0, max(covariance[own, own], 0.0)
-    for plane in range(own):
-        target[plane], least[plane] = covariance[own, plane], _COLLINEAR * covariance[plane, plane]
-        left[plane] = covariance[plane, plane] + least[plane] / 2 + 1e-3
-    while count < _MOST_TAPS:
+    factors, (target, left, least) = np.empty((_MOST_CHOSEN, len(near))), np.empty((3, len(near)))
+    weights, chosen = np.empty(_MOST_CHOSEN), np.empty(_MOST_CHOSEN, np.int64)
+    count, variance = 0, max(covariance[plane, plane], 0.0)
+    for i, other in enumerate(near):
+        target[i], least[i] = covariance[plane, other], _COLLINEAR * covariance[other, other] + 2e-3
+        left[i] = covariance[other, other] + least[i] / 2
+    while count < _MOST_CHOSEN:
         best, source = 0.0, 0
-        for plane in range(own):
-            usable = left[plane] > least[plane] + 2e-3
-            if usable and target[plane] * target[plane] > best * left[plane]:
-                best, source = target[plane] * target[plane] / left[plane], plane
+        for i in range(len(near)):
+            if left[i] > least[i] and target[i] * target[i] > best * left[i]:
+                best, source = target[i] * target[i] / left[i], i
         if not (max(variance - best, 0.0) + floor) * gain < variance + floor:
             break
         pivot = np.sqrt(left[source])
-        for plane in range(own):
-            factors[count, plane] = covariance[source, plane] / pivot
+        for i in range(len(near)):
+            factors[count, i] = covariance[near[source], near[i]] / pivot
         for earlier in range(count):
             share = factors[earlier, source] / pivot
-            for plane in range(own):
-                factors[count, plane] -= share * factors[earlier, plane]
+            for i in range(len(near)):
+                factors[count, i] -= share * factors[earlier, i]
         factors[count, source], weights[count] = pivot, target[source] / pivot
-        for plane in range(own):
-            target[plane] -= weights[count] * factors[count, plane]
-            left[plane] -= factors[count, plane] * factors[count, plane]
-        chosen[0, count], variance = source, max(variance - best, 0.0)
+        for i in range(len(near)):
+            target[i] -= weights[count] * factors[count, i]
+            left[i] -= factors[count, i] * factors[count, i]
+        chosen[count], variance = source, max(variance - best, 0.0)
         count += 1
 
     # Babai's rounding: the last weight first, so that the earlier ones make up for it.
     tolerance = np.sqrt(12 * grain * (variance + floor))
     for tap in range(count - 1, -1, -1):
-        wanted, pivot = weights[tap], factors[tap, chosen[0, tap]]
+        wanted, pivot = weights[tap], factors[tap, chosen[tap]]
         for later in range(tap + 1, count):
-            wanted -= factors[tap, chosen[0, later]] * weights[later]
+            wanted -= factors[tap, chosen[later]] * weights[later]
         exponent = np.rint(np.log2(tolerance / pivot))
         integer = np.rint(wanted / pivot / np.exp2(exponent))
-        chosen[1, tap], chosen[2, tap] = integer, exponent
+        taps[0, tap], taps[1, tap], taps[2, tap] = near[chosen[tap]], integer, exponent
         weights[tap] = integer * np.exp2(exponent)
-    return chosen[:, :count], variance
+    return count, variance
 
 
 @kernel

@@ -12,6 +12,7 @@ from cppca.encoding.exact.lattice import find_strays
 from cppca.encoding.scoring import TileCost, sum_errors, sum_signal
 from cppca.modes import Mode
 from cppca.screening.aside import SetAside, screen
+from cppca.screening.outliers import band_extremes
 from cppca.sensing.strips import Strip
 from cppca.stream.fields import Fields, raw
 from cppca.stream.v2.aside import pack_aside
@@ -96,7 +97,7 @@ def _predicted(
     if twins.size:
         kind |= spec.TWINS
         parts.append(pack_twins(twins))
-    limits = _range(spectra, holes) if not predictor.grid.lossless else None
+    limits = _range(spectra, aside) if not predictor.grid.lossless else None
     if limits is not None:
         parts.append(raw(limits, block.dtype))
 
@@ -130,13 +131,13 @@ def _predicted(
     return kind, CodedSamples(b"".join(parts), rebuilt, aside)
 
 
-def _range(spectra: Array, holes: Holes) -> Array:
-    """The least and the greatest of the samples that are predicted."""
-    if holes:
-        live = holes.live(spectra.shape[1])
-        first = spectra.flat[np.argmax(live)] if live.any() else spectra.dtype.type(0)
-        spectra = np.where(live, spectra, first)
-    return np.array([spectra.min(), spectra.max()])
+def _range(spectra: Array, aside: SetAside) -> Array:
+    """The least and the greatest sample that is neither fill nor in a constant band."""
+    spectra = spectra[aside.labels == 0] if aside.labels.size else spectra
+    if not len(spectra) or len(aside.constant_bands) == spectra.shape[1]:
+        return np.zeros(2, spectra.dtype)
+    extremes = np.delete(band_extremes(spectra), aside.constant_bands, axis=1)
+    return np.array([extremes.min(), extremes.max()])
 
 
 def _saturation(samples: Array, decoded: Array, top: np.generic, allowance: float) -> bytes:

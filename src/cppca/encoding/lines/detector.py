@@ -36,25 +36,18 @@ class PassTables:
     """If it `learns`, it starts to keep lines once a scene has shown a pattern."""
 
     def __init__(self, link: Downlink, given: DetectorTables | None, learns: bool) -> None:
-        self._link, self._given = link, given
+        self._link, self._given, self.whole = link, given, given
         self._known, self._watching = given, learns and not given
         self._latest = self._evidence = 0.0
         #: Those in use, and any better ones that wait for room in a budget.
         self.parcel: Parcel | None = None
         self.waiting: Parcel | None = None
+        self.stored: StoredTables | None = None
         self._runs: deque[Patches] = deque()
         #: The lines since a pattern showed, and how many there must be to learn again.
         self._n_lines, self._due = 0, math.inf
         n_bytes = (_ELEMENT_BYTES * link.layout.n_columns + _BAND_BYTES) * link.layout.n_bands
         self.allowance = math.ceil(n_bytes * (1 + 2 * HEADER_SIZE / link.room)) if given else 0
-
-    @property
-    def stored(self) -> StoredTables | None:
-        return self.parcel.stored if self.parcel else None
-
-    @property
-    def whole(self) -> DetectorTables | None:
-        return self.stored.whole if self.stored else self._given
 
     def observe(self, first_row: int, block: Array, sampler: Sampler, stale: bool) -> bool:
         """Take the next strip; say whether to `review`. A `stale` setup may mean a new scene."""
@@ -92,5 +85,6 @@ class PassTables:
         """Take any tables that wait, if two copies fit, or if they are the first given ones."""
         if self.waiting and (2 * self.waiting.size <= spare or (self._given and not self.parcel)):
             self.parcel, self.waiting = self.waiting, None
+            self.stored, self.whole = self.parcel.stored, self.parcel.stored.whole
             return self.parcel
         return None

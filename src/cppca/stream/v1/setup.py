@@ -184,16 +184,14 @@ def _inverse_dct(blocks: Array, n_rows: int, n_columns: int, scale: Array | floa
 @lru_cache(maxsize=8)
 def _places(n_rows: int, n_columns: int) -> Array:
     """Where each coefficient stands, in the order that puts those of like size side by side."""
-
-    def frequencies(length: int) -> Array:
-        positions = np.arange(length)
-        sizes = np.minimum(_DCT_SIZE, length - positions // _DCT_SIZE * _DCT_SIZE)
-        scaled: Array = positions % _DCT_SIZE * 64 // sizes
-        return scaled
-
-    down, across = frequencies(n_rows)[:, None], frequencies(n_columns)
+    down, across = _frequencies(n_rows)[:, None], _frequencies(n_columns)
     keys = (np.arange(n_columns) // _STRETCH << 16) + (down + 8) * (across + 8)
     return np.argsort(np.argsort(keys.ravel(), kind="stable"))
+
+
+def _frequencies(length: int) -> Array:
+    starts, places = np.divmod(np.arange(length), _DCT_SIZE)
+    return np.asarray(places * 64 // np.minimum(_DCT_SIZE, length - starts * _DCT_SIZE))
 
 
 @cache

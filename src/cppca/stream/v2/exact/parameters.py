@@ -50,10 +50,10 @@ class Predictor:
     #: (planes,): codes of the mean error in steps, and of its growth with each coarser tier.
     scales: Array
     growths: Array
-    #: (prediction.N_SPATIAL, planes)
+    #: (prediction.N_SPATIAL, planes), and then (planes,).
     spatial: Array
-    #: (planes,), and then for each tap of each plane in turn, the plane it reads and its weight.
     tap_counts: Array
+    #: (MOST_TAPS, planes): the plane that each tap reads, and its weight. Unused taps have zeros.
     sources: Array
     weights: ScaledIntegers
     #: (guides, bands): makes guides from levels less their centres. Only an encoder needs it, so
@@ -70,11 +70,9 @@ class Predictor:
 
     @cached_property
     def payload(self) -> bytes:
-        plane, rank = _places(self.tap_counts)
-        by_rank, n_guides = np.argsort(rank, kind="stable"), self.n_guides
-        lag = plane - self.sources
+        used, n_guides = np.arange(MOST_TAPS)[:, None] < self.tap_counts, self.n_guides
+        lag, (integers, powers) = np.arange(len(self.scales)) - self.sources, self.weights
         choice = np.where(self.sources < n_guides, self.sources + 1, lag - 1 + n_guides) * (lag > 1)
-        drops = np.diff(self.weights.exponents, prepend=0)[by_rank][np.count_nonzero(rank == 0) :]
         centres = self.centres.integers.tolist()
         shifts = np.diff(self.centres.exponents, prepend=0).tolist()
         expected = map(_rescaled, [0, *centres], shifts)
@@ -85,10 +83,10 @@ class Predictor:
                 bytes([n_guides]),
                 *map(series.pack_changes, lists),
                 series.pack_integers(np.subtract(centres, list(expected))),
-                series.pack_integers((choice >> 1 ^ -(choice & 1))[by_rank]),
-                series.pack_changes(self.weights.exponents[rank == 0]),
-                series.pack_integers(drops),
-                series.pack_integers(self.weights.integers[by_rank]),
+                series.pack_integers((choice >> 1 ^ -(choice & 1))[used]),
+                series.pack_changes(powers[0][used[0]]),
+                series.pack_integers(np.diff(powers, axis=0)[used[1:]]),
+                series.pack_integers(integers[used]),
             ]
         )
 
@@ -108,18 +106,17 @@ class Predictor:
             centres.append(change + _rescaled(centres[-1], rise))
             ensure(abs(centres[-1]) <= 1 << 53, "its predictor has a number out of range")
 
-        plane, rank = _places(counts)
-        by_plane, n_firsts = np.argsort(np.argsort(rank, kind="stable")), np.count_nonzero(counts)
-        folded = within(series.unpack_integers(fields, len(rank)), -n_planes, n_planes)[by_plane]
+        used, plane = np.arange(MOST_TAPS)[:, None] < counts, np.arange(n_planes)
+        folded, powers, integers = np.zeros((3, *used.shape), np.int64)
+        n_taps, n_firsts = int(used.sum()), int(used[0].sum())
+        folded[used] = within(series.unpack_integers(fields, n_taps), -n_planes, n_planes)
+        powers[0][used[0]] = unpack_within(fields, n_firsts)
+        powers[1:][used[1:]] = within(series.unpack_integers(fields, n_taps - n_firsts), -255, 255)
+        integers[used] = series.unpack_integers(fields, n_taps)
         choice = folded << 1 ^ folded >> 63
         lag = np.where(choice > n_guides, choice + 1 - n_guides, 1)
-        sources = np.where((choice > 0) & (choice <= n_guides), choice - 1, plane - lag)
-        ensure(((sources >= 0) & (sources < plane)).all(), "its predictor reads a later plane")
-        firsts = unpack_within(fields, int(n_firsts))
-        drops = within(series.unpack_integers(fields, len(rank) - int(n_firsts)), -255, 255)
-        steps = np.concatenate([firsts, drops])[by_plane]
-        total = np.cumsum(steps)
-        powers = total - (total - steps)[np.arange(len(rank)) - rank]
+        sources = np.where((choice > 0) & (choice <= n_guides), choice - 1, plane - lag) * used
+        ensure(((sources >= 0) & (sources < plane))[used].all(), "it predicts from a later plane")
         return cls(
             grid=grid,
             centres=ScaledIntegers(np.array(centres[1:]), exponents),
@@ -128,7 +125,7 @@ class Predictor:
             spatial=within(np.array(spatial), -SPATIAL_UNIT, SPATIAL_UNIT),
             tap_counts=counts,
             sources=sources,
-            weights=ScaledIntegers(series.unpack_integers(fields, len(rank))[by_plane], powers),
+            weights=ScaledIntegers(integers, powers.cumsum(axis=0)),
         )
 
     @cached_property
@@ -148,7 +145,7 @@ class Predictor:
 
     def model(self, grid: LevelGrid, split: CodeSplit) -> PatchModel:
         """The same predictions, in codes of this split of this grid's levels."""
-        n_guides, (plane, rank) = self.n_guides, _places(self.tap_counts)
+        n_guides = self.n_guides
         gains = np.concatenate([np.ones(n_guides), self.gains(grid, split)])
         planes = plane_settings(n_guides, grid, split)
         centres = np.ldexp(self._centres(grid) - split.origins, -split.shifts)
@@ -161,16 +158,9 @@ class Predictor:
         planes[:, prediction.SCALE] = np.clip(planes[:, prediction.SCALE], *SCALES)
         planes[:, prediction.GROWTH] = 1 + self.growths / GROWTH_UNIT
         planes[:, prediction.SPATIAL : prediction.CURVE] = self.spatial.T / SPATIAL_UNIT
-
-        # Taps of no weight, which read the first plane, fill each plane's last group.
-        padded = -(-self.tap_counts // prediction.TAP_GROUP) * prediction.TAP_GROUP
-        starts = np.cumsum([0, *padded])
-        sources, weights = np.zeros(starts[-1], np.uint32), np.zeros(starts[-1], np.float32)
-        sources[starts[plane] + rank] = self.sources
-        stored = np.clip(self.weights.values(), -_FINITE, _FINITE)
-        scaled = stored * (gains[plane] / gains[self.sources])
-        weights[starts[plane] + rank] = np.clip(scaled, -_MOST_WEIGHT, _MOST_WEIGHT)
-        return PatchModel(planes.astype(np.float32), starts, sources, weights)
+        weights = np.clip(self.weights.values(), -_FINITE, _FINITE) * (gains / gains[self.sources])
+        weights = np.clip(weights, -_MOST_WEIGHT, _MOST_WEIGHT).astype(np.float32)
+        return PatchModel(planes.astype(np.float32), self.tap_counts, self.sources, weights)
 
     def gains(self, grid: LevelGrid, split: CodeSplit) -> Array:
         """For each band, how many codes make one level of the predictor's own grid."""
@@ -209,12 +199,6 @@ def origins_for(centres: Array) -> Array:
 
 def scale_of(codes: Any) -> Any:
     return np.ldexp(1 + codes % SCALE_CODES / SCALE_CODES, codes // SCALE_CODES)
-
-
-def _places(tap_counts: Array) -> tuple[Array, Array]:
-    """Each tap's plane, and its rank among that plane's taps."""
-    plane = np.repeat(np.arange(len(tap_counts)), tap_counts)
-    return plane, np.arange(len(plane)) - (np.cumsum(tap_counts) - tap_counts)[plane]
 
 
 def _rescaled(integer: int, rise: int) -> int:

@@ -19,7 +19,6 @@ from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 
 #: Codes stay within ± this, where float32 quantises them without a slip.
 MAX_CODE = 1 << 21
-TAP_GROUP = 4
 #: The columns of `PatchModel.planes`. The spatial weights are for the upright and the flat pair of
 #: neighbours at tier 0, for diagonal ones, and for the two pairs at the other tiers.
 STEP, CENTRE, SCALE, GROWTH, SPATIAL = range(5)
@@ -52,9 +51,8 @@ class PatchModel(NamedTuple):
 
     #: (planes, N_SETTINGS) float32. A step of 0 means that the curve gives it.
     planes: Array
-    #: (planes + 1,): where each plane's taps start. Each has a multiple of `TAP_GROUP`.
-    starts: Array
-    #: For each tap, the earlier plane that it reads, and its float32 weight.
+    tap_counts: Array
+    #: (taps, planes): the earlier plane that each tap reads, and its float32 weight, or else 0.
     sources: Array
     weights: Array
     #: (2, bands, the patch's columns) float32: a code is gain × light + dark. Often of no bands.
@@ -107,10 +105,10 @@ def _idle() -> tuple[rans.RansEncoder, rans.RansDecoder]:
 @kernel
 def blend(model: PatchModel, plane: int, estimates: Array, base: Array) -> None:
     """The part of a plane's prediction that comes from earlier planes."""
-    sources, weights = model.sources, model.weights
+    sources, weights = model.sources[:, plane], model.weights[:, plane]
     for pixel in range(len(base)):
         base[pixel] = 0
-    for tap in range(model.starts[plane], model.starts[plane + 1], TAP_GROUP):
+    for tap in range(0, model.tap_counts[plane], 4):  # Four at a time save loads and stores.
         a, b, c, d = sources[tap], sources[tap + 1], sources[tap + 2], sources[tap + 3]
         p, q, r, s = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
         for pixel in range(len(base)):
