@@ -1,8 +1,9 @@
 """A NetCDF or Zarr product goes back to its format under its own names, in its own order.
 
-`Metadata.layout` has an entry for each of the source's groups and variables, which says how it
-differs from the one that `write_cf.described` makes. Among its attributes, None stands for ours.
-After a window or an edit the source's description may be untrue, so ours takes its place.
+`Metadata.layout` has an entry for each of the source's groups and variables. Its `key` is that of
+our counterpart in `write_cf.described`, or "#" and the name of one band, or "" for a group. Among
+its attributes, None stands for the value of ours. After a window or an edit the source's
+description may be untrue, so ours takes its place, under the source's names.
 """
 
 import re
@@ -20,6 +21,8 @@ from cppca.formats.containers.variables import Variable, without
 from cppca.formats.containers.write_cf import CUBE, Dataset, as_array
 from cppca.formats.description import CODING
 from cppca.formats.output import Output
+
+_MAX_AXES = 32  # HDF5's limit.
 
 
 def dataset_for(output: Output, format_name: str) -> Dataset:
@@ -58,7 +61,7 @@ def _restore(output: Output) -> Dataset:
         elif found:
             variables[f"#{path}"] = _placed(replace(found, name=path, attributes=stated), entry)
     held = (band for v in variables.values() if v.bands for band in range(n_bands)[v.bands])
-    if sorted(held) != list(range(n_bands)):
+    if sorted(held) != list(range(n_bands)) or len({*cube.dimensions}) < 3:
         raise ValueError(layout)
     return variables, groups
 
@@ -67,12 +70,14 @@ def _placed(variable: Variable, entry: Mapping[str, Any]) -> Variable:
     """With the source's type and order, if the values fit those."""
     values, dims, order = variable.store, variable.dimensions, tuple(map(str, entry["order"]))
     if len(dims) < 2:
-        values, dims = values[:] if dims else values, order if len(order) == len(dims) else dims
+        values = values[:] if dims else values
+        dims = order if len(order) == len(dims) else dims
         if re.fullmatch(r"[iufb][1248]" if dims else r"[iufb][1248]|S1", entry["dtype"]):
             with np.errstate(invalid="ignore", over="ignore"):
                 cast = values.astype(entry["dtype"])
             values = cast if cast.astype(values.dtype).tobytes() == values.tobytes() else values
     elif entry["dtype"] == "b1":  # A companion holds flags as bytes.
         values = LazyArray(values.shape, np.dtype(bool), values.__getitem__)
-    fits = all(order.count(d) == 1 or n == 1 for d, n in zip(dims, values.shape, strict=True))
-    return replace(variable, store=values, dimensions=dims, order=order * fits)
+    long = [dim for dim, size in zip(dims, values.shape, strict=True) if size > 1]
+    fits = {*long} <= {*order} and len({*order}) == len(order) <= _MAX_AXES
+    return replace(variable, store=values, dimensions=dims, order=order if fits else ())
