@@ -85,6 +85,14 @@ def test_a_folder_of_images_is_read_in_natural_order(tmp_path, cube, suffix):
         read(tmp_path, variable=f"*{suffix}")
 
 
+@pytest.mark.parametrize("suffix", [".bmp", ".pgm", ".jpg", ".jp2"])
+def test_a_folder_may_hold_other_kinds_of_image(tmp_path, suffix):
+    values = np.broadcast_to(np.uint8([40, 80, 120]), (32, 32, 3))  # Flat, so JPEG loses nothing.
+    for band, picture in enumerate(pictures(values)):
+        picture.save(tmp_path / f"band{band}{suffix}")
+    assert_array_equal(read(tmp_path), values, strict=True)
+
+
 def test_one_variable_a_band(tmp_path, cube, convert):
     def series(prefix):
         return {
