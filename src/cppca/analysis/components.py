@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from cppca.analysis.snr import estimate_error_map as estimate_error_map
-from cppca.analysis.snr import estimate_snr as estimate_snr
-from cppca.analysis.snr import estimate_snr_interval as estimate_snr_interval
 from cppca.arrays import Array
 from cppca.checks import whole_number
 from cppca.decoding import analysis
@@ -157,10 +154,6 @@ def principal_components(
         The decoder whose model gives the axes; "adaptive" shares that of "wiener".
     jobs : int, optional
         The number of threads; one for each core by default.
-
-    Returns
-    -------
-    PrincipalComponents
 
     Examples
     --------

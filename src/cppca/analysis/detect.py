@@ -169,10 +169,6 @@ def detect_file(
     overwrite : bool
         Replace a file that exists.
 
-    Returns
-    -------
-    Detected
-
     Examples
     --------
     >>> import cppca

@@ -139,10 +139,6 @@ def load_measurements(path: PathLike) -> Measurements:
         A .npz file. `values`, `matrices` and the optional `assignment` and `noise_variance` are
         as for `Measurements`. Sums of `fixed_matrices` must be divided by `fixed_scale`.
 
-    Returns
-    -------
-    Measurements
-
     Examples
     --------
     >>> import cppca, numpy as np

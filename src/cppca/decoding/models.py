@@ -114,10 +114,6 @@ def load_model(path: PathLike) -> SceneModel:
     ----------
     path : str or path
 
-    Returns
-    -------
-    SceneModel
-
     Examples
     --------
     >>> import cppca

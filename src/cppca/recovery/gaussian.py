@@ -53,9 +53,6 @@ class Gaussian:
     def standard(cls, n_bands: int) -> "Gaussian":
         return cls(np.zeros(n_bands), np.eye(n_bands))
 
-    def spread(self) -> Array:
-        return self.covariance
-
     def filter(
         self, projection: Projection, readout: Readout | None = None, dtype: DTypeLike = np.float64
     ) -> Filter:

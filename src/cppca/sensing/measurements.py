@@ -108,10 +108,6 @@ class Measurements:
         sensor : Sensor
             What `cppca.make_sensor` returned. Its `matrices` took the values.
 
-        Returns
-        -------
-        Measurements
-
         Examples
         --------
         >>> import cppca, numpy as np

@@ -9,6 +9,7 @@ its own directions, which are pooled.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -141,7 +142,7 @@ def _triangles(length: int) -> Array:
 
 
 def twin_filter(whole: Mixture, gains: Tensor, own: int, other: int) -> tuple[Tensor, ...]:
-    """For two partitions: what whitens a twin's misses, their gains, and its log-determinant.
+    """A twin's matrix, what whitens its misses, their gains, and that whitener's log-determinant.
 
     `gains` take the innovations of the one class of `whole` to spectra.
     """
@@ -151,47 +152,32 @@ def twin_filter(whole: Mixture, gains: Tensor, own: int, other: int) -> tuple[Te
     inverse = device.working(device.whiten(unseen - device.double(overlap @ overlap.mT)))
     whitener = inverse @ whole.whiteners[0, other, ...] @ instrument.whiteners[other, ...]
     gains = inverse @ (gains[other, ...] - overlap @ gains[own, ...])
-    return whitener.mT, gains, device.log_determinants(inverse)
+    matrix = device.put(instrument.projection.matrices[other])
+    return matrix, whitener.mT, gains, device.log_determinants(inverse)
 
 
-class TwinPooling:
-    def __init__(self, whole: Posterior, filters: Callable[..., tuple[Tensor, ...]]) -> None:
-        """`filters` gives the `twin_filter` of two partitions."""
-        self._tile, self._filters, tile = whole.tile, filters, whole.tile
-        self._energies = tile.device.squares(whole.innovations[0, ...]) + _TOLERANCE
-        self._slots = np.pad(tile.slots, 1)
-        self._partitions = np.pad(tile.strip.assignment, 1, constant_values=UNSENSED)
+def pool_twins(
+    whole: Posterior, filters: Callable[..., Any], batch: GroupedTile, spectra: Tensor
+) -> tuple[Tensor, Tensor]:
+    """What its twin adds to each spectrum of a batch, and the odds that it has one.
 
-    def correction(self, batch: GroupedTile, spectra: Tensor) -> Tensor:
-        """What each pixel's twin adds to its spectrum, as far as it has one."""
-        odds, misses, gains = zip(*self._sides(batch, spectra), strict=True)
-        xp, weight = batch.device.xp, _SHARE / sum(odds, 1.0)
-        weighted = [miss * (each * weight) for miss, each in zip(misses, odds, strict=True)]
-        return xp.concat(weighted, axis=2) @ xp.concat(gains, axis=1)
-
-    def share(self, batch: GroupedTile, spectra: Tensor) -> float:
-        """Of the pixels that have a twin."""
-        odds = sum(odds for odds, _, _ in self._sides(batch, spectra))
-        return float(np.mean(batch.device.fetch(odds)[batch.used] > 1))
-
-    def _sides(self, batch: GroupedTile, spectra: Tensor) -> Iterator[tuple[Tensor, ...]]:
-        """The odds that the neighbour is a twin, what the spectra miss of it, and the gains."""
-        device, xp, instrument = batch.device, batch.device.xp, batch.instrument
-        energies = self._energies[batch.span, ...]
-        rows, columns = np.divmod(batch.pixels, batch.slots.shape[1])
-        for down, across in SIDES:
-            beside = rows + 1 + down, columns + 1 + across
-            slots, partitions = self._slots[beside], self._partitions[beside]
-            # In a regular pattern, all of a group's neighbours on one side share a partition.
-            first = (partitions != UNSENSED).argmax(axis=1)
-            partners = np.maximum(partitions[np.arange(len(partitions)), first], 0)
-            pairs = map(self._filters, batch.partitions.tolist(), partners.tolist())
-            whiteners, gains, logs = (xp.stack(parts) for parts in zip(*pairs, strict=True))
-            matrices = device.put(instrument.projection.matrices[partners])
-            misses = (device.take(self._tile.raw, slots) - spectra @ matrices) @ whiteners
-            # Twins share one unknown scale; other pixels have one each.
-            together = (energies + device.squares(misses)) / 2
-            apart = xp.sqrt(energies * device.take(self._energies, slots))
-            evidence = instrument.n_measurements * xp.log(apart / together) + logs - _PRIOR_ODDS
-            paired = device.put((partitions == partners[:, None])[..., None])
-            yield device.odds(evidence) * paired, misses, gains
+    `whole` has one class and every pixel of the tile, and `filters` gives each `twin_filter`.
+    """
+    tile, device, xp, sides = whole.tile, batch.device, batch.device.xp, []
+    own = device.squares(whole.innovations[0, batch.span, ...]) + _TOLERANCE
+    for side in SIDES:
+        slots = np.roll(tile.slots, side, (0, 1)).take(batch.pixels)
+        partitions = np.roll(tile.strip.assignment, side, (0, 1)).take(batch.pixels)
+        # In a regular pattern, a group's neighbours on one side share a partition.
+        partners = np.sort(partitions)[:, -1 - slots.shape[1] // 4].clip(0)
+        pairs = map(filters, batch.partitions.tolist(), partners.tolist())
+        matrices, whiteners, gains, logs = (xp.stack(parts) for parts in zip(*pairs, strict=True))
+        misses = (device.take(tile.raw, slots) - spectra @ matrices) @ whiteners
+        # Twins share one unknown scale; other pixels have one each.
+        apart = xp.sqrt(own * (device.squares(device.take(whole.innovations, slots)) + _TOLERANCE))
+        evidence = misses.shape[2] * xp.log(2 * apart / (own + device.squares(misses))) + logs
+        paired = device.put((partitions == partners[:, None])[..., None])
+        odds = device.odds(evidence - _PRIOR_ODDS) * paired
+        sides.append((odds, odds * misses @ gains))
+    odds, corrections = (sum(parts) for parts in zip(*sides, strict=True))
+    return corrections * (_SHARE / (1 + odds)), odds

@@ -22,7 +22,7 @@ from cppca.recovery.adaptive.posterior import (
     log_density,
     scales,
 )
-from cppca.recovery.adaptive.spatial import SIDES, NeighbourGrid, TwinPooling, twin_filter
+from cppca.recovery.adaptive.spatial import SIDES, NeighbourGrid, pool_twins, twin_filter
 from cppca.recovery.adaptive.tile import GroupedTile, Instrument
 from cppca.recovery.gaussian import Gaussian
 from cppca.sensing.strips import Projection, Strip
@@ -109,12 +109,12 @@ class SpectraMaker:
 
     def make(self, tile: GroupedTile, prediction: Prediction, trust: float, twins: bool) -> Array:
         """(pixels, bands), with zeros where a pixel was not sensed."""
-        pooling = self._pooling(tile, prediction) if twins else None
+        whole = Posterior(self._whole, tile, prediction.residuals) if twins else None
         mean = self.instrument.model.mean.astype(tile.strip.values.dtype)
         out = np.zeros((tile.slots.size, len(mean)), mean.dtype)
         for batch, spectra, own in self._batches(tile, prediction, trust):
-            if pooling:
-                spectra += own * pooling.correction(batch, spectra)
+            if whole:
+                spectra += own * pool_twins(whole, self._twin_filters, batch, spectra)[0]
             values = np.multiply(tile.device.view(spectra), self.instrument.unit, dtype=out.dtype)
             values += mean
             out[batch.pixels] = values
@@ -123,10 +123,9 @@ class SpectraMaker:
     def twinned(self, tile: GroupedTile, prediction: Prediction) -> float:
         """About the share of the pixels that have a twin."""
         batch, spectra, _ = next(self._batches(tile, prediction, 1.0))
-        return self._pooling(tile, prediction).share(batch, spectra)
-
-    def _pooling(self, tile: GroupedTile, prediction: Prediction) -> TwinPooling:
-        return TwinPooling(Posterior(self._whole, tile, prediction.residuals), self._twin_filters)
+        whole = Posterior(self._whole, tile, prediction.residuals)
+        odds = tile.device.fetch(pool_twins(whole, self._twin_filters, batch, spectra)[1])
+        return float(np.mean(odds[batch.used] > 1))
 
     def _batches(
         self, tile: GroupedTile, prediction: Prediction, trust: float
