@@ -233,7 +233,7 @@ def test_a_material_that_the_sample_missed_is_no_worse_than_with_wiener():
     model = Gaussian(cube.mean(axis=(0, 1)), np.cov(cube.reshape(-1, 24).T))
     measurements = cppca.project(cube, subrate=0.4)
     strip = join([measurements.strip(index) for index in range(len(measurements.spans))])
-    learned = plan.learn(Scene([300], 300, lambda _: strip, model, 0), "cpu")
+    learned = plan.learn(Scene({0: range(300)}, 300, lambda _: strip, model, 0), "cpu", map)
     ((_, _, spectra),) = learned.tiles(plan.cropped(strip, np.s_[:12, :]), range(12))
     plain = model.filter(strip.projection).apply(strip).reshape(cube.shape)[:12]
     assert np.square(spectra - cube[:12]).sum() < 1.1 * np.square(plain - cube[:12]).sum()

@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cppca.arrays import Array, convert
-from cppca.caching import Cache
 from cppca.checks import real_array
 from cppca.cube.validity import is_invalid
 from cppca.decoding.decode import DecodedCube, create_output
 from cppca.decoding.delivery import Window
 from cppca.decoding.fitting import DecoderOptions, FilterJob, FittedDecoder, Segment
 from cppca.decoding.models import ModelLike
-from cppca.decoding.renderers import KEPT_FILTERS, FittedRenderer
+from cppca.decoding.renderers import FittedRenderer
 from cppca.errors import InputError
 from cppca.files import PathLike
 from cppca.formats.spectra import per_band
@@ -110,12 +109,8 @@ def detect(
         takes many more pixels than bands.
     salvage : bool
         Score what is intact of a damaged stream.
-    stream : int, optional
-        Which one to take, counting from 0, from a file that holds several streams.
-    jobs : int, optional
-        Threads to use; by default one a core.
-    progress : callable, optional
-        Called with what is being done, how much of it is done, and how much there is.
+    stream, jobs, progress
+        As for `decode`.
 
     Returns
     -------
@@ -304,7 +299,6 @@ class _DetectionMap(FittedRenderer):
         self._target = None if target is None else _check_target(target, cube.shape[2])
         weights = self._sensor.weights
         self._weights = np.ones(cube.shape[2]) if weights is None else weights
-        self._detectors: Cache[Detector | None] = Cache(KEPT_FILTERS)
         #: By strip: how many pixels have a score, the highest, and its row and column.
         self._summaries: dict[int, tuple[int, float, tuple[int, int]]] = {}
 
@@ -322,7 +316,7 @@ class _DetectionMap(FittedRenderer):
 
     def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         segment, key = job.segment, (job.segment, strip.projection)
-        if (detector := self._detectors.get(key, lambda: self._make_detector(*key))) is None:
+        if (detector := self._tables.get(key, lambda: self._make_detector(*key))) is None:
             out[:] = np.nan
             return
         unmeasured = self._unmeasured(strip, segment.varying)

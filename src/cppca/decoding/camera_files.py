@@ -16,6 +16,7 @@ from cppca.files import PathLike, atomic_output, reading
 from cppca.parallel.blas import single_threaded_blas
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.fit import fit_gaussian
+from cppca.sensing.designs import DESIGNS
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.sensor import Sensor, check_weights
 
@@ -90,7 +91,7 @@ def export_sensor(
     }
     if sensor.weights is not None:
         arrays["weights"] = sensor.weights
-    if _is_integer(sensor):
+    if DESIGNS[sensor.design].whole:
         places = np.argsort(fixed == 0, axis=2, kind="stable")[..., :3]
         padding = (0, 0), (0, 0), (0, 3 - places.shape[2])
         signs = np.pad(np.take_along_axis(fixed, places, axis=2), padding)
@@ -100,15 +101,11 @@ def export_sensor(
         np.savez(file, **arrays)
 
 
-def _is_integer(sensor: Sensor) -> bool:
-    return sensor.custom is None and not sensor.orthonormal
-
-
 def _fixed_point(sensor: Sensor, bits: int) -> tuple[Array, float]:
     """The matrices times a power of two and rounded, and that power."""
     matrices = sensor.matrices
     room = (2 ** (bits - 1) - 1) / np.abs(matrices).max()
-    scale = 1.0 if _is_integer(sensor) else 2.0 ** math.floor(math.log2(room))
+    scale = 1.0 if DESIGNS[sensor.design].whole else 2.0 ** math.floor(math.log2(room))
     return np.rint(matrices * scale).astype(np.min_scalar_type(-(2 ** (bits - 1)))), scale
 
 

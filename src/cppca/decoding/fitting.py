@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +31,9 @@ from cppca.sensing.measurements import Measurements, Mending
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
-# Limits on memory. The models of a section and of its two neighbours are kept whatever their size.
-_KEPT_MODEL_BYTES, _FEWEST_KEPT_SECTIONS = 1 << 24, 3
+# Limits on memory, for one model of each section that is kept; a section seldom has over four.
+# A section and its two neighbours are kept whatever their size.
+_KEPT_MODEL_BYTES, _FEWEST_KEPT = 1 << 22, 3
 # Strips are kept from a fit for its filter, in what room the fit leaves. A fit takes about
 # `_FIT_SIZE` times a sensor's matrices.
 _ROOM_BYTES, _LEAST_ROOM_BYTES, _FIT_SIZE = 56 << 20, 8 << 20, 7
@@ -91,6 +92,8 @@ class FilterJob(sections.Job):
     segment: Segment
     #: By number, the strips just above and below it that have another model, with that model.
     beside: dict[int, Gaussian]
+    #: What a refiner has learned of the segment, if anything.
+    plan: Any = None
 
 
 class FittedDecoder:
@@ -119,8 +122,7 @@ class FittedDecoder:
         self.kept_strips: Cache[Strip] = Cache(room, attrgetter("values.nbytes"))
         # Estimates keep a model for each of their folds too.
         model_bytes = 8 * sensor.n_bands**2 * (3 if estimate else 1)
-        size_of = partial(_kept_size, model_bytes)
-        self._fitted: Cache[list[Segment]] = Cache(_KEPT_MODEL_BYTES, size_of)
+        self._fitted = Cache[list[Segment]](max(_KEPT_MODEL_BYTES // model_bytes, _FEWEST_KEPT))
         #: Without their folds, estimates are small enough to keep for good.
         self._totals: dict[range, list[ErrorEstimate]] = {}
 
@@ -157,8 +159,9 @@ class FittedDecoder:
     def _ready(self) -> Gaussian | None:
         """The model to filter with, if it takes no fit. With every band, any Gaussian will do."""
         sensor = self.source.sensor
-        indifferent = sensor.invertible and not self._method.single_model
-        return self._given or (Gaussian.standard(sensor.n_bands) if indifferent else None)
+        if sensor.invertible and not (self._given or self._method.single_model):
+            return Gaussian(np.zeros(sensor.n_bands), np.eye(sensor.n_bands))
+        return self._given
 
     def _sections_in(self, rows: range) -> list[range]:
         return sections.meeting(rows, self.source.spans, self._sections)
@@ -227,7 +230,3 @@ def _check_model(model: Gaussian, data: Statistics) -> None:
             "Fit a model to a scene more like this one, or leave it out.",
             math.sqrt(factor),
         )
-
-
-def _kept_size(model_bytes: int, segments: list[Segment]) -> int:
-    return min(len(segments) * model_bytes, _KEPT_MODEL_BYTES // _FEWEST_KEPT_SECTIONS)

@@ -6,7 +6,7 @@ import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
 
@@ -123,12 +123,10 @@ def load_model(path: PathLike) -> SceneModel:
     """
     refusal = f"{path} is not a model; make one with `cppca.fit(source).save(path)`."
     with reading(path), Path(path).open("rb") as file:
-        if not zipfile.is_zipfile(file):
+        names = zipfile.ZipFile(file).namelist() if zipfile.is_zipfile(file) else []
+        if not {f"{key}.npy" for key in _KEYS} <= set(names):
             raise FileError(refusal)
-        with zipfile.ZipFile(file) as archive:
-            if not {f"{key}.npy" for key in _KEYS} <= set(archive.namelist()):
-                raise FileError(refusal)
-            mean, covariance, n_pixels = (_read_array(archive, key, refusal) for key in _KEYS)
+        mean, covariance, n_pixels = (_read_array(file, key, refusal) for key in _KEYS)
         try:
             return SceneModel(mean, covariance, max(0, int(n_pixels.item())))
         except InputError as error:
@@ -164,9 +162,9 @@ def as_sensed(given: ModelLike, sensor: Sensor, bad_bands: Array) -> Gaussian:
     return Gaussian(model.mean * factors, (axes * np.maximum(variances, floor or 1)) @ axes.T)
 
 
-def _read_array(archive: zipfile.ZipFile, key: str, refusal: str) -> Array:
+def _read_array(file: IO[bytes], key: str, refusal: str) -> Array:
     """An array whose stated size is checked before any of it is read."""
-    with archive.open(f"{key}.npy") as member:
+    with zipfile.ZipFile(file) as archive, archive.open(f"{key}.npy") as member:
         np.lib.format.read_magic(member)
         shape, _, dtype = np.lib.format.read_array_header_1_0(member)
         if math.prod(shape) > MAX_BANDS**2 or dtype.kind not in "iuf":

@@ -18,11 +18,11 @@ from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
 from cppca.recovery import Scene
 from cppca.recovery.estimate.cross_validation import ErrorMapper
-from cppca.recovery.gaussian import Filter, Gaussian, Readout
+from cppca.recovery.gaussian import Filter, Gaussian
 from cppca.sensing.strips import UNSENSED, Strip, join, within
 
-#: A limit on memory: how many filters or the like are kept, enough for both sides of a seam.
-KEPT_FILTERS = 2
+# A limit on memory: enough for both sides of a seam.
+_KEPT_TABLES = 2
 # The share of a pixel from which the model across a seam is blended in. A refiner's spectra are
 # better than either model's, so they give way only where the pixel surely belongs over there.
 _LEAST_SHARE, _SURE_SHARE = 1e-3, 0.95
@@ -37,6 +37,8 @@ class FittedRenderer(Renderer):
     def __init__(self, decoder: FittedDecoder, n_outputs: int, dtype: Any) -> None:
         super().__init__(decoder.source, n_outputs, dtype)
         self._decoder, self._sensor = decoder, decoder.source.sensor
+        #: What a subclass makes of a model and a projection, such as a filter.
+        self._tables = Cache[Any](_KEPT_TABLES)
 
     def jobs(self, rows: range, workers: Workers) -> Iterator[FilterJob]:
         return self._decoder.jobs(rows, workers, fit=self.needs_fit)
@@ -50,13 +52,7 @@ class FittedRenderer(Renderer):
 
 
 class _Filtered(FittedRenderer):
-    """The linear filter's spectra, or a readout of them. Models are blended where they meet."""
-
-    def __init__(self, decoder: FittedDecoder, readout: Readout | None, dtype: Any) -> None:
-        n_outputs = readout.matrix.shape[-1] if readout else decoder.source.layout.n_bands
-        super().__init__(decoder, n_outputs, dtype)
-        self._readout = readout
-        self._filters = Cache[Filter](KEPT_FILTERS)
+    """The linear filter's spectra, or their scores. Models are blended where they meet."""
 
     def _filter(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         self._filter_of(job.segment.model, strip).apply(strip, out)
@@ -78,17 +74,22 @@ class _Filtered(FittedRenderer):
                     out[shared] = convert(out[shared] + shares[shared, None] * changes, out.dtype)
 
     def _filter_of(self, model: Gaussian, strip: Strip) -> Filter:
-        projection, dtype = strip.projection, strip.values.dtype
-        make = partial(model.filter, projection, self._readout, dtype)
-        return self._filters.get((model, projection, dtype), make)
+        def make() -> Filter:
+            gains, offsets = self._output(model.filter(strip.projection))
+            return Filter(gains.astype(strip.values.dtype), offsets)
+
+        linear: Filter = self._tables.get((model, strip.projection, strip.values.dtype), make)
+        return linear
+
+    def _output(self, linear: Filter) -> Filter:
+        return Filter(*map(self._sensor.unweighted, linear))
 
 
 class Spectra(_Filtered):
     """The cube, with all that was set aside back in place."""
 
     def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: float | None) -> None:
-        weights = decoder.source.sensor.weights
-        super().__init__(decoder, None if weights is None else Readout(1 / weights, 0.0), dtype)
+        super().__init__(decoder, decoder.source.layout.n_bands, dtype)
         self.nodata, self._validity = nodata, validity_of(decoder.source)
 
     def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
@@ -102,11 +103,15 @@ class RefinedSpectra(Spectra):
     def __init__(self, decoder: FittedDecoder, dtype: Any, nodata: Any, refiner: str) -> None:
         super().__init__(decoder, dtype, nodata)
         importlib.import_module(refiner).find_device(decoder.options.device)
-        self._refiner, self._plans = refiner, Cache[Any](KEPT_FILTERS)
+        self._refiner, self._plans = refiner, Cache[Any](1)
+
+    def jobs(self, rows: range, workers: Workers) -> Iterator[FilterJob]:
+        for job in super().jobs(rows, workers):
+            learn = partial(self._learn, job.segment, workers)
+            yield replace(job, plan=self._plans.get(job.segment.strips, learn))
 
     def render(self, job: FilterJob, rows: range, buffers: Buffers) -> Rendered:
-        plan = self._plans.get(job.segment.strips, partial(self._learn, job.segment))
-        if plan is None:
+        if (plan := job.plan) is None:
             yield from super().render(job, rows, buffers)
             return
         spans, own = self.spans, rows_of(self.spans, job.strips)
@@ -130,26 +135,25 @@ class RefinedSpectra(Spectra):
             strips[index].aside.restore(out.reshape(canvas.shape), self._validity, canvas)
             yield spans[index], out
 
-    def _learn(self, segment: Segment) -> Any:
+    def _learn(self, segment: Segment, workers: Workers) -> Any:
         if self._sensor.invertible:
             return None
-        scene = Scene(
-            [len(self.spans[index]) for index in segment.strips],
-            self.shape[1],
-            lambda place: self._decoder.strip(segment.strips[place]),
-            segment.model,
-            segment.n_pixels,
-        )
         self._decoder.kept_strips.clear()  # Learning needs the memory more than the time.
-        return importlib.import_module(self._refiner).learn(scene, self._decoder.options.device)
+        spans = {index: self.spans[index] for index in segment.strips}
+        scene = Scene(spans, self.shape[1], self._decoder.strip, segment.model, segment.n_pixels)
+        learn = importlib.import_module(self._refiner).learn
+        return learn(scene, self._decoder.options.device, workers.map)
 
 
 class Scores(_Filtered):
     """Each pixel's coordinates along some axes, without making its spectrum."""
 
     def __init__(self, decoder: FittedDecoder, axes: Array, mean: Array, dtype: Any) -> None:
-        weights = 1 / decoder.source.sensor.unweighted(np.ones(len(mean)))
-        super().__init__(decoder, Readout((axes / weights).T, mean * weights), dtype)
+        super().__init__(decoder, len(axes), dtype)
+        self._axes, self._mean = axes, mean
+
+    def _output(self, linear: Filter) -> Filter:
+        return super()._output(linear).scores(self._axes.T, self._mean)
 
     def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         self._filter(job, index, strip, out)
@@ -161,11 +165,10 @@ class Errors(FittedRenderer):
 
     def __init__(self, decoder: FittedDecoder) -> None:
         super().__init__(decoder, 1, np.float32)
-        self._mappers: Cache[ErrorMapper] = Cache(KEPT_FILTERS)
 
     def _fill(self, job: FilterJob, index: int, strip: Strip, out: Array) -> None:
         estimate, model = job.segment.estimate, job.segment.model
         assert estimate
         key = estimate, strip.projection
-        mapper = self._mappers.get(key, lambda: ErrorMapper.of(estimate, model, strip.projection))
+        mapper = self._tables.get(key, lambda: ErrorMapper.of(estimate, model, strip.projection))
         out[:, 0] = np.sqrt(mapper.squares(strip) / max(1, job.segment.varying.sum()))

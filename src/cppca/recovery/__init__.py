@@ -1,6 +1,6 @@
 """The ground side. A decoder is one module and one entry in `DECODERS`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from cppca.errors import InputError
@@ -16,7 +16,8 @@ from cppca.sensing.strips import Strip
 class Scene:
     """The strips that share a model, which are read only when asked for."""
 
-    heights: Sequence[int]
+    #: The rows of each strip, by its number.
+    spans: Mapping[int, range]
     n_columns: int
     strip: Callable[[int], Strip]
     model: Gaussian

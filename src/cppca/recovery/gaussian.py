@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from cppca.arrays import Array
 from cppca.recovery.algebra import shares, times, whiten
@@ -15,20 +14,8 @@ from cppca.sensing.strips import Projection, Strip, multiply
 Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
-class Readout(NamedTuple):
-    """A linear view of the spectra, such as some bands or scores: (x − origin) @ matrix."""
-
-    #: (bands, outputs), or (bands,) for a diagonal.
-    matrix: Array
-    origin: Array | float
-
-    def turn(self, deviations: Array) -> Array:
-        product = np.multiply if self.matrix.ndim == 1 else np.matmul
-        return np.asarray(product(deviations, self.matrix))
-
-
 class Filter(NamedTuple):
-    """One affine map per partition, from values to spectra or to a readout of them."""
+    """One affine map per partition, from values to spectra or to their scores."""
 
     #: (partitions, measurements, outputs)
     gains: Array
@@ -41,6 +28,10 @@ class Filter(NamedTuple):
         gains = np.ascontiguousarray(self.gains[:, : vectors.shape[1]], vectors.dtype)
         return multiply(vectors, strip.assignment, gains, self.offsets.astype(vectors.dtype), out)
 
+    def scores(self, axes: Array, mean: Array) -> "Filter":
+        """The filter that gives (spectra − mean) @ axes."""
+        return Filter(self.gains @ axes, (self.offsets - mean) @ axes)
+
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
@@ -49,26 +40,11 @@ class Gaussian:
     mean: Array
     covariance: Array
 
-    @classmethod
-    def standard(cls, n_bands: int) -> "Gaussian":
-        return cls(np.zeros(n_bands), np.eye(n_bands))
-
-    def filter(
-        self, projection: Projection, readout: Readout | None = None, dtype: DTypeLike = np.float64
-    ) -> Filter:
-        """With gains of type `dtype`, made a few partitions at a time to save memory."""
-        n_partitions, n_bands, n_measurements = projection.matrices.shape
-        n_outputs = n_bands if readout is None else readout.matrix.shape[-1]
-        shape = n_partitions, n_measurements, n_outputs
-        made = Filter(np.empty(shape, dtype), np.empty(shape[::2]))
-        for share in shares(projection.matrices):
-            part = projection.select(share)
-            gains = self.gains(part)
-            offsets = self.mean - (part.values_of(self.mean)[:, None] @ gains)[:, 0]
-            if readout is not None:
-                gains, offsets = readout.turn(gains), readout.turn(offsets - readout.origin)
-            made.gains[share], made.offsets[share] = gains, offsets
-        return made
+    def filter(self, projection: Projection) -> Filter:
+        gains = np.empty(projection.matrices.mT.shape)
+        for share in shares(gains):
+            gains[share] = self.gains(projection.select(share))
+        return Filter(gains, self.mean - (projection.values_of(self.mean)[:, None] @ gains)[:, 0])
 
     def measured_covariance(self, projection: Projection) -> Array:
         """PᵀΣP + noise for each partition."""

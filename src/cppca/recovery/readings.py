@@ -12,7 +12,6 @@ knows nothing of D then gives just what one that knew it would.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -49,15 +48,6 @@ _FAR_TAIL = 20.0
 _BATCH_VALUES = 1 << 20
 
 
-class Completed(NamedTuple):
-    #: (pixels, K)
-    values: Array
-    #: (partitions, K, K): U, summed over the pixels.
-    uncertainty: Array
-    #: (pixels,): the squared error that U adds to the spectrum.
-    errors: Array
-
-
 def idealised(
     source: Measurements, given: Gaussian | None = None, *, even_noise: bool = False, map: Map = map
 ) -> Measurements:
@@ -80,20 +70,18 @@ def idealised(
     missing = np.isnan(values[sensed]).any()
     doubtful = missing or own.saturated.any() or np.ndim(source.noise_variance)
     if not (doubtful or looks_flawed(sample.moments(None, flaws, n_patches)[1])):
-        return source.mended(sensor, values, assignment, None)
+        return source.mended(sensor, assignment, None)
     model, flaws = _fit(sample.with_usual_noise(), flaws, n_patches, map)
     if not even_noise:
         own, owners = own.by_noise()
         own, flaws = own.with_usual_noise(), flaws.select(owners)
-    mended, uncertainty, errors = own.mended(given or model, flaws, map)
+    _, uncertainty, errors, _ = mending = own.mended(given or model, flaws, map)
     if even_noise:
         # A stream has no place for the uncertainty, so what probes would see of it is an error too.
         probes = ErrorProbes.of(given or model, sensor.projection, sensor.importance).matrices
         errors += (probes * (uncertainty @ probes)).sum(axis=(1, 2))[assignment]
         uncertainty[:] = 0
-    slack = _CLIPPED_SLACK if own.saturated.any() else _SLACK
-    mending = Mending(uncertainty, errors.reshape(grid), slack)
-    return source.mended(own.sensor, mended, own.assignment, mending)
+    return source.mended(own.sensor, own.assignment, mending)
 
 
 def fill_missing(values: Array, assignment: Array, sensor: Sensor, given: Gaussian | None) -> Array:
@@ -176,7 +164,7 @@ class _Readings:
         stated[present] = np.where(quiet, usual.ravel()[masks], variances)
         return replace(self, sensor=replace(self.sensor, noise_variance=usual), variances=stated)
 
-    def completed(self, model: Gaussian, flaws: Correction) -> Completed:
+    def completed(self, model: Gaussian, flaws: Correction) -> Mending:
         """The readings as the flawed masks would have given them, had all been ordinary."""
         masks, matrices = self.masks, flaws.matrices[self.partitions]
         covariances = model.measured_covariance(masks)
@@ -201,7 +189,7 @@ class _Readings:
         maps = flaws.matrices[self.partitions, :, :-1] @ self.sensor.unmixing[self.partitions]
         return readings, readings.mapped(maps[:, :-1], maps[:, -1], self.strip.projection)
 
-    def mended(self, model: Gaussian, flaws: Correction, map: Map) -> Completed:
+    def mended(self, model: Gaussian, flaws: Correction, map: Map) -> Mending:
         """Completed and corrected, with each partition's mean uncertainty as a strip needs it."""
         maps, unmixing = flaws.matrices[..., :-1], self.sensor.unmixing
         values, errors = np.zeros_like(self.values), flaws.errors[self.assignment]
@@ -218,7 +206,8 @@ class _Readings:
             uncertainty[partitions] += summed
         counts = np.bincount(self.assignment + 1, minlength=len(maps) + 1)[1:, None, None]
         turns = maps[:, :-1] @ unmixing
-        return Completed(values, turns.mT @ uncertainty @ turns / np.maximum(counts, 1), errors)
+        slack = _CLIPPED_SLACK if self.saturated.any() else _SLACK
+        return Mending(values, turns.mT @ uncertainty @ turns / counts.clip(1), errors, slack)
 
 
 def _fit(
@@ -279,16 +268,17 @@ def complete(
     centres: Array,
     precisions: Array,
     costs: Array,
-) -> Completed:
+) -> Mending:
     """The conditional means of (pixels, K) values, each with an `excess` of variance.
 
     That is infinite for a missing or `saturated` value. Each partition has the mean of its
     values, their precision, and the `costs` C that make an error e in them eᵀCe in the spectrum.
+    The uncertainty is U, summed over each partition's pixels.
     """
     n_measurements, doubtful = centres.shape[1], excess > 0
     known = np.where(np.isnan(values), centres[assignment], values)
     pulls = multiply(known - centres[assignment], assignment, precisions)
-    made = Completed(known, np.zeros(precisions.shape), np.zeros(len(values)))
+    made = Mending(known, np.zeros(precisions.shape), np.zeros(len(values)))
     counts = doubtful.sum(axis=1)
     for count in np.unique(counts[counts > 0]):
         alike = np.flatnonzero(counts == count)

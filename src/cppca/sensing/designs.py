@@ -163,27 +163,20 @@ def sensing_matrices(
     Every matrix starts with the `learned` axes, shape (axes, bands), and goes on with its own
     random directions orthogonal to them. Blind sensing has no learned axes.
     """
-    if len(learned):
-        return _build(design, seed, n_partitions, n_measurements, learned)
-    return _blind(design, seed, n_partitions, n_measurements, learned.shape[1])
+    sizes = n_partitions, learned.shape[1], n_measurements
+    return _latest_matrices(design, seed, sizes, tuple(learned.ravel().tolist()))
 
 
-def _build(design: str, seed: int, n_partitions: int, n_measurements: int, learned: Array) -> Array:
-    n_learned, n_bands = learned.shape
-    matrices = np.empty((n_partitions, n_bands, n_measurements))
+@lru_cache(maxsize=1)  # One sensor usually takes many scenes.
+def _latest_matrices(design: str, seed: int, shape: tuple[int, ...], axes: tuple[float]) -> Array:
+    n_partitions, n_bands, n_measurements = shape
+    matrices, learned = np.empty(shape), np.reshape(axes, (-1, n_bands))
     for group in slices(n_partitions, _GROUP_ENTRIES // (n_bands * n_measurements)):
-        partitions = np.arange(n_partitions)[group]
-        random = DESIGNS[design].directions(seed, partitions, n_measurements - n_learned, n_bands)
-        shared = np.broadcast_to(learned, (len(partitions), n_learned, n_bands))
+        partitions, n_random = np.arange(n_partitions)[group], n_measurements - len(learned)
+        random = DESIGNS[design].directions(seed, partitions, n_random, n_bands)
+        shared = np.broadcast_to(learned, (len(partitions), *learned.shape))
         columns = np.concatenate([shared, random], axis=1).mT
         matrices[group] = columns if DESIGNS[design].whole else orthonormalise(columns)
-    return matrices
-
-
-@lru_cache(maxsize=1)
-def _blind(design: str, seed: int, n_partitions: int, n_measurements: int, n_bands: int) -> Array:
-    """Cached, since one sensor usually takes many scenes."""
-    matrices = _build(design, seed, n_partitions, n_measurements, np.zeros((0, n_bands)))
     matrices.flags.writeable = False
     return matrices
 

@@ -20,13 +20,14 @@ from cppca.sensing.strips import UNSENSED, Strip, multiply, partition_type, row_
 
 
 class Mending(NamedTuple):
-    """What is still unknown of a real camera's values, once they are completed and corrected."""
+    """A real camera's (pixels, K) values once they are completed, and what is still unknown."""
 
-    #: (partitions, K, K): the mean covariance of a strip's true values about the completed ones.
+    values: Array
+    #: (partitions, K, K): the covariance of the true values about these.
     uncertainty: Array
-    #: (rows, cols): the squared error that this adds to each spectrum, to within a factor `slack`.
+    #: (pixels,): the squared error that this adds to each spectrum, to within a factor `slack`.
     errors: Array
-    slack: float
+    slack: float = 1.0
 
 
 class Measurements:
@@ -165,12 +166,10 @@ class Measurements:
         self.ideal = True
         return self
 
-    def mended(
-        self, sensor: Sensor, values: Array, assignment: Array, mending: Mending | None
-    ) -> "Measurements":
-        """An `ideal` copy with other values and partitions, given as one row for each pixel."""
+    def mended(self, sensor: Sensor, assignment: Array, mending: Mending | None) -> "Measurements":
+        """An `ideal` copy with other partitions, and the values of any `mending`."""
         made = copy.copy(self)
-        made._values = values.reshape(self._values.shape)
+        made._values = mending.values.reshape(self._values.shape) if mending else self._values
         made._assignment = assignment.reshape(self._assignment.shape)
         made.sensor, made.mending, made.ideal = sensor, mending, True
         return made
@@ -225,7 +224,7 @@ class Measurements:
             assignment = np.where(np.isnan(values).any(axis=2), UNSENSED, assignment)
         strip = camera_strip(rows.start, values, assignment, self.sensor, values.dtype)
         aside = self._asides[index] if self._asides else strip.aside
-        errors = self.mending.errors[rows] if self.mending else None
+        errors = self.mending.errors.reshape(self._assignment.shape)[rows] if self.mending else None
         return replace(strip, aside=aside, coding_errors=errors)
 
 

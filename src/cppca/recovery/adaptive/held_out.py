@@ -38,10 +38,8 @@ class HeldOutProbes:
 
     def misses(self, spectra: Array) -> Array:
         """What (pixels, bands) spectra fail to predict of each probe."""
-        assignment = np.full(len(spectra), UNSENSED, self.partitions.dtype)
-        assignment[self.pixels] = self.partitions
-        predicted = multiply(spectra, assignment, self.directions[..., None])
-        return np.asarray(self.values - predicted[self.pixels, 0])
+        predicted = multiply(spectra[self.pixels], self.partitions, self.directions[..., None])
+        return np.asarray(self.values - predicted[:, 0])
 
 
 def hold_out(strip: Strip) -> tuple[Strip, HeldOutProbes]:

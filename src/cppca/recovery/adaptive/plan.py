@@ -13,6 +13,7 @@ from cppca.recovery.adaptive.held_out import hold_out, judge
 from cppca.recovery.adaptive.joint import JointEstimator
 from cppca.recovery.adaptive.steps import StepEstimator, train
 from cppca.recovery.adaptive.tile import GroupedTile, Instrument
+from cppca.recovery.gaussian import Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.strips import UNSENSED, Strip, join, within
@@ -37,8 +38,6 @@ _N_PATCHES, _PATCH_PIXELS, _PATCH_WIDTH = 8, 2_048, 64
 # A scene is taken whole up to this many pixels. Just past it the patches start with as many and
 # shrink smoothly, since a sudden fall would cost up to 0.7 dB.
 _WHOLE = 24_576
-# Unsensed columns between patches, so that none is taken for another's neighbour.
-_GAP = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +71,15 @@ class AdaptivePlan:
         return range(max(whole.start, own.start - self.halo), own.stop + self.halo)
 
 
-def learn(scene: Scene, device_name: str) -> AdaptivePlan | None:
+def learn(scene: Scene, device_name: str, map: Map) -> AdaptivePlan | None:
     """How to improve on the Wiener filter here, or None if nothing is seen to."""
-    device, sample, model = find_device(device_name), draw_sample(scene), scene.model
+    device, sample, model = find_device(device_name), draw_sample(scene, map), scene.model
     strip, probes = hold_out(sample)
     if len(probes.pixels) < _FEWEST_PROBES:
         return None
     # Refit without the probes, unless they were a small part of what the model was fitted to.
     if 0 < scene.n_fitted <= 2 * sample.n_sensed:
-        model = fit_gaussian(Statistics.of(strip), start=model, most_rounds=1)
+        model = fit_gaussian(Statistics.of(strip), start=model, most_rounds=1, map=map)
     before = probes.misses(model.filter(strip.projection).apply(strip))
     if np.mean(before**2) * len(model.mean) <= _NEGLIGIBLE * np.trace(model.covariance):
         return None
@@ -95,8 +94,8 @@ def learn(scene: Scene, device_name: str) -> AdaptivePlan | None:
     best, saved = None, 0.0
     stepwise = not joint or n_partitions <= MANY_PARTITIONS
     if stepwise and redundancy >= _LEAST_REDUNDANCY:
-        n_pixels = sum(scene.heights) * scene.n_columns
-        tile = GroupedTile.of(strip, Instrument(strip.projection, model, device))
+        n_pixels = sum(len(span) for span in scene.spans.values()) * scene.n_columns
+        tile = GroupedTile.of(strip, Instrument(strip.projection, model, device, map))
         steps, spectra = train(tile, probes, scene.model, spatial=laid_out, n_pixels=n_pixels)
         trust, saved = judge(probes, before, probes.misses(spectra))
         best = AdaptivePlan(steps, trust)
@@ -113,29 +112,28 @@ def _runs(whole: range, most: int) -> list[range]:
     return divide(whole, -(-len(whole) // most))
 
 
-def draw_sample(scene: Scene) -> Strip:
-    ends = np.cumsum(scene.heights)
+def draw_sample(scene: Scene, map: Map) -> Strip:
+    """The whole scene if it is small, or else patches of it side by side."""
+    numbers, ends = list(scene.spans), np.cumsum([0, *(len(span) for span in scene.spans.values())])
     n_rows, n_columns = int(ends[-1]), scene.n_columns
     if n_rows * n_columns <= _WHOLE:
-        return join([scene.strip(index) for index in range(len(ends))])
+        return join(list(map(scene.strip, numbers)))
     n_pixels = max(_PATCH_PIXELS, _WHOLE**2 // (n_rows * n_columns * _N_PATCHES))
     height = min(n_rows, n_pixels // min(n_columns, _PATCH_WIDTH))
     width = min(n_columns, n_pixels // height)
     patches = []
     for number, top in enumerate(spread_out(_N_PATCHES, n_rows - height + 1).tolist()):
-        first, last = np.searchsorted(ends, [top, top + height - 1], side="right").tolist()
-        strips = [scene.strip(index) for index in range(first, last + 1)]
+        first, last = np.searchsorted(ends, [top, top + height - 1], side="right") - 1
+        strips = list(map(scene.strip, numbers[first : last + 1]))
         place = (3 * number + 2.5) / _N_PATCHES % 1  # Each eighth of the width once, out of order.
         columns = _columns(strips[len(strips) // 2].assignment, width, place)
         patch = join([cropped(strip, np.s_[:, columns]) for strip in strips])
-        top -= ends[first] - scene.heights[first]
-        patches.append(cropped(patch, np.s_[top : top + height, :]))
+        patches.append(cropped(patch, np.s_[top - ends[first] : top - ends[first] + height, :]))
     sample = join(patches)
     if width == n_columns:
         return sample
     values = np.hstack(np.split(sample.values, _N_PATCHES))
     assignment = np.hstack(np.split(sample.assignment, _N_PATCHES))
-    assignment[:, np.arange(_N_PATCHES * width) % width >= width - _GAP] = UNSENSED
     return replace(sample, values=values, assignment=assignment)
 
 

@@ -1,6 +1,7 @@
 """Distributions of what a prediction of each pixel misses, and mixtures of them by material."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -50,13 +51,14 @@ class Mixture:
 
     def __init__(self, classes: Sequence[StudentT], instrument: Instrument) -> None:
         self.classes, self.instrument, device = classes, instrument, instrument.device
+
+        def whitened(each: StudentT) -> tuple[Tensor, Tensor]:
+            doubles = device.double(rows := instrument.times(instrument.rows, each.root))
+            whiteners = device.working(device.whiten(doubles @ doubles.mT + instrument.noise))
+            return whiteners @ rows, whiteners
+
         #: By class, (partitions, measurements, bands): how innovations measure root⁻¹ (u − mean).
-        self.rows, whiteners = [], []
-        for each in classes:
-            rows = instrument.times(instrument.rows, each.root)
-            doubles = device.double(rows)
-            whiteners.append(device.working(device.whiten(doubles @ doubles.mT + instrument.noise)))
-            self.rows.append(whiteners[-1] @ rows)
+        self.rows, whiteners = zip(*instrument.map(whitened, classes), strict=True)
         #: Residuals less the `centres`, times these, are *innovations*, which have unit covariance.
         self.whiteners = device.xp.stack(whiteners)
         self.means = np.array([each.mean for each in classes])
@@ -168,16 +170,19 @@ def _structured(covariance: Array, share: float) -> Array:
 
 def finer(posterior: Posterior, residuals: Tensor) -> Iterator[Posterior]:
     """From one class: twice the classes each time, and then better fits of the last."""
-    tile, whole = posterior.tile, posterior.mixture.classes[0]
+    tile, classes, (whole,) = posterior.tile, posterior.mixture.classes, posterior.mixture.classes
     instrument, device, scores = tile.instrument, tile.device, _leading_scores(tile)
     entries = np.prod(instrument.rows.shape[:2]) * (instrument.n_bands + instrument.n_measurements)
     most = min(_MOST_CLASSES, tile.n_pixels // _CLASS_PIXELS, _MOST_ENTRIES // entries)
     n_splits = int(np.log2(max(1, most)))
-    for step in range(n_splits + _POLISHES if n_splits else 0):
-        classes = []
-        for index, weights in enumerate(device.xp.unstack(posterior.memberships * tile.weights)):
-            parts = _halves(scores, weights, device) if step < n_splits else [weights]
-            classes += [posterior.refitted(index, part, whole) for part in parts]
+
+    def successors(index: int) -> list[StudentT]:
+        weights = posterior.memberships[index, ...] * tile.weights
+        parts = _halves(scores, weights, device) if len(classes) < 2**n_splits else [weights]
+        return [posterior.refitted(index, part, whole) for part in parts]
+
+    for _ in range(n_splits + _POLISHES if n_splits else 0):
+        classes = list(chain(*instrument.map(successors, range(len(classes)))))
         yield (posterior := Posterior(Mixture(classes, instrument), tile, residuals))
 
 

@@ -44,7 +44,7 @@ class NeighbourGrid:
 
     def __init__(self, tile: GroupedTile) -> None:
         self._device, self._xp, self._n_pixels = tile.device, tile.device.xp, tile.n_pixels
-        device, (n_rows, n_columns) = tile.device, tile.slots.shape
+        device, self._map, (n_rows, n_columns) = tile.device, tile.instrument.map, tile.slots.shape
         self._shape = n_rows, n_columns + _REACH
         margins = (_REACH + 1, _REACH + 1), (0, _REACH)
         self._slots = np.pad(tile.slots, margins).ravel()
@@ -59,13 +59,15 @@ class NeighbourGrid:
     def fit(self, views: Tensor, weights: Tensor, n_guides: int) -> Array:
         """Each plane's taps on its own features, and then on those of the first `n_guides`."""
         xp, planes = self._xp, self._planes(views)
-        roots, taps, misses = xp.sqrt(self._shifted(self._planes(weights))), [], []
-        for span in slices(planes.shape[0], _PLANES_AT_ONCE):
-            batch = planes[span, :]
-            features, targets = self._features(batch) * roots, self._shifted(batch) * roots
-            taps.append(self._regress(features, targets[:, None, :]))
-            misses.append(targets - (self._device.put(taps[-1]) @ features)[:, 0, :])
-        own = np.concatenate(taps)[:, 0]
+        roots = xp.sqrt(self._shifted(self._planes(weights)))
+
+        def fit(span: slice) -> tuple[Array, Tensor]:
+            features, targets = self._features(planes[span, :]), self._shifted(planes[span, :])
+            taps = self._regress(features * roots, (targets * roots)[:, None, :])
+            return taps[:, 0], (targets - (self._device.put(taps) @ features)[:, 0, :]) * roots
+
+        taps, misses = zip(*self._map(fit, slices(planes.shape[0], _PLANES_AT_ONCE)), strict=True)
+        own = np.concatenate(taps)
         if not n_guides:
             return own
         guides = self._guides(planes, n_guides) * roots
@@ -76,11 +78,10 @@ class NeighbourGrid:
         device, planes = self._device, self._planes(views)
         own, shared = device.put(taps[:, None, :_N_FEATURES]), device.put(taps[:, _N_FEATURES:])
         spans = slices(planes.shape[0], _PLANES_AT_ONCE)
-        parts = [own[span, ...] @ self._features(planes[span, :]) for span in spans]
+        parts = self._map(lambda span: own[span, ...] @ self._features(planes[span, :]), spans)
         total = self._xp.concat([part[:, 0, :] for part in parts])
         if n_guides := shared.shape[1] // _N_FEATURES:
             total += shared @ self._guides(planes, n_guides)
-        del planes
         total = device.transposed(total)
         return device.take(total, self._places)
 

@@ -170,7 +170,7 @@ class StepEstimator:
         return maker.make(tile, prediction, trust, self.twins)
 
     def _tabulate(self, projection: Projection) -> tuple[list[Mixture], SpectraMaker]:
-        measured = partial(Mixture, instrument=Instrument(projection, self.model, self.device))
+        measured = partial(Mixture, instrument=Instrument(projection, self.model, self.device, map))
         basis = self.rounds[-1].basis if self.rounds else np.eye(len(self.model.mean), 1)
         maker = SpectraMaker(measured(self.classes), measured([self.whole]), basis, self.plain)
         return [measured([each.misses]) for each in self.rounds], maker

@@ -13,7 +13,7 @@ import numpy as np
 from cppca.arrays import Array, slices
 from cppca.recovery.adaptive.device import Device, Tensor
 from cppca.recovery.algebra import times, whiten
-from cppca.recovery.gaussian import Gaussian
+from cppca.recovery.gaussian import Gaussian, Map
 from cppca.sensing.strips import UNSENSED, Projection, Strip
 
 # Least variance of a whitened value: what single precision can tell from nothing.
@@ -25,8 +25,9 @@ _BATCH_SLOTS = 1500
 class Instrument:
     """Matrices as `values` = `rows` @ u + noise, with unit covariance under the Wiener model."""
 
-    def __init__(self, projection: Projection, model: Gaussian, device: Device) -> None:
+    def __init__(self, projection: Projection, model: Gaussian, device: Device, map: Map) -> None:
         self.projection, self.model, self.device, self.xp = projection, model, device, device.xp
+        self.map = map
         _, self.n_bands, self.n_measurements = projection.matrices.shape
         #: Of the measurements. Only the random ones tell of what a pixel did not measure.
         self.random_share = max(1.0, projection.random.sum(axis=1).mean()) / self.n_measurements

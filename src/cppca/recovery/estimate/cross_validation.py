@@ -18,7 +18,6 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.errors import InputError
-from cppca.recovery.algebra import shares
 from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import affordable_rounds, fit_gaussian, misfit
@@ -269,9 +268,8 @@ def _scene_signal(
 
 def amplification(model: Gaussian, projection: Projection, importance: Array | float) -> Array:
     """Squared error in the spectrum per unit of error in a value: (partitions, measurements)."""
-    weights = importance * np.ones(len(model.mean))
-    gains = (model.gains(projection.select(share)) for share in shares(projection.matrices))
-    return np.concatenate([np.einsum("jkn,jkn,n->jk", part, part, weights) for part in gains])
+    gains = model.filter(projection).gains
+    return np.asarray(np.vecdot(gains * importance, gains))
 
 
 def _coding_error(statistics: Statistics, model: Gaussian, importance: Array | float) -> float:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 
-from cppca.recovery.gaussian import Gaussian, Map, Readout
+from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.statistics import Statistics, pool
 from cppca.recovery.wiener.fit import can_guess_directly, fit_gaussian
 from cppca.sensing.moments import Moments, eigenpairs
@@ -53,7 +53,7 @@ def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part
     if n_measurements == n_bands or np.minimum(counts, counts[-1] - counts).max() < fewest:
         return []
     variances, axes = eigenpairs(model.covariance, min(_LEADING_SCORES, -(-n_measurements // 2)))
-    scorer = cache(partial(model.filter, readout=Readout(axes.T / np.sqrt(variances), model.mean)))
+    scorer = cache(lambda own: model.filter(own).scores(axes.T / np.sqrt(variances), model.mean))
     cuts = _cuts([block.filtered(scorer(block.projection)) for block in blocks], fewest)
 
     def fit(run: slice) -> Part:
