@@ -57,11 +57,6 @@ class Device:
         taken = self.xp.take(vectors, self.put(indices.ravel(), np.int64), axis=0)
         return self.xp.reshape(taken, (*indices.shape, tensor.shape[-1]))
 
-    def transposed(self, matrix: Tensor) -> Tensor:
-        """A copy, which a product with the identity makes much faster than copying does."""
-        identity = self.put(np.eye(min(matrix.shape)))
-        return identity @ matrix.mT if matrix.shape[0] > matrix.shape[1] else matrix.mT @ identity
-
     def at_least(self, tensor: Tensor, floor: float) -> Tensor:
         """Much faster than the standard's `clip`."""
         return self.xp.maximum(tensor, self.zeros() + floor)
@@ -82,8 +77,8 @@ class Device:
         return self.xp.exp(-self.at_least(-self.at_least(logs, -30.0), -30.0))
 
     def squares(self, tensor: Tensor) -> Tensor:
-        """Summed over the last axis, which is kept."""
-        return self.xp.vecdot(tensor, tensor)[..., None]
+        """Summed over the last axis, which is kept. For short axes, this is quicker than `vecdot`."""
+        return (tensor * tensor) @ (self.zeros(tensor.shape[-1], 1) + 1)
 
 
 def find_device(name: str) -> Device:

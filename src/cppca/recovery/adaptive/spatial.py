@@ -56,34 +56,34 @@ class NeighbourGrid:
         self._share_of_side = 1 / device.at_least(4 - self._gaps[:1, :] - self._gaps[1:2, :], 1.0)
         self._line_shares = [1 / device.at_least(n, 1.0) for n in self._lines(self._sensed)]
 
-    def fit(self, views: Tensor, weights: Tensor, n_guides: int) -> Array:
-        """Each plane's taps on its own features, and then on those of the first `n_guides`."""
-        xp, planes = self._xp, self._planes(views)
-        roots = xp.sqrt(self._shifted(self._planes(weights)))
+    def fit(self, views: Tensor, weights: Tensor, n_guides: int) -> tuple[Array, Tensor]:
+        """Each plane's taps on its own features and then on the guides', and their prediction."""
+        device, xp, planes = self._device, self._xp, self._planes(views)
+        roots, targets = xp.sqrt(self._shifted(self._planes(weights))), self._shifted(planes)
 
         def fit(span: slice) -> tuple[Array, Tensor]:
-            features, targets = self._features(planes[span, :]), self._shifted(planes[span, :])
-            taps = self._regress(features * roots, (targets * roots)[:, None, :])
-            return taps[:, 0], (targets - (self._device.put(taps) @ features)[:, 0, :]) * roots
+            features = self._features(planes[span, :])
+            taps = self._regress(features * roots, (targets[span, :] * roots)[:, None, :])
+            return taps[:, 0], (device.put(taps) @ features)[:, 0, :]
 
-        taps, misses = zip(*self._map(fit, slices(planes.shape[0], _PLANES_AT_ONCE)), strict=True)
-        own = np.concatenate(taps)
-        if not n_guides:
-            return own
-        guides = self._guides(planes, n_guides) * roots
-        return np.hstack([own, self._regress(guides, xp.concat(misses))])
+        own, parts = zip(*self._map(fit, slices(planes.shape[0], _PLANES_AT_ONCE)), strict=True)
+        taps, total = np.concatenate(own), xp.concat(parts)
+        if n_guides:
+            guides = self._guides(planes, n_guides)
+            shared = self._regress(guides * roots, (targets - total) * roots)
+            taps, total = np.hstack([taps, shared]), total + device.put(shared) @ guides
+        return taps, device.take(total.mT, self._places)
 
     def predict(self, views: Tensor, taps: Array) -> Tensor:
         """(groups, width, planes), like the views: what its surroundings say of each pixel."""
         device, planes = self._device, self._planes(views)
         own, shared = device.put(taps[:, None, :_N_FEATURES]), device.put(taps[:, _N_FEATURES:])
-        spans = slices(planes.shape[0], _PLANES_AT_ONCE)
-        parts = self._map(lambda span: own[span, ...] @ self._features(planes[span, :]), spans)
-        total = self._xp.concat([part[:, 0, :] for part in parts])
-        if n_guides := shared.shape[1] // _N_FEATURES:
+        n_guides, total = shared.shape[1] // _N_FEATURES, device.zeros(*self._shifted(planes).shape)
+        for span in slices(planes.shape[0], _PLANES_AT_ONCE):
+            total[span, :] = (own[span, ...] @ self._features(planes[span, :]))[:, 0, :]
+        if n_guides:
             total += shared @ self._guides(planes, n_guides)
-        total = device.transposed(total)
-        return device.take(total, self._places)
+        return device.take(total.mT, self._places)
 
     def _regress(self, features: Tensor, targets: Tensor) -> Array:
         """(..., targets, features): least squares, with each target's weights shrunk together."""
@@ -102,9 +102,8 @@ class NeighbourGrid:
 
     def _planes(self, tensor: Tensor) -> Tensor:
         """From (groups, width, planes). Margins and unsensed pixels hold zeros."""
-        planes = self._device.transposed(self._device.take(tensor, self._slots))
-        planes *= self._sensed
-        return planes
+        flat = self._xp.reshape(self._device.take(tensor, self._slots).mT, (-1,))
+        return self._xp.reshape(flat, (tensor.shape[2], -1)) * self._sensed
 
     def _features(self, planes: Tensor) -> Tensor:
         """(planes, features, places): what surrounds each pixel."""
