@@ -77,7 +77,7 @@ class Device:
         return self.xp.exp(-self.at_least(-self.at_least(logs, -30.0), -30.0))
 
     def squares(self, tensor: Tensor) -> Tensor:
-        """Summed over the last axis, which is kept. For short axes, this is quicker than `vecdot`."""
+        """Summed over the last axis, which is kept. On short axes, `vecdot` is slower."""
         return (tensor * tensor) @ (self.zeros(tensor.shape[-1], 1) + 1)
 
 

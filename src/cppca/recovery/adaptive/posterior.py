@@ -22,8 +22,8 @@ _PARENT_PIXELS = 1.5
 _FREEDOM = 3
 # With this many pixels a band, a covariance goes halfway to its `_structured` form.
 _STRUCTURE_PIXELS = 150
-# An axis is strong from this many times the median variance.
-_STRONG = 10
+# An axis is strong from this many times the variance of the noise.
+_STRONG = 12
 # Correlations outside the strong axes fade over this share of the bands.
 _TAPER = 0.08
 # Limits on time and memory: the classes, and the entries of all their matrices.
@@ -157,15 +157,15 @@ def _structured(covariance: Array, share: float) -> Array:
 
     Weak axes and far-off correlations are mostly chance, and there are very many of them.
     """
-    n_bands = len(covariance)
+    n_bands, identity = len(covariance), np.eye(len(covariance))
     covariance = covariance + 1e-11 * np.diag(np.diagonal(covariance))
     noise = 1 / np.linalg.norm(whiten(covariance), axis=0)
-    variances, axes = np.linalg.eigh(covariance / np.outer(noise, noise))
-    variances = np.maximum(variances, 0)
-    weak = variances / (1 + (variances / (_STRONG * np.median(variances))) ** 2)
-    axes *= noise[:, None]
-    far = ((axes * weak) @ axes.T) * (1 - smooth_kernel(n_bands, _TAPER * n_bands))
-    return np.asarray(covariance - share * far)
+    strong = _STRONG * np.outer(noise, noise)
+    # With r = 1 / (1 + v), an axis of variance v keeps the smoothstep r² (3 − 2r) of it as weak.
+    whitener = whiten(covariance / strong + identity)
+    r = whitener.T @ whitener
+    weak = (r - r @ r) @ (3 * identity - 2 * r) * strong
+    return np.asarray(covariance - share * weak * (1 - smooth_kernel(n_bands, _TAPER * n_bands)))
 
 
 def finer(posterior: Posterior, residuals: Tensor) -> Iterator[Posterior]:
