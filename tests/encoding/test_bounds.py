@@ -8,6 +8,7 @@ import pytest
 import xarray
 
 import cppca
+from cppca.encoding.exact import design
 from cppca.formats.arrays import as_cube
 
 
@@ -114,3 +115,22 @@ for method in ("classic", "wiener", "adaptive"):
 print("numba" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("max_error", [0, 20])
+def test_fill_far_from_the_scene_costs_next_to_nothing(max_error):
+    cube = np.asarray(cppca.synthetic_scene(96, 160, 120, seed=1))
+    filled = cube.copy()
+    filled[:, 100:] = cube.max(axis=(0, 1))
+    sizes = [len(cppca.encode(part, max_error=max_error)) for part in (filled, cube[:, :100])]
+    assert sizes[0] < 1.02 * sizes[1]
+
+
+@pytest.mark.parametrize("max_error", [0, 2])
+def test_running_the_coder_on_part_of_the_sample_costs_next_to_nothing(monkeypatch, max_error):
+    cube = np.asarray(cppca.synthetic_scene(112, 100, 150, seed=2))
+    usual = cppca.encode(cube, max_error=max_error)
+    monkeypatch.setattr(design, "_RUN_PIXELS", cube.size)
+    thorough = cppca.encode(cube, max_error=max_error)
+    assert usual != thorough
+    assert len(usual) < 1.005 * len(thorough)

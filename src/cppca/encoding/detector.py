@@ -87,13 +87,14 @@ def pattern_evidence(sample: Sampler) -> float:
     """Positive if pixels differ more across the track than along it, beyond the scene's spectra."""
     along, across = [], []
     for run in sample(_PROBE_PIXELS, _PROBE_WIDTH):
+        zero = np.float32(0) if run.spectra.itemsize <= 2 else np.float64(0)  # It sets the type.
         # Two pixels apart, since resampling may have repeated a pixel.
-        spectra, sensed = np.where(run.sensed[..., None], run.spectra, np.float64(0)), run.sensed
+        spectra, sensed = np.where(run.sensed[..., None], run.spectra, zero), run.sensed
         along.append((spectra[2:] - spectra[:-2])[sensed[2:] & sensed[:-2]])
         across.append((spectra[:, 2:] - spectra[:, :-2])[sensed[:, 2:] & sensed[:, :-2]])
     count, changes = sum(map(len, along)), np.concatenate(along + across)
     spreads = np.abs(changes).sum(axis=0) / max(1, len(changes))
-    changes = (changes[:, spreads > 0] / spreads[spreads > 0]).astype(np.float32)
+    changes = (changes.compress(spreads > 0, axis=1) / spreads[spreads > 0]).astype(np.float32)
     if min(count, len(changes) - count) < _PROBE_WIDTH or changes.shape[1] < 4:
         return 0.0
     axes = leading_axes(changes, min(_N_AXES, changes.shape[1] // 4))

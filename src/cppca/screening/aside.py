@@ -18,6 +18,7 @@ MAX_FILLS = 8
 _PROBE_ROWS = 16
 # Valid samples that give each band's mean and spread: enough for 6% of the spread.
 _SAMPLED_PIXELS = 256
+# Between pixels, when all their samples are laid along one line.
 _FAR_APART = 1 << 30
 
 
@@ -96,8 +97,7 @@ def screen(
     fills = Fills(pixels, n_columns, MAX_FILLS)
     invalid = None if invalid is None else invalid.reshape(pixels.shape)
     bad = np.zeros(n_bands, bool)
-    if bad_bands is not None:
-        bad[bad_bands.astype(int)] = True
+    bad[[] if bad_bands is None else bad_bands.astype(int)] = True
     period = min(n_rows, _PROBE_ROWS)
     diagonals = np.equal.outer(np.arange(n_rows) % period, np.arange(n_columns) % period).ravel()
     # Pixels with no valid sample join the fill. Without them, more bands may be constant.
@@ -211,7 +211,7 @@ def impute(pixels: Array, missing: Array, usable: Array, typical: Array | None) 
     ranks = np.full(pixels.shape[1], -1)
     ranks[guides] = np.arange(len(guides))
     guided = np.flatnonzero(ranks[band] >= 0)
-    # Pixels lie far apart on one line, so that a single interpolation serves them all.
+    # Find the valid samples beside each run of gaps. One interpolation then serves all pixels.
     gaps = (line := pixel[guided] * _FAR_APART) + ranks[band[guided]]
     ends = np.diff(gaps, prepend=-2, append=-2) != 1
     beside = np.sort(np.append(gaps[ends[:-1]] - 1, gaps[ends[1:]] + 1))
@@ -229,8 +229,7 @@ def impute(pixels: Array, missing: Array, usable: Array, typical: Array | None) 
 
 
 def _moments(sample: Array, valid: Array, typical: Array | None) -> tuple[Array, Array]:
-    values = np.where(valid, sample, 0).astype(np.float64)
-    counts = valid.sum(axis=0)
+    values, counts = np.where(valid, sample, 0).astype(np.float64), valid.sum(axis=0)
     mean = values.sum(axis=0) / np.maximum(counts, 1)
     deviations = (values - mean) * valid
     spread = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / np.maximum(counts, 1))

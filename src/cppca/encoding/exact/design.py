@@ -43,9 +43,11 @@ _NOISE_WEIGHT = 3.0
 # In those units, the least variance of a guide, and its step.
 _LEAST_VARIANCE, _GUIDE_STEP = 14.0, 8.0
 _MOST_GUIDES, _BANDS_PER_GUIDE = 24, 6
-# Where all but this share of the bands have steps under this many times their noise, coding adds
-# only white noise, and the fit need not run the coder on more than so many pixels and samples.
-_COARSE_SHARE, _FINE_STEP, _FINE_PIXELS, _FINE_SAMPLES = 0.25, 3, 2048, 1 << 18
+# Coding adds only white noise to a band if its step is under this many times its own noise, and
+# this share of its samples are live. Unless this share of the bands change more than that, the fit
+# runs the coder on just so many of the pixels and samples.
+_FINE_STEP, _LEAST_LIVE, _MOST_CHANGED = 3, 0.99, 0.25
+_RUN_PIXELS, _RUN_SAMPLES = 2048, 1 << 18
 # Smaller pieces would only slow the fit.
 _LEAST_PIECE = 64
 
@@ -129,7 +131,7 @@ def design_predictor(
         few = np.sort(_thinned(levels, 64), axis=0)
         levels -= (origins := parameters.origins_for(few[len(few) // 2]))
         split = CodeSplit.fitting(levels, origins, reaches)
-        codes = np.right_shift(levels, split.shifts, out=levels).astype(np.float32)
+        codes = (levels >> split.shifts if split.shifts.any() else levels).astype(np.float32)
         if tables:
             gains, darks = grid.code_tables(split, tables)[..., patches.columns].mT
             codes = np.rint(screen_light((codes - darks) / gains, tables.dead[patches.columns])[0])
@@ -160,7 +162,7 @@ def _choose_grid(
             least = np.ldexp(noise.usual_bounds(curve, few, _LEAST_SHARE), -_BELOW_LEAST)
             units = np.minimum(units, least)
         if (bitwise := bounds < places).any():
-            finest = np.ldexp(noise.white_noise(few.astype(np.float64)), -_BELOW_NOISE)
+            finest = np.ldexp(noise.white_noise(few), -_BELOW_NOISE)
             units = np.where(bitwise, np.maximum(finest, places), units)
         exponents = np.clip(np.frexp(units)[1] - 1, -MOST_EXPONENT, MOST_EXPONENT).astype(np.int64)
         rounding = np.ldexp(~bitwise, exponents, dtype=np.float64)  # A reach of 0 levels.
@@ -183,14 +185,16 @@ def _choose_grid(
 
 def _with_guides(patches: TrainingPatches, codes: Array, steps: Array) -> tuple[Training, Array]:
     """Of (pixels, bands): what to fit to, and the (guides, bands) that make guides of them."""
-    sensed, analysis, fine = np.asarray(patches.live.any(axis=1)), np.zeros((0, len(steps))), True
+    sensed, analysis = np.asarray(patches.live.any(axis=1)), np.zeros((0, len(steps)))
+    n_live = _thinned(patches.live).sum(axis=0)
+    changed = (n_live > 0) & (n_live < _LEAST_LIVE * _thinned(sensed).sum())
     centred, count = codes[sensed], max(int(sensed.sum()), 1)
     centred -= (means := (centred.sum(axis=0, dtype=np.float64) / count).astype(np.float32))
     covariance = centred.T @ centred
     covariance /= count
     if count > 1 and (steps > 1).any():
         deviations = noise.white_noise(_thinned(centred))
-        fine = bool(np.mean(steps > _FINE_STEP * deviations) < _COARSE_SHARE)
+        changed |= steps > _FINE_STEP * deviations
         errors = np.sqrt(_NOISE_WEIGHT * deviations**2 + steps**2.0 / 12).astype(np.float32)
         most = min(_MOST_GUIDES, len(steps) // _BANDS_PER_GUIDE, count // 8)
         axes = leading_axes(covariance / errors / errors[:, None], most + 8) / errors[:, None]
@@ -202,7 +206,8 @@ def _with_guides(patches: TrainingPatches, codes: Array, steps: Array) -> tuple[
         covariance = np.block([[among, across], [across.T, covariance]])
 
     wanted: Array | slice = slice(None)
-    if fine and (every := count // max(_FINE_PIXELS, _FINE_SAMPLES // len(steps))) > 2:
+    every = count // max(_RUN_PIXELS, _RUN_SAMPLES // len(steps))
+    if changed.mean() < _MOST_CHANGED and every > 2:
         wanted = np.flatnonzero(sensed)[spread_out(-(-len(patches.pieces) // every), count)]
     n_guides, order = len(analysis), patches.order(wanted)
     holes = np.vstack([~sensed[order.pixels]] * n_guides + [~patches.live[order.pixels].T])

@@ -21,7 +21,7 @@ from cppca.stream.v2.exact.pyramid import TOP_TIER, Pyramid
 _WINDOW = 256
 # The bits that a tap takes, and a change in any other number, in the two copies of the setup.
 _TAP_BITS = 28
-_CHANGE_BITS = 12
+_CHANGE_BITS = 16
 # The best of many useless taps seems to save about this many bits in any sample.
 _CHANCE_BITS = 6
 # Rounding a number may add this many times one pixel's variance, summed over all the pixels,
@@ -61,25 +61,27 @@ def fit_planes(training: Training, grid: LevelGrid, split: CodeSplit, repeats: f
     shares, times = sensed / np.float32(n_sensed), repeats * count / n_sensed
     gain = 2 ** min(2 * max(_TAP_BITS / repeats, _CHANCE_BITS) / count, 64)
     grain = _ROUNDING / (count * min(repeats, _MOST_REPEATS))
-    sources, integers, exponents = taps = np.zeros((3, parameters.MOST_TAPS, n_planes), np.int64)
+    # Each tap's plane, and its weight's integer and exponent.
+    taps = np.zeros((3, parameters.MOST_TAPS, n_planes), np.int64)
     settings = parameters.plane_settings(n_guides, grid, split).astype("f4")
-    weights = np.zeros(sources.shape, np.float32)
-    model = PatchModel(settings, np.zeros(n_planes, np.int64), sources, weights)
+    weights = np.zeros(taps.shape[1:], np.float32)
+    model = PatchModel(settings, np.zeros(n_planes, np.int64), taps[0], weights)
     encoder, details = RansEncoder.start(family(BELL), n_pixels), np.empty(n_pixels, np.float32)
     passes = np.flatnonzero(np.diff(order.starts))
     firsts, sums = order.starts[passes], np.zeros((n_planes, len(passes)), np.int64)
-    centres, spatial, scale = [], np.zeros(prediction.N_SPATIAL), 1.0
+    centres = ScaledIntegers(*np.zeros((2, n_planes), np.int64))
+    spatial, scale = np.zeros(prediction.N_SPATIAL), 1.0
     work.estimates[:] = work.codes  # Until each plane is coded.
     for plane, step in enumerate(steps.tolist()):
         floor, own, first = _FLOOR * step * step, taps[..., plane], max(n_guides, plane - _WINDOW)
-        near = np.append(np.arange(min(n_guides, plane)), np.arange(first, plane))
+        near = np.concatenate([np.arange(min(n_guides, plane)), np.arange(first, plane)])
         n_taps, variance = choose_taps(covariance, plane, near, floor, gain, grain, own)
         model.tap_counts[plane] = n_taps
         weights[:, plane] = np.ldexp(own[1], own[2])
         power = round(math.log2(12 * grain * (variance + floor)) / 2)
         offset = means[plane] - means[own[0]] @ weights[:, plane]
-        centres.append((round(offset / 2.0**power), power))
-        centre = math.ldexp(*centres[-1])
+        centres.integers[plane], centres.exponents[plane] = round(offset / 2.0**power), power
+        centre = math.ldexp(centres.integers[plane], power)
 
         prediction.blend(model, plane, work.estimates, details)
         np.subtract(original := work.codes[plane] - centre, details, out=details)
@@ -109,15 +111,8 @@ def fit_planes(training: Training, grid: LevelGrid, split: CodeSplit, repeats: f
     counts = np.add.reduceat(~work.holes, firsts, axis=1, dtype=np.int32) * times
     scales = _fit_scales(sums[:, 1:] * times, counts[:, 1:], TOP_TIER - passes[1:])
     spatial = settings[:, prediction.SPATIAL : prediction.CURVE].T * parameters.SPATIAL_UNIT
-    return Predictor(
-        grid,
-        ScaledIntegers(*np.array(centres).T),
-        *scales,
-        np.rint(spatial).astype(np.int64),
-        model.tap_counts,
-        sources,
-        ScaledIntegers(integers, exponents),
-    )
+    spatial, exact_weights = np.rint(spatial).astype(np.int64), ScaledIntegers(*taps[1:])
+    return Predictor(grid, centres, *scales, spatial, model.tap_counts, taps[0], exact_weights)
 
 
 def _fit_scales(sums: Array, counts: Array, tiers: Array) -> tuple[Array, Array]:

@@ -75,7 +75,7 @@ def measure_noise(spectra: Array, live: Array, order: Pyramid, whole_cube: bool)
     ordinary = pixels = whole if whole.sum() >= pixels.sum() / 4 else pixels
     fitted = None
     for _ in range(2):
-        left, leaks = regress_bands(values, ordinary)
+        _, left, leaks = regress_bands(values[ordinary], values)
         line = _VarianceLine(values, left, live & ordinary[:, None], fitted)
         fitted = line.fitted
         energy = (line.ratios * live).sum(axis=1) / np.maximum(live.sum(axis=1), 1)
@@ -173,30 +173,28 @@ def junk_bands(spectra: Array, columns: Array) -> Array:
 
 def white_noise(values: Array) -> Array:
     """A quick estimate of each band's deviation in (pixels, bands), whatever the level."""
-    return np.asarray(np.sqrt(np.mean(regress_bands(values, slice(None))[0] ** 2, axis=0)))
+    return regress_bands(values, values[:0])[0]
 
 
-def regress_bands(values: Array, fitted: Array | slice) -> tuple[Array, Array]:
-    """What regressing each band of (pixels, bands) on others leaves, fitted to some pixels.
+def regress_bands(fitted: Array, values: Array) -> tuple[Array, Array, Array]:
+    """Regress each band of (pixels, bands) on others: its deviation, and what is left of `values`.
 
     And the *leaks*: about how much of the others' noise is in that, as a share of the band's own.
     """
-    n_bands, n_fitted = values.shape[1], len(values[fitted, 0])
-    size = max(1, min(_MOST_GROUP, n_fitted // _PIXELS_PER_BAND))
-    left, leaks = np.empty(values.shape), np.empty(n_bands)
+    (n_pixels, n_bands), means = fitted.shape, fitted.mean(axis=0, dtype=np.float64)
+    spreads = fitted.max(axis=0).astype(np.float64) - fitted.min(axis=0)
+    fitted, values = ((part - means) / np.where(spreads, spreads, 1) for part in (fitted, values))
+    size = max(1, min(_MOST_GROUP, n_pixels // _PIXELS_PER_BAND))
+    left, (deviations, leaks) = np.empty(values.shape), np.empty((2, n_bands))
     for bands in equal_slices(n_bands, -(-n_bands // size)):
-        own = values[fitted, bands]
-        scaled = values[:, bands] - own.mean(axis=0, dtype=np.float64)
-        spread = own.max(axis=0).astype(np.float64) - own.min(axis=0)
-        scaled /= np.where(spread > 0, spread, 1)
-        own = scaled[fitted]
-        products = own.T @ own
+        products = fitted[:, bands].T @ fitted[:, bands]
         inverse = np.linalg.inv(products + np.diag(_RIDGE * (np.diag(products) + 1)))
-        freedom, diagonal = np.sqrt(n_fitted / max(n_fitted - len(spread), 1)), np.diag(inverse)
-        left[:, bands] = scaled @ (inverse * (spread * freedom / diagonal))
+        freedom, diagonal = n_pixels / max(n_pixels - len(inverse), 1), np.diag(inverse)
+        deviations[bands] = np.sqrt(freedom / n_pixels / diagonal)
+        left[:, bands] = values[:, bands] @ (inverse * (np.sqrt(freedom) / diagonal))
         # The squared partial correlations, less what chance gives.
-        leaks[bands] = inverse**2 @ (1 / diagonal) / diagonal - freedom**2
-    return left, np.maximum(leaks, 0)
+        leaks[bands] = inverse**2 @ (1 / diagonal) / diagonal - freedom
+    return deviations * spreads, left * spreads, np.maximum(leaks, 0)
 
 
 def noise_curve(noise: Noise, refuse: bool) -> BoundCurve:

@@ -228,7 +228,7 @@ def _to_codes(samples: Array, patch: Patch) -> tuple[bytes, Array, bytes]:
     """Choose the patch's grid and split. Returns its first bytes, its codes and its last bytes."""
     predictor, holes = patch.predictor, patch.holes
     live, spectra = holes.live(samples.shape[2]), samples.reshape(-1, samples.shape[2])
-    if holes:  # Fills and constant bands may be anything.
+    if holes.bands.size or holes.pixels.any():  # Fills and constant bands may be anything.
         spectra = spectra.copy()
         spectra[holes.pixels.ravel()] = spectra[np.argmin(holes.pixels)]
         spectra[:, holes.bands] = 0

@@ -98,13 +98,14 @@ class Predictor:
         n_planes = n_guides + n_bands
         exponents, scales = unpack_within(fields, n_planes), unpack_within(fields, n_planes)
         growths = unpack_within(fields, n_planes, 0, MOST_GROWTH)
-        spatial = [series.unpack_changes(fields, n_planes) for _ in range(prediction.N_SPATIAL)]
+        rows = [series.unpack_changes(fields, n_planes) for _ in range(prediction.N_SPATIAL)]
+        spatial = within(np.array(rows), -SPATIAL_UNIT, SPATIAL_UNIT)
         counts = unpack_within(fields, n_planes, 0, MOST_TAPS)
-        centres = [0]
-        changes = series.unpack_integers(fields, n_planes).tolist()
-        for change, rise in zip(changes, np.diff(exponents, prepend=0).tolist(), strict=True):
-            centres.append(change + _rescaled(centres[-1], rise))
-            ensure(abs(centres[-1]) <= 1 << 53, "its predictor has a number out of range")
+        centres, centre = ScaledIntegers(series.unpack_integers(fields, n_planes), exponents), 0
+        for index, rise in enumerate(np.diff(exponents, prepend=0).tolist()):
+            centre = int(centres.integers[index]) + _rescaled(centre, rise)
+            ensure(abs(centre) <= 1 << 53, "it has a number out of range")
+            centres.integers[index] = centre
 
         used, plane = np.arange(MOST_TAPS)[:, None] < counts, np.arange(n_planes)
         folded, powers, integers = np.zeros((3, *used.shape), np.int64)
@@ -117,16 +118,8 @@ class Predictor:
         lag = np.where(choice > n_guides, choice + 1 - n_guides, 1)
         sources = np.where((choice > 0) & (choice <= n_guides), choice - 1, plane - lag) * used
         ensure(((sources >= 0) & (sources < plane))[used].all(), "it predicts from a later plane")
-        return cls(
-            grid=grid,
-            centres=ScaledIntegers(np.array(centres[1:]), exponents),
-            scales=scales,
-            growths=growths,
-            spatial=within(np.array(spatial), -SPATIAL_UNIT, SPATIAL_UNIT),
-            tap_counts=counts,
-            sources=sources,
-            weights=ScaledIntegers(integers, powers.cumsum(axis=0)),
-        )
+        weights = ScaledIntegers(integers, powers.cumsum(axis=0))
+        return cls(grid, centres, scales, growths, spatial, counts, sources, weights)
 
     @cached_property
     def grids(self) -> tuple[LevelGrid, ...]:

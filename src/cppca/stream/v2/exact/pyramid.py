@@ -94,9 +94,6 @@ class Holes:
             samples.reshape(-1)[aside.positions] = True
         return cls(pixels.reshape(shape[:2]), aside.constant_bands, samples)
 
-    def __bool__(self) -> bool:
-        return bool(self.samples is not None or self.bands.size or self.pixels.any())
-
     def within(self, window: Slices) -> "Holes":
         samples = None if self.samples is None else self.samples[window]
         return Holes(self.pixels[window], self.bands, samples)
