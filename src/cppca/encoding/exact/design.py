@@ -40,8 +40,9 @@ _THINNED_PIXELS = 1200
 # Guides are components of the bands, each over the error that it will have anyway: that of its
 # step, and this many times its noise variance. Where noise rules, taps do as well as guides.
 _NOISE_WEIGHT = 3.0
-# In those units, the least variance of a guide, and its step.
-_LEAST_VARIANCE, _GUIDE_STEP = 14.0, 8.0
+# In those units, a guide's step, and its least variance: if that noise exceeds the squared step in
+# no band, and if it does in all.
+_GUIDE_STEP, _LEAST_VARIANCES = 8.0, (14, 40)
 _MOST_GUIDES, _BANDS_PER_GUIDE = 24, 6
 # Coding adds only white noise to a band if its step is under this many times its own noise, and
 # this share of its samples are live. Unless this share of the bands change more than that, the fit
@@ -195,12 +196,13 @@ def _with_guides(patches: TrainingPatches, codes: Array, steps: Array) -> tuple[
     if count > 1 and (steps > 1).any():
         deviations = noise.white_noise(_thinned(centred))
         changed |= steps > _FINE_STEP * deviations
-        errors = np.sqrt(_NOISE_WEIGHT * deviations**2 + steps**2.0 / 12).astype(np.float32)
+        noises = _NOISE_WEIGHT * deviations**2
+        errors = np.sqrt(noises + steps**2 / 12).astype(np.float32)
         most = min(_MOST_GUIDES, len(steps) // _BANDS_PER_GUIDE, count // 8)
         axes = leading_axes(covariance / errors / errors[:, None], most + 8) / errors[:, None]
         variances, turns = np.linalg.eigh(axes.T @ covariance @ axes)
-        axes = axes @ turns[:, variances > _LEAST_VARIANCE]
-        analysis = axes.T[::-1][:most] * (GUIDE_STEP / _GUIDE_STEP)
+        least = np.interp(np.mean(noises > steps**2), (0, 1), _LEAST_VARIANCES)
+        analysis = (axes @ turns[:, variances > least]).T[::-1][:most] * (GUIDE_STEP / _GUIDE_STEP)
         across = analysis.astype(np.float64) @ covariance  # Weak guides are small differences.
         among, across = (across @ analysis.T).astype(np.float32), across.astype(np.float32)
         covariance = np.block([[among, across], [across.T, covariance]])

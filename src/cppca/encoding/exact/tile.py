@@ -123,10 +123,9 @@ def _predicted(
         parts.append(np.packbits(up, bitorder="little").tobytes())
         decoded[clashes] = moved_off(decoded[clashes], markers, up)
     allowance = _SATURATION_SHARE * sum(map(len, parts)) + _SATURATION_BYTES
-    if limits is not None and (marks := _saturation(flat, decoded, limits[1], allowance)):
+    if limits is not None and (marks := _saturate(flat, decoded, limits[1], allowance)):
         kind |= spec.SATURATED
         parts.append(marks)
-        spec.saturate(decoded, Fields(marks), limits[1])
     spec.restore(rebuilt, aside)
     return kind, CodedSamples(b"".join(parts), rebuilt, aside)
 
@@ -140,14 +139,20 @@ def _range(spectra: Array, aside: SetAside) -> Array:
     return np.array([extremes.min(), extremes.max()])
 
 
-def _saturation(samples: Array, decoded: Array, top: np.generic, allowance: float) -> bytes:
-    """The least value that a saturated sample decoded to, and which from there up are such."""
+def _saturate(samples: Array, decoded: Array, top: np.generic, allowance: float) -> bytes:
+    """Put saturated samples back at the `top`, and give their marks, if those fit the allowance.
+
+    The marks are the least value that one decoded to, and which samples from there up are such.
+    """
     saturated = np.flatnonzero(samples == top)
     if len(saturated) < _FEWEST_SATURATED or (least := decoded[saturated].min()) == top:
         return b""
-    flags = samples[np.flatnonzero((decoded >= least) & (decoded < top))] == top
+    flags = samples[near := np.flatnonzero((decoded >= least) & (decoded < top))] == top
     marks = raw(least, samples.dtype) + pack_integers(-np.diff(flags, prepend=False).view(np.int8))
-    return marks if len(marks) <= allowance else b""
+    if len(marks) > allowance:
+        return b""
+    decoded[near[flags]] = top
+    return marks
 
 
 def _misses(block: Array, decoded: Array, grid: LevelGrid) -> Array:

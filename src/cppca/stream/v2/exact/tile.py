@@ -67,7 +67,8 @@ def _unpack_predicted(
         up = np.unpackbits(signs, count=len(clashes), bitorder="little") > 0
         decoded[clashes] = moved_off(decoded[clashes], markers, up)
     if kind & SATURATED and limits is not None:
-        saturate(decoded, fields, limits[1])
+        near = np.flatnonzero((decoded >= fields.array(1, out.dtype)) & (decoded < limits[1]))
+        decoded[near[np.cumsum(unpack_integers(fields, len(near))) & 1 > 0]] = limits[1]
     restore(out, aside)
     if kind & CORRECTED:
         restore(out, _unpack_aside(fields, out))
@@ -81,12 +82,6 @@ def _unpack_aside(fields: Fields, out: Array) -> SetAside:
 
 def restore(block: Array, aside: SetAside) -> None:
     aside.restore(block.reshape(-1, block.shape[2]), None)
-
-
-def saturate(decoded: Array, fields: Fields, top: np.generic) -> None:
-    """Return the samples that `fields` marks as saturated to the top of the range."""
-    near = np.flatnonzero((decoded >= fields.array(1, decoded.dtype)) & (decoded < top))
-    decoded[near[np.cumsum(unpack_integers(fields, len(near))) & 1 > 0]] = top
 
 
 def checksum_of(block: Array) -> int:
