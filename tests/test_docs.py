@@ -21,14 +21,17 @@ EXAMPLES = {name: page.read_text("utf-8") for name, page in PAGES.items()} | {
     for release in (ROOT / "tests" / "released").glob("*.md")
     for section in release.read_text("utf-8").split("\n## ")[1:]
 }
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
+# A release's examples that are still a page's own need to run only once.
+DISTINCT = {tuple(BLOCK.findall(text)): name for name, text in reversed(EXAMPLES.items())}
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_the_examples_run(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("blocks", DISTINCT, ids=DISTINCT.values())
+def test_the_examples_run(blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     names = {}
-    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", EXAMPLES[name], re.S | re.M):
+    for language, code in blocks:
         if language == "python":
             exec(code, names)
         else:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray
 
 import cppca
 from cppca.stream.container.reader import StreamReader
@@ -57,6 +58,17 @@ def test_metadata_companions_and_priors_open_whole():
     prior = cppca.load_prior(GOLDEN / "2/site.prior")
     assert np.array_equal(prior.axes, ORIGINALS["2/prior_axes"])
     assert np.array_equal(prior.variances, ORIGINALS["2/prior_variances"])
+
+
+def test_a_product_keeps_its_origin_its_overview_and_its_names(tmp_path):
+    path, original = GOLDEN / "3/product.cppca", ORIGINALS["3/product"]
+    assert cppca.info(path)["source"] == "product.nc"
+    overview = StreamReader(path).overview()
+    assert np.array_equal(overview[..., 0] == 0, original[..., 0] == -9999)
+    cppca.decode_file(path, tmp_path / "copy.nc")
+    with xarray.open_dataset(tmp_path / "copy.nc", engine="h5netcdf", decode_cf=False) as copy:
+        assert copy.radiance.dims == ("line", "channel", "sample")
+        assert np.array_equal(copy.radiance, original.transpose(0, 2, 1))
 
 
 @every_stream
