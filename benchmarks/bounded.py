@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import numpy as np
-from common import RATE_SCENES, full_scene, raw_passes, reference, scene, table, timed
+from common import LARGE_SCENE, RATE_SCENES, full_scene, raw_passes, reference, scene, table, timed
 
 import cppca
 
@@ -130,16 +130,21 @@ def race(cube, max_error, jobs):
 
 
 def speeds():
-    cube, rows = full_scene(RATE_SCENES[:3]), []
-    for mode, max_error, peer in (("Lossless", 0, "JPEG-LS"), ("Within 4", 4, "SZ3")):
-        for jobs in (1, 2):
-            for codec, (*seconds, size) in zip(
-                ("cppca", peer), race(cube, max_error, jobs), strict=True
-            ):
-                rates = (f"{cube.size / time / 1e6:.0f}" for time in seconds)
-                rows.append([mode, jobs, codec, *rates, f"{8 * size / cube.size:.2f}"])
-    header = ["Encode, M samples/s", "Decode, M samples/s", "Bits per sample"]
-    return table(["Mode", "Threads", "Codec", *header], rows)
+    cubes = {"Full size": full_scene(RATE_SCENES[:3])}
+    cubes |= {f"`{name}`": scene(name) for name in (LARGE_SCENE, RATE_SCENES[0])}
+    rows = []
+    for name, cube in cubes.items():
+        for mode, max_error in (("Lossless, JPEG-LS", 0), ("Within 4, SZ3", 4)):
+            for jobs in (1, 2):
+                (*ours, size), (*theirs, other_size) = race(cube, max_error, jobs)
+                cells = (
+                    f"{cube.size / own / 1e6:.0f} ({other / own:.1f}×)"
+                    for own, other in zip(ours, theirs, strict=True)
+                )
+                rates = " / ".join(f"{8 * n / cube.size:.2f}" for n in (size, other_size))
+                rows.append([name, mode, jobs, *cells, rates])
+    header = ["Encode, M samples/s", "Decode, M samples/s", "Bits per sample, ours / the peer's"]
+    return table(["Scene", "Mode and peer", "Threads", *header], rows)
 
 
 def tables():

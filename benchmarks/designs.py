@@ -9,8 +9,7 @@ import numpy as np
 from common import RATE_SCENES, SCORE_SCENES, full_scene, raw_passes, reference, scene, snr, table
 
 import cppca
-from cppca.encoding.lines.detector import PassTables
-from cppca.encoding.lines.setups import LineCoder
+from cppca.encoding.lines.setups import LineCoder, PassTables
 from cppca.encoding.lines.steering import Steering
 from cppca.sensing.designs import DESIGNS
 from cppca.stream.container.reader import StreamReader

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cppca
-from cppca.encoding.lines import detector, lossy, setups
+from cppca.encoding.lines import lossy, setups
 from cppca.stream.container.packets import TILE, find_packets
 
 
@@ -365,7 +365,7 @@ def test_tables_keep_within_a_budget_and_pay_for_themselves(raw, monkeypatch, gi
     encoder, chunks = encode_lines(counts, **options, **(tables if given else {}))
     budget = np.minimum(np.arange(1, len(chunks) + 1), len(counts)) * counts[0].size / 8
     assert (np.cumsum([len(chunk) for chunk in chunks]) <= budget + encoder.allowance).all()
-    monkeypatch.setattr(detector, "pattern_evidence", lambda _: -1)
+    monkeypatch.setattr(setups, "pattern_evidence", lambda _: -1)
     errors = cppca.decode(b"".join(chunks)) - counts.astype(float)
     assert np.var(errors) < 0.8 * np.var(coded(counts, **options)[1])
 
@@ -393,5 +393,5 @@ def test_a_striped_stretch_of_scene_is_not_taken_for_the_detectors_pattern(raw, 
     cube = raw[0].copy()
     cube[96:112] += np.random.default_rng(0).integers(-30, 30, cube.shape[1:], cube.dtype) // 2
     usual = encode_lines(cube, max_error=8)[1]
-    monkeypatch.setattr(detector, "pattern_evidence", lambda _: -1)
+    monkeypatch.setattr(setups, "pattern_evidence", lambda _: -1)
     assert usual == encode_lines(cube, max_error=8)[1]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -240,9 +241,10 @@ class TablePlan:
         usual_dark, varying = shortened(np.median(darks, axis=0), 10), self.spread > 0
         units = shortened(np.array([step, step / (self.spread + 1e-30)]).clip(2.0**-100, 1e30), 2)
         changes = np.stack([darks - usual_dark, gains - usual_gain], axis=1)
-        integers = np.rint(changes / units).clip(-(2**30), 2**30) * varying
+        integers = (np.rint(changes / units).clip(-(2**30), 2**30) * varying).astype(np.int32)
         terms = np.array([*units, usual_dark, usual_gain, level])
-        return StoredTables.of(terms, integers.astype(np.int32), self.tables.dead)
+        identity = zlib.crc32(integers.tobytes(), zlib.crc32(terms.tobytes()))
+        return StoredTables(identity, terms, integers, np.ones(len(gains), bool), self.tables.dead)
 
     def _excess(self, errors: Array, old: DetectorTables | None) -> float:
         """The bits a sample that other tables, or none, cost more, by reverse water-filling."""

@@ -11,8 +11,7 @@ from cppca.cube.validity import is_invalid
 from cppca.decoding.camera_files import likeliest
 from cppca.decoding.models import ModelLike, as_sensed
 from cppca.encoding.detector import TablePlan, corrected, lossy_errors
-from cppca.encoding.lines.detector import PassTables
-from cppca.encoding.lines.setups import LineCoder, StripBudget
+from cppca.encoding.lines.setups import LineCoder, PassTables, StripBudget
 from cppca.encoding.lines.steering import Steering
 from cppca.encoding.lines.tiling import CodedTile, Downlink, size_of
 from cppca.encoding.lossy.basis import choose_basis

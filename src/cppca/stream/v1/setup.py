@@ -48,10 +48,9 @@ N_CLASSES = 96
 #: Lengths that an excess over a table's limit may have, in bits.
 N_LENGTHS = 50
 _WIDE_ZERO_TABLES = 11
-BLOCK = 64
-_CHUNK_BITS = 16
-_CLASS_BITS = 7
-_GROUP = 4
+#: Coefficients share a class in blocks of this many, and a series is padded to a whole group.
+BLOCK, _GROUP = 64, 4
+_CHUNK_BITS, _CLASS_BITS = 16, 7
 _NO_TABLE = np.zeros(0, np.int64)
 
 
@@ -61,10 +60,7 @@ class Version1Setup:
 
     layout: Layout
     sensor: Sensor
-    #: The offset spectrum is base + unit × offset_codes, which are (bands,) integers.
-    base: float
-    unit: float
-    offset_codes: Array
+    offset: Array
     #: (axes, bands) integers that the random directions are turned to follow.
     basis_axes: Array
     companions, tables = "", None
@@ -75,7 +71,7 @@ class Version1Setup:
     def projection(self) -> Projection:
         plain = self.sensor.projection
         matrices = rotate_towards(plain.matrices, plain.n_learned, self.basis_axes)
-        return plain.with_basis(matrices, self.base + self.unit * self.offset_codes)
+        return plain.with_basis(matrices, self.offset)
 
     @property
     def mode(self) -> Mode:
@@ -142,7 +138,7 @@ def parse_setup(payload: bytes, pieces: object = None) -> Version1Setup:
         check_rank(sensor)
         ensure(sensor.projection.n_learned + n_axes <= n_measurements, "too many axes")
     layout = Layout(n_rows, n_columns, n_bands, dtype, bool(flags & _FLAT), metadata)
-    return Version1Setup(layout, sensor, base, unit, spectra[0], spectra[1 + n_learned :])
+    return Version1Setup(layout, sensor, base + unit * spectra[0], spectra[1 + n_learned :])
 
 
 def _unpack_extras(

@@ -4,7 +4,6 @@ So a new setup need not repeat them, and a lost piece costs only the tiles of it
 """
 
 import struct
-import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,11 +37,6 @@ class StoredTables:
     known: Array
     #: (columns, bands), which only an encoder has.
     dead: Array
-
-    @classmethod
-    def of(cls, terms: Array, integers: Array, dead: Array) -> "StoredTables":
-        identity = zlib.crc32(integers.tobytes(), zlib.crc32(terms.tobytes()))
-        return cls(identity, terms, integers, np.ones(len(integers), bool), dead)
 
     @cached_property
     def header(self) -> bytes:
