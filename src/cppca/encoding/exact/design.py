@@ -40,15 +40,15 @@ _THINNED_PIXELS = 1200
 # Guides are components of the bands, each over the error that it will have anyway: that of its
 # step, and this many times its noise variance. Where noise rules, taps do as well as guides.
 _NOISE_WEIGHT = 3.0
-# In those units, a guide's step, and its least variance: if that noise exceeds the squared step in
-# no band, and if it does in all.
+# In those units, a guide's step and its least variance. That rises from the first figure to the
+# second with the share of bands in which noise rules, since weak guides then only cost time.
 _GUIDE_STEP, _LEAST_VARIANCES = 8.0, (14, 40)
 _MOST_GUIDES, _BANDS_PER_GUIDE = 24, 6
-# Coding adds only white noise to a band if its step is under this many times its own noise, and
-# this share of its samples are live. Unless this share of the bands change more than that, the fit
-# runs the coder on just so many of the pixels and samples.
-_FINE_STEP, _LEAST_LIVE, _MOST_CHANGED = 3, 0.99, 0.25
-_RUN_PIXELS, _RUN_SAMPLES = 2048, 1 << 18
+# Coding only adds white noise to a band whose step is under this many times its own noise, if this
+# share of its samples are live. Other bands are *changed*, in ways that only the coder can show.
+_FINE_STEP, _LEAST_LIVE = 3, 0.99
+# With under this share of changed bands, the fit runs the coder on just so many pixels and samples.
+_MOST_CHANGED, _RUN_PIXELS, _RUN_SAMPLES = 0.25, 2048, 1 << 18
 # Smaller pieces would only slow the fit.
 _LEAST_PIECE = 64
 
@@ -63,6 +63,7 @@ class TrainingPatches:
     live: Array
     #: (pixels,): each one's column in the cube.
     columns: Array
+    #: Each piece's own coding order.
     pieces: list[Pyramid]
 
     @classmethod
@@ -207,7 +208,7 @@ def _with_guides(patches: TrainingPatches, codes: Array, steps: Array) -> tuple[
         among, across = (across @ analysis.T).astype(np.float32), across.astype(np.float32)
         covariance = np.block([[among, across], [across.T, covariance]])
 
-    wanted: Array | slice = slice(None)
+    wanted: Array | slice = slice(None)  # The pixels whose pieces go through the coder.
     every = count // max(_RUN_PIXELS, _RUN_SAMPLES // len(steps))
     if changed.mean() < _MOST_CHANGED and every > 2:
         wanted = np.flatnonzero(sensed)[spread_out(-(-len(patches.pieces) // every), count)]

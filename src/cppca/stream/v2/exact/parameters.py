@@ -50,8 +50,9 @@ class Predictor:
     #: (planes,): codes of the mean error in steps, and of its growth with each coarser tier.
     scales: Array
     growths: Array
-    #: (prediction.N_SPATIAL, planes), and then (planes,).
+    #: (prediction.N_SPATIAL, planes)
     spatial: Array
+    #: (planes,)
     tap_counts: Array
     #: (MOST_TAPS, planes): the plane that each tap reads, and its weight. Unused taps have zeros.
     sources: Array
