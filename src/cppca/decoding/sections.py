@@ -73,7 +73,7 @@ def job_runs(source: Source, strips: range, rows: range, n_pixels: int) -> Itera
     spans = source.spans
     breaks = [index for index in strips[1:] if spans[index - 1].stop < spans[index].start]
     for unbroken in map(range, [strips.start, *breaks], [*breaks, strips.stop]):
-        count = round(count_pixels(source, unbroken) / n_pixels)
+        count = 2 * round(count_pixels(source, unbroken) / n_pixels / 2)  # Even, for two threads.
         yield from meeting(rows, spans, divide(unbroken, count))
 
 

@@ -39,10 +39,10 @@ def _fit_gaussians(blocks: Iterable[Statistics], _: Components | None, map: Map)
     return fit_parts(list(blocks), map=map)
 
 
-def _fit_classic(blocks: Iterable[Statistics], count: Components | None, _: Map) -> list[Part]:
-    model = classic.fit(total := pool(blocks), "heuristic" if count is None else count)
+def _fit_classic(blocks: Iterable[Statistics], count: Components | None, map: Map) -> list[Part]:
+    model = classic.fit(data := pool(blocks), "heuristic" if count is None else count)
     chosen = count is None or isinstance(count, str)
-    return [Part(slice(None), total, classic.at_least_smooth(model, total) if chosen else model)]
+    return [Part(slice(None), data, classic.at_least_smooth(model, data, map) if chosen else model)]
 
 
 DECODERS = {

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from cppca.arrays import Array
 from cppca.checks import MAX_BANDS, positive_number, whole_number
 from cppca.errors import InputError
 from cppca.recovery.estimate.cross_validation import PartitionErrors
-from cppca.recovery.gaussian import Filter, Gaussian
+from cppca.recovery.gaussian import Filter, Gaussian, Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian, smooth_prior
 from cppca.sensing.moments import eigenpairs
@@ -114,7 +115,7 @@ def fit(statistics: Statistics, n_components: Components = "heuristic") -> Subsp
     return with_axes(data, mean, axes)
 
 
-def at_least_smooth(model: Subspace, statistics: Statistics) -> Gaussian:
+def at_least_smooth(model: Subspace, statistics: Statistics, map: Map) -> Gaussian:
     """`model`, unless the smooth prior would recover more; then the Wiener fit.
 
     Leave-one-out errors settle most cases with no such fit. For them, least squares is the filter
@@ -124,7 +125,7 @@ def at_least_smooth(model: Subspace, statistics: Statistics) -> Gaussian:
         return model
     data, n_bands = statistics.occupied().unquantised(), len(model.mean)
     if not data.well_posed:
-        return fit_gaussian(data)
+        return fit_gaussian(data, map=map)
     some = data.select(np.s_[: 1 + _PROBES // data.projection.matrices.shape[2]])
     scale = 1e6 * (np.trace(model.covariance) + model.mean @ model.mean) or 1.0
     own = Gaussian(model.mean, scale * (model.axes @ model.axes.T + 1e-6 * np.eye(n_bands)))
@@ -132,15 +133,15 @@ def at_least_smooth(model: Subspace, statistics: Statistics) -> Gaussian:
     errors = [PartitionErrors.of(some, each, 1.0, map).squares.sum() for each in (own, smooth)]
     if data.covered and errors[0] <= _SURELY_LESS * errors[1]:
         return model
-    best = fit_gaussian(data)
-    errors = [_distance(each, best, data) for each in (model, smooth)]
+    best = fit_gaussian(data, map=map)
+    filters = (each.filter(data.projection, map) for each in (best, model, smooth))
+    errors = list(map(partial(_distance, data, next(filters)), filters))
     return model if errors[0] <= _LESS * errors[1] else best
 
 
-def _distance(first: Gaussian, second: Gaussian, data: Statistics) -> float:
-    """The mean squared difference between two models' estimates of the spectra."""
-    filters = first.filter(data.projection), second.filter(data.projection)
-    gaps = data.filtered(Filter(*map(np.subtract, *filters)))
+def _distance(data: Statistics, first: Filter, second: Filter) -> float:
+    """The mean squared difference between two filters' estimates of the spectra."""
+    gaps = data.filtered(Filter(first.gains - second.gains, first.offsets - second.offsets))
     return float(np.trace(gaps.covariance) + gaps.mean @ gaps.mean)
 
 

@@ -40,10 +40,9 @@ class Gaussian:
     mean: Array
     covariance: Array
 
-    def filter(self, projection: Projection) -> Filter:
-        gains = np.empty(projection.matrices.mT.shape)
-        for share in shares(gains):
-            gains[share] = self.gains(projection.select(share))
+    def filter(self, projection: Projection, map: Map = map) -> Filter:
+        parts = (projection.select(share) for share in shares(projection.matrices))
+        gains = np.concatenate(list(map(self.gains, parts)))
         return Filter(gains, self.mean - (projection.values_of(self.mean)[:, None] @ gains)[:, 0])
 
     def measured_covariance(self, projection: Projection) -> Array:

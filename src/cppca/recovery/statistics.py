@@ -133,6 +133,7 @@ class Statistics:
             n_patches=self.n_patches * share,
         )
 
+    @cached_property
     def shares(self) -> list["Statistics"]:
         """The partitions in runs, for threads to work on."""
         return [self.select(share) for share in shares(self.projection.matrices)]
@@ -151,7 +152,7 @@ class Statistics:
         """The mean over pixels of P Pᵀ: how much of each direction is measured."""
         n_bands = self.projection.matrices.shape[1]
         total = np.zeros((n_bands, n_bands))
-        for share in self.shares():
+        for share in self.shares:
             weights = np.sqrt(share.counts / max(1, self.n_pixels), dtype=np.float32)
             rows = (share.single_rows * weights[:, None, None]).reshape(-1, n_bands)
             total += rows.T @ rows

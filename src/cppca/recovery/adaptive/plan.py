@@ -80,7 +80,7 @@ def learn(scene: Scene, device_name: str, map: Map) -> AdaptivePlan | None:
     # Refit without the probes, unless they were a small part of what the model was fitted to.
     if 0 < scene.n_fitted <= 2 * sample.n_sensed:
         model = fit_gaussian(Statistics.of(strip), start=model, most_rounds=1, map=map)
-    before = probes.misses(model.filter(strip.projection).apply(strip))
+    before = probes.misses(model.filter(strip.projection, map).apply(strip))
     if np.mean(before**2) * len(model.mean) <= _NEGLIGIBLE * np.trace(model.covariance):
         return None
 

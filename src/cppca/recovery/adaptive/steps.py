@@ -96,7 +96,7 @@ class SpectraMaker:
         """`whole` has one class. The filter of `plain` stands in as far as trust is lacking."""
         self._mixture, self._whole, self.instrument = mixture, whole, mixture.instrument
         instrument, device, root = self.instrument, self.instrument.device, self.instrument.root
-        gains, offsets = plain.filter(instrument.projection)
+        gains, offsets = plain.filter(instrument.projection, instrument.map)
         offsets = offsets + (instrument.centres[:, None] @ gains)[:, 0] - instrument.model.mean
         shared = device.put(np.vstack([mixture.means, basis.T]) @ root.T)
         shared = device.xp.broadcast_to(shared, (len(gains), *shared.shape))

@@ -112,7 +112,7 @@ class PartitionErrors(NamedTuple):
     def of(
         cls, data: Statistics, model: Gaussian, importance: Array | float, map: Map
     ) -> "PartitionErrors":
-        parts = map(partial(_judge, model=model, importance=importance), data.shares())
+        parts = map(partial(_judge, model=model, importance=importance), data.shares)
         return cls(*np.concatenate(list(parts), axis=1))
 
 

@@ -119,7 +119,7 @@ def _from_prior(data: Statistics, n_steps: int, map: Map) -> Gaussian:
     dampings = _EASING ** np.arange(min(n_steps, len(_BOOSTS) * affordable_rounds(data)))
     for damping in dampings[np.cumsum(1 / dampings) <= data.n_samples]:
         root = np.linalg.cholesky(lifted(covariance, LEAST_VARIANCE))
-        expected, observed, gradient, _ = _summed(data.shares(), root, mean, total, map)
+        expected, observed, gradient, _ = _summed(data.shares, root, mean, total, map)
         gap = observed - expected - np.outer(gradient, gradient)
         expected += damping * (np.eye(n_bands) - expected)
         mean = mean + np.sqrt(total) * (root @ np.linalg.solve(expected, gradient))
@@ -141,7 +141,7 @@ def _improve(
     # Early steps are rough anyway, so they use only about 30 pixels a band and 8 partitions, both
     # divided by the subrate.
     spare = min(data.n_pixels / (30 * n_bands), n_partitions / 8) * n_measurements / n_bands
-    everything, plenty = data.shares(), data.n_pixels >= _PLENTY * n_bands
+    everything, plenty = data.shares, data.n_pixels >= _PLENTY * n_bands
     shares, damping, costs = everything[:: max(1, int(spare))], 0.0, []
     identity, taper = np.eye(n_bands), smooth_kernel(n_bands, n_bands / 10).astype(np.float32)
     for number, boost in enumerate(_BOOSTS * most_rounds, start=1):
@@ -283,7 +283,7 @@ def direct_guess(data: Statistics, mean: Array, floor: float, map: Map) -> Gauss
         rows = (whiteners @ share.projection.matrices.mT).reshape(-1, n_bands)
         return np.asarray(rows.T @ rows)
 
-    pooled = reduce(operator.add, map(precisions, data.shares())) / data.n_pixels
+    pooled = reduce(operator.add, map(precisions, data.shares)) / data.n_pixels
     pooled[np.diag_indices(n_bands)] += LEAST_VARIANCE * np.trace(pooled)
     whitener = whiten(pooled)
     ratios, axes = eigenpairs(whitener @ data.coverage @ whitener.T, _MOST_AXES)

@@ -33,16 +33,15 @@ class Part(NamedTuple):
 def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part]:
     """Model consecutive blocks of rows, as one part or as several if that lowers the error."""
     statistics = pool(blocks)
-    n_bands = statistics.projection.matrices.shape[1]
+    data, n_bands = statistics.occupied().unquantised(), len(statistics.varying)
     if statistics.n_pixels < _PLENTY_OF_PIXELS * n_bands or statistics.projection.invertible:
-        whole = Part(slice(None), statistics, fit_gaussian(statistics, map=map))
+        whole = Part(slice(None), statistics, fit_gaussian(data, map=map))
         parts = _split(blocks, whole.model, map)
         return parts if parts and sum(_error(part) for part in parts) < _error(whole) else [whole]
     # A rough model is enough to place the cuts.
-    n_rounds = 0 if can_guess_directly(statistics.occupied()) else 1
-    rough = fit_gaussian(statistics, most_rounds=n_rounds, map=map)
+    rough = fit_gaussian(data, most_rounds=0 if can_guess_directly(data) else 1, map=map)
     parts = _split(blocks, rough, map)
-    return parts or [Part(slice(None), statistics, fit_gaussian(statistics, start=rough, map=map))]
+    return parts or [Part(slice(None), statistics, fit_gaussian(data, start=rough, map=map))]
 
 
 def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part]:
@@ -53,7 +52,8 @@ def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part
     if n_measurements == n_bands or np.minimum(counts, counts[-1] - counts).max() < fewest:
         return []
     variances, axes = eigenpairs(model.covariance, min(_LEADING_SCORES, -(-n_measurements // 2)))
-    scorer = cache(lambda own: model.filter(own).scores(axes.T / np.sqrt(variances), model.mean))
+    axes = axes.T / np.sqrt(variances)
+    scorer = cache(lambda projection: model.filter(projection, map).scores(axes, model.mean))
     cuts = _cuts([block.filtered(scorer(block.projection)) for block in blocks], fewest)
 
     def fit(run: slice) -> Part:
@@ -85,5 +85,5 @@ def _error(part: Part) -> float:
     statistics = part.statistics
     _, n_bands, n_measurements = statistics.projection.matrices.shape
     variances = part.model.residual_variances
-    expected = sum(s.counts @ variances(s.projection).sum(axis=1) for s in statistics.shares())
+    expected = sum(s.counts @ variances(s.projection).sum(axis=1) for s in statistics.shares)
     return float(expected * (1 + n_bands**2 / (statistics.n_pixels * n_measurements)))
