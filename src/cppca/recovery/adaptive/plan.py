@@ -30,8 +30,8 @@ _LEAST_REDUNDANCY = 3
 _FEW_MEASUREMENTS, _JOINT_ENTRIES = 4, 1 << 10
 # A relative squared error that single precision cannot improve on.
 _NEGLIGIBLE = 1e-9
-#: Past this many, a part of a scene is likely to use only some of the partitions.
-MANY_PARTITIONS = 1 << 10
+# Past this many, a part of a scene is likely to use only some of the partitions.
+_MANY_PARTITIONS = 1 << 10
 
 # A limit on time and memory.
 _N_PATCHES, _PATCH_PIXELS, _PATCH_WIDTH = 8, 2_048, 64
@@ -57,8 +57,8 @@ class AdaptivePlan:
         height = max(int(n_pixels**0.5), n_pixels // n_columns)
         width = n_pixels // min(height, len(rows))
         held, columns = range(strip.first_row, rows.stop + self.halo), range(n_columns)
-        for down, across in product(_runs(rows, height), _runs(columns, width)):
-            tall, wide = self._with_halo(down, held), self._with_halo(across, columns)
+        runs = _runs(rows, height, self.halo, held.start), _runs(columns, width, self.halo, 0)
+        for (down, tall), (across, wide) in product(*runs):
             part = cropped(strip, (within(tall, held), within(wide, columns)))
             if part.n_sensed:
                 spectra = self.method.spectra(part, self.trust).reshape(*part.assignment.shape, -1)
@@ -66,9 +66,6 @@ class AdaptivePlan:
                 spectra = np.zeros((*part.assignment.shape, n_bands), part.values.dtype)
             yield down, within(across, columns), spectra[within(down, tall), within(across, wide)]
             del spectra  # Before the next tile is made.
-
-    def _with_halo(self, own: range, whole: range) -> range:
-        return range(max(whole.start, own.start - self.halo), own.stop + self.halo)
 
 
 def learn(scene: Scene, device_name: str, map: Map) -> AdaptivePlan | None:
@@ -92,7 +89,7 @@ def learn(scene: Scene, device_name: str, map: Map) -> AdaptivePlan | None:
     few = n_measurements <= _FEW_MEASUREMENTS
     joint = laid_out and (few or n_bands * n_measurements <= _JOINT_ENTRIES)
     best, saved = None, 0.0
-    stepwise = not joint or n_partitions <= MANY_PARTITIONS
+    stepwise = not joint or n_partitions <= _MANY_PARTITIONS
     if stepwise and redundancy >= _LEAST_REDUNDANCY:
         n_pixels = sum(len(span) for span in scene.spans.values()) * scene.n_columns
         tile = GroupedTile.of(strip, Instrument(strip.projection, model, device, map))
@@ -108,8 +105,10 @@ def learn(scene: Scene, device_name: str, map: Map) -> AdaptivePlan | None:
     return best if best and best.trust else None
 
 
-def _runs(whole: range, most: int) -> list[range]:
-    return divide(whole, -(-len(whole) // most))
+def _runs(own: range, most: int, halo: int, first: int) -> Iterator[tuple[range, range]]:
+    """Runs of at most `most`, each also with its halo, which starts no earlier than `first`."""
+    for run in divide(own, -(-len(own) // most)):
+        yield run, range(max(first, run.start - halo), run.stop + halo)
 
 
 def draw_sample(scene: Scene, map: Map) -> Strip:
@@ -130,10 +129,8 @@ def draw_sample(scene: Scene, map: Map) -> Strip:
         patch = join([cropped(strip, np.s_[:, columns]) for strip in strips])
         patches.append(cropped(patch, np.s_[top - ends[first] : top - ends[first] + height, :]))
     sample = join(patches)
-    if width == n_columns:
-        return sample
-    values = np.hstack(np.split(sample.values, _N_PATCHES))
-    assignment = np.hstack(np.split(sample.assignment, _N_PATCHES))
+    count = _N_PATCHES if width < n_columns else 1  # A list of samples must stay one column.
+    values, assignment = (np.hstack(np.split(a, count)) for a in (sample.values, sample.assignment))
     return replace(sample, values=values, assignment=assignment)
 
 
@@ -147,4 +144,4 @@ def _columns(assignment: Array, width: int, place: float) -> slice:
 
 def cropped(strip: Strip, span: tuple[slice, slice]) -> Strip:
     part = replace(strip, values=strip.values[span].copy(), assignment=strip.assignment[span])
-    return part.compact() if len(part.projection.matrices) > MANY_PARTITIONS else part
+    return part.compact() if len(part.projection.matrices) > _MANY_PARTITIONS else part
