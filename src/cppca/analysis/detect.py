@@ -8,7 +8,7 @@ by how much, whatever the target's strength, so a score can be put in its own pi
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -354,10 +354,11 @@ class _DetectionMap(FittedRenderer):
         held[np.ix_(strip.assignment.ravel() != UNSENSED, constant)] = True
         held[np.flatnonzero(aside.labels)] = held.ravel()[aside.positions] = True
         samples = np.zeros(held.shape, cube.dtype)
-        aside.restore(samples, None)
+        replace(aside, tables=None).restore(samples, None)
         held &= varying
         block = samples.reshape(n_rows, n_columns, -1)
         invalid = cube.validity.invalid_mask(strip.first_row, block)
+        invalid = aside.tables.with_dead(invalid, block.shape) if aside.tables else invalid
         missing = held & (invalid is not None and invalid.reshape(held.shape))
         known = held & ~missing
 
@@ -367,7 +368,8 @@ class _DetectionMap(FittedRenderer):
         # A spectrum with one value in every band marks missing data, and gets no score.
         wanted[whole] = np.fmax.reduce(values, axis=1) > np.fmin.reduce(values, axis=1)
         pixels = np.flatnonzero(wanted)
-        true = np.where(known[pixels], samples[pixels], np.nan) * self._weights
+        light = aside.tables.to_light(block).reshape(held.shape) if aside.tables else samples
+        true = np.where(known[pixels], light[pixels], np.nan) * self._weights
         return Unmeasured(pixels, true, missing[pixels]) if pixels.size else None
 
 
