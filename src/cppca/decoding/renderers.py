@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array, convert
+from cppca.arrays import Array, convert, round_within, type_limits
 from cppca.caching import Cache
 from cppca.decoding.delivery import Buffers, Rendered, Renderer
 from cppca.decoding.fitting import FilterJob, FittedDecoder, Segment
@@ -71,7 +71,8 @@ class _Filtered(FittedRenderer):
                 shares = (1 + np.tanh((odds + np.log(near / (2 - near))) / 2)) / 2
                 if (shared := np.flatnonzero(shares > least)).size:
                     changes = self._filter_of(other, strip).apply(strip)[shared] - out[shared]
-                    out[shared] = convert(out[shared] + shares[shared, None] * changes, out.dtype)
+                    changes *= shares[shared, None]
+                    out[shared] = convert(out[shared] + changes, out.dtype)
 
     def _filter_of(self, model: Gaussian, strip: Strip) -> Filter:
         def make() -> Filter:
@@ -126,7 +127,7 @@ class RefinedSpectra(Spectra):
             for index, canvas in canvases.items():
                 if both := overlap(spans[index], down):
                     part = self._sensor.unweighted(spectra[within(both, down)])
-                    part = part if part.dtype == canvas.dtype else convert(part, canvas.dtype)
+                    round_within(part, canvas.dtype, type_limits(canvas.dtype, part.dtype))
                     canvas[within(both, spans[index]), across] = part
             del spectra, part  # Before the next tile is made.
         for index, out in outs.items():

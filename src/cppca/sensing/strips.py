@@ -275,30 +275,27 @@ def within(part: range, whole: range) -> slice:
 
 
 def join(strips: Sequence[Strip]) -> Strip:
-    """One under another, less what they set aside. Different sensors' partitions form a union."""
+    """One under another with every plane, less what they set aside.
+
+    Strips of different sensors get the union of their partitions.
+    """
     members: list[Projection] = []
     for strip in sorted(strips, key=lambda strip: -strip.n_sensed):
         if not any(member.spans_like(strip.projection) for member in members):
             members.append(strip.projection)
-    union = Projection.union(members)
+    union, dtype = Projection.union(members), np.result_type(*(strip.values for strip in strips))
     members[1:] = [replace(member, offset=union.offset) for member in members[1:]]
     firsts = np.cumsum([0, *(len(member.matrices) for member in members)])
-    dtype = np.result_type(*(strip.values for strip in strips))
-
-    def joined(strip: Strip) -> Strip:
+    assignment = np.vstack([s.assignment for s in strips], dtype=partition_type(firsts[-1]))
+    values, errors, top = np.zeros((*assignment.shape, union.matrices.shape[2]), dtype), [], 0
+    for strip in strips:
         place = next(i for i, member in enumerate(members) if member.spans_like(strip.projection))
-        numbers = np.where(strip.assignment == UNSENSED, UNSENSED, strip.assignment + firsts[place])
-        assignment = numbers.astype(partition_type(firsts[-1]))
-        return replace(strip.expressed_in(members[place], dtype), assignment=assignment)
-
-    strips = [joined(strip) for strip in strips]
-    n_planes = max(strip.values.shape[2] for strip in strips)
-    padded = [np.pad(s.values, ((0, 0), (0, 0), (0, n_planes - s.values.shape[2]))) for s in strips]
-    assignment = np.concatenate([strip.assignment for strip in strips])
-    errors = [s.distortion * s.n_sensed for s in strips if s.distortion is not None]
-    n_sensed = max(1, sum(strip.n_sensed for strip in strips))
-    distortion = np.sum(errors, axis=0) / n_sensed if errors else None
-    return Strip(strips[0].first_row, np.concatenate(padded), assignment, union, distortion)
+        own, rows = strip.expressed_in(members[place], dtype), slice(top, top + len(strip.values))
+        values[rows, :, : own.values.shape[2]], top = own.values, rows.stop
+        assignment[rows][own.assignment != UNSENSED] += firsts[place]
+        errors += [] if own.distortion is None else [own.distortion * own.n_sensed]
+    distortion = np.sum(errors, axis=0) / max(1, (assignment != UNSENSED).sum()) if errors else None
+    return Strip(strips[0].first_row, values, assignment, union, distortion)
 
 
 def measure_strip(

@@ -70,8 +70,7 @@ def hold_out(strip: Strip) -> tuple[Strip, HeldOutProbes]:
     noise = pivots[:, None] * np.eye(n_measurements)
     if projection.noise is not None:
         noise += turns.mT @ projection.noise @ turns
-    n_planes = strip.values.shape[2]
-    both = np.concatenate([turns, axes[..., None]], axis=2)[:, :n_planes]
+    both = np.concatenate([turns, axes[..., None]], axis=2)
     values = multiply(strip.vectors, strip.assignment, both.astype(strip.values.dtype))
     rest = replace(projection, matrices=projection.matrices @ turns, noise=noise)
     images = values[:, :-1].reshape(*strip.assignment.shape, -1)

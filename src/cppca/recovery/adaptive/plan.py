@@ -19,7 +19,7 @@ from cppca.recovery.wiener.fit import fit_gaussian
 from cppca.sensing.strips import UNSENSED, Strip, join, within
 
 # A tile's size bounds a thread's memory.
-_TILE_PIXELS, _TILE_SAMPLES = 25_000, 5 << 19
+_TILE_PIXELS, _TILE_SAMPLES = 25_000, 1 << 21
 # With fewer held-out values, the check sometimes passes a correction that loses a decibel.
 _FEWEST_PROBES = 250
 # How many times over the random directions must span the spectrum. With fewer, a refitted

@@ -60,30 +60,30 @@ class NeighbourGrid:
         """Each plane's taps on its own features and then on the guides', and their prediction."""
         device, xp, planes = self._device, self._xp, self._planes(views)
         roots, targets = xp.sqrt(self._shifted(self._planes(weights))), self._shifted(planes)
+        total = device.zeros(*targets.shape)
 
-        def fit(span: slice) -> tuple[Array, Tensor]:
+        def fit(span: slice) -> Array:
             features = self._features(planes[span, :])
             taps = self._regress(features * roots, (targets[span, :] * roots)[:, None, :])
-            return taps[:, 0], (device.put(taps) @ features)[:, 0, :]
+            total[span, :] = (device.put(taps) @ features)[:, 0, :]
+            return taps[:, 0]
 
-        own, parts = zip(*self._map(fit, slices(planes.shape[0], _PLANES_AT_ONCE)), strict=True)
-        taps, total = np.concatenate(own), xp.concat(parts)
+        taps = np.concatenate(list(self._map(fit, slices(planes.shape[0], _PLANES_AT_ONCE))))
         if n_guides:
             guides = self._guides(planes, n_guides)
-            shared = self._regress(guides * roots, (targets - total) * roots)
-            taps, total = np.hstack([taps, shared]), total + device.put(shared) @ guides
+            taps = np.hstack([taps, self._regress(guides * roots, (targets - total) * roots)])
+            total += device.put(taps[:, _N_FEATURES:]) @ guides
         return taps, device.take(total.mT, self._places)
 
     def predict(self, views: Tensor, taps: Array) -> Tensor:
         """(groups, width, planes), like the views: what its surroundings say of each pixel."""
         device, planes = self._device, self._planes(views)
         own, shared = device.put(taps[:, None, :_N_FEATURES]), device.put(taps[:, _N_FEATURES:])
-        n_guides, total = shared.shape[1] // _N_FEATURES, device.zeros(*self._shifted(planes).shape)
-        for span in slices(planes.shape[0], _PLANES_AT_ONCE):
-            total[span, :] = (own[span, ...] @ self._features(planes[span, :]))[:, 0, :]
-        if n_guides:
-            total += shared @ self._guides(planes, n_guides)
-        return device.take(total.mT, self._places)
+        spans = slices(planes.shape[0], _PLANES_AT_ONCE)
+        total = self._xp.concat([own[s, ...] @ self._features(planes[s, :]) for s in spans])
+        if n_guides := shared.shape[1] // _N_FEATURES:
+            total[:, 0, :] += shared @ self._guides(planes, n_guides)
+        return device.take(total[:, 0, :].mT, self._places)
 
     def _regress(self, features: Tensor, targets: Tensor) -> Array:
         """(..., targets, features): least squares, with each target's weights shrunk together."""

@@ -83,8 +83,6 @@ class GroupedTile:
         slots.flat[pixels[used]] = np.flatnonzero(used)
         values = strip.vectors.take(pixels, axis=0)
         values = values.astype(np.result_type(values, device.precision), copy=False)
-        if missing := instrument.n_measurements - values.shape[2]:
-            values = np.pad(values, ((0, 0), (0, 0), (0, missing)))
         values -= instrument.centres[partitions, None].astype(values.dtype)
         values /= unit
         distortion = None if strip.distortion is None else device.put(strip.distortion**0.5 / unit)
