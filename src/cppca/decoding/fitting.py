@@ -18,7 +18,7 @@ from cppca.decoding.models import ModelLike, as_sensed, open_model
 from cppca.decoding.sources import Source, validity_of
 from cppca.errors import InputError
 from cppca.parallel import Workers, single_threaded_blas
-from cppca.recovery import Decoder, find_decoder
+from cppca.recovery import DECODERS, Decoder
 from cppca.recovery.algebra import lifted
 from cppca.recovery.classic import Components, check_components
 from cppca.recovery.estimate.cross_validation import ErrorEstimate, estimate_error
@@ -52,7 +52,9 @@ class DecoderOptions(NamedTuple):
 
     @property
     def decoder(self) -> Decoder:
-        return find_decoder(self.method)
+        if not isinstance(self.method, str) or self.method not in DECODERS:
+            raise InputError(f"method is {self.method!r}; choose one of {', '.join(DECODERS)}.")
+        return DECODERS[self.method]
 
     def checked_for(self, sensor: Sensor) -> "DecoderOptions":
         """With any model loaded."""
@@ -139,7 +141,7 @@ class FittedDecoder:
         """The jobs that cover these rows. Unless told to `fit`, it fits only if it must."""
         source = self._ideal(workers.map)
         n_pixels = sections.REFINED_PIXELS if self._method.refiner else sections.JOB_PIXELS
-        for section in self._sections_in(rows):
+        for section in sections.meeting(rows, self.source.spans, self._sections):
             if fit or self._estimates or not self._ready:
                 segments = self._segments_of(section, workers)
             else:
@@ -150,7 +152,7 @@ class FittedDecoder:
 
     def error_totals(self, rows: range, workers: Workers) -> Iterator[ErrorEstimate]:
         """Of the sections that hold these rows. None that was fitted before is fitted again."""
-        for section in self._sections_in(rows):
+        for section in sections.meeting(rows, self.source.spans, self._sections):
             if section not in self._totals:
                 self._segments_of(section, workers)
             yield from self._totals[section]
@@ -162,9 +164,6 @@ class FittedDecoder:
         if sensor.invertible and not (self._given or self._method.single_model):
             return Gaussian(np.zeros(sensor.n_bands), np.eye(sensor.n_bands))
         return self._given
-
-    def _sections_in(self, rows: range) -> list[range]:
-        return sections.meeting(rows, self.source.spans, self._sections)
 
     def _beside(self, run: range, own: Segment, workers: Workers) -> Iterator[tuple[int, Gaussian]]:
         fitted = [] if self._ready or self._method.single_model else self._sections

@@ -115,9 +115,9 @@ class RefinedSpectra(Spectra):
         if (plan := job.plan) is None:
             yield from super().render(job, rows, buffers)
             return
-        spans, own = self.spans, rows_of(self.spans, job.strips)
-        needed = range(own.start - plan.halo, own.stop + plan.halo)
-        nearby = range(len(spans))[max(0, job.strips[0] - plan.halo) : job.strips.stop + plan.halo]
+        spans, own, halo = self.spans, rows_of(self.spans, job.strips), plan.method.halo
+        needed = range(own.start - halo, own.stop + halo)
+        nearby = range(len(spans))[max(0, job.strips[0] - halo) : job.strips.stop + halo]
         strips = {i: self._decoder.strip(i) for i in nearby if overlap(spans[i], needed)}
         top = own.start - sum(len(spans[index]) for index in strips if index < job.strips[0])
         joined = replace(join(list(strips.values())), first_row=top)

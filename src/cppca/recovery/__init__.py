@@ -1,9 +1,8 @@
 """The ground side. A decoder is one module and one entry in `DECODERS`."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from cppca.errors import InputError
 from cppca.recovery import classic
 from cppca.recovery.classic import Components
 from cppca.recovery.gaussian import Gaussian, Map
@@ -12,8 +11,7 @@ from cppca.recovery.wiener.segments import Part, fit_parts
 from cppca.sensing.strips import Strip
 
 
-@dataclass(frozen=True, eq=False)
-class Scene:
+class Scene(NamedTuple):
     """The strips that share a model, which are read only when asked for."""
 
     #: The rows of each strip, by its number.
@@ -25,8 +23,7 @@ class Scene:
     n_fitted: int
 
 
-@dataclass(frozen=True)
-class Decoder:
+class Decoder(NamedTuple):
     #: (statistics of consecutive blocks of rows, n_components, map) → models for runs of blocks.
     fit: Callable[[Iterable[Statistics], Components | None, Map], list[Part]]
     #: Whether one model of `n_components` axes serves the whole cube, however long.
@@ -50,9 +47,3 @@ DECODERS = {
     "classic": Decoder(_fit_classic, single_model=True),
     "adaptive": Decoder(_fit_gaussians, refiner="cppca.recovery.adaptive.plan"),
 }
-
-
-def find_decoder(method: str) -> Decoder:
-    if not isinstance(method, str) or method not in DECODERS:
-        raise InputError(f"method is {method!r}; choose one of {', '.join(DECODERS)}.")
-    return DECODERS[method]

@@ -80,8 +80,7 @@ class Gaussian:
 
     def log_likelihood(self, strip: Strip) -> Array:
         """Of each pixel's values, up to a constant that all models share."""
-        parts = (strip.projection.select(share) for share in shares(strip.projection.matrices))
-        whiteners = np.concatenate([whiten(self.measured_covariance(part)).mT for part in parts])
+        whiteners = whiten(self.measured_covariance(strip.projection)).mT
         whitened = self.transform_residuals(strip, whiteners)
         fixed = -2 * np.log(np.diagonal(whiteners, axis1=1, axis2=2)).sum(axis=1)
         if strip.distortion is not None:

@@ -67,8 +67,8 @@ class Device:
             return whiten(covariances)
         return self.xp.linalg.inv(self.xp.linalg.cholesky(covariances))
 
-    def log_determinants(self, triangles: Tensor) -> Tensor:
-        """Of triangular matrices, each as a 1 × 1 matrix."""
+    def log_det(self, triangles: Tensor) -> Tensor:
+        """The log-determinants of triangular matrices, each as a 1 × 1 matrix."""
         logs = self.xp.log(self.xp.linalg.diagonal(triangles))
         return self.working(self.xp.sum(logs, axis=-1))[..., None, None]
 

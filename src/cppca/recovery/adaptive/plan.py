@@ -46,18 +46,14 @@ class AdaptivePlan:
     #: The share of its correction to the Wiener filter that the probes bore out.
     trust: float
 
-    @property
-    def halo(self) -> int:
-        return self.method.halo
-
     def tiles(self, strip: Strip, rows: range) -> Iterator[tuple[range, slice, Array]]:
         """The spectra of some of a strip's rows, in rectangles: rows, columns and spectra."""
         n_columns, n_bands = strip.assignment.shape[1], strip.projection.matrices.shape[1]
         n_pixels = min(_TILE_PIXELS, _TILE_SAMPLES // n_bands)
-        height = max(int(n_pixels**0.5), n_pixels // n_columns)
+        height, halo = max(int(n_pixels**0.5), n_pixels // n_columns), self.method.halo
         width = n_pixels // min(height, len(rows))
-        held, columns = range(strip.first_row, rows.stop + self.halo), range(n_columns)
-        runs = _runs(rows, height, self.halo, held.start), _runs(columns, width, self.halo, 0)
+        held, columns = range(strip.first_row, rows.stop + halo), range(n_columns)
+        runs = _runs(rows, height, halo, held.start), _runs(columns, width, halo, 0)
         for (down, tall), (across, wide) in product(*runs):
             part = cropped(strip, (within(tall, held), within(wide, columns)))
             if part.n_sensed:

@@ -64,7 +64,7 @@ class Mixture:
         self.means = np.array([each.mean for each in classes])
         self.centres = device.put(self.means[:, None, None]) @ instrument.rows.mT
         shares = device.put(np.reshape([each.share for each in classes], (-1, 1, 1, 1)))
-        self.log_weights = device.log_determinants(self.whiteners) + device.xp.log(shares)
+        self.log_weights = device.log_det(self.whiteners) + device.xp.log(shares)
 
     def gains(self, readout: Array) -> list[Tensor]:
         """By class, (partitions, measurements, outputs): innovations to (u − mean) @ readout."""
@@ -80,13 +80,17 @@ class Posterior:
         whiteners = tile.own(mixture.whiteners)
         self.innovations = residuals @ whiteners.mT
         self.innovations -= tile.own(mixture.centres) @ whiteners.mT
-        self.scales = scales(tile, self.innovations, whiteners)
-        evidence = tile.own(mixture.log_weights) + log_density(tile, self.scales)
+        squares, count = tile.device.squares(self.innovations), tile.instrument.n_measurements
+        if tile.distortion is not None:
+            squares += xp.sum((whiteners @ tile.distortion_root()) ** 2, axis=(2, 3), keepdims=True)
+        #: Each pixel's variance, relative to its class's.
+        self.scales = (_FREEDOM + squares / count) / (_FREEDOM + 1)
+        evidence = tile.own(mixture.log_weights) - (_FREEDOM + 1) * count / 2 * xp.log(self.scales)
         best = xp.max(evidence, axis=0)
         odds = tile.device.odds(evidence - best)
         total = xp.sum(odds, axis=0)
-        #: How far each pixel belongs to each class; and, over all of them, how likely it is.
-        self.memberships, self.log_likelihood = odds / total, best + xp.log(total)
+        #: How far each pixel belongs to each class; and its log-likelihood under all of them.
+        self.memberships, self.evidence = odds / total, best + xp.log(total)
 
     def along(self, directions: Array) -> Tensor:
         """(groups, width, 1): the estimate of u @ directions[partition]."""
@@ -136,20 +140,6 @@ class Posterior:
         flat = xp.reshape(rows, (-1, tile.instrument.n_bands))
         observed = fetch(xp.reshape(scatter @ rows, flat.shape).mT @ flat)
         return observed, fetch(xp.reshape(weights.mT @ innovations, (1, -1)) @ flat)[0]
-
-
-def scales(tile: GroupedTile, innovations: Tensor, whiteners: Tensor | None = None) -> Tensor:
-    """Each pixel's relative variance, given its innovations and what made them from its values."""
-    squares = tile.device.squares(innovations)
-    if tile.distortion is not None:
-        lost = tile.distortion_root() if whiteners is None else whiteners @ tile.distortion_root()
-        squares += tile.device.xp.sum(lost * lost, axis=(-2, -1), keepdims=True)
-    return (_FREEDOM + squares / tile.instrument.n_measurements) / (_FREEDOM + 1)
-
-
-def log_density(tile: GroupedTile, scales: Tensor) -> Tensor:
-    """Of innovations with these scales, up to a constant."""
-    return -(_FREEDOM + 1) * tile.instrument.n_measurements / 2 * tile.device.xp.log(scales)
 
 
 def _structured(covariance: Array, share: float) -> Array:

@@ -150,10 +150,9 @@ def twin_filter(whole: Mixture, gains: Tensor, own: int, other: int) -> tuple[Te
     overlap = rows[other, ...] @ rows[own, ...].mT
     unseen = device.put((1 + _TOLERANCE) * np.eye(instrument.n_measurements), np.float64)
     inverse = device.working(device.whiten(unseen - device.double(overlap @ overlap.mT)))
-    whitener = inverse @ whole.whiteners[0, other, ...] @ instrument.whiteners[other, ...]
+    matrix = device.put(instrument.projection.matrices[other]) @ instrument.whiteners[other, ...].mT
     gains = inverse @ (gains[other, ...] - overlap @ gains[own, ...])
-    matrix = device.put(instrument.projection.matrices[other])
-    return matrix, whitener.mT, gains, device.log_determinants(inverse)
+    return matrix, whole.whiteners[0, other, ...].mT @ inverse.mT, gains, device.log_det(inverse)
 
 
 def pool_twins(
@@ -172,7 +171,7 @@ def pool_twins(
         partners = np.sort(partitions)[:, -1 - slots.shape[1] // 4].clip(0)
         pairs = map(filters, batch.partitions.tolist(), partners.tolist())
         matrices, whiteners, gains, logs = (xp.stack(parts) for parts in zip(*pairs, strict=True))
-        misses = (device.take(tile.raw, slots) - spectra @ matrices) @ whiteners
+        misses = (device.take(tile.values, slots) - spectra @ matrices) @ whiteners
         # Twins share one unknown scale; other pixels have one each.
         apart = xp.sqrt(own * (device.squares(device.take(whole.innovations, slots)) + _TOLERANCE))
         evidence = misses.shape[2] * xp.log(2 * apart / (own + device.squares(misses))) + logs

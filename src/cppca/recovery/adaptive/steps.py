@@ -14,14 +14,7 @@ from cppca.arrays import Array
 from cppca.caching import Cache
 from cppca.recovery.adaptive.device import Device, Tensor
 from cppca.recovery.adaptive.held_out import HeldOutProbes, robust_weights
-from cppca.recovery.adaptive.posterior import (
-    Mixture,
-    Posterior,
-    StudentT,
-    finer,
-    log_density,
-    scales,
-)
+from cppca.recovery.adaptive.posterior import Mixture, Posterior, StudentT, finer
 from cppca.recovery.adaptive.spatial import SIDES, NeighbourGrid, pool_twins, twin_filter
 from cppca.recovery.adaptive.tile import GroupedTile, Instrument
 from cppca.recovery.gaussian import Gaussian
@@ -92,20 +85,18 @@ class SpatialRound(NamedTuple):
 class SpectraMaker:
     """Makes spectra of a prediction and of a mixture for what it misses."""
 
-    def __init__(self, mixture: Mixture, whole: Mixture, basis: Array, plain: Gaussian) -> None:
-        """`whole` has one class. The filter of `plain` stands in as far as trust is lacking."""
-        self._mixture, self._whole, self.instrument = mixture, whole, mixture.instrument
-        instrument, device, root = self.instrument, self.instrument.device, self.instrument.root
-        gains, offsets = plain.filter(instrument.projection, instrument.map)
-        offsets = offsets + (instrument.centres[:, None] @ gains)[:, 0] - instrument.model.mean
-        shared = device.put(np.vstack([mixture.means, basis.T]) @ root.T)
-        shared = device.xp.broadcast_to(shared, (len(gains), *shared.shape))
-        fallback = device.put(gains), device.put(offsets[:, None] / instrument.unit)
+    def __init__(self, mixture: Mixture, whole: Mixture, plain: Mixture, basis: Array) -> None:
+        """`whole` has one class. So has `plain`, which stands in as far as trust is lacking."""
+        self._mixture, self._whole, self._plain = mixture, whole, plain
+        self.instrument, device = mixture.instrument, mixture.instrument.device
+        root, count = self.instrument.root, len(self.instrument.centres)
+        shared = device.put(np.vstack([mixture.means, plain.means, basis.T]) @ root.T)
+        gains = *mixture.gains(root.T), *plain.gains(root.T)
         #: One product makes a spectrum from all that is known of a pixel; see `_batches`.
-        self._output = device.xp.concat([*mixture.gains(root.T), shared, *fallback], axis=1)
+        self._output = device.xp.concat([*gains, shared + device.zeros(count, 1, 1)], axis=1)
         #: By pair of partitions. A regular pattern has one pair for each partition and side.
         pair_filter = partial(twin_filter, whole, whole.gains(root.T)[0])
-        self._twin_filters = lru_cache(len(SIDES) * len(gains))(pair_filter)
+        self._twin_filters = lru_cache(len(SIDES) * count)(pair_filter)
 
     def make(self, tile: GroupedTile, prediction: Prediction, trust: float, twins: bool) -> Array:
         """(pixels, bands), with zeros where a pixel was not sensed."""
@@ -132,13 +123,13 @@ class SpectraMaker:
     ) -> Iterator[tuple[GroupedTile, Tensor, Tensor]]:
         """Each batch with its spectra, less the mean and in the unit, and the trust in each."""
         device, xp = tile.device, tile.device.xp
-        plain = log_density(tile, scales(tile, tile.values)) - _FALLBACK
         for batch in tile.batches():
             posterior = Posterior(self._mixture, batch, prediction.residuals[batch.span, ...])
-            own = trust / (1 + device.odds(plain[batch.span, ...] - posterior.log_likelihood))
+            plain = Posterior(self._plain, batch, batch.values)
+            own = trust / (1 + device.odds(plain.evidence - posterior.evidence - _FALLBACK))
             shares, rest = own * posterior.memberships, 1 - own
-            parts = [*xp.unstack(posterior.innovations * shares), *xp.unstack(shares)]
-            parts += [prediction.planes[batch.span, ...] * own, batch.raw * rest, rest]
+            parts = [*xp.unstack(posterior.innovations * shares), plain.innovations[0, ...] * rest]
+            parts += [*xp.unstack(shares), rest, prediction.planes[batch.span, ...] * own]
             yield batch, xp.concat(parts, axis=2) @ batch.own(self._output), own
 
 
@@ -151,9 +142,9 @@ class StepEstimator:
     whole: StudentT
     classes: Sequence[StudentT]
     twins: bool
-    #: The model in whose coordinates all that is, and the one that `wiener` filters with.
+    #: The model that `wiener` filters with, and the one in whose coordinates all of these are.
+    plain: StudentT
     model: Gaussian
-    plain: Gaussian
     device: Device
     #: A pixel farther away than this adds next to nothing.
     halo = 3
@@ -172,8 +163,8 @@ class StepEstimator:
     def _tabulate(self, projection: Projection) -> tuple[list[Mixture], SpectraMaker]:
         measured = partial(Mixture, instrument=Instrument(projection, self.model, self.device, map))
         basis = self.rounds[-1].basis if self.rounds else np.eye(len(self.model.mean), 1)
-        maker = SpectraMaker(measured(self.classes), measured([self.whole]), basis, self.plain)
-        return [measured([each.misses]) for each in self.rounds], maker
+        mixtures = measured(self.classes), measured([self.whole]), measured([self.plain])
+        return [measured([each.misses]) for each in self.rounds], SpectraMaker(*mixtures, basis)
 
 
 class _Candidate(NamedTuple):
@@ -188,7 +179,7 @@ def train(
     tile: GroupedTile, probes: HeldOutProbes, plain: Gaussian, *, spatial: bool, n_pixels: int
 ) -> tuple[StepEstimator, Array]:
     """The steps for a scene of `n_pixels`, and the spectra that they make of its sample."""
-    instrument, n_bands = tile.instrument, tile.instrument.n_bands
+    instrument, n_bands, unit = tile.instrument, tile.instrument.n_bands, tile.instrument.unit
     wiener = Mixture([StudentT(np.zeros(n_bands), np.eye(n_bands))], instrument)
     best = _Candidate((), Prediction.none(tile), Posterior(wiener, tile, tile.values))
     least_saving = _WORTHWHILE * ((n_pixels / tile.slots.size) ** 0.5 - 1)
@@ -207,10 +198,12 @@ def train(
             break
         best = candidate
     mixture, twins = best.misses.mixture, spatial and tile.pixels.shape[1] >= _NARROWEST
-    maker = SpectraMaker(mixture, whole, prediction.basis, instrument.model)
+    maker = SpectraMaker(mixture, whole, wiener, prediction.basis)
     twins = twins and maker.twinned(tile, prediction) >= _TWINNED + least_saving / _TWIN_SAVING
+    shift, root = plain.mean - instrument.model.mean, np.linalg.cholesky(plain.covariance)
+    fallback = StudentT(instrument.whitener @ shift / unit, instrument.whitener @ root / unit)
     learned = best.rounds, whole.classes[0], mixture.classes, twins
-    estimator = StepEstimator(*learned, instrument.model, plain, tile.device)
+    estimator = StepEstimator(*learned, fallback, instrument.model, tile.device)
     return estimator, maker.make(tile, prediction, 1.0, twins)
 
 

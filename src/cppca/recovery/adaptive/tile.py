@@ -42,7 +42,7 @@ class Instrument:
         self.rows = device.put(whiteners @ rows)
         noise = noise if projection.noise is None else whiteners @ noise @ whiteners.mT
         self.noise = device.put(noise + _FLOOR * np.eye(self.n_measurements), np.float64)
-        #: (partitions, measurements, measurements): from a tile's `raw` to its `values`.
+        #: (partitions, measurements, measurements): what whitens a tile's `values`.
         self.whiteners = device.put(whiteners * (self.unit * projection.used[:, None]))
         self.centres = projection.values_of(model.mean)
 
@@ -70,8 +70,7 @@ class GroupedTile:
     #: (groups, width): each slot's pixel, and whether the slot is in use.
     pixels: Array
     used: Array
-    #: (groups, width, measurements): deviations from the mean's values, and those whitened.
-    raw: Tensor
+    #: (groups, width, measurements): deviations from the mean's values, whitened.
     values: Tensor
 
     @classmethod
@@ -87,7 +86,7 @@ class GroupedTile:
         values /= unit
         distortion = None if strip.distortion is None else device.put(strip.distortion**0.5 / unit)
         span, raw = slice(0, len(pixels)), device.put(values)
-        tile = cls(instrument, strip, slots, distortion, span, partitions, pixels, used, raw, raw)
+        tile = cls(instrument, strip, slots, distortion, span, partitions, pixels, used, raw)
         return replace(tile, values=raw @ tile.own(instrument.whiteners).mT)
 
     @property
@@ -116,7 +115,7 @@ class GroupedTile:
     def batches(self) -> Iterator["GroupedTile"]:
         n_groups, width = self.pixels.shape
         for span in slices(n_groups, _BATCH_SLOTS // width):
-            names = "partitions", "pixels", "used", "raw", "values"
+            names = "partitions", "pixels", "used", "values"
             yield replace(self, span=span, **{n: getattr(self, n)[span, ...] for n in names})
 
 

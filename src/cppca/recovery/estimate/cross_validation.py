@@ -64,8 +64,6 @@ class ErrorProbes(NamedTuple):
     #: (partitions,): how much of the expected error, and of the probes' square, is sensor noise.
     noise: Array
     probed_noise: Array
-    #: (partitions, K, K): takes a scatter of residuals to the summed square of the estimates.
-    recovery: Array
 
     @classmethod
     def of(
@@ -73,9 +71,8 @@ class ErrorProbes(NamedTuple):
     ) -> "ErrorProbes":
         whiteners, cross = model.whitened(projection)
         variances, noise = model.covariance.diagonal(), projection.noise
-        overlaps = (cross * importance) @ cross.mT
-        expected = np.maximum((variances * importance).sum() - np.einsum("jkk->j", overlaps), 0)
-        precisions, recovery = whiteners.mT @ whiteners, whiteners.mT @ overlaps @ whiteners
+        expected = np.maximum(((variances - np.square(cross).sum(axis=1)) * importance).sum(1), 0)
+        precisions = whiteners.mT @ whiteners
         # Only random directions are fair probes; without any, the learned ones have to do.
         random = projection.random
         fair = np.where(random.any(axis=1, keepdims=True), random, projection.used)
@@ -92,9 +89,10 @@ class ErrorProbes(NamedTuple):
         matrices *= np.sqrt(expected / np.where(squares > 0, squares, 1))[:, None, None]
         passed = probed = np.zeros(len(expected))
         if noise is not None:
-            passed = (recovery * noise).sum(axis=(1, 2))
+            gains = whiteners.mT @ cross
+            passed = (gains * importance * (noise @ gains)).sum(axis=(1, 2))
             probed = (matrices * (noise @ matrices)).sum(axis=(1, 2))
-        return cls(matrices, expected, expected * (squares == 0), passed, probed, recovery)
+        return cls(matrices, expected, expected * (squares == 0), passed, probed)
 
 
 class PartitionErrors(NamedTuple):
@@ -105,8 +103,6 @@ class PartitionErrors(NamedTuple):
     #: The squared error: sensor noise that the filter lets through, and the rest.
     noise: Array
     missed: Array
-    #: The squared deviation of the estimates from the mean.
-    recovered: Array
 
     @classmethod
     def of(
@@ -125,8 +121,7 @@ def _judge(data: Statistics, model: Gaussian, importance: Array | float) -> Arra
     scene = np.maximum(probes.expected - probes.probed_noise, 1e-9 * probes.expected + 1e-300)
     wrongness = (squares - data.counts * probes.probed_noise) / scene
     missed = wrongness * (probes.expected - probes.noise)
-    recovered = (probes.recovery * scatter).sum(axis=(1, 2))
-    return np.array([squares, data.counts * probes.noise, missed, recovered])
+    return np.array([squares, data.counts * probes.noise, missed])
 
 
 def probe_bias(data: Statistics, *, seeded: bool) -> tuple[float, float, str | None]:
@@ -201,14 +196,16 @@ def estimate_error(
     def means(mean: Array) -> Moments:
         return statistics.fill + Moments(n_pixels, sensor.unweighted(mean), np.zeros(n_bands))
 
+    def signal_of(scene: Moments | Gaussian) -> float:
+        return n_pixels * float(np.sum(scene.covariance.diagonal() * importance))
+
     if not n_pixels:
         return made(means(model.mean))
     statistics = statistics.occupied()
     data, coding = statistics.unquantised(), _coding_error(statistics, model, importance)
     if data.projection.invertible:
         own = model if fitted else fit_gaussian(data)
-        signal = n_pixels * float((own.covariance.diagonal() * importance).sum())
-        final = not math.isnan(statistics.coding_error)
+        signal, final = signal_of(own), not math.isnan(statistics.coding_error)
         # What coding removed from the signal is known only roughly.
         slack *= (_MEASURED if final else _STATED) * (1 + min(coding / (signal or 1), 1))
         return made(means(own.mean), signal, coding / slack, coding, coding * slack, rounded=final)
@@ -244,26 +241,14 @@ def estimate_error(
     low, high = coding / slack + real / factor, coding * slack + unmeasured * factor
     unmeasured = max(real, _LEAST_REAL * unmeasured)
     calibration = unmeasured / (float(held_out.squares.sum()) or 1.0)
-    mean, signal = model.mean, float(trained.recovered.sum()) + unmeasured
-    if not fitted:
-        mean, signal = _scene_signal(data, model, importance, unmeasured, map)
-    return made(means(mean), signal, low, coding + unmeasured, high, folds, calibration, obstacle)
-
-
-def _scene_signal(
-    data: Statistics, model: Gaussian, importance: Array | float, error: float, map: Map
-) -> tuple[Array, float]:
-    """The mean and signal of a scene that `model` was not fitted to, and may be wrong about.
-
-    The estimates show them if their `error` is small. Otherwise it takes the scene's own fit.
-    """
-    estimates = data.filtered(model.filter(data.projection))
-    if error < _SMALL_ERROR * (signal := float(np.sum(estimates.scatter.diagonal() * importance))):
-        return estimates.mean, signal
-    if not data.well_posed:
-        return estimates.mean, math.nan
-    own = fit_gaussian(data, map=map)
-    return own.mean, data.n_pixels * float(np.sum(own.covariance.diagonal() * importance))
+    # The estimates show the signal, unless a given model errs much: then it takes the scene's fit.
+    scene: Moments | Gaussian = data.filtered(model.filter(data.projection, map))
+    signal = signal_of(scene) + (unmeasured if fitted else 0)
+    if not fitted and unmeasured >= _SMALL_ERROR * signal:
+        scene = fit_gaussian(data, map=map) if data.well_posed else scene
+        signal = signal_of(scene) if data.well_posed else math.nan
+    errors = low, coding + unmeasured, high
+    return made(means(scene.mean), signal, *errors, folds, calibration, obstacle)
 
 
 def amplification(model: Gaussian, projection: Projection, importance: Array | float) -> Array:
