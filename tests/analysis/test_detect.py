@@ -171,6 +171,17 @@ def test_streams_of_every_mode_keep_the_plume(planted, options, least):
     assert contrast(detect(io.BytesIO(cppca.encode(cube, **options)), dip)) > least
 
 
+@pytest.mark.parametrize("options", [{"subrate": 0.4}, {"snr": 45}])
+def test_raw_counts_are_scored_as_light_with_what_was_set_aside(small, options):
+    random = np.random.default_rng(0)
+    gain, dark = random.normal(1, 0.03, (90, 40)), random.normal(500, 50, (90, 40))
+    counts = np.ma.masked_array(np.rint(small * gain + dark).astype(np.int32), mask=False)
+    counts[10, 10, 20], counts[30, 30, 5] = 10**6, np.ma.masked
+    scores = detect(cppca.encode(counts, dark=dark, gain=gain, **options))
+    assert scores.argmax() == 10 * 90 + 10
+    assert scores[30, 30] < 3 * np.median(scores)
+
+
 def test_a_lossless_stream_scores_as_its_cube_also_among_others(planted, small):
     cube, dip = planted
     passes = cppca.encode(small) + cppca.encode(cube)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import cppca
 from cppca.recovery import DECODERS
-from cppca.recovery.readings import complete, find_saturated, idealised
+from cppca.recovery.readings import complete, fill_missing, find_saturated, idealised
 
 ROWS, COLUMNS = np.indices((60, 60))
 SPREAD = (COLUMNS + 7 * ROWS) % 30
@@ -88,6 +88,14 @@ def test_a_pixel_is_recovered_from_the_values_that_it_has(cube, snr, method):
     assert snr(cube, lacking) > whole - 1.5
     masked = np.ma.masked_array(values, np.isnan(holed(values, 0.05)))
     assert np.array_equal(cppca.reconstruct(camera(masked), method=method, jobs=3), lacking)
+
+
+def test_filled_values_lie_near_the_missing_ones(cube):
+    values, sensor = read(cube).reshape(-1, 12), camera(read(cube)).sensor
+    lacking = holed(values, 0.05)
+    filled, missing = fill_missing(lacking, SPREAD.ravel(), sensor, None), np.isnan(lacking)
+    assert np.array_equal(filled[~missing], values[~missing])
+    assert (filled - values)[missing].std() < 0.02 * values.std()
 
 
 def test_missing_values_pass_through_streams_files_estimates_and_detect(cube, snr, tmp_path):

@@ -107,6 +107,15 @@ def test_a_change_of_scene_gets_a_model_of_its_own(small, snr):
     assert ordered > jumbled + 2
 
 
+def test_pixels_on_the_wrong_side_of_a_cut_get_the_other_model(small):
+    line = np.concatenate([small, small[:10], small[..., ::-1] // 2, small[..., ::-1] // 2])
+    m = cppca.project(line, subrate=0.3)
+    assert 82 not in [span.start for span in m.spans]
+    errors = np.square(cppca.reconstruct(m) - line).mean(axis=(1, 2))
+    assert errors[72:82].mean() < 1.3 * errors[:10].mean()
+    assert errors[82:96].mean() < 1.3 * errors[154:168].mean()
+
+
 def test_sections_leave_no_seam_and_windows_match(small, monkeypatch):
     monkeypatch.setattr(sections, "_SECTION_PIXELS", 7000)
     pixels = small.reshape(-1, 40)
