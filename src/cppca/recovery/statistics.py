@@ -202,7 +202,7 @@ class Statistics:
         if self.projection.invertible:
             return np.asarray(mean + gradient(mean))
         normal = self.coverage
-        if not self.covered:
+        if not self.well_posed:
             # A roughness penalty, or chance would set the mean where it is hardly measured.
             steps = np.diff(np.eye(n_bands), axis=0)
             roughness = steps.T @ steps + 1e-4 * np.eye(n_bands)
