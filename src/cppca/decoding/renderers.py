@@ -21,8 +21,8 @@ from cppca.recovery.estimate.cross_validation import ErrorMapper
 from cppca.recovery.gaussian import Filter, Gaussian
 from cppca.sensing.strips import UNSENSED, Strip, join, within
 
-# A limit on memory: enough for both sides of a seam.
-_KEPT_TABLES = 2
+# A limit on memory: enough for the filters and whiteners on both sides of a seam.
+_KEPT_TABLES = 4
 # The share of a pixel from which the model across a seam is blended in. A refiner's spectra are
 # better than either model's, so they give way only where the pixel surely belongs over there.
 _LEAST_SHARE, _SURE_SHARE = 1e-3, 0.95
@@ -67,12 +67,16 @@ class _Filtered(FittedRenderer):
         for side in (-1, 1):
             if other := job.beside.get(index + side):
                 near = np.repeat(np.arange(0.5, n_rows)[::side] / n_rows, n_columns)
-                odds = other.log_likelihood(strip) - own.log_likelihood(strip)
+                odds = self._evidence(other, strip) - self._evidence(own, strip)
                 shares = (1 + np.tanh((odds + np.log(near / (2 - near))) / 2)) / 2
                 if (shared := np.flatnonzero(shares > least)).size:
                     changes = self._filter_of(other, strip).apply(strip)[shared] - out[shared]
                     changes *= shares[shared, None]
                     out[shared] = convert(out[shared] + changes, out.dtype)
+
+    def _evidence(self, model: Gaussian, strip: Strip) -> Array:
+        key = model, strip.projection
+        return model.log_likelihood(strip, self._tables.get(key, lambda: model.whitened(key[1])[0]))
 
     def _filter_of(self, model: Gaussian, strip: Strip) -> Filter:
         def make() -> Filter:

@@ -78,11 +78,11 @@ class Gaussian:
         leading = matrices[:, : strip.values.shape[2]]
         return multiply(strip.vectors, strip.assignment, leading, offsets)
 
-    def log_likelihood(self, strip: Strip) -> Array:
-        """Of each pixel's values, up to a constant that all models share."""
-        whiteners = whiten(self.measured_covariance(strip.projection)).mT
-        whitened = self.transform_residuals(strip, whiteners)
+    def log_likelihood(self, strip: Strip, whiteners: Array) -> Array:
+        """Of each pixel's values, up to a shared constant; `whiteners` are as from `whitened`."""
+        whitened = self.transform_residuals(strip, whiteners.mT.astype(strip.values.dtype))
         fixed = -2 * np.log(np.diagonal(whiteners, axis1=1, axis2=2)).sum(axis=1)
         if strip.distortion is not None:
-            fixed += np.vecdot(whiteners, whiteners) @ strip.distortion
-        return np.asarray(-(np.vecdot(whitened, whitened) + fixed[strip.assignment.ravel()]) / 2)
+            fixed += np.square(whiteners).sum(axis=1) @ strip.distortion
+        squares = np.vecdot(whitened, whitened, dtype=np.float64)
+        return np.asarray(-(squares + fixed[strip.assignment.ravel()]) / 2)

@@ -154,10 +154,10 @@ class StepEstimator:
         """(pixels, bands): this share of the way from the Wiener estimate to that of the steps."""
         misses, maker = self._tables.get(strip.projection, lambda: self._tabulate(strip.projection))
         tile = GroupedTile.of(strip, maker.instrument)
-        prediction = Prediction.none(tile)
+        prediction, grid = Prediction.none(tile), NeighbourGrid(tile)
         for mixture, (_, basis, readout, taps) in zip(misses, self.rounds, strict=True):
             views = prediction.views(Posterior(mixture, tile, prediction.residuals), basis, readout)
-            prediction = Prediction.of(tile, basis, NeighbourGrid(tile).predict(views, taps))
+            prediction = Prediction.of(tile, basis, grid.predict(views, taps))
         return maker.make(tile, prediction, trust, self.twins)
 
     def _tabulate(self, projection: Projection) -> tuple[list[Mixture], SpectraMaker]:

@@ -19,7 +19,7 @@ from cppca.sensing.strips import UNSENSED, Projection, Strip
 # Least variance of a whitened value: what single precision can tell from nothing.
 _FLOOR = 1e-8
 # Few enough slots for their temporaries to stay in cache.
-_BATCH_SLOTS = 1500
+_BATCH_SLOTS = 3000
 
 
 class Instrument:
@@ -104,7 +104,7 @@ class GroupedTile:
 
     def own(self, matrices: Tensor) -> Tensor:
         """Each group's matrix, from (..., partitions, ·, ·)."""
-        if (np.diff(self.partitions) == 1).all():
+        if (self.partitions[1:] == self.partitions[:-1] + 1).all():
             return matrices[..., int(self.partitions[0]) : int(self.partitions[-1]) + 1, :, :]
         return self.device.xp.take(matrices, self.device.put(self.partitions, np.int64), axis=-3)
 
