@@ -29,29 +29,24 @@ def fit(source: Any, *, jobs: int | None = None, progress: Progress | None = Non
     Give the result to `reconstruct` as `model=`, and a few new spectra of such a scene, even one,
     decode as well as the whole of it. They may come from any sensor with the same bands.
 
-    Parameters
-    ----------
-    source : Measurements, bytes, path, Cube or array
-        Measurements, a stream, or a cube of shape (rows, cols, bands) or (samples, bands).
-    jobs, progress
-        As for `encode`.
+    Args:
+        source (Measurements, bytes, path, Cube or array): Measurements, a stream, or a cube of
+            shape (rows, cols, bands) or (samples, bands).
+        jobs, progress: As for `encode`.
 
-    Returns
-    -------
-    SceneModel
-        In the cube's units, whatever the sensor's weights. A band flagged bad has its own mean
-        and variance, and no covariance with the others.
+    Returns:
+        SceneModel: In the cube's units, whatever the sensor's weights. A band flagged bad has its
+        own mean and variance, and no covariance with the others.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cube = cppca.synthetic_scene(60, 60, 30)[:]
-    >>> model = cppca.fit(cppca.project(cube[:50], subrate=0.3))
-    >>> model.mean.shape, model.covariance.shape
-    ((30,), (30, 30))
-    >>> few = cppca.project(cube[55, :8], subrate=0.3)
-    >>> cppca.reconstruct(few, model=model).shape
-    (8, 30)
+    Examples:
+        >>> import cppca
+        >>> cube = cppca.synthetic_scene(60, 60, 30)[:]
+        >>> model = cppca.fit(cppca.project(cube[:50], subrate=0.3))
+        >>> model.mean.shape, model.covariance.shape
+        ((30,), (30, 30))
+        >>> few = cppca.project(cube[55, :8], subrate=0.3)
+        >>> cppca.reconstruct(few, model=model).shape
+        (8, 30)
     """
     with start_workers(jobs, None, progress) as workers:
         decoder = FittedDecoder(open_input(source, verify=True).as_strips())
@@ -64,27 +59,21 @@ def fit(source: Any, *, jobs: int | None = None, progress: Progress | None = Non
 def learn_prior(*sources: Any, jobs: int | None = None, progress: Progress | None = None) -> Prior:
     """The principal axes of some scenes, for `prior=` when sensing others like them.
 
-    Parameters
-    ----------
-    *sources : Measurements, bytes, path, Cube or array
-        Measurements, streams or cubes with the same bands; or one list of them. Every valid
-        pixel counts alike.
-    jobs, progress
-        As for `encode`.
+    Args:
+        *sources (Measurements, bytes, path, Cube or array): Measurements, streams or cubes with the
+            same bands; or one list of them. Every valid pixel counts alike.
+        jobs, progress: As for `encode`.
 
-    Returns
-    -------
-    Prior
-        `save_prior` writes it to a file.
+    Returns:
+        Prior: `save_prior` writes it to a file.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> prior = cppca.learn_prior(cppca.synthetic_scene(40, 40, 30))
-    >>> prior
-    <Prior of 30 bands, learned from 1,600 pixels>
-    >>> cppca.project(cppca.synthetic_scene(20, 20, 30, seed=1), prior=prior).n_bands
-    30
+    Examples:
+        >>> import cppca
+        >>> prior = cppca.learn_prior(cppca.synthetic_scene(40, 40, 30))
+        >>> prior
+        <Prior of 30 bands, learned from 1,600 pixels>
+        >>> cppca.project(cppca.synthetic_scene(20, 20, 30, seed=1), prior=prior).n_bands
+        30
     """
     if len(sources) == 1 and isinstance(sources[0], list | tuple):
         sources = tuple(sources[0])
@@ -110,23 +99,20 @@ def learn_prior(*sources: Any, jobs: int | None = None, progress: Progress | Non
 class PrincipalComponents:
     """What `principal_components` found: `mean + scores @ axes` approximates the cube.
 
-    Attributes
-    ----------
-    axes : array of shape (components, bands)
-        Orthonormal rows, strongest first. They are 0 in constant bands and bands flagged bad.
-    variances : array of shape (components,)
-    mean : array of shape (bands,)
-        Of the valid pixels; 0 in a band that has none.
-    scores : array of shape (rows, cols, components), or (samples, components)
-        NaN for no-data and fill.
+    Attributes:
+        axes (array of shape (components, bands)): Orthonormal rows, strongest first. They are 0 in
+            constant bands and bands flagged bad.
+        variances (array of shape (components,))
+        mean (array of shape (bands,)): Of the valid pixels; 0 in a band that has none.
+        scores (array of shape (rows, cols, components), or (samples, components)): NaN for no-data
+            and fill.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
-    >>> found = cppca.principal_components(measurements, n_components=3)
-    >>> (found.mean + found.scores @ found.axes).shape
-    (40, 40, 20)
+    Examples:
+        >>> import cppca
+        >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
+        >>> found = cppca.principal_components(measurements, n_components=3)
+        >>> (found.mean + found.scores @ found.axes).shape
+        (40, 40, 20)
     """
 
     axes: Array
@@ -144,24 +130,19 @@ def principal_components(
 ) -> PrincipalComponents:
     """The leading axes, their variances and each pixel's scores, without building the cube.
 
-    Parameters
-    ----------
-    measurements : Measurements, bytes or path
-        The result of `project`, or a stream.
-    n_components : int, optional
-        10 by default, or for "classic" the paper's heuristic L.
-    method : {"wiener", "classic", "adaptive"}
-        The decoder whose model gives the axes; "adaptive" shares that of "wiener".
-    jobs : int, optional
-        The number of threads; one for each core by default.
+    Args:
+        measurements (Measurements, bytes or path): The result of `project`, or a stream.
+        n_components (int, optional): 10 by default, or for "classic" the paper's heuristic L.
+        method ({"wiener", "classic", "adaptive"}): The decoder whose model gives the axes;
+            "adaptive" shares that of "wiener".
+        jobs (int, optional): The number of threads; one for each core by default.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
-    >>> found = cppca.principal_components(measurements, n_components=3)
-    >>> found.axes.shape, found.scores.shape
-    ((3, 20), (40, 40, 3))
+    Examples:
+        >>> import cppca
+        >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
+        >>> found = cppca.principal_components(measurements, n_components=3)
+        >>> found.axes.shape, found.scores.shape
+        ((3, 20), (40, 40, 3))
     """
     opened, options = open_source(measurements), DecoderOptions(method)
     source = strips_of(opened)

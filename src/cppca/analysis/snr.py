@@ -15,25 +15,20 @@ def estimate_snr(
 ) -> float:
     """The SNR of the `wiener` reconstruction, without the original.
 
-    Parameters
-    ----------
-    measurements, model, jobs
-        As for `estimate_snr_interval`.
+    Args:
+        measurements, model, jobs: As for `estimate_snr_interval`.
 
-    Returns
-    -------
-    float
-        In dB: the middle of `estimate_snr_interval`, which says how it is found and when it
+    Returns:
+        float: In dB: the middle of `estimate_snr_interval`, which says how it is found and when it
         cannot be. An exact reconstruction gets 313 dB, the precision of a double.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cube = cppca.synthetic_scene(60, 60, 30)
-    >>> measurements = cppca.project(cube, subrate=0.4)
-    >>> truth = cppca.compare(cube, cppca.reconstruct(measurements)).snr
-    >>> abs(cppca.estimate_snr(measurements) - truth) < 1
-    True
+    Examples:
+        >>> import cppca
+        >>> cube = cppca.synthetic_scene(60, 60, 30)
+        >>> measurements = cppca.project(cube, subrate=0.4)
+        >>> truth = cppca.compare(cube, cppca.reconstruct(measurements)).snr
+        >>> abs(cppca.estimate_snr(measurements) - truth) < 1
+        True
     """
     return estimate_snr_interval(measurements, model=model, jobs=jobs).snr
 
@@ -47,35 +42,27 @@ def estimate_snr_interval(
     predicted from its pixel's others. Odd pixels, noise or very few measurements widen the
     interval.
 
-    Parameters
-    ----------
-    measurements : Measurements, bytes or path
-        The result of `project`, or a stream.
-    model : SceneModel or path, optional
-        As for `reconstruct`: the estimate is then of what that model gives.
-    jobs : int, optional
-        The number of threads; one for each core by default.
+    Args:
+        measurements (Measurements, bytes or path): The result of `project`, or a stream.
+        model (SceneModel or path, optional): As for `reconstruct`: the estimate is then of what
+            that model gives.
+        jobs (int, optional): The number of threads; one for each core by default.
 
-    Returns
-    -------
-    SnrEstimate
-        `snr`, `low` and `high`, in dB.
+    Returns:
+        SnrEstimate: `snr`, `low` and `high`, in dB.
 
-    Raises
-    ------
-    InputError
-        If the matrices leave the error unknown: they miss some spectral directions, or take one
-        measurement a pixel. Such measurements still decode. Also if a few pixels fit a `model`
-        badly.
+    Raises:
+        InputError: If the matrices leave the error unknown: they miss some spectral directions, or
+            take one measurement a pixel. Such measurements still decode. Also if a few pixels fit a
+            `model` badly.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cube = cppca.synthetic_scene(60, 60, 30)
-    >>> measurements = cppca.project(cube, subrate=0.4)
-    >>> estimate = cppca.estimate_snr_interval(measurements)
-    >>> estimate.low < cppca.compare(cube, cppca.reconstruct(measurements)).snr < estimate.high
-    True
+    Examples:
+        >>> import cppca
+        >>> cube = cppca.synthetic_scene(60, 60, 30)
+        >>> measurements = cppca.project(cube, subrate=0.4)
+        >>> estimate = cppca.estimate_snr_interval(measurements)
+        >>> estimate.low < cppca.compare(cube, cppca.reconstruct(measurements)).snr < estimate.high
+        True
     """
     source = open_source(measurements)
     if model is None and (recorded := recorded_snr(source)):
@@ -99,22 +86,19 @@ def estimate_error_map(
 ) -> Array:
     """Each pixel's root-mean-square error under `wiener`, estimated without the original.
 
-    Parameters
-    ----------
-    measurements, model, jobs
-        As for `estimate_snr_interval`, which refuses the same measurements.
+    Args:
+        measurements, model, jobs: As for `estimate_snr_interval`, which refuses the same
+            measurements.
 
-    Returns
-    -------
-    float32 array of shape (rows, cols), or (samples,)
-        In the cube's units; NaN for no-data and fill.
+    Returns:
+        float32 array of shape (rows, cols), or (samples,): In the cube's units; NaN for no-data and
+        fill.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
-    >>> cppca.estimate_error_map(measurements).shape
-    (40, 40)
+    Examples:
+        >>> import cppca
+        >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
+        >>> cppca.estimate_error_map(measurements).shape
+        (40, 40)
     """
     source = strips_of(open_source(measurements))
     decoder = FittedDecoder(source, DecoderOptions(model=model), estimate=True)

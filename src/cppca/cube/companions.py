@@ -18,21 +18,18 @@ VALIDITY = "validity"
 class Companion:
     """An array that belongs with a cube, and is carried exactly.
 
-    Parameters
-    ----------
-    values
-        Has `shape` (1 to 3 axes) and a real `dtype`; `values[a:b]` reads part of its first axis.
-    dims
-        A name for each axis: "rows", "cols" and "bands" where it is the cube's, in that order.
-    attributes
-        JSON values that describe it, such as its units.
+    Args:
+        values: Has `shape` (1 to 3 axes) and a real `dtype`; `values[a:b]` reads part of its first
+            axis.
+        dims: A name for each axis: "rows", "cols" and "bands" where it is the cube's, in that
+            order.
+        attributes: JSON values that describe it, such as its units.
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> latitude = Companion(np.zeros((4, 3)), ("rows", "cols"), {"units": "degrees_north"})
-    >>> latitude.values[1:3].shape
-    (2, 3)
+    Examples:
+        >>> import numpy as np
+        >>> latitude = Companion(np.zeros((4, 3)), ("rows", "cols"), {"units": "degrees_north"})
+        >>> latitude.values[1:3].shape
+        (2, 3)
     """
 
     values: Any

@@ -57,35 +57,25 @@ class Cube(ABC):
     `cube[10:20, :, 5]` reads only those rows. A subclass implements `read_rows`, safely for
     threads, and can be pickled.
 
-    Parameters
-    ----------
-    shape, dtype
-        (rows, cols, bands), and the real type of the stored values.
-    metadata
-        Wavelengths, no-data, position and attributes.
-    flat
-        Marks a (samples, bands) source, seen here as (samples, 1, bands).
-    files
-        The files that the values come from, which no output may replace.
-    row_chunk
-        The height of the storage's chunks.
-    companions
-        Arrays that travel with the cube, such as masks and latitudes, by name.
+    Args:
+        shape, dtype: (rows, cols, bands), and the real type of the stored values.
+        metadata: Wavelengths, no-data, position and attributes.
+        flat: Marks a (samples, bands) source, seen here as (samples, 1, bands).
+        files: The files that the values come from, which no output may replace.
+        row_chunk: The height of the storage's chunks.
+        companions: Arrays that travel with the cube, such as masks and latitudes, by name.
 
-    Attributes
-    ----------
-    left_out
-        What else the file holds, which cannot be carried, in words.
+    Attributes:
+        left_out: What else the file holds, which cannot be carried, in words.
 
-    Examples
-    --------
-    >>> import numpy as np, cppca
-    >>> cppca.write("scene.hdr", np.arange(24, dtype="int16").reshape(4, 3, 2))
-    >>> cube = cppca.read("scene.hdr")
-    >>> cube
-    <Cube 4 rows × 3 cols × 2 bands, int16, from scene.img>
-    >>> cube[1, 2].tolist()
-    [10, 11]
+    Examples:
+        >>> import numpy as np, cppca
+        >>> cppca.write("scene.hdr", np.arange(24, dtype="int16").reshape(4, 3, 2))
+        >>> cube = cppca.read("scene.hdr")
+        >>> cube
+        <Cube 4 rows × 3 cols × 2 bands, int16, from scene.img>
+        >>> cube[1, 2].tolist()
+        [10, 11]
     """
 
     ndim = 3

@@ -23,18 +23,16 @@ _RECORDED = 0.01
 class SnrEstimate(NamedTuple):
     """An SNR in dB, with an interval that should hold the truth.
 
-    Attributes
-    ----------
-    snr, low, high : float
-        The best guess, and the ends of the interval. 313 dB stands for an exact result.
+    Attributes:
+        snr, low, high (float): The best guess, and the ends of the interval. 313 dB stands for an
+            exact result.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
-    >>> snr, low, high = cppca.estimate_snr_interval(measurements)
-    >>> low < snr < high
-    True
+    Examples:
+        >>> import cppca
+        >>> measurements = cppca.project(cppca.synthetic_scene(40, 40, 20), subrate=0.4)
+        >>> snr, low, high = cppca.estimate_snr_interval(measurements)
+        >>> low < snr < high
+        True
     """
 
     snr: float

@@ -47,29 +47,23 @@ def export_sensor(
 
     Add your sensor's `values` to these arrays, and `load_measurements` reads them back.
 
-    Parameters
-    ----------
-    sensor : Sensor
-        What `cppca.make_sensor` returned.
-    path : path
-        A .npz file. It gets `matrices` and `fixed_matrices`, both (partitions, bands, K), with
-        `fixed_scale`; the pattern; and what makes the matrices again. The "sums" design adds
-        `sum_indices` and `sum_signs`, both (partitions, bands, 3): the sums that each band is
-        added to, and with which sign. An unused place has the index −1 and the sign 0.
-    bits : int
-        The width of a signed fixed-point entry, from 2 to 32.
-    overwrite : bool
-        Whether an existing file may be replaced.
-    protect : iterable of paths
-        Files that must not be replaced in any case, such as inputs.
+    Args:
+        sensor (Sensor): What `cppca.make_sensor` returned.
+        path (path): A .npz file. It gets `matrices` and `fixed_matrices`, both (partitions, bands,
+            K), with `fixed_scale`; the pattern; and what makes the matrices again. The "sums"
+            design adds `sum_indices` and `sum_signs`, both (partitions, bands, 3): the sums that
+            each band is added to, and with which sign. An unused place has the index −1 and the
+            sign 0.
+        bits (int): The width of a signed fixed-point entry, from 2 to 32.
+        overwrite (bool): Whether an existing file may be replaced.
+        protect (iterable of paths): Files that must not be replaced in any case, such as inputs.
 
-    Examples
-    --------
-    >>> import cppca, numpy as np
-    >>> cppca.export_sensor(cppca.make_sensor(50, subrate=0.2), "sensor.npz", bits=8)
-    >>> with np.load("sensor.npz") as arrays:
-    ...     arrays["fixed_matrices"].shape, arrays["fixed_matrices"].dtype.name
-    ((65, 50, 10), 'int8')
+    Examples:
+        >>> import cppca, numpy as np
+        >>> cppca.export_sensor(cppca.make_sensor(50, subrate=0.2), "sensor.npz", bits=8)
+        >>> with np.load("sensor.npz") as arrays:
+        ...     arrays["fixed_matrices"].shape, arrays["fixed_matrices"].dtype.name
+        ((65, 50, 10), 'int8')
     """
     bits = whole_number("bits", bits, 2, 32)
     if Path(path).suffix.lower() != ".npz":
@@ -130,19 +124,17 @@ def load_measurements(path: PathLike) -> Measurements:
     If the file describes a sensor both in floating point and in fewer than 16 bits, the values
     themselves show which of the two took them.
 
-    Parameters
-    ----------
-    path : path
-        A .npz file. `values`, `matrices` and the optional `assignment` and `noise_variance` are
-        as for `Measurements`. Sums of `fixed_matrices` must be divided by `fixed_scale`.
+    Args:
+        path (path): A .npz file. `values`, `matrices` and the optional `assignment` and
+            `noise_variance` are as for `Measurements`. Sums of `fixed_matrices` must be divided by
+            `fixed_scale`.
 
-    Examples
-    --------
-    >>> import cppca, numpy as np
-    >>> taken = cppca.project(cppca.synthetic_scene(30, 40, 50), design="sums", seed=7)
-    >>> np.savez("capture.npz", values=taken.values, n_bands=50, design="sums", seed=7)
-    >>> cppca.load_measurements("capture.npz")
-    <Measurements of a 30 × 40 × 50 cube: 10 a pixel, 65 partitions>
+    Examples:
+        >>> import cppca, numpy as np
+        >>> taken = cppca.project(cppca.synthetic_scene(30, 40, 50), design="sums", seed=7)
+        >>> np.savez("capture.npz", values=taken.values, n_bands=50, design="sums", seed=7)
+        >>> cppca.load_measurements("capture.npz")
+        <Measurements of a 30 × 40 × 50 cube: 10 a pixel, 65 partitions>
     """
     if not holds_measurements(Path(path)):
         raise FileError(

@@ -38,29 +38,23 @@ _KEPT_CHUNKS, _DASK_BYTES = 2, 1 << 27
 class DecodedCube(Cube):
     """A stream, or measurements, as a lazy cube: only the rows that are read get decoded.
 
-    Parameters
-    ----------
-    source, method, n_components, model, salvage, stream, device, jobs
-        As for `decode`.
-    verify
-        Whether to visit every packet now, rather than trust the stream's index.
-    floats
-        Whether to give floats, unrounded, in place of the original's type.
+    Args:
+        source, method, n_components, model, salvage, stream, device, jobs: As for `decode`.
+        verify: Whether to visit every packet now, rather than trust the stream's index.
+        floats: Whether to give floats, unrounded, in place of the original's type.
 
-    Attributes
-    ----------
-    lost_rows, lost_pixels, damage
-        With `salvage`: the ranges of rows that are wholly lost; the number of lost pixels, in
-        those rows and in others; and all the damage in words, or None. Lost pixels hold
-        `metadata.nodata`. Where the stream declares none, that is NaN, or an end of the type's
-        range that no intact sample takes; if both ends are taken, the type is twice as wide.
+    Attributes:
+        lost_rows, lost_pixels, damage: With `salvage`: the ranges of rows that are wholly lost; the
+            number of lost pixels, in those rows and in others; and all the damage in words, or
+            None. Lost pixels hold `metadata.nodata`. Where the stream declares none, that is NaN,
+            or an end of the type's range that no intact sample takes; if both ends are taken, the
+            type is twice as wide.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cube = cppca.DecodedCube(cppca.encode(cppca.synthetic_scene(40, 30, 20)))
-    >>> cube.shape, cube[10:12, :, 5].shape, cube.metadata.coding
-    ((40, 30, 20), (2, 30), 'lossless')
+    Examples:
+        >>> import cppca
+        >>> cube = cppca.DecodedCube(cppca.encode(cppca.synthetic_scene(40, 30, 20)))
+        >>> cube.shape, cube[10:12, :, 5].shape, cube.metadata.coding
+        ((40, 30, 20), (2, 30), 'lossless')
     """
 
     @single_threaded_blas()
@@ -172,33 +166,24 @@ def reconstruct(
 ) -> Array:
     """The cube that some measurements were taken of, as floats.
 
-    Parameters
-    ----------
-    measurements
-        `Measurements`, the path of a .npz of them, or a stream as bytes, a path or an open file.
-    method
-        "wiener"; "adaptive", which is slower and better; or "classic", the paper's.
-    n_components
-        For "classic", its L: "heuristic" (the default), "validate" or a number.
-    model
-        The result of `fit`, or its path, to use in place of a fit to these measurements.
-    device
-        For "adaptive": "cpu" or "cuda".
-    jobs
-        The number of threads, which never changes the result.
+    Args:
+        measurements: `Measurements`, the path of a .npz of them, or a stream as bytes, a path or an
+            open file.
+        method: "wiener"; "adaptive", which is slower and better; or "classic", the paper's.
+        n_components: For "classic", its L: "heuristic" (the default), "validate" or a number.
+        model: The result of `fit`, or its path, to use in place of a fit to these measurements.
+        device: For "adaptive": "cpu" or "cuda".
+        jobs: The number of threads, which never changes the result.
 
-    Returns
-    -------
-    numpy.ndarray
-        (rows, cols, bands), or (samples, bands) if the cube was.
+    Returns:
+        numpy.ndarray: (rows, cols, bands), or (samples, bands) if the cube was.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cube = cppca.synthetic_scene(48, 48, 40)
-    >>> recovered = cppca.reconstruct(cppca.project(cube, subrate=0.25))
-    >>> recovered.shape, cppca.compare(cube, recovered).snr > 30
-    ((48, 48, 40), True)
+    Examples:
+        >>> import cppca
+        >>> cube = cppca.synthetic_scene(48, 48, 40)
+        >>> recovered = cppca.reconstruct(cppca.project(cube, subrate=0.25))
+        >>> recovered.shape, cppca.compare(cube, recovered).snr > 30
+        ((48, 48, 40), True)
     """
     decoder: dict[str, Any] = {"method": method, "n_components": n_components, "model": model}
     return np.asarray(DecodedCube(measurements, **decoder, device=device, jobs=jobs, floats=True))
@@ -224,40 +209,30 @@ def decode(
 ) -> Array:
     """A stream as an array of the original's shape and type.
 
-    Parameters
-    ----------
-    data
-        A stream as bytes, a path, an fsspec address or a seekable binary file; or measurements.
-    method, n_components, model, device
-        As for `reconstruct`. A lossless or bounded stream gives the same samples with any.
-    rows, columns
-        Only this window: slices or (start, stop) pairs, counting from 0.
-    bands
-        Only these bands: a slice, or a list of numbers and slices.
-    bbox
-        In place of rows and columns: (west, south, east, north), in the cube's coordinate system
-        or else in degrees. The window holds every pixel that the box touches.
-    wavelengths
-        In place of bands: (low, high) in nm, or a list of such ranges. Bands keep their order.
-    salvage
-        Whether a damaged stream gives what is intact. Lost pixels then hold a no-data value, as
-        `DecodedCube` describes, and a logged warning names them and it.
-    stream
-        Which stream to take from a file that holds several, counting from 0.
-    jobs, scheduler, progress
-        As for `encode`.
+    Args:
+        data: A stream as bytes, a path, an fsspec address or a seekable binary file; or
+            measurements.
+        method, n_components, model, device: As for `reconstruct`. A lossless or bounded stream
+            gives the same samples with any.
+        rows, columns: Only this window: slices or (start, stop) pairs, counting from 0.
+        bands: Only these bands: a slice, or a list of numbers and slices.
+        bbox: In place of rows and columns: (west, south, east, north), in the cube's coordinate
+            system or else in degrees. The window holds every pixel that the box touches.
+        wavelengths: In place of bands: (low, high) in nm, or a list of such ranges. Bands keep
+            their order.
+        salvage: Whether a damaged stream gives what is intact. Lost pixels then hold a no-data
+            value, as `DecodedCube` describes, and a logged warning names them and it.
+        stream: Which stream to take from a file that holds several, counting from 0.
+        jobs, scheduler, progress: As for `encode`.
 
-    Returns
-    -------
-    numpy.ndarray
-        (rows, cols, bands), or (samples, bands) if the original was.
+    Returns:
+        numpy.ndarray: (rows, cols, bands), or (samples, bands) if the original was.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> data = cppca.encode(cppca.synthetic_scene(40, 30, 20), snr=35)
-    >>> cppca.decode(data).shape, cppca.decode(data, rows=(8, 12), bands=[3, 7]).shape
-    ((40, 30, 20), (4, 30, 2))
+    Examples:
+        >>> import cppca
+        >>> data = cppca.encode(cppca.synthetic_scene(40, 30, 20), snr=35)
+        >>> cppca.decode(data).shape, cppca.decode(data, rows=(8, 12), bands=[3, 7]).shape
+        ((40, 30, 20), (4, 30, 2))
     """
     how: Any = {"method": method, "n_components": n_components, "model": model, "device": device}
     whole = rows is None and bbox is None
@@ -272,29 +247,25 @@ def decode(
 class Decoded:
     """What `decode_file` wrote.
 
-    Attributes
-    ----------
-    shape
-        (rows, cols, bands).
-    estimate, measured
-        The SNR, and whether the encoder measured it. None for a decoder other than "wiener", for
-        components, and for a lossless copy of a cube that had lost something.
-    caveat
-        How that SNR's subject differs from this file against the original, in words; or None.
-    coding, lossless
-        How the cube was coded, as the file's metadata says; and whether this stream lost nothing.
-    lost_rows, lost_pixels, damage, nodata
-        With `salvage`, as on `DecodedCube`; and the value that lost pixels hold.
-    left_out
-        What the stream holds that the file's format cannot.
+    Attributes:
+        shape: (rows, cols, bands).
+        estimate, measured: The SNR, and whether the encoder measured it. None for a decoder other
+            than "wiener", for components, and for a lossless copy of a cube that had lost
+            something.
+        caveat: How that SNR's subject differs from this file against the original, in words; or
+            None.
+        coding, lossless: How the cube was coded, as the file's metadata says; and whether this
+            stream lost nothing.
+        lost_rows, lost_pixels, damage, nodata: With `salvage`, as on `DecodedCube`; and the value
+            that lost pixels hold.
+        left_out: What the stream holds that the file's format cannot.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> data = cppca.encode(cppca.synthetic_scene(24, 24, 20), max_error=4)
-    >>> result = cppca.decode_file(data, "out.hdr")
-    >>> result.coding, result.measured
-    ('every sample within 4', True)
+    Examples:
+        >>> import cppca
+        >>> data = cppca.encode(cppca.synthetic_scene(24, 24, 20), max_error=4)
+        >>> result = cppca.decode_file(data, "out.hdr")
+        >>> result.coding, result.measured
+        ('every sample within 4', True)
     """
 
     shape: tuple[int, int, int]
@@ -334,27 +305,20 @@ def decode_file(
 ) -> Decoded:
     """Like `decode`, but to a file and in constant memory.
 
-    Parameters
-    ----------
-    data, method, n_components, model, rows, columns, bands, bbox, wavelengths, salvage, stream
-        As for `decode`.
-    path
-        Its name chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy.
-    components
-        Write this many principal-component images in place of the cube.
-    error_map
-        A second file to write, of each pixel's root-mean-square error.
-    overwrite
-        Whether files of those names may be replaced. An input never is.
-    device, jobs, scheduler, progress
-        As for `decode`.
+    Args:
+        data, method, n_components, model, rows, columns, bands, bbox, wavelengths, salvage, stream:
+            As for `decode`.
+        path: Its name chooses the format: .hdr (ENVI), .tif, .nc, .zarr or .npy.
+        components: Write this many principal-component images in place of the cube.
+        error_map: A second file to write, of each pixel's root-mean-square error.
+        overwrite: Whether files of those names may be replaced. An input never is.
+        device, jobs, scheduler, progress: As for `decode`.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> data = cppca.encode(cppca.synthetic_scene(40, 30, 20), snr=35)
-    >>> cppca.decode_file(data, "components.npy", components=3).shape
-    (40, 30, 3)
+    Examples:
+        >>> import cppca
+        >>> data = cppca.encode(cppca.synthetic_scene(40, 30, 20), snr=35)
+        >>> cppca.decode_file(data, "components.npy", components=3).shape
+        (40, 30, 3)
     """
     if components is not None and (bands is not None or wavelengths is not None):
         raise InputError("components and bands were given together; choose one of them.")

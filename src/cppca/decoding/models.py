@@ -32,30 +32,25 @@ _FLOOR = 1e-12
 class SceneModel:
     """The mean and covariance of a scene's spectra, in the cube's units. `fit` makes one.
 
-    Parameters
-    ----------
-    mean : array of shape (bands,)
-    covariance : array of shape (bands, bands)
-        Symmetric, with no negative variance along any direction.
-    n_pixels : int
-        How many pixels it was fitted to; 0 if unknown.
+    Args:
+        mean (array of shape (bands,))
+        covariance (array of shape (bands, bands)): Symmetric, with no negative variance along any
+            direction.
+        n_pixels (int): How many pixels it was fitted to; 0 if unknown.
 
-    Attributes
-    ----------
-    axes : array of shape (bands, bands)
-        The principal axes as orthonormal rows, strongest first.
-    variances : array of shape (bands,)
-        The variance along each axis.
+    Attributes:
+        axes (array of shape (bands, bands)): The principal axes as orthonormal rows, strongest
+            first.
+        variances (array of shape (bands,)): The variance along each axis.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> model = cppca.SceneModel([10, 20], [[4, 0], [0, 9]])
-    >>> model.variances
-    array([9., 4.])
-    >>> model.save("scene.model")
-    >>> cppca.load_model("scene.model").mean
-    array([10., 20.])
+    Examples:
+        >>> import cppca
+        >>> model = cppca.SceneModel([10, 20], [[4, 0], [0, 9]])
+        >>> model.variances
+        array([9., 4.])
+        >>> model.save("scene.model")
+        >>> cppca.load_model("scene.model").mean
+        array([10., 20.])
     """
 
     mean: Array
@@ -110,16 +105,14 @@ ModelLike: TypeAlias = SceneModel | PathLike
 def load_model(path: PathLike) -> SceneModel:
     """Read a model that `SceneModel.save` wrote.
 
-    Parameters
-    ----------
-    path : str or path
+    Args:
+        path (str or path)
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cppca.SceneModel([10, 20], [[4, 0], [0, 9]]).save("kept.model")
-    >>> cppca.load_model("kept.model").n_bands
-    2
+    Examples:
+        >>> import cppca
+        >>> cppca.SceneModel([10, 20], [[4, 0], [0, 9]]).save("kept.model")
+        >>> cppca.load_model("kept.model").n_bands
+        2
     """
     refusal = f"{path} is not a model; make one with `cppca.fit(source).save(path)`."
     with reading(path), Path(path).open("rb") as file:

@@ -41,54 +41,43 @@ def encode(
 ) -> bytes:
     """Compress a cube. With no target nothing is lost.
 
-    Parameters
-    ----------
-    cube
-        A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube` or a path. Or
-        `Measurements`, which with no target lose at most 0.25 dB.
-    max_error
-        No valid sample is off by more than this, in stored units: a number, one for each band, a
-        percentage of its own magnitude such as "1%", or "noise" for the estimated noise of its
-        band at its level. 0 is bit for bit. It takes no other target.
-    bits_per_sample
-        The whole stream is at most this large, and within 5% of it unless it is exact.
-    snr
-        The `wiener` decoder reaches this many dB, to within −0.5 and +1.5, unless it is exact.
-        For a size or an SNR, the cube is coded along axes that are learned from it.
-    subrate
-        Keep only round(subrate × bands) random projections of each pixel. Alone, it loses at most
-        0.25 dB to quantising them; it may also be given with a size or an SNR.
-    design, seed, n_partitions
-        The matrices at a subrate: "smooth" (the default), "uniform" or "sums"; their seed; and
-        how many different ones there are.
-    prior
-        At a subrate, axes to measure along: a `Prior`, its path, or "self" for the cube's own.
-    weights
-        In a lossy stream, one number per band, or "equal" to keep weak bands as well as strong.
-    dark, gain
-        For raw counts, the detector's (columns, bands) tables or their paths, such that
-        counts ≈ gain × light + dark. The counts come back either way. Without a subrate, tables
-        are learned from the cube if none are given and they make the stream smaller.
-    jobs, scheduler
-        The number of threads, and a Dask address or client to work on. Neither changes a byte.
-    progress
-        Called as `progress(task, done, total)` while the work goes on.
+    Args:
+        cube: A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube` or a path. Or
+            `Measurements`, which with no target lose at most 0.25 dB.
+        max_error: No valid sample is off by more than this, in stored units: a number, one for each
+            band, a percentage of its own magnitude such as "1%", or "noise" for the estimated noise
+            of its band at its level. 0 is bit for bit. It takes no other target.
+        bits_per_sample: The whole stream is at most this large, and within 5% of it unless it is
+            exact.
+        snr: The `wiener` decoder reaches this many dB, to within −0.5 and +1.5, unless it is exact.
+            For a size or an SNR, the cube is coded along axes that are learned from it.
+        subrate: Keep only round(subrate × bands) random projections of each pixel. Alone, it loses
+            at most 0.25 dB to quantising them; it may also be given with a size or an SNR.
+        design, seed, n_partitions: The matrices at a subrate: "smooth" (the default), "uniform" or
+            "sums"; their seed; and how many different ones there are.
+        prior: At a subrate, axes to measure along: a `Prior`, its path, or "self" for the cube's
+            own.
+        weights: In a lossy stream, one number per band, or "equal" to keep weak bands as well as
+            strong.
+        dark, gain: For raw counts, the detector's (columns, bands) tables or their paths, such that
+            counts ≈ gain × light + dark. The counts come back either way. Without a subrate, tables
+            are learned from the cube if none are given and they make the stream smaller.
+        jobs, scheduler: The number of threads, and a Dask address or client to work on. Neither
+            changes a byte.
+        progress: Called as `progress(task, done, total)` while the work goes on.
 
-    Returns
-    -------
-    bytes
-        The stream, which `decode` reads.
+    Returns:
+        bytes: The stream, which `decode` reads.
 
-    Examples
-    --------
-    >>> import cppca, numpy as np
-    >>> cube = np.asarray(cppca.synthetic_scene(32, 32, 40))
-    >>> np.array_equal(cppca.decode(cppca.encode(cube)), cube)
-    True
-    >>> int(np.abs(cppca.decode(cppca.encode(cube, max_error=4)) - cube).max())
-    4
-    >>> len(cppca.encode(cube, bits_per_sample=0.5)) <= 0.5 * cube.size / 8
-    True
+    Examples:
+        >>> import cppca, numpy as np
+        >>> cube = np.asarray(cppca.synthetic_scene(32, 32, 40))
+        >>> np.array_equal(cppca.decode(cppca.encode(cube)), cube)
+        True
+        >>> int(np.abs(cppca.decode(cppca.encode(cube, max_error=4)) - cube).max())
+        4
+        >>> len(cppca.encode(cube, bits_per_sample=0.5)) <= 0.5 * cube.size / 8
+        True
     """
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
     targets = {"max_error": max_error, "bits_per_sample": bits_per_sample, "snr": snr}
@@ -119,29 +108,23 @@ def encode_file(
 ) -> Encoded:
     """Like `encode`, but to a file and in constant memory.
 
-    Parameters
-    ----------
-    cube, max_error, bits_per_sample, snr, subrate, design, prior, weights, seed, n_partitions
-        As for `encode`.
-    path
-        The stream to write, such as "scene.cppca". It appears whole or not at all. It may be an
-        fsspec address or an open binary file, and is then made in the temporary folder first.
-    overwrite
-        Whether a file of that name may be replaced. An input never is.
-    dark, gain, jobs, scheduler, progress
-        As for `encode`.
+    Args:
+        cube, max_error, bits_per_sample, snr, subrate, design, prior, weights, seed, n_partitions:
+            As for `encode`.
+        path: The stream to write, such as "scene.cppca". It appears whole or not at all. It may be
+            an fsspec address or an open binary file, and is then made in the temporary folder
+            first.
+        overwrite: Whether a file of that name may be replaced. An input never is.
+        dark, gain, jobs, scheduler, progress: As for `encode`.
 
-    Returns
-    -------
-    Encoded
-        The file's size and guarantee, and the errors that were measured.
+    Returns:
+        Encoded: The file's size and guarantee, and the errors that were measured.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> result = cppca.encode_file(cppca.synthetic_scene(32, 32, 40), "scene.cppca", snr=30)
-    >>> result.mode, round(result.expected_snr)
-    ('transform', 30)
+    Examples:
+        >>> import cppca
+        >>> result = cppca.encode_file(cppca.synthetic_scene(32, 32, 40), "scene.cppca", snr=30)
+        >>> result.mode, round(result.expected_snr)
+        ('transform', 30)
     """
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)
     suffix = locate_stream(path).suffix.lower() if isinstance(path, str | os.PathLike) else ""

@@ -37,45 +37,36 @@ def project(
     Nothing is quantised. Without a prior, the matrices depend only on the options and the number
     of bands.
 
-    Parameters
-    ----------
-    cube : array, path or Cube
-        (rows, cols, bands), or (samples, bands).
-    subrate : float
-        K / bands, above 0 and at most 1.
-    design : {"uniform", "smooth", "sums"}
-        How the random directions are drawn. "uniform" is the paper's. "smooth" sees about 1 dB
-        more of real spectra. "sums" needs no multiplier: its matrices hold 0 and ±1, so the
-        values of an integer cube are exact sums. It takes neither a prior nor weights.
-    seed : int
-        From 0 to 2⁶⁴ − 1. It gives the same matrices on every machine.
-    n_partitions : int, optional
-        How many matrices are dealt to the pixels. The default suits the subrate.
-    prior : Prior, path or "self", optional
-        Most measurements then follow the principal axes of other scenes, or of this cube.
-    weights : (bands,) array or "equal", optional
-        What each band is multiplied by first. "equal" gives all bands the same spread.
-    set_aside : bool
-        Whether no-data, fill, gross outliers, constant bands and bands flagged bad travel beside
-        the measurements, and come back exactly. With False the values are all that is kept, as
-        a fair comparison of decoders needs, and an invalid sample is an error.
-    jobs : int, optional
-        The number of threads; by default one for each core.
+    Args:
+        cube (array, path or Cube): (rows, cols, bands), or (samples, bands).
+        subrate (float): K / bands, above 0 and at most 1.
+        design ({"uniform", "smooth", "sums"}): How the random directions are drawn. "uniform" is
+            the paper's. "smooth" sees about 1 dB more of real spectra. "sums" needs no multiplier:
+            its matrices hold 0 and ±1, so the values of an integer cube are exact sums. It takes
+            neither a prior nor weights.
+        seed (int): From 0 to 2⁶⁴ − 1. It gives the same matrices on every machine.
+        n_partitions (int, optional): How many matrices are dealt to the pixels. The default suits
+            the subrate.
+        prior (Prior, path or "self", optional): Most measurements then follow the principal axes of
+            other scenes, or of this cube.
+        weights ((bands,) array or "equal", optional): What each band is multiplied by first.
+            "equal" gives all bands the same spread.
+        set_aside (bool): Whether no-data, fill, gross outliers, constant bands and bands flagged
+            bad travel beside the measurements, and come back exactly. With False the values are all
+            that is kept, as a fair comparison of decoders needs, and an invalid sample is an error.
+        jobs (int, optional): The number of threads; by default one for each core.
 
-    Returns
-    -------
-    Measurements
-        With `values` of shape (rows, cols, K) or (samples, K).
+    Returns:
+        Measurements: With `values` of shape (rows, cols, K) or (samples, K).
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cube = cppca.synthetic_scene(30, 40, 50)
-    >>> measurements = cppca.project(cube, subrate=0.2, design="smooth")
-    >>> measurements.values.shape
-    (30, 40, 10)
-    >>> cppca.reconstruct(measurements).shape
-    (30, 40, 50)
+    Examples:
+        >>> import cppca
+        >>> cube = cppca.synthetic_scene(30, 40, 50)
+        >>> measurements = cppca.project(cube, subrate=0.2, design="smooth")
+        >>> measurements.values.shape
+        (30, 40, 10)
+        >>> cppca.reconstruct(measurements).shape
+        (30, 40, 50)
     """
     source = open_input(cube).as_cube()
     layout, validity = Layout.of(source), source.validity

@@ -158,31 +158,25 @@ def make_sensor(
 ) -> Sensor:
     """The sensor that `project` uses with these options, for people who build one.
 
-    Parameters
-    ----------
-    n_bands : int
-        The bands of a spectrum.
-    subrate, design, seed, n_partitions
-        As for `project`.
-    prior : Prior or path, optional
-        Most measurements then follow the principal axes of other scenes.
-    weights : (bands,) array, optional
-        What each band is multiplied by first. The matrices include them.
+    Args:
+        n_bands (int): The bands of a spectrum.
+        subrate, design, seed, n_partitions: As for `project`.
+        prior (Prior or path, optional): Most measurements then follow the principal axes of other
+            scenes.
+        weights ((bands,) array, optional): What each band is multiplied by first. The matrices
+            include them.
 
-    Returns
-    -------
-    Sensor
-        `sensor.matrices` is (partitions, bands, K), and `sensor.assignment(first_row, n_rows,
-        n_columns)` gives each pixel's partition.
+    Returns:
+        Sensor: `sensor.matrices` is (partitions, bands, K), and `sensor.assignment(first_row,
+        n_rows, n_columns)` gives each pixel's partition.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> sensor = cppca.make_sensor(50, subrate=0.2, design="sums", n_partitions=32)
-    >>> sensor.matrices.shape
-    (32, 50, 10)
-    >>> int(abs(sensor.matrices).sum(axis=2).max())  # additions for each sample
-    3
+    Examples:
+        >>> import cppca
+        >>> sensor = cppca.make_sensor(50, subrate=0.2, design="sums", n_partitions=32)
+        >>> sensor.matrices.shape
+        (32, 50, 10)
+        >>> int(abs(sensor.matrices).sum(axis=2).max())  # additions for each sample
+        3
     """
     n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
     options = SensorOptions(subrate, design, seed, n_partitions, prior, weights)

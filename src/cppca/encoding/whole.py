@@ -45,38 +45,30 @@ _NEARLY_LOSSLESS = 3
 class Encoded:
     """What `encode_file` wrote. Sizes count every byte of the file, and ratios are in dB.
 
-    Attributes
-    ----------
-    n_bytes, bits_per_sample, ratio
-        The file's size; `ratio` is the size of the stored values over it.
-    n_measurements, n_bands
-        The numbers kept of each pixel, and the bands that it has.
-    mode
-        "lossless", "bounded", "transform" (along axes learned from the cube) or "compressive".
-    guarantee
-        What the decoded samples can be trusted to be, in a sentence.
-    expected_snr
-        What `compare` gives for the `wiener` decoder, measured over the whole cube; infinite if
-        `exact`. For `Measurements` there is no original, so it is an estimate.
-    ordinary_snr
-        The same without fill, outliers, junk and flagged bands. An `snr` target is for this.
-    max_error, worst_band, worst_band_snr
-        The largest error of a sample, and the band with the lowest SNR. None where unknown.
-    exact
-        Whether every sample comes back equal.
-    left_out
-        What the input's file holds that a stream cannot carry.
-    junk_bands
-        In a lossy stream, the bands that were found to be loud noise, and coded as flagged ones.
-    tables
-        Whether the stream holds detector tables, given or learned.
+    Attributes:
+        n_bytes, bits_per_sample, ratio: The file's size; `ratio` is the size of the stored values
+            over it.
+        n_measurements, n_bands: The numbers kept of each pixel, and the bands that it has.
+        mode: "lossless", "bounded", "transform" (along axes learned from the cube) or
+            "compressive".
+        guarantee: What the decoded samples can be trusted to be, in a sentence.
+        expected_snr: What `compare` gives for the `wiener` decoder, measured over the whole cube;
+            infinite if `exact`. For `Measurements` there is no original, so it is an estimate.
+        ordinary_snr: The same without fill, outliers, junk and flagged bands. An `snr` target is
+            for this.
+        max_error, worst_band, worst_band_snr: The largest error of a sample, and the band with the
+            lowest SNR. None where unknown.
+        exact: Whether every sample comes back equal.
+        left_out: What the input's file holds that a stream cannot carry.
+        junk_bands: In a lossy stream, the bands that were found to be loud noise, and coded as
+            flagged ones.
+        tables: Whether the stream holds detector tables, given or learned.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> result = cppca.encode_file(cppca.synthetic_scene(24, 24, 20), "scene.cppca", max_error=3)
-    >>> result.mode, result.exact, result.max_error
-    ('bounded', False, 3.0)
+    Examples:
+        >>> import cppca
+        >>> result = cppca.encode_file(cppca.synthetic_scene(24, 24, 20), "x.cppca", max_error=3)
+        >>> result.mode, result.exact, result.max_error
+        ('bounded', False, 3.0)
     """
 
     n_bytes: int

@@ -45,26 +45,21 @@ class Choice(NamedTuple):
 class SweepPoint:
     """One subrate of a `Sweep`. Every SNR is the paper's per-pixel one, in dB, averaged over seeds.
 
-    Attributes
-    ----------
-    subrate : float
-    n_measurements : int
-        K, the measurements of each pixel.
-    curve : list of float
-        The classic decoder's SNR with L = 1, 2, … components.
-    optimal, fitted, heuristic, validated : (n_components, snr)
-        The classic decoder with the best L; with L = round(α K / ln N) for the cube's own α, and
-        for α = 1; and with the L that validation chose.
-    wiener_snr : float
-    decoder_snrs : dict of str to float
-        The SNR of each of your own decoders.
+    Attributes:
+        subrate (float)
+        n_measurements (int): K, the measurements of each pixel.
+        curve (list of float): The classic decoder's SNR with L = 1, 2, … components.
+        optimal, fitted, heuristic, validated ((n_components, snr)): The classic decoder with the
+            best L; with L = round(α K / ln N) for the cube's own α, and for α = 1; and with the L
+            that validation chose.
+        wiener_snr (float)
+        decoder_snrs (dict of str to float): The SNR of each of your own decoders.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> (result,) = cppca.sweep(cppca.synthetic_scene(30, 40, 20), subrates=[0.5], n_seeds=1)
-    >>> result.points[0].n_measurements, result.points[0].heuristic.n_components
-    (10, 3)
+    Examples:
+        >>> import cppca
+        >>> (result,) = cppca.sweep(cppca.synthetic_scene(30, 40, 20), subrates=[0.5], n_seeds=1)
+        >>> result.points[0].n_measurements, result.points[0].heuristic.n_components
+        (10, 3)
     """
 
     subrate: float
@@ -82,23 +77,18 @@ class SweepPoint:
 class Sweep:
     """What `sweep` found on one cube.
 
-    Attributes
-    ----------
-    name : str
-    n_bands : int
-    alpha : float
-        The slope, through the origin, of the best L against K / ln N.
-    points : list of SweepPoint
-        One for each subrate.
-    design : str
-        The design of the matrices.
+    Attributes:
+        name (str)
+        n_bands (int)
+        alpha (float): The slope, through the origin, of the best L against K / ln N.
+        points (list of SweepPoint): One for each subrate.
+        design (str): The design of the matrices.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> (result,) = cppca.sweep({"fields": cppca.synthetic_scene(30, 40, 20)}, n_seeds=1)
-    >>> result.name, [point.subrate for point in result.points]
-    ('fields', [0.2, 0.3, 0.4, 0.5])
+    Examples:
+        >>> import cppca
+        >>> (result,) = cppca.sweep({"fields": cppca.synthetic_scene(30, 40, 20)}, n_seeds=1)
+        >>> result.name, [point.subrate for point in result.points]
+        ('fields', [0.2, 0.3, 0.4, 0.5])
     """
 
     name: str
@@ -123,37 +113,29 @@ def sweep(
     Each cube is projected at each subrate with 20 partitions. The classic decoder then tries
     every number of components L from 1 to 30, and `wiener` is scored beside it.
 
-    Parameters
-    ----------
-    cubes : cube, list of cubes, or mapping of names to cubes
-        Arrays, paths or `Cube`s, each of at most 2²⁷ samples.
-    subrates : sequence of float
-        The shares of measurements to keep.
-    n_seeds : int
-        Figures are means over the seeds 0, 1, ….
-    design : str
-        The matrices, as for `project`. The paper's are "uniform".
-    decoders : function, or mapping of names to functions, optional
-        Your own. Each is called with `Measurements`, one call at a time, and returns an array of
-        their `shape`. What `project` set aside is put back into it, as it is for ours.
-    jobs, progress
-        As for `encode`.
+    Args:
+        cubes (cube, list of cubes, or mapping of names to cubes): Arrays, paths or `Cube`s, each of
+            at most 2²⁷ samples.
+        subrates (sequence of float): The shares of measurements to keep.
+        n_seeds (int): Figures are means over the seeds 0, 1, ….
+        design (str): The matrices, as for `project`. The paper's are "uniform".
+        decoders (function, or mapping of names to functions, optional): Your own. Each is called
+            with `Measurements`, one call at a time, and returns an array of their `shape`. What
+            `project` set aside is put back into it, as it is for ours.
+        jobs, progress: As for `encode`.
 
-    Returns
-    -------
-    list of Sweep
-        One for each cube. `sweep_tables` prints them.
+    Returns:
+        list of Sweep: One for each cube. `sweep_tables` prints them.
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import cppca
-    >>> def transpose(m):
-    ...     return np.einsum("rcbk,rck->rcb", m.matrices[m.assignment], m.values)
-    >>> cube = cppca.synthetic_scene(30, 40, 20)
-    >>> (result,) = cppca.sweep(cube, subrates=[0.5], n_seeds=1, decoders=transpose)
-    >>> result.points[0].decoder_snrs["transpose"] < result.points[0].wiener_snr
-    True
+    Examples:
+        >>> import numpy as np
+        >>> import cppca
+        >>> def transpose(m):
+        ...     return np.einsum("rcbk,rck->rcb", m.matrices[m.assignment], m.values)
+        >>> cube = cppca.synthetic_scene(30, 40, 20)
+        >>> (result,) = cppca.sweep(cube, subrates=[0.5], n_seeds=1, decoders=transpose)
+        >>> result.points[0].decoder_snrs["transpose"] < result.points[0].wiener_snr
+        True
     """
     opened, named = _open_cubes(cubes), _name_decoders(decoders)
     seeds = range(whole_number("n_seeds", n_seeds, 1, 1000))
@@ -312,18 +294,15 @@ def sweep_rows(result: Sweep) -> list[list[str]]:
 def sweep_tables(results: Sequence[Sweep]) -> str:
     """The paper's tables as text: one for each cube, and then one of α.
 
-    Parameters
-    ----------
-    results : list of Sweep
-        What `sweep` returned.
+    Args:
+        results (list of Sweep): What `sweep` returned.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> results = cppca.sweep({"fields": cppca.synthetic_scene(30, 40, 20)}, n_seeds=1)
-    >>> print(*cppca.sweep_tables(results).splitlines()[:2], sep="\\n")
-    Table 1: SNR and L for fields
-    subrate                     0.20        0.30        0.40        0.50
+    Examples:
+        >>> import cppca
+        >>> results = cppca.sweep({"fields": cppca.synthetic_scene(30, 40, 20)}, n_seeds=1)
+        >>> print(*cppca.sweep_tables(results).splitlines()[:2], sep="\\n")
+        Table 1: SNR and L for fields
+        subrate                     0.20        0.30        0.40        0.50
     """
     tables = []
     for result in results:

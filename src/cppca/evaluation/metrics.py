@@ -57,40 +57,32 @@ class Comparison:
 
     Ratios are in dB, and infinite where those samples have no error.
 
-    Attributes
-    ----------
-    exact : bool
-        Whether every sample is equal, no-data and NaN included, and the cubes do not contradict
-        each other on any of the `differences`.
-    differences : dict
-        Where their position, wavelengths, scale or no-data differ, or only one cube states them:
-        each subject, with the difference in words. A bare array has none.
-    snr : float
-        10 log₁₀ of the original's summed squares about its mean spectrum over the summed
-        squared error.
-    pixel_snr : float
-        The paper's measure: the mean of each pixel's own SNR, over the pixels that have an error.
-    psnr : float
-        The original's range of values, squared, over the mean squared error.
-    rmse, max_error : float
-        The root-mean-square error, and the largest of any sample, in stored units.
-    spectral_angle : float
-        The mean angle between original and decoded spectra, in degrees.
-    n_valid, n_lost, n_invented : int
-        Samples valid in both; valid only in the original; valid only in the decoded cube.
-    worst_bands : list of (band, snr, wavelength_nm)
-        The five bands with the lowest SNR, worst first, counted from 0.
-    band_snr, band_rmse : array of shape (bands,)
-        NaN for a band with no valid sample. A constant band has no SNR either.
-    preview : Preview
-        Small images of both cubes and of the error.
+    Attributes:
+        exact (bool): Whether every sample is equal, no-data and NaN included, and the cubes do not
+            contradict each other on any of the `differences`.
+        differences (dict): Where their position, wavelengths, scale or no-data differ, or only one
+            cube states them: each subject, with the difference in words. A bare array has none.
+        snr (float): 10 log₁₀ of the original's summed squares about its mean spectrum over the
+            summed squared error.
+        pixel_snr (float): The paper's measure: the mean of each pixel's own SNR, over the pixels
+            that have an error.
+        psnr (float): The original's range of values, squared, over the mean squared error.
+        rmse, max_error (float): The root-mean-square error, and the largest of any sample, in
+            stored units.
+        spectral_angle (float): The mean angle between original and decoded spectra, in degrees.
+        n_valid, n_lost, n_invented (int): Samples valid in both; valid only in the original; valid
+            only in the decoded cube.
+        worst_bands (list of (band, snr, wavelength_nm)): The five bands with the lowest SNR, worst
+            first, counted from 0.
+        band_snr, band_rmse (array of shape (bands,)): NaN for a band with no valid sample. A
+            constant band has no SNR either.
+        preview (Preview): Small images of both cubes and of the error.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> result = cppca.compare([[0, 0], [20, 20]], [[0, 2], [20, 20]])
-    >>> result.exact, result.snr, result.rmse, result.worst_bands[0].band
-    (False, 20.0, 1.0, 1)
+    Examples:
+        >>> import cppca
+        >>> result = cppca.compare([[0, 0], [20, 20]], [[0, 2], [20, 20]])
+        >>> result.exact, result.snr, result.rmse, result.worst_bands[0].band
+        (False, 20.0, 1.0, 1)
     """
 
     exact: bool
@@ -122,22 +114,19 @@ def compare(
 
     No-data, NaN, infinite and masked samples are left out, as each cube declares them.
 
-    Parameters
-    ----------
-    original, decoded : array, Cube, path, stream or Measurements
-        Of one shape: (rows, cols, bands) or (samples, bands). A stream is bytes, a path or a
-        seekable binary file; `wiener` decodes it, and measurements too.
-    jobs, progress
-        As for `encode`.
+    Args:
+        original, decoded (array, Cube, path, stream or Measurements): Of one shape: (rows, cols,
+            bands) or (samples, bands). A stream is bytes, a path or a seekable binary file;
+            `wiener` decodes it, and measurements too.
+        jobs, progress: As for `encode`.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cube = cppca.synthetic_scene(40, 50, 30)
-    >>> cppca.compare(cube, cppca.project(cube, subrate=0.3)).snr > 25
-    True
-    >>> cppca.compare(cube, cube).exact
-    True
+    Examples:
+        >>> import cppca
+        >>> cube = cppca.synthetic_scene(40, 50, 30)
+        >>> cppca.compare(cube, cppca.project(cube, subrate=0.3)).snr > 25
+        True
+        >>> cppca.compare(cube, cube).exact
+        True
     """
     first, second = open_input(original).as_cube(), open_input(decoded).as_cube()
     with start_workers(jobs, None, progress) as workers:

@@ -38,21 +38,16 @@ def write_report(
     The page holds its own images: both cubes, a map of the error, each band's error, and the
     spectra of a typical pixel and of the worst.
 
-    Parameters
-    ----------
-    original, decoded, jobs, progress
-        As for `compare`.
-    path : str or path
-        The page to write.
-    overwrite : bool
-        Replace a file that exists.
+    Args:
+        original, decoded, jobs, progress: As for `compare`.
+        path (str or path): The page to write.
+        overwrite (bool): Replace a file that exists.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cube = cppca.synthetic_scene(40, 50, 30)
-    >>> cppca.write_report(cube, cppca.project(cube, subrate=0.3), "report.html").n_valid
-    60000
+    Examples:
+        >>> import cppca
+        >>> cube = cppca.synthetic_scene(40, 50, 30)
+        >>> cppca.write_report(cube, cppca.project(cube, subrate=0.3), "report.html").n_valid
+        60000
     """
     first, second = open_input(original).as_cube(), open_input(decoded).as_cube()
     with atomic_output(path, overwrite=overwrite, protect=first.files + second.files) as temporary:

@@ -21,25 +21,18 @@ def synthetic_scene(
 
     Each pixel is a mix of eight materials, with uneven lighting and sensor noise.
 
-    Parameters
-    ----------
-    n_rows, n_columns : int
-        Each at most 2,048.
-    n_bands : int
-        Evenly spaced. The scene may have up to 2²⁸ samples in all.
-    seed : int
-        Chooses the fields, the roofs and the noise.
+    Args:
+        n_rows, n_columns (int): Each at most 2,048.
+        n_bands (int): Evenly spaced. The scene may have up to 2²⁸ samples in all.
+        seed (int): Chooses the fields, the roofs and the noise.
 
-    Returns
-    -------
-    Cube
-        Of shape (n_rows, n_columns, n_bands), with its wavelengths as metadata.
+    Returns:
+        Cube: Of shape (n_rows, n_columns, n_bands), with its wavelengths as metadata.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cppca.synthetic_scene(20, 30, 10)
-    <Cube 20 rows × 30 cols × 10 bands, int16, 400 to 2500 Nanometers>
+    Examples:
+        >>> import cppca
+        >>> cppca.synthetic_scene(20, 30, 10)
+        <Cube 20 rows × 30 cols × 10 bands, int16, 400 to 2500 Nanometers>
     """
     shape = [whole_number("n_rows", n_rows, 1, 2048), whole_number("n_columns", n_columns, 1, 2048)]
     most_bands = min(MAX_BANDS, _MAX_SAMPLES // (shape[0] * shape[1]))

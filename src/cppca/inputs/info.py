@@ -32,31 +32,24 @@ def info(
 ) -> dict[str, Any]:
     """What a file holds, as plain values.
 
-    Parameters
-    ----------
-    source
-        A stream, a prior, measurements or a cube.
-    verify
-        Whether to check every byte of a stream or a prior. Damage is then a `StreamError`.
-        A lossless stream's samples are checked against its source's checksum too.
-    stream
-        Which stream to describe in a file that holds several. Without it, such a file has the
-        kind "streams", and the list "streams" says what is left of each.
-    jobs
-        The number of threads that verify.
+    Args:
+        source: A stream, a prior, measurements or a cube.
+        verify: Whether to check every byte of a stream or a prior. Damage is then a `StreamError`.
+            A lossless stream's samples are checked against its source's checksum too.
+        stream: Which stream to describe in a file that holds several. Without it, such a file has
+            the kind "streams", and the list "streams" says what is left of each.
+        jobs: The number of threads that verify.
 
-    Returns
-    -------
-    dict
-        "kind", "shape", "dtype", "crs", "bounds" (west, south, east, north), "wavelength_range_nm"
-        and so on. A stream also has its "source", "mode" and "bytes", and its mode's own fields.
+    Returns:
+        dict: "kind", "shape", "dtype", "crs", "bounds" (west, south, east, north),
+        "wavelength_range_nm" and so on. A stream also has its "source", "mode" and "bytes", and its
+        mode's own fields.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> facts = cppca.info(cppca.encode(cppca.synthetic_scene(24, 24, 20), max_error=2))
-    >>> facts["kind"], facts["shape"], facts["coding"]
-    ('stream', [24, 24, 20], 'every sample within 2')
+    Examples:
+        >>> import cppca
+        >>> facts = cppca.info(cppca.encode(cppca.synthetic_scene(24, 24, 20), max_error=2))
+        >>> facts["kind"], facts["shape"], facts["coding"]
+        ('stream', [24, 24, 20], 'every sample within 2')
     """
     if isinstance(source, str | os.PathLike) and kind_of(locate_stream(source)) == "prior":
         prior, version = load_prior(path := locate(source)), path.read_bytes()[len(MAGIC)]
@@ -81,24 +74,18 @@ def info(
 def quicklook(source: Any, *, salvage: bool = False, stream: int | None = None) -> Array:
     """A stretched colour picture. Of a large stream, only the overview that it carries is read.
 
-    Parameters
-    ----------
-    source
-        A cube, a stream or measurements.
-    salvage, stream
-        As for `decode`.
+    Args:
+        source: A cube, a stream or measurements.
+        salvage, stream: As for `decode`.
 
-    Returns
-    -------
-    numpy.ndarray
-        (rows, cols, 3) uint8, in natural colours if the cube has those wavelengths. No-data is 0,
-        and nothing else is. Of a large cube, it shows every few rows and columns.
+    Returns:
+        numpy.ndarray: (rows, cols, 3) uint8, in natural colours if the cube has those wavelengths.
+        No-data is 0, and nothing else is. Of a large cube, it shows every few rows and columns.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cppca.quicklook(cppca.synthetic_scene(40, 30, 20)).shape
-    (40, 30, 3)
+    Examples:
+        >>> import cppca
+        >>> cppca.quicklook(cppca.synthetic_scene(40, 30, 20)).shape
+        (40, 30, 3)
     """
     return open_input(source, salvage=salvage, stream=stream).as_cube().picture()
 

@@ -88,29 +88,22 @@ def read(
 ) -> Cube:
     """Open a file as a lazy (rows, cols, bands) cube; `np.asarray` gives its stored values.
 
-    Parameters
-    ----------
-    path
-        A file or a folder in any format that cppca reads. A stream opens as a `DecodedCube`.
-    variable
-        Which array to take from a file that holds several.
-    axes
-        The order of its axes, such as "bands,rows,cols", where the file does not say.
-    shape, dtype, interleave
-        For raw samples with no header: (rows, cols, bands), their type, and "bsq", "bil" or "bip".
-    nodata
-        The no-data value, in place of any that the file declares.
-    bad_bands
-        Bands to flag as bad, besides any that the file flags: numbers from 0, and (low, high)
-        ranges of wavelength in nm.
+    Args:
+        path: A file or a folder in any format that cppca reads. A stream opens as a `DecodedCube`.
+        variable: Which array to take from a file that holds several.
+        axes: The order of its axes, such as "bands,rows,cols", where the file does not say.
+        shape, dtype, interleave: For raw samples with no header: (rows, cols, bands), their type,
+            and "bsq", "bil" or "bip".
+        nodata: The no-data value, in place of any that the file declares.
+        bad_bands: Bands to flag as bad, besides any that the file flags: numbers from 0, and (low,
+            high) ranges of wavelength in nm.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cppca.write("scene.hdr", cppca.synthetic_scene(8, 6, 20))
-    >>> cube = cppca.read("scene.hdr")
-    >>> cube.shape, cube.metadata.wavelengths[0]
-    ((8, 6, 20), 400.0)
+    Examples:
+        >>> import cppca
+        >>> cppca.write("scene.hdr", cppca.synthetic_scene(8, 6, 20))
+        >>> cube = cppca.read("scene.hdr")
+        >>> cube.shape, cube.metadata.wavelengths[0]
+        ((8, 6, 20), 400.0)
     """
     layout: dict[str, Any] = {"shape": shape, "dtype": dtype, "interleave": interleave}
     layout |= {"variable": variable, "axes": axes, "nodata": nodata, "bad_bands": bad_bands}
@@ -122,23 +115,18 @@ def write(
 ) -> None:
     """Write a cube in the format that the name chooses. What that cannot hold is logged.
 
-    Parameters
-    ----------
-    path
-        Ends in .hdr (ENVI), .tif, .nc, .zarr or .npy.
-    source
-        A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube`, a path or a stream.
-    metadata
-        Takes the place of the source's own.
-    overwrite
-        Whether a file of that name may be replaced. An input never is.
+    Args:
+        path: Ends in .hdr (ENVI), .tif, .nc, .zarr or .npy.
+        source: A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube`, a path or a
+            stream.
+        metadata: Takes the place of the source's own.
+        overwrite: Whether a file of that name may be replaced. An input never is.
 
-    Examples
-    --------
-    >>> import cppca, numpy as np
-    >>> cppca.write("x.hdr", np.ones((4, 3, 2)), metadata=cppca.Metadata(wavelengths=[500, 600]))
-    >>> cppca.read("x.hdr").metadata.wavelengths
-    (500.0, 600.0)
+    Examples:
+        >>> import cppca, numpy as np
+        >>> cppca.write("x.hdr", np.ones((4, 3, 2)), metadata=cppca.Metadata(nodata=-1))
+        >>> cppca.read("x.hdr").metadata.nodata == -1
+        True
     """
     cube = open_input(source).as_cube()
     height = min(cube.read_height, len(cube))

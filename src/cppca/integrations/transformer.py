@@ -35,44 +35,38 @@ class CPPCA(
     It stands in for `sklearn.decomposition.PCA`. `fit` sees only K = round(subrate × features)
     projections of each row of `X`, or takes `Measurements` that a sensor already made.
 
-    Parameters
-    ----------
-    n_components : int or float, optional
-        How many components to keep. A float between 0 and 1 keeps enough to explain that share
-        of the variance. The default is the paper's L = round(K / ln N), for N features.
-    subrate : float
-        K / N, above 0 and at most 1. With 1, the result is that of PCA.
-    design : str
-        The matrices, as for `project`. "smooth" does better on spectra.
-    n_partitions : int, optional
-        How many different matrices to use; by default it follows from the subrate.
-    whiten : bool
-        Scale each component to unit variance.
-    random_state : int, RandomState or None
-        An integer is the `seed` of `project`. `Measurements` bring their own matrices, so they
-        leave this, `subrate`, `design` and `n_partitions` unused.
+    Args:
+        n_components (int or float, optional): How many components to keep. A float between 0 and 1
+            keeps enough to explain that share of the variance. The default is the paper's L =
+            round(K / ln N), for N features.
+        subrate (float): K / N, above 0 and at most 1. With 1, the result is that of PCA.
+        design (str): The matrices, as for `project`. "smooth" does better on spectra.
+        n_partitions (int, optional): How many different matrices to use; by default it follows from
+            the subrate.
+        whiten (bool): Scale each component to unit variance.
+        random_state (int, RandomState or None): An integer is the `seed` of `project`.
+            `Measurements` bring their own matrices, so they leave this, `subrate`, `design` and
+            `n_partitions` unused.
 
-    Attributes
-    ----------
-    components_ : array of shape (n_components_, features)
-        The principal axes as orthonormal rows, strongest first.
-    mean_ : array of shape (features,)
-    explained_variance_, explained_variance_ratio_, singular_values_ : arrays of (n_components_,)
-    noise_variance_ : float
-        The mean variance along the axes that were left out.
-    n_components_, n_measurements_, n_samples_, n_features_in_ : int
-    model_ : SceneModel
-        The whole fitted mean and covariance, which `reconstruct` takes as its `model`.
+    Attributes:
+        components_ (array of shape (n_components_, features)): The principal axes as orthonormal
+            rows, strongest first.
+        mean_ (array of shape (features,))
+        explained_variance_, explained_variance_ratio_, singular_values_ (arrays of
+            (n_components_,))
+        noise_variance_ (float): The mean variance along the axes that were left out.
+        n_components_, n_measurements_, n_samples_, n_features_in_ (int)
+        model_ (SceneModel): The whole fitted mean and covariance, which `reconstruct` takes as its
+            `model`.
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import cppca
-    >>> spectra = np.asarray(cppca.synthetic_scene(40, 50, 30)).reshape(-1, 30)
-    >>> cppca.CPPCA(n_components=4, subrate=0.3).fit_transform(spectra).shape
-    (2000, 4)
-    >>> cppca.CPPCA().fit(cppca.project(spectra, subrate=0.3)).n_components_
-    3
+    Examples:
+        >>> import numpy as np
+        >>> import cppca
+        >>> spectra = np.asarray(cppca.synthetic_scene(40, 50, 30)).reshape(-1, 30)
+        >>> cppca.CPPCA(n_components=4, subrate=0.3).fit_transform(spectra).shape
+        (2000, 4)
+        >>> cppca.CPPCA().fit(cppca.project(spectra, subrate=0.3)).n_components_
+        3
     """
 
     def __init__(

@@ -27,25 +27,21 @@ class ZarrCodec(ArrayBytesCodec):
     needs cppca installed, but need not import it. Chunks should hold all the bands and a few
     thousand pixels or more.
 
-    Parameters
-    ----------
-    max_error : float or sequence of float, default 0
-        The most that any sample may be off by, in stored units; 0 is bit for bit. One number a
-        band needs chunks that hold every band. The bound holds however often parts of a chunk
-        are rewritten. The array's `fill_value`, NaN and infinities come back exactly, and no
-        other sample becomes one of them.
-    band_axis : int, optional
-        The axis of the bands, such as 0 for (bands, rows, cols). By default it is found from each
-        chunk's samples; with one bound a band, it is the last.
+    Args:
+        max_error (float or sequence of float, default 0): The most that any sample may be off by,
+            in stored units; 0 is bit for bit. One number a band needs chunks that hold every band.
+            The bound holds however often parts of a chunk are rewritten. The array's `fill_value`,
+            NaN and infinities come back exactly, and no other sample becomes one of them.
+        band_axis (int, optional): The axis of the bands, such as 0 for (bands, rows, cols). By
+            default it is found from each chunk's samples; with one bound a band, it is the last.
 
-    Examples
-    --------
-    >>> import numpy as np, zarr, cppca
-    >>> cube = np.asarray(cppca.synthetic_scene(20, 20, 8))
-    >>> codec = cppca.ZarrCodec(max_error=4)
-    >>> array = zarr.create_array("scene.zarr", data=cube, serializer=codec, compressors=None)
-    >>> int(np.abs(zarr.open_array("scene.zarr")[:] - cube).max())
-    4
+    Examples:
+        >>> import numpy as np, zarr, cppca
+        >>> cube = np.asarray(cppca.synthetic_scene(20, 20, 8))
+        >>> codec = cppca.ZarrCodec(max_error=4)
+        >>> array = zarr.create_array("scene.zarr", data=cube, serializer=codec, compressors=None)
+        >>> int(np.abs(zarr.open_array("scene.zarr")[:] - cube).max())
+        4
     """
 
     is_fixed_size = False

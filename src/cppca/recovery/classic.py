@@ -38,25 +38,18 @@ _PROBES = 120
 def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) -> int:
     """The paper's number of components, L = round(α K / ln N), kept within 1…K.
 
-    Parameters
-    ----------
-    n_measurements : int
-        K, the measurements of each pixel, from 1 to `n_bands`.
-    n_bands : int
-        N, the bands of a spectrum.
-    alpha : float
-        α, which the paper fits to each scene and finds to be near 1.
+    Args:
+        n_measurements (int): K, the measurements of each pixel, from 1 to `n_bands`.
+        n_bands (int): N, the bands of a spectrum.
+        alpha (float): α, which the paper fits to each scene and finds to be near 1.
 
-    Returns
-    -------
-    int
-        L, which the "classic" decoder uses unless told otherwise.
+    Returns:
+        int: L, which the "classic" decoder uses unless told otherwise.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cppca.heuristic_components(45, 224)
-    8
+    Examples:
+        >>> import cppca
+        >>> cppca.heuristic_components(45, 224)
+        8
     """
     n_bands = whole_number("n_bands", n_bands, 1, MAX_BANDS)
     n_measurements = whole_number("n_measurements", n_measurements, 1, n_bands)

@@ -35,31 +35,29 @@ class Measurements:
 
     `cppca.project` makes these from a cube. Build them yourself from a real camera's data.
 
-    Parameters
-    ----------
-    values : (rows, cols, K) or (samples, K) array
-        NaN or masked where a value is missing. A pixel is recovered from its other values, and
-        comes back as NaN if it has none. Values that pile up at the top are taken for saturated.
-    matrices : (partitions, bands, K) array, or (rows, cols, bands, K) for one a pixel
-        Any real numbers, such as masks of 0 and 1. They need be neither orthonormal nor of
-        full rank. There may be 67 million entries in all.
-    assignment : (rows, cols) or (samples,) array, optional
-        Each pixel's partition, or −1 where nothing was measured. The default is the pattern
-        that `cppca.project` uses; more than 16,384 matrices go to the pixels in row order.
-    noise_variance : float or array
-        The variance of independent sensor noise in each value, which the decoders then remove.
-        An array broadcasts against `values`: one for each shot, say, or for each value.
+    Args:
+        values ((rows, cols, K) or (samples, K) array): NaN or masked where a value is missing. A
+            pixel is recovered from its other values, and comes back as NaN if it has none. Values
+            that pile up at the top are taken for saturated.
+        matrices ((partitions, bands, K) array, or (rows, cols, bands, K) for one a pixel): Any real
+            numbers, such as masks of 0 and 1. They need be neither orthonormal nor of full rank.
+            There may be 67 million entries in all.
+        assignment ((rows, cols) or (samples,) array, optional): Each pixel's partition, or −1 where
+            nothing was measured. The default is the pattern that `cppca.project` uses; more than
+            16,384 matrices go to the pixels in row order.
+        noise_variance (float or array): The variance of independent sensor noise in each value,
+            which the decoders then remove. An array broadcasts against `values`: one for each shot,
+            say, or for each value.
 
-    Examples
-    --------
-    >>> import cppca, numpy as np
-    >>> cube = np.asarray(cppca.synthetic_scene(30, 40, 20))
-    >>> masks = np.random.default_rng(0).integers(0, 2, (30, 40, 20, 6))
-    >>> measurements = cppca.Measurements(np.einsum("rcb,rcbk->rck", cube, masks), masks)
-    >>> measurements
-    <Measurements of a 30 × 40 × 20 cube: 6 a pixel, 1200 partitions>
-    >>> cppca.reconstruct(measurements).shape
-    (30, 40, 20)
+    Examples:
+        >>> import cppca, numpy as np
+        >>> cube = np.asarray(cppca.synthetic_scene(30, 40, 20))
+        >>> masks = np.random.default_rng(0).integers(0, 2, (30, 40, 20, 6))
+        >>> measurements = cppca.Measurements(np.einsum("rcb,rcbk->rck", cube, masks), masks)
+        >>> measurements
+        <Measurements of a 30 × 40 × 20 cube: 6 a pixel, 1200 partitions>
+        >>> cppca.reconstruct(measurements).shape
+        (30, 40, 20)
     """
 
     #: What these were read from, which no output may replace.
@@ -102,22 +100,19 @@ class Measurements:
 
         A stream then stores the sensor's seed rather than its matrices.
 
-        Parameters
-        ----------
-        values, assignment, noise_variance
-            As for `Measurements`. The assignment is by default the sensor's.
-        sensor : Sensor
-            What `cppca.make_sensor` returned. Its `matrices` took the values.
+        Args:
+            values, assignment, noise_variance: As for `Measurements`. The assignment is by default
+                the sensor's.
+            sensor (Sensor): What `cppca.make_sensor` returned. Its `matrices` took the values.
 
-        Examples
-        --------
-        >>> import cppca, numpy as np
-        >>> cube = np.asarray(cppca.synthetic_scene(30, 40, 20))
-        >>> sensor = cppca.make_sensor(20, subrate=0.3)
-        >>> matrices = sensor.matrices[sensor.assignment(0, 30, 40)]
-        >>> values = np.einsum("rcb,rcbk->rck", cube, matrices)
-        >>> cppca.Measurements.from_sensor(values, sensor).shape
-        (30, 40, 20)
+        Examples:
+            >>> import cppca, numpy as np
+            >>> cube = np.asarray(cppca.synthetic_scene(30, 40, 20))
+            >>> sensor = cppca.make_sensor(20, subrate=0.3)
+            >>> matrices = sensor.matrices[sensor.assignment(0, 30, 40)]
+            >>> values = np.einsum("rcb,rcbk->rck", cube, matrices)
+            >>> cppca.Measurements.from_sensor(values, sensor).shape
+            (30, 40, 20)
         """
         measurements = cls.__new__(cls)
         measurements._accept(values, sensor, assignment, noise_variance)

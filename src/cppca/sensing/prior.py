@@ -26,27 +26,20 @@ _RICH, _POOREST = 2e4, 100
 class Prior:
     """The leading principal axes of earlier scenes. `cppca.learn_prior` makes one.
 
-    Attributes
-    ----------
-    axes : (axes, bands) array
-        Unit vectors, strongest first; at most 160.
-    variances : (axes,) array
-        The variance along each.
-    remainder : float
-        The variance along each remaining direction.
-    n_pixels : int
-        How many valid pixels it was learned from.
-    wavelengths : tuple of float or None
-        The bands' wavelengths in nm, if the scenes had any.
+    Attributes:
+        axes ((axes, bands) array): Unit vectors, strongest first; at most 160.
+        variances ((axes,) array): The variance along each.
+        remainder (float): The variance along each remaining direction.
+        n_pixels (int): How many valid pixels it was learned from.
+        wavelengths (tuple of float or None): The bands' wavelengths in nm, if the scenes had any.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> prior = cppca.learn_prior(cppca.synthetic_scene(30, 40, 50))
-    >>> prior
-    <Prior of 50 bands, learned from 1,200 pixels>
-    >>> cppca.make_sensor(50, subrate=0.2, prior=prior).learned.shape
-    (7, 50)
+    Examples:
+        >>> import cppca
+        >>> prior = cppca.learn_prior(cppca.synthetic_scene(30, 40, 50))
+        >>> prior
+        <Prior of 50 bands, learned from 1,200 pixels>
+        >>> cppca.make_sensor(50, subrate=0.2, prior=prior).learned.shape
+        (7, 50)
     """
 
     axes: Array

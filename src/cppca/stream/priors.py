@@ -21,12 +21,11 @@ _HEAD = struct.Struct("<HHBQd")
 def load_prior(path: PathLike) -> Prior:
     """Read the `Prior` that `cppca learn` or `save_prior` wrote to `path`.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cppca.save_prior(cppca.learn_prior(cppca.synthetic_scene(20, 20, 12)), "site.prior")
-    >>> cppca.load_prior("site.prior").axes.shape
-    (12, 12)
+    Examples:
+        >>> import cppca
+        >>> cppca.save_prior(cppca.learn_prior(cppca.synthetic_scene(20, 20, 12)), "site.prior")
+        >>> cppca.load_prior("site.prior").axes.shape
+        (12, 12)
     """
     with reading(path), Path(path).open("rb") as file:
         return unpack_prior(file.read(_MOST_BYTES), str(path))
@@ -35,21 +34,16 @@ def load_prior(path: PathLike) -> Prior:
 def save_prior(prior: Prior, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a prior to a file.
 
-    Parameters
-    ----------
-    prior
-        The result of `learn_prior`.
-    path
-        The file to write, such as "site.prior".
-    overwrite
-        Whether a file of that name may be replaced.
+    Args:
+        prior: The result of `learn_prior`.
+        path: The file to write, such as "site.prior".
+        overwrite: Whether a file of that name may be replaced.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> cppca.save_prior(cppca.learn_prior(cppca.synthetic_scene(20, 20, 12)), "site.prior")
-    >>> cppca.info("site.prior")["pixels"]
-    400
+    Examples:
+        >>> import cppca
+        >>> cppca.save_prior(cppca.learn_prior(cppca.synthetic_scene(20, 20, 12)), "site.prior")
+        >>> cppca.info("site.prior")["pixels"]
+        400
     """
     with atomic_output(path, overwrite=overwrite) as temporary:
         temporary.write_bytes(pack_prior(prior))

@@ -38,48 +38,35 @@ class Metadata:
     Lists and arrays are accepted wherever a field is a tuple. Use `dataclasses.replace` to change
     a field.
 
-    Parameters
-    ----------
-    wavelengths, fwhm, wavelength_units
-        The centre and the width of each band, and their unit.
-    good_bands, band_names
-        One flag and one name a band. A bad band's flag is False.
-    nodata, missing_values, valid_range
-        The no-data value, further values that mark a sample as invalid, and the lowest and highest
-        valid value (either may be None).
-    scales, offsets, reflectance_scale
-        Stored values are never rescaled: a band's physical value is `stored * scale + offset`, and
-        a reflectance is that divided by `reflectance_scale`.
-    crs
-        The coordinate system of `transform` or `gcps`, as WKT or "EPSG:n".
-    transform
-        (a, b, c, d, e, f) in rasterio's order: a pixel's corner is at x = a·col + b·row + c,
-        y = d·col + e·row + f.
-    gcps, rpcs
-        Ground control points as (row, col, x, y, z), and rational polynomial coefficients as
-        GDAL's keys and text.
-    interleave
-        "bsq", "bil" or "bip": how ENVI and GeoTIFF files order the samples.
-    coding
-        How a decoded cube was coded, such as "lossless". It is left out of comparisons.
-    tags, attributes, band_attributes
-        JSON values that describe the file, the cube, and (one a band) its bands. A mapping in
-        `tags` holds the attributes of a group, or a GeoTIFF's domain.
-    variables
-        A container's scalars and texts, and what describes its coordinates, each as
-        `{"value": ..., "attributes": {...}}`.
-    envi
-        The other keys of an ENVI header.
-    layout
-        The names and order in a NetCDF or Zarr source, which a copy in its format takes. Set it to
-        `{}` for the usual names. It is left out of comparisons.
+    Args:
+        wavelengths, fwhm, wavelength_units: The centre and the width of each band, and their unit.
+        good_bands, band_names: One flag and one name a band. A bad band's flag is False.
+        nodata, missing_values, valid_range: The no-data value, further values that mark a sample as
+            invalid, and the lowest and highest valid value (either may be None).
+        scales, offsets, reflectance_scale: Stored values are never rescaled: a band's physical
+            value is `stored * scale + offset`, and a reflectance is that divided by
+            `reflectance_scale`.
+        crs: The coordinate system of `transform` or `gcps`, as WKT or "EPSG:n".
+        transform: (a, b, c, d, e, f) in rasterio's order: a pixel's corner is at x = a·col + b·row
+            + c, y = d·col + e·row + f.
+        gcps, rpcs: Ground control points as (row, col, x, y, z), and rational polynomial
+            coefficients as GDAL's keys and text.
+        interleave: "bsq", "bil" or "bip": how ENVI and GeoTIFF files order the samples.
+        coding: How a decoded cube was coded, such as "lossless". It is left out of comparisons.
+        tags, attributes, band_attributes: JSON values that describe the file, the cube, and (one a
+            band) its bands. A mapping in `tags` holds the attributes of a group, or a GeoTIFF's
+            domain.
+        variables: A container's scalars and texts, and what describes its coordinates, each as
+            `{"value": ..., "attributes": {...}}`.
+        envi: The other keys of an ENVI header.
+        layout: The names and order in a NetCDF or Zarr source, which a copy in its format takes.
+            Set it to `{}` for the usual names. It is left out of comparisons.
 
-    Examples
-    --------
-    >>> import cppca
-    >>> metadata = cppca.Metadata(wavelengths=[0.45, 0.55], wavelength_units="µm", nodata=-9999)
-    >>> metadata.nanometres()
-    (450.0, 550.0)
+    Examples:
+        >>> import cppca
+        >>> metadata = cppca.Metadata(wavelengths=[0.45, 0.55], wavelength_units="µm", nodata=-9999)
+        >>> metadata.nanometres()
+        (450.0, 550.0)
     """
 
     wavelengths: tuple[float, ...] | None = None

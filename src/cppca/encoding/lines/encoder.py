@@ -72,50 +72,39 @@ class StreamEncoder:
     With no target nothing is lost. Otherwise give `max_error`; or `step` or `bits_per_sample`, with
     or without a `subrate`. `from_sensor` makes an encoder for values that are measured already.
 
-    Parameters
-    ----------
-    n_columns, n_bands, dtype
-        A line is (n_columns, n_bands) samples of this type.
-    max_error
-        No valid sample is off by more than this: a number, one for each band, a percentage such
-        as "1%", or "noise".
-    bits_per_sample
-        The bytes so far never exceed bits_per_sample × samples so far / 8 + `allowance`.
-    step
-        A steady quality: the quantiser's step, in the units of the samples. It adds an RMS error of
-        about 0.3 step or less.
-    subrate
-        Keep only round(subrate × bands) random projections of each pixel.
-    model
-        With a step or a budget: a `SceneModel` or its path, so that nothing is fitted on board.
-        One of the wrong scene makes a step cost more bytes.
-    design, seed, n_partitions, weights
-        As for `encode`; the weights are numbers.
-    prior
-        At a subrate: a `Prior` or its path, or "self" to steer by the sensor's own measurements.
-    dark, gain
-        For raw counts, the detector's (columns, bands) tables or their paths, as for `encode`.
-        Without them, a subrate or a model, tables are learned as the lines come, if they pay.
-    latency
-        The lines that are held before their bytes come out; by default about 16.
-    packet_bytes
-        The most that a packet may take. Each decodes alone, so a loss costs only its pixels.
-    metadata
-        Wavelengths, the no-data value and so on, as `Metadata`.
+    Args:
+        n_columns, n_bands, dtype: A line is (n_columns, n_bands) samples of this type.
+        max_error: No valid sample is off by more than this: a number, one for each band, a
+            percentage such as "1%", or "noise".
+        bits_per_sample: The bytes so far never exceed bits_per_sample × samples so far / 8 +
+            `allowance`.
+        step: A steady quality: the quantiser's step, in the units of the samples. It adds an RMS
+            error of about 0.3 step or less.
+        subrate: Keep only round(subrate × bands) random projections of each pixel.
+        model: With a step or a budget: a `SceneModel` or its path, so that nothing is fitted on
+            board. One of the wrong scene makes a step cost more bytes.
+        design, seed, n_partitions, weights: As for `encode`; the weights are numbers.
+        prior: At a subrate: a `Prior` or its path, or "self" to steer by the sensor's own
+            measurements.
+        dark, gain: For raw counts, the detector's (columns, bands) tables or their paths, as for
+            `encode`. Without them, a subrate or a model, tables are learned as the lines come, if
+            they pay.
+        latency: The lines that are held before their bytes come out; by default about 16.
+        packet_bytes: The most that a packet may take. Each decodes alone, so a loss costs only its
+            pixels.
+        metadata: Wavelengths, the no-data value and so on, as `Metadata`.
 
-    Attributes
-    ----------
-    latency, allowance
-        In lines, and the bytes that headers and given tables may take beyond a budget.
+    Attributes:
+        latency, allowance: In lines, and the bytes that headers and given tables may take beyond a
+            budget.
 
-    Examples
-    --------
-    >>> import cppca, numpy as np
-    >>> scene = np.asarray(cppca.synthetic_scene(32, 40, 20))
-    >>> encoder = cppca.StreamEncoder(40, 20, "int16", max_error=2, latency=8, packet_bytes=1024)
-    >>> downlink = b"".join(encoder.push(line) for line in scene) + encoder.finish()
-    >>> int(np.abs(cppca.decode(downlink) - scene).max())
-    2
+    Examples:
+        >>> import cppca, numpy as np
+        >>> scene = np.asarray(cppca.synthetic_scene(32, 40, 20))
+        >>> encoder = cppca.StreamEncoder(40, 20, "int16", max_error=2, packet_bytes=1024)
+        >>> downlink = b"".join(encoder.push(line) for line in scene) + encoder.finish()
+        >>> int(np.abs(cppca.decode(downlink) - scene).max())
+        2
     """
 
     @single_threaded_blas()
@@ -183,24 +172,21 @@ class StreamEncoder:
         a NaN or a masked value is filled in from the pixel's others. Integers are the sums of the
         `fixed_matrices` that `export_sensor` writes.
 
-        Parameters
-        ----------
-        sensor : Sensor or path
-            What `make_sensor` returned, whose fixed-point matrices then have 16 bits; or the .npz
-            of `export_sensor`, or one with a camera's own `matrices`.
-        n_columns, bits_per_sample, step, model, latency, packet_bytes, metadata
-            As for the class. A budget counts the samples of the decoded cube.
+        Args:
+            sensor (Sensor or path): What `make_sensor` returned, whose fixed-point matrices then
+                have 16 bits; or the .npz of `export_sensor`, or one with a camera's own `matrices`.
+            n_columns, bits_per_sample, step, model, latency, packet_bytes, metadata: As for the
+                class. A budget counts the samples of the decoded cube.
 
-        Examples
-        --------
-        >>> import cppca, numpy as np
-        >>> scene = np.asarray(cppca.synthetic_scene(32, 40, 20))
-        >>> sensor = cppca.make_sensor(20, subrate=0.3)
-        >>> matrices = sensor.matrices[sensor.assignment(0, 32, 40)]
-        >>> values = np.einsum("rcb,rcbk->rck", scene, matrices)
-        >>> encoder = cppca.StreamEncoder.from_sensor(sensor, 40, step=8)
-        >>> cppca.decode(encoder.push(values) + encoder.finish()).shape
-        (32, 40, 20)
+        Examples:
+            >>> import cppca, numpy as np
+            >>> scene = np.asarray(cppca.synthetic_scene(32, 40, 20))
+            >>> sensor = cppca.make_sensor(20, subrate=0.3)
+            >>> matrices = sensor.matrices[sensor.assignment(0, 32, 40)]
+            >>> values = np.einsum("rcb,rcbk->rck", scene, matrices)
+            >>> encoder = cppca.StreamEncoder.from_sensor(sensor, 40, step=8)
+            >>> cppca.decode(encoder.push(values) + encoder.finish()).shape
+            (32, 40, 20)
         """
         self = cls.__new__(cls)
         sensors, scale = open_sensor(sensor)
