@@ -21,12 +21,12 @@ from .decoding.decode import decode_file as decode_file
 from .decoding.decode import reconstruct as reconstruct
 from .decoding.models import SceneModel as SceneModel
 from .decoding.models import load_model as load_model
-from .encoding.encode import Encoded as Encoded
 from .encoding.encode import encode as encode
 from .encoding.encode import encode_file as encode_file
 from .encoding.lines.encoder import StreamEncoder as StreamEncoder
 from .encoding.project import project as project
 from .encoding.sensors import make_sensor as make_sensor
+from .encoding.whole import Encoded as Encoded
 from .errors import CPPCAError as CPPCAError
 from .errors import FileError as FileError
 from .errors import InputError as InputError

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cppca
-from cppca.recovery.estimate.cross_validation import rounded_errors
+from cppca.recovery.estimate import rounded_errors
 from cppca.stream.container.reader import StreamReader
 
 ROWS, COLUMNS = np.indices((72, 90))

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cppca
-from cppca.stream.container.ending import END_SIZE
 from cppca.stream.container.packets import HEADER_SIZE, SETUP, TILE, find_packets
+from cppca.stream.container.summary import END_SIZE
 from cppca.stream.container.writer import StreamWriter
 
 

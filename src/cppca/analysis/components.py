@@ -57,15 +57,12 @@ def fit(source: Any, *, jobs: int | None = None, progress: Progress | None = Non
 
 
 def learn_prior(*sources: Any, jobs: int | None = None, progress: Progress | None = None) -> Prior:
-    """The principal axes of some scenes, for `prior=` when sensing others like them.
+    """The principal axes of some scenes, for `prior=` when sensing others, and `save_prior`.
 
     Args:
         *sources (Measurements, bytes, path, Cube or array): Measurements, streams or cubes with the
             same bands; or one list of them. Every valid pixel counts alike.
         jobs, progress: As for `encode`.
-
-    Returns:
-        Prior: `save_prior` writes it to a file.
 
     Examples:
         >>> import cppca
@@ -132,10 +129,10 @@ def principal_components(
 
     Args:
         measurements (Measurements, bytes or path): The result of `project`, or a stream.
-        n_components (int, optional): 10 by default, or for "classic" the paper's heuristic L.
+        n_components: 10 by default, or for "classic" the paper's heuristic L.
         method ({"wiener", "classic", "adaptive"}): The decoder whose model gives the axes;
             "adaptive" shares that of "wiener".
-        jobs (int, optional): The number of threads; one for each core by default.
+        jobs: The number of threads; one for each core by default.
 
     Examples:
         >>> import cppca

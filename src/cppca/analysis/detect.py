@@ -51,8 +51,8 @@ class Detected:
 
     Attributes:
         shape ((rows, cols))
-        n_scored (int): How many pixels have a score; the others are NaN.
-        highest (float): The highest score.
+        n_scored: How many pixels have a score; the others are NaN.
+        highest: The highest score.
         highest_pixel ((row, col)): Where it is, counting from 0.
 
     Examples:
@@ -91,15 +91,15 @@ def detect(
             the cube's units: for a gas, the (negative) change in radiance. Its scale does not
             matter. Constant bands and those flagged bad are ignored. With no target, the score is
             RX.
-        subtract_mean (bool): Take `target` for the spectrum of a material that fills a pixel, as
-            from a library, and subtract the background's mean from it. Its scale then matters.
-        pixel_noise (bool, optional): Divide a target's score by the pixel's own level of noise, as
-            its other measurements show it, which gives fewer false alarms. False is the textbook
-            filter. By default it is on for measurements and lossy streams, and off for cubes and
-            lossless or bounded streams.
+        subtract_mean: Take `target` for the spectrum of a material that fills a pixel, as from a
+            library, and subtract the background's mean from it. Its scale then matters.
+        pixel_noise: Divide a target's score by the pixel's own level of noise, as its other
+            measurements show it, which gives fewer false alarms. False is the textbook filter. By
+            default it is on for measurements and lossy streams, and off for cubes and lossless or
+            bounded streams.
         model (SceneModel or path, optional): The background, from `fit`. By default it is the
             source's own mean and covariance, which takes many more pixels than bands.
-        salvage (bool): Score what is intact of a damaged stream.
+        salvage: Score what is intact of a damaged stream.
         stream, jobs, progress: As for `decode`.
 
     Returns:
@@ -148,7 +148,7 @@ def detect_file(
             `detect`.
         path (str or path): Its name chooses the format. It gets one float32 band, with NaN as
             no-data.
-        overwrite (bool): Replace a file that exists.
+        overwrite: Replace a file that exists.
 
     Examples:
         >>> import cppca

@@ -13,14 +13,12 @@ from cppca.parallel import start_workers
 def estimate_snr(
     measurements: Decodable, *, model: ModelLike | None = None, jobs: int | None = None
 ) -> float:
-    """The SNR of the `wiener` reconstruction, without the original.
+    """The SNR of the `wiener` reconstruction in dB, without the original.
+
+    It is the middle of `estimate_snr_interval`. An exact result gets 313 dB, a double's precision.
 
     Args:
         measurements, model, jobs: As for `estimate_snr_interval`.
-
-    Returns:
-        float: In dB: the middle of `estimate_snr_interval`, which says how it is found and when it
-        cannot be. An exact reconstruction gets 313 dB, the precision of a double.
 
     Examples:
         >>> import cppca
@@ -36,7 +34,7 @@ def estimate_snr(
 def estimate_snr_interval(
     measurements: Decodable, *, model: ModelLike | None = None, jobs: int | None = None
 ) -> SnrEstimate:
-    """The SNR of the `wiener` reconstruction, with an interval that should hold the truth.
+    """The SNR of the `wiener` reconstruction in dB, with an interval that should hold the truth.
 
     An intact stream records the SNR that its encoder found. Otherwise each measurement is
     predicted from its pixel's others. Odd pixels, noise or very few measurements widen the
@@ -46,10 +44,7 @@ def estimate_snr_interval(
         measurements (Measurements, bytes or path): The result of `project`, or a stream.
         model (SceneModel or path, optional): As for `reconstruct`: the estimate is then of what
             that model gives.
-        jobs (int, optional): The number of threads; one for each core by default.
-
-    Returns:
-        SnrEstimate: `snr`, `low` and `high`, in dB.
+        jobs: The number of threads; one for each core by default.
 
     Raises:
         InputError: If the matrices leave the error unknown: they miss some spectral directions, or
@@ -87,8 +82,7 @@ def estimate_error_map(
     """Each pixel's root-mean-square error under `wiener`, estimated without the original.
 
     Args:
-        measurements, model, jobs: As for `estimate_snr_interval`, which refuses the same
-            measurements.
+        measurements, model, jobs: As for `estimate_snr_interval`, whose refusals this shares.
 
     Returns:
         float32 array of shape (rows, cols), or (samples,): In the cube's units; NaN for no-data and

@@ -27,9 +27,8 @@ from cppca.files import clear_leftovers, lock_of, reading, scratch_for, writing
 from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES
 from cppca.formats.registry import WRITERS
 from cppca.inputs.open import Input, open_input, read
-from cppca.stream.container.ending import closes
 from cppca.stream.container.packets import find_packets
-from cppca.stream.container.summary import checksum_of
+from cppca.stream.container.summary import checksum_of, closes
 
 _JOURNAL = ".cppca-journal"
 

@@ -19,10 +19,8 @@ class Companion:
     """An array that belongs with a cube, and is carried exactly.
 
     Args:
-        values: Has `shape` (1 to 3 axes) and a real `dtype`; `values[a:b]` reads part of its first
-            axis.
-        dims: A name for each axis: "rows", "cols" and "bands" where it is the cube's, in that
-            order.
+        values: Has `shape` (1 to 3 axes) and a real `dtype`; `values[a:b]` reads part of the first.
+        dims: A name for each axis: "rows", "cols" and "bands" for the cube's, in that order.
         attributes: JSON values that describe it, such as its units.
 
     Examples:

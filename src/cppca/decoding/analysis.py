@@ -9,7 +9,7 @@ from cppca.arrays import Array
 from cppca.decoding.fitting import FittedDecoder
 from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
-from cppca.recovery.estimate.cross_validation import rounded_errors
+from cppca.recovery.estimate import rounded_errors
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.moments import NOTHING, Moments, eigenpairs
 from cppca.stream.container.reader import StreamReader
@@ -24,8 +24,7 @@ class SnrEstimate(NamedTuple):
     """An SNR in dB, with an interval that should hold the truth.
 
     Attributes:
-        snr, low, high (float): The best guess, and the ends of the interval. 313 dB stands for an
-            exact result.
+        snr, low, high: The best guess, and the ends of the interval. An exact result is 313 dB.
 
     Examples:
         >>> import cppca

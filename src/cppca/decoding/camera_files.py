@@ -54,8 +54,8 @@ def export_sensor(
             design adds `sum_indices` and `sum_signs`, both (partitions, bands, 3): the sums that
             each band is added to, and with which sign. An unused place has the index −1 and the
             sign 0.
-        bits (int): The width of a signed fixed-point entry, from 2 to 32.
-        overwrite (bool): Whether an existing file may be replaced.
+        bits: The width of a signed fixed-point entry, from 2 to 32.
+        overwrite: Whether an existing file may be replaced.
         protect (iterable of paths): Files that must not be replaced in any case, such as inputs.
 
     Examples:

@@ -164,7 +164,7 @@ def reconstruct(
     device: str = "cpu",
     jobs: int | None = None,
 ) -> Array:
-    """The cube that some measurements were taken of, as floats.
+    """The cube that some measurements were taken of, as floats in its own shape.
 
     Args:
         measurements: `Measurements`, the path of a .npz of them, or a stream as bytes, a path or an
@@ -174,9 +174,6 @@ def reconstruct(
         model: The result of `fit`, or its path, to use in place of a fit to these measurements.
         device: For "adaptive": "cpu" or "cuda".
         jobs: The number of threads, which never changes the result.
-
-    Returns:
-        numpy.ndarray: (rows, cols, bands), or (samples, bands) if the cube was.
 
     Examples:
         >>> import cppca
@@ -210,8 +207,7 @@ def decode(
     """A stream as an array of the original's shape and type.
 
     Args:
-        data: A stream as bytes, a path, an fsspec address or a seekable binary file; or
-            measurements.
+        data: Measurements, or a stream as bytes, a path, an fsspec address or a seekable file.
         method, n_components, model, device: As for `reconstruct`. A lossless or bounded stream
             gives the same samples with any.
         rows, columns: Only this window: slices or (start, stop) pairs, counting from 0.
@@ -224,9 +220,6 @@ def decode(
             value, as `DecodedCube` describes, and a logged warning names them and it.
         stream: Which stream to take from a file that holds several, counting from 0.
         jobs, scheduler, progress: As for `encode`.
-
-    Returns:
-        numpy.ndarray: (rows, cols, bands), or (samples, bands) if the original was.
 
     Examples:
         >>> import cppca
@@ -252,8 +245,7 @@ class Decoded:
         estimate, measured: The SNR, and whether the encoder measured it. None for a decoder other
             than "wiener", for components, and for a lossless copy of a cube that had lost
             something.
-        caveat: How that SNR's subject differs from this file against the original, in words; or
-            None.
+        caveat: How that SNR's subject differs from this file against the original, if it does.
         coding, lossless: How the cube was coded, as the file's metadata says; and whether this
             stream lost nothing.
         lost_rows, lost_pixels, damage, nodata: With `salvage`, as on `DecodedCube`; and the value

@@ -21,7 +21,7 @@ from cppca.parallel import Workers, single_threaded_blas
 from cppca.recovery import DECODERS, Decoder
 from cppca.recovery.algebra import lifted
 from cppca.recovery.classic import Components, check_components
-from cppca.recovery.estimate.cross_validation import ErrorEstimate, estimate_error
+from cppca.recovery.estimate import ErrorEstimate, estimate_error
 from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.readings import idealised
 from cppca.recovery.statistics import Statistics, pool

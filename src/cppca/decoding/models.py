@@ -34,13 +34,11 @@ class SceneModel:
 
     Args:
         mean (array of shape (bands,))
-        covariance (array of shape (bands, bands)): Symmetric, with no negative variance along any
-            direction.
-        n_pixels (int): How many pixels it was fitted to; 0 if unknown.
+        covariance (array of shape (bands, bands)): Symmetric, and positive semidefinite.
+        n_pixels: How many pixels it was fitted to; 0 if unknown.
 
     Attributes:
-        axes (array of shape (bands, bands)): The principal axes as orthonormal rows, strongest
-            first.
+        axes (array of shape (bands, bands)): Principal axes, as orthonormal rows, strongest first.
         variances (array of shape (bands,)): The variance along each axis.
 
     Examples:

@@ -17,7 +17,7 @@ from cppca.decoding.sections import overlap, rows_of
 from cppca.decoding.sources import validity_of
 from cppca.parallel import Workers
 from cppca.recovery import Scene
-from cppca.recovery.estimate.cross_validation import ErrorMapper
+from cppca.recovery.estimate import ErrorMapper
 from cppca.recovery.gaussian import Filter, Gaussian
 from cppca.sensing.strips import UNSENSED, Strip, join, within
 

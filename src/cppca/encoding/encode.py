@@ -15,8 +15,6 @@ from cppca.files import PathLike, atomic_output
 from cppca.formats.registry import READERS
 from cppca.parallel import Progress
 
-__all__ = ["Encoded", "encode", "encode_file"]
-
 # Coded strips beyond this many bytes wait in a file.
 _SPOOL_IN_MEMORY = 1 << 24
 
@@ -39,7 +37,7 @@ def encode(
     scheduler: Any = None,
     progress: Progress | None = None,
 ) -> bytes:
-    """Compress a cube. With no target nothing is lost.
+    """Compress a cube into a stream, which `decode` reads. With no target nothing is lost.
 
     Args:
         cube: A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube` or a path. Or
@@ -47,27 +45,21 @@ def encode(
         max_error: No valid sample is off by more than this, in stored units: a number, one for each
             band, a percentage of its own magnitude such as "1%", or "noise" for the estimated noise
             of its band at its level. 0 is bit for bit. It takes no other target.
-        bits_per_sample: The whole stream is at most this large, and within 5% of it unless it is
-            exact.
+        bits_per_sample: The whole stream is at most this large, and within 5% of it unless exact.
         snr: The `wiener` decoder reaches this many dB, to within −0.5 and +1.5, unless it is exact.
             For a size or an SNR, the cube is coded along axes that are learned from it.
         subrate: Keep only round(subrate × bands) random projections of each pixel. Alone, it loses
             at most 0.25 dB to quantising them; it may also be given with a size or an SNR.
         design, seed, n_partitions: The matrices at a subrate: "smooth" (the default), "uniform" or
             "sums"; their seed; and how many different ones there are.
-        prior: At a subrate, axes to measure along: a `Prior`, its path, or "self" for the cube's
-            own.
-        weights: In a lossy stream, one number per band, or "equal" to keep weak bands as well as
-            strong.
+        prior: At a subrate, axes to measure along: a `Prior`, its path, or "self" for the cube's.
+        weights: In a lossy stream, one number per band, or "equal" to keep weak bands as well.
         dark, gain: For raw counts, the detector's (columns, bands) tables or their paths, such that
             counts ≈ gain × light + dark. The counts come back either way. Without a subrate, tables
             are learned from the cube if none are given and they make the stream smaller.
         jobs, scheduler: The number of threads, and a Dask address or client to work on. Neither
             changes a byte.
         progress: Called as `progress(task, done, total)` while the work goes on.
-
-    Returns:
-        bytes: The stream, which `decode` reads.
 
     Examples:
         >>> import cppca, numpy as np
@@ -106,7 +98,7 @@ def encode_file(
     scheduler: Any = None,
     progress: Progress | None = None,
 ) -> Encoded:
-    """Like `encode`, but to a file and in constant memory.
+    """Like `encode`, but to a file and in constant memory. Returns its size and its errors.
 
     Args:
         cube, max_error, bits_per_sample, snr, subrate, design, prior, weights, seed, n_partitions:
@@ -116,9 +108,6 @@ def encode_file(
             first.
         overwrite: Whether a file of that name may be replaced. An input never is.
         dark, gain, jobs, scheduler, progress: As for `encode`.
-
-    Returns:
-        Encoded: The file's size and guarantee, and the errors that were measured.
 
     Examples:
         >>> import cppca

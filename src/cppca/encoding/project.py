@@ -34,27 +34,25 @@ def project(
 ) -> Measurements:
     """Keep K = round(subrate × bands) random projections of each pixel's spectrum.
 
-    Nothing is quantised. Without a prior, the matrices depend only on the options and the number
-    of bands.
+    Nothing is quantised. Without a prior, the matrices depend only on the options and band count.
 
     Args:
         cube (array, path or Cube): (rows, cols, bands), or (samples, bands).
-        subrate (float): K / bands, above 0 and at most 1.
+        subrate: K / bands, above 0 and at most 1.
         design ({"uniform", "smooth", "sums"}): How the random directions are drawn. "uniform" is
             the paper's. "smooth" sees about 1 dB more of real spectra. "sums" needs no multiplier:
             its matrices hold 0 and ±1, so the values of an integer cube are exact sums. It takes
             neither a prior nor weights.
-        seed (int): From 0 to 2⁶⁴ − 1. It gives the same matrices on every machine.
-        n_partitions (int, optional): How many matrices are dealt to the pixels. The default suits
-            the subrate.
+        seed: From 0 to 2⁶⁴ − 1. It gives the same matrices on every machine.
+        n_partitions: How many matrices are dealt to the pixels. The default suits the subrate.
         prior (Prior, path or "self", optional): Most measurements then follow the principal axes of
             other scenes, or of this cube.
         weights ((bands,) array or "equal", optional): What each band is multiplied by first.
             "equal" gives all bands the same spread.
-        set_aside (bool): Whether no-data, fill, gross outliers, constant bands and bands flagged
-            bad travel beside the measurements, and come back exactly. With False the values are all
+        set_aside: Whether no-data, fill, gross outliers, constant bands and bands flagged bad
+            travel beside the measurements, and come back exactly. With False the values are all
             that is kept, as a fair comparison of decoders needs, and an invalid sample is an error.
-        jobs (int, optional): The number of threads; by default one for each core.
+        jobs: The number of threads; by default one for each core.
 
     Returns:
         Measurements: With `values` of shape (rows, cols, K) or (samples, K).

@@ -159,10 +159,9 @@ def make_sensor(
     """The sensor that `project` uses with these options, for people who build one.
 
     Args:
-        n_bands (int): The bands of a spectrum.
+        n_bands: The bands of a spectrum.
         subrate, design, seed, n_partitions: As for `project`.
-        prior (Prior or path, optional): Most measurements then follow the principal axes of other
-            scenes.
+        prior (Prior or path, optional): Most measurements then follow other scenes' principal axes.
         weights ((bands,) array, optional): What each band is multiplied by first. The matrices
             include them.
 

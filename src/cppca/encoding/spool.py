@@ -23,9 +23,8 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
 from cppca.stream.container.companions import companion_spans, describe_companions, pack_part
-from cppca.stream.container.ending import END_SIZE
 from cppca.stream.container.packets import HEADER_SIZE, ORIGIN, OVERVIEW
-from cppca.stream.container.summary import checksum_of, pack_overview
+from cppca.stream.container.summary import END_SIZE, checksum_of, pack_overview
 from cppca.stream.container.writer import StreamWriter, setup_size
 
 TileEncoder: TypeAlias = LossyEncoder | ExactEncoder

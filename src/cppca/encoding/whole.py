@@ -49,8 +49,7 @@ class Encoded:
         n_bytes, bits_per_sample, ratio: The file's size; `ratio` is the size of the stored values
             over it.
         n_measurements, n_bands: The numbers kept of each pixel, and the bands that it has.
-        mode: "lossless", "bounded", "transform" (along axes learned from the cube) or
-            "compressive".
+        mode: "lossless", "bounded", "transform" (along the cube's own axes) or "compressive".
         guarantee: What the decoded samples can be trusted to be, in a sentence.
         expected_snr: What `compare` gives for the `wiener` decoder, measured over the whole cube;
             infinite if `exact`. For `Measurements` there is no original, so it is an estimate.

@@ -47,7 +47,7 @@ class SweepPoint:
 
     Attributes:
         subrate (float)
-        n_measurements (int): K, the measurements of each pixel.
+        n_measurements: K, the measurements of each pixel.
         curve (list of float): The classic decoder's SNR with L = 1, 2, … components.
         optimal, fitted, heuristic, validated ((n_components, snr)): The classic decoder with the
             best L; with L = round(α K / ln N) for the cube's own α, and for α = 1; and with the L
@@ -80,9 +80,9 @@ class Sweep:
     Attributes:
         name (str)
         n_bands (int)
-        alpha (float): The slope, through the origin, of the best L against K / ln N.
+        alpha: The slope, through the origin, of the best L against K / ln N.
         points (list of SweepPoint): One for each subrate.
-        design (str): The design of the matrices.
+        design: The design of the matrices.
 
     Examples:
         >>> import cppca
@@ -111,21 +111,19 @@ def sweep(
     """Run the paper's experiment, and score other decoders on the same measurements.
 
     Each cube is projected at each subrate with 20 partitions. The classic decoder then tries
-    every number of components L from 1 to 30, and `wiener` is scored beside it.
+    every number of components L from 1 to 30, and `wiener` is scored beside it. Returns a `Sweep`
+    for each cube, which `sweep_tables` prints.
 
     Args:
         cubes (cube, list of cubes, or mapping of names to cubes): Arrays, paths or `Cube`s, each of
             at most 2²⁷ samples.
-        subrates (sequence of float): The shares of measurements to keep.
-        n_seeds (int): Figures are means over the seeds 0, 1, ….
-        design (str): The matrices, as for `project`. The paper's are "uniform".
+        subrates: The shares of measurements to keep.
+        n_seeds: Figures are means over the seeds 0, 1, ….
+        design: The matrices, as for `project`. The paper's are "uniform".
         decoders (function, or mapping of names to functions, optional): Your own. Each is called
             with `Measurements`, one call at a time, and returns an array of their `shape`. What
             `project` set aside is put back into it, as it is for ours.
         jobs, progress: As for `encode`.
-
-    Returns:
-        list of Sweep: One for each cube. `sweep_tables` prints them.
 
     Examples:
         >>> import numpy as np
@@ -165,7 +163,7 @@ def sweep(
             }
             rule, (curve, validated, wiener) = classic.heuristic_components, mean
             tried = optimal, rule(count, n_bands, alpha), rule(count, n_bands)
-            by_best, fitted, heuristic = (_choice(curve, each) for each in tried)
+            by_best, fitted, heuristic = (Choice(min(n, len(curve)), curve[:n][-1]) for n in tried)
             choices = by_best, fitted, heuristic, Choice(*validated)
             points.append(SweepPoint(float(subrate), count, curve, *choices, wiener, theirs))
         results.append(Sweep(name, n_bands, alpha, points, design))
@@ -199,10 +197,6 @@ def _name_decoders(decoders: Any) -> dict[str, Decode]:
     if "wiener" in decoders:
         raise InputError("A decoder is named 'wiener', as ours is; give it another name.")
     return {str(name): decode for name, decode in decoders.items()}
-
-
-def _choice(curve: list[float], n_components: int) -> Choice:
-    return Choice(min(n_components, len(curve)), curve[:n_components][-1])
 
 
 class _Trials:

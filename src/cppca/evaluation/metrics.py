@@ -58,20 +58,19 @@ class Comparison:
     Ratios are in dB, and infinite where those samples have no error.
 
     Attributes:
-        exact (bool): Whether every sample is equal, no-data and NaN included, and the cubes do not
+        exact: Whether every sample is equal, no-data and NaN included, and the cubes do not
             contradict each other on any of the `differences`.
         differences (dict): Where their position, wavelengths, scale or no-data differ, or only one
             cube states them: each subject, with the difference in words. A bare array has none.
-        snr (float): 10 log₁₀ of the original's summed squares about its mean spectrum over the
-            summed squared error.
-        pixel_snr (float): The paper's measure: the mean of each pixel's own SNR, over the pixels
-            that have an error.
-        psnr (float): The original's range of values, squared, over the mean squared error.
-        rmse, max_error (float): The root-mean-square error, and the largest of any sample, in
-            stored units.
-        spectral_angle (float): The mean angle between original and decoded spectra, in degrees.
-        n_valid, n_lost, n_invented (int): Samples valid in both; valid only in the original; valid
-            only in the decoded cube.
+        snr: 10 log₁₀ of the original's summed squares about its mean spectrum over the summed
+            squared error.
+        pixel_snr: The paper's measure: the mean of each pixel's own SNR, over the pixels that have
+            an error.
+        psnr: The original's range of values, squared, over the mean squared error.
+        rmse, max_error: The root-mean-square error, and the largest of any sample, in stored units.
+        spectral_angle: The mean angle between original and decoded spectra, in degrees.
+        n_valid, n_lost, n_invented: Samples valid in both; valid only in the original; valid only
+            in the decoded cube.
         worst_bands (list of (band, snr, wavelength_nm)): The five bands with the lowest SNR, worst
             first, counted from 0.
         band_snr, band_rmse (array of shape (bands,)): NaN for a band with no valid sample. A

@@ -41,7 +41,7 @@ def write_report(
     Args:
         original, decoded, jobs, progress: As for `compare`.
         path (str or path): The page to write.
-        overwrite (bool): Replace a file that exists.
+        overwrite: Replace a file that exists.
 
     Examples:
         >>> import cppca

@@ -22,12 +22,9 @@ def synthetic_scene(
     Each pixel is a mix of eight materials, with uneven lighting and sensor noise.
 
     Args:
-        n_rows, n_columns (int): Each at most 2,048.
-        n_bands (int): Evenly spaced. The scene may have up to 2²⁸ samples in all.
-        seed (int): Chooses the fields, the roofs and the noise.
-
-    Returns:
-        Cube: Of shape (n_rows, n_columns, n_bands), with its wavelengths as metadata.
+        n_rows, n_columns: Each at most 2,048.
+        n_bands: Evenly spaced. The scene may have up to 2²⁸ samples in all.
+        seed: Chooses the fields, the roofs and the noise.
 
     Examples:
         >>> import cppca

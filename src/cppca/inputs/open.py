@@ -117,8 +117,7 @@ def write(
 
     Args:
         path: Ends in .hdr (ENVI), .tif, .nc, .zarr or .npy.
-        source: A (rows, cols, bands) or (samples, bands) array of any kind, a `Cube`, a path or a
-            stream.
+        source: A (rows, cols, bands) or (samples, bands) array, a `Cube`, a path or a stream.
         metadata: Takes the place of the source's own.
         overwrite: Whether a file of that name may be replaced. An input never is.
 

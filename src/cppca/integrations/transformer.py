@@ -39,11 +39,10 @@ class CPPCA(
         n_components (int or float, optional): How many components to keep. A float between 0 and 1
             keeps enough to explain that share of the variance. The default is the paper's L =
             round(K / ln N), for N features.
-        subrate (float): K / N, above 0 and at most 1. With 1, the result is that of PCA.
-        design (str): The matrices, as for `project`. "smooth" does better on spectra.
-        n_partitions (int, optional): How many different matrices to use; by default it follows from
-            the subrate.
-        whiten (bool): Scale each component to unit variance.
+        subrate: K / N, above 0 and at most 1. With 1, the result is that of PCA.
+        design: The matrices, as for `project`. "smooth" does better on spectra.
+        n_partitions: How many different matrices to use; by default it follows from the subrate.
+        whiten: Scale each component to unit variance.
         random_state (int, RandomState or None): An integer is the `seed` of `project`.
             `Measurements` bring their own matrices, so they leave this, `subrate`, `design` and
             `n_partitions` unused.
@@ -54,7 +53,7 @@ class CPPCA(
         mean_ (array of shape (features,))
         explained_variance_, explained_variance_ratio_, singular_values_ (arrays of
             (n_components_,))
-        noise_variance_ (float): The mean variance along the axes that were left out.
+        noise_variance_: The mean variance along the axes that were left out.
         n_components_, n_measurements_, n_samples_, n_features_in_ (int)
         model_ (SceneModel): The whole fitted mean and covariance, which `reconstruct` takes as its
             `model`.

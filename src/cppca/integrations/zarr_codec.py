@@ -32,8 +32,8 @@ class ZarrCodec(ArrayBytesCodec):
             in stored units; 0 is bit for bit. One number a band needs chunks that hold every band.
             The bound holds however often parts of a chunk are rewritten. The array's `fill_value`,
             NaN and infinities come back exactly, and no other sample becomes one of them.
-        band_axis (int, optional): The axis of the bands, such as 0 for (bands, rows, cols). By
-            default it is found from each chunk's samples; with one bound a band, it is the last.
+        band_axis: The axis of the bands, such as 0 for (bands, rows, cols). By default it is found
+            from each chunk's samples; with one bound a band, it is the last.
 
     Examples:
         >>> import numpy as np, zarr, cppca

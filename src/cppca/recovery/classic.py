@@ -10,7 +10,7 @@ import numpy as np
 from cppca.arrays import Array
 from cppca.checks import MAX_BANDS, positive_number, whole_number
 from cppca.errors import InputError
-from cppca.recovery.estimate.cross_validation import PartitionErrors
+from cppca.recovery.estimate import PartitionErrors
 from cppca.recovery.gaussian import Filter, Gaussian, Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian, smooth_prior
@@ -36,15 +36,12 @@ _PROBES = 120
 
 
 def heuristic_components(n_measurements: int, n_bands: int, alpha: float = 1.0) -> int:
-    """The paper's number of components, L = round(α K / ln N), kept within 1…K.
+    """The paper's number of components, L = round(α K / ln N), within 1…K: `classic`'s default.
 
     Args:
-        n_measurements (int): K, the measurements of each pixel, from 1 to `n_bands`.
-        n_bands (int): N, the bands of a spectrum.
-        alpha (float): α, which the paper fits to each scene and finds to be near 1.
-
-    Returns:
-        int: L, which the "classic" decoder uses unless told otherwise.
+        n_measurements: K, the measurements of each pixel, from 1 to `n_bands`.
+        n_bands: N, the bands of a spectrum.
+        alpha: α, which the paper fits to each scene and finds to be near 1.
 
     Examples:
         >>> import cppca

@@ -18,7 +18,7 @@ import numpy as np
 from cppca.arrays import Array, slices, spread_out
 from cppca.recovery.algebra import times, whiten
 from cppca.recovery.calibration import Correction, looks_flawed
-from cppca.recovery.estimate.cross_validation import ErrorProbes
+from cppca.recovery.estimate import ErrorProbes
 from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.statistics import Statistics, count_patches
 from cppca.recovery.wiener.fit import fit_gaussian, smooth_prior

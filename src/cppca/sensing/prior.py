@@ -29,8 +29,8 @@ class Prior:
     Attributes:
         axes ((axes, bands) array): Unit vectors, strongest first; at most 160.
         variances ((axes,) array): The variance along each.
-        remainder (float): The variance along each remaining direction.
-        n_pixels (int): How many valid pixels it was learned from.
+        remainder: The variance along each remaining direction.
+        n_pixels: How many valid pixels it was learned from.
         wavelengths (tuple of float or None): The bands' wavelengths in nm, if the scenes had any.
 
     Examples:

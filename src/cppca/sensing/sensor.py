@@ -26,17 +26,15 @@ class Sensor:
     Get one from `cppca.make_sensor`, or as the `sensor` of measurements or of a line encoder.
 
     Attributes:
-        n_bands, n_measurements, n_partitions (int): N, K and the number of matrices.
+        n_bands, n_measurements, n_partitions: N, K and the number of matrices.
         matrices ((partitions, bands, K) array): A pixel's values are `spectrum @
             matrices[partition]`.
-        shift (int): Pixel (row, column) is in partition (column + shift × row) mod partitions.
-        design (str): The rule for the random directions.
-        seed (int): What that rule starts from.
-        learned ((axes, bands) array): The axes that every matrix starts with, as integers of any
-            scale.
+        shift: Pixel (row, column) is in partition (column + shift × row) mod partitions.
+        design: The rule for the random directions.
+        seed: What that rule starts from.
+        learned ((axes, bands) array): Every matrix's first axes, as integers of any scale.
         weights ((bands,) array or None): What each band is multiplied by before it is projected.
-        custom ((partitions, bands, K) array or None): A camera's own matrices, of any real type and
-            any rank.
+        custom ((partitions, bands, K) array or None): A camera's matrices, of any type and rank.
         noise_variance (float or (partitions, K) array): Of the sensor's noise in each value.
 
     Examples:

@@ -35,8 +35,7 @@ _MAX_PATTERN = 200  # The format's limit on the length of a pattern of band name
 class Metadata:
     """A cube's bands, invalid values, place on the map and attributes. Every field is optional.
 
-    Lists and arrays are accepted wherever a field is a tuple. Use `dataclasses.replace` to change
-    a field.
+    A field that is a tuple takes a list or an array too. Change one with `dataclasses.replace`.
 
     Args:
         wavelengths, fwhm, wavelength_units: The centre and the width of each band, and their unit.

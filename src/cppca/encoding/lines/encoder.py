@@ -31,8 +31,8 @@ from cppca.parallel.blas import single_threaded_blas
 from cppca.quality import EXACT, ErrorSums, SignalSums, summarise
 from cppca.sensing.layout import Layout
 from cppca.sensing.sensor import Sensor
-from cppca.stream.container.ending import END_SIZE
 from cppca.stream.container.packets import HEADER_SIZE, MAX_PAYLOAD
+from cppca.stream.container.summary import END_SIZE
 from cppca.stream.container.writer import StreamWriter, setup_size
 
 # By default a strip holds at least this many pixels, to pay for its headers.

@@ -142,8 +142,10 @@ class LossyLines(LineCoder):
         plan = self._plan()
         if self._given:
             n_pixels = _MODEL_LINES * self._layout.n_columns
-        elif self._learned:
-            plan = replace(plan, model=_blended(plan.model, self._learned))
+        elif self._learned:  # Exponential forgetting, about the latest mean.
+            latest, gap = plan.model, self._learned.mean - plan.model.mean
+            change = self._learned.covariance + np.outer(gap, gap) - latest.covariance
+            plan = replace(plan, model=Gaussian(latest.mean, latest.covariance + _MEMORY * change))
         self._learned, planned = plan.model, plan.steps.clip(self.step)
         if not self._fixed:
             self._control = plan.rate_control(self._target)
@@ -241,10 +243,3 @@ class MeasuredLines(LossyLines):
         pattern = self.sensor.assignment(first_row, len(values), stop)[:, first_column:]
         assignment = np.where(np.isnan(values).any(axis=2), UNSENSED, pattern)
         return camera_strip(first_row, values, assignment, self.sensor, self._layout.dtype)
-
-
-def _blended(latest: Gaussian, earlier: Gaussian) -> Gaussian:
-    """Exponential forgetting, about the latest mean."""
-    gap = earlier.mean - latest.mean
-    change = earlier.covariance + np.outer(gap, gap) - latest.covariance
-    return Gaussian(latest.mean, latest.covariance + _MEMORY * change)

@@ -17,7 +17,7 @@ from cppca.encoding.lossy.tile import LossyEncoder
 from cppca.encoding.sample import Patches, PixelSample
 from cppca.encoding.targets import LossyTarget, Totals
 from cppca.parallel import Workers
-from cppca.recovery.estimate.cross_validation import amplification
+from cppca.recovery.estimate import amplification
 from cppca.recovery.gaussian import Gaussian, Map
 from cppca.recovery.statistics import Statistics
 from cppca.recovery.wiener.fit import fit_gaussian

@@ -104,7 +104,10 @@ def described(cube: Cube | Output, names: Sequence[str] = ()) -> Dataset:
         elif name in variables:
             variables[name].attributes |= entry.get("attributes", {})
     nested = {name: tags for name, tags in metadata.tags.items() if name and isinstance(tags, dict)}
-    return variables, {"": _envi_keys(metadata) | without(metadata.tags, nested), **nested}
+    # An ENVI header's other keys, less those that the grid mapping says.
+    said = MAP_KEYS if metadata.crs or not metadata.transform else ()
+    keys = {k.replace(" ", "_"): v.strip("{}") for k, v in metadata.envi.items() if k not in said}
+    return variables, {"": keys | without(metadata.tags, nested), **nested}
 
 
 def renamed(dims: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -235,12 +238,6 @@ def as_array(value: Any) -> Array:
     array = np.array(items)
     array = array.astype({"b": "i1", "O": "f8"}.get(array.dtype.kind, array.dtype))
     return array if given is value else array.reshape(())
-
-
-def _envi_keys(metadata: Metadata) -> dict[str, str]:
-    """An ENVI header's other keys, less those that the grid mapping says."""
-    said = MAP_KEYS if metadata.crs or not metadata.transform else ()
-    return {k.replace(" ", "_"): v.strip("{}") for k, v in metadata.envi.items() if k not in said}
 
 
 def _legal(name: str, barred: str = r'\\<>:"|?*') -> str:

@@ -12,8 +12,8 @@ from typing import IO
 from cppca.checks import MAX_ROW_SAMPLES, check_cube, whole_number
 from cppca.errors import InputError, StreamError
 from cppca.sensing.layout import Layout
-from cppca.stream.container import ending
 from cppca.stream.container import packets as kinds
+from cppca.stream.container import summary
 from cppca.stream.container.packets import Packet, StreamFile
 from cppca.stream.v1 import framing
 
@@ -24,7 +24,7 @@ Setups = dict[int, list[Packet]]
 _MOST_LOST, _MOST_LOST_RATIO = 1 << 26, 64
 # Damage names this many runs of rows, to keep a message short.
 _NAMED_RUNS = 20
-_CLOSES = {1: framing.closes, 2: ending.closes, 3: ending.closes}
+_CLOSES = {1: framing.closes, 2: summary.closes, 3: summary.closes}
 
 
 class SeveralStreams(StreamError):

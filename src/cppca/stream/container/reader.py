@@ -27,9 +27,8 @@ from cppca.sensing.strips import UNSENSED, Strip
 from cppca.stream.container import packets as kinds
 from cppca.stream.container.companions import open_companions
 from cppca.stream.container.contents import Contents, Passes, describe_rows
-from cppca.stream.container.ending import read_index, read_quality
 from cppca.stream.container.packets import Packet, StreamFile, find_packets
-from cppca.stream.container.summary import Origin, unpack_overview
+from cppca.stream.container.summary import Origin, read_index, read_quality, unpack_overview
 
 _SALVAGE = "Recover what is intact with `cppca decode --salvage` (salvage=True in Python)."
 # A limit on memory. Threads work on neighbouring strips, which use few setups between them.

@@ -1,17 +1,25 @@
-"""What a stream of version 3 tells a catalogue: where it came from, and what it looks like."""
+"""The packets that speak of a stream as a whole: its origin, overview, index and end."""
 
 import io
-from collections.abc import Iterable
+import math
+import struct
+from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from cppca.arrays import Array
 from cppca.errors import StreamError
+from cppca.quality import EXACT, RecordedQuality
+from cppca.stream.container import packets as kinds
+from cppca.stream.container.packets import HEADER_SIZE, Packet, packet_at, parse_header
 from cppca.stream.fields import Fields, deflated, ensure
 
+_END = struct.Struct("<QIIffdHf")
+END_SIZE = HEADER_SIZE + _END.size
+_NO_BAND = 0xFFFF
 #: Fixed by the format.
 _MOST_OVERVIEW_PIXELS = 1 << 22
 # Below the last of these JPEG qualities, a picture of half the size looks better.
@@ -65,3 +73,47 @@ def unpack_overview(payload: bytes) -> Array:
         raise StreamError(problem) from None
     picture.reshape(-1, 3)[np.unpackbits(mask, count=picture.size // 3) > 0] = 0
     return picture
+
+
+def pack_end(n_bytes: int, digest: int, index_size: int, quality: RecordedQuality | None) -> bytes:
+    """`n_bytes` come before the end packet, and `digest` is the checksum of their headers' own."""
+    snr, ordinary, largest, band, worst = quality or EXACT._replace(snr=math.nan)
+    figures = snr, ordinary, largest, _NO_BAND if band is None else band, worst
+    return _END.pack(n_bytes, digest, index_size, *figures)
+
+
+def closes(packets: Sequence[Packet], payload: bytes) -> bool:
+    """Whether the last of these packets, with this payload, vouches for all that come before it."""
+    *earlier, end = packets
+    digest = crc32(b"".join(packet.header[-4:] for packet in earlier))
+    expected = end.start - packets[0].start, digest
+    return len(payload) == _END.size and _END.unpack(payload)[:2] == expected
+
+
+def read_quality(payload: bytes | None, n_bands: int) -> RecordedQuality | None:
+    if payload is None or len(payload) != _END.size:
+        return None
+    snr, ordinary, largest, band, worst = _END.unpack(payload)[3:]
+    quality = RecordedQuality(snr, ordinary, largest, band if band < n_bands else None, worst)
+    return None if math.isnan(snr) else quality
+
+
+def read_index(file: IO[bytes]) -> list[Packet]:
+    """Every packet of a file that ends with an index of itself, without visiting them; or none."""
+    size = file.seek(0, io.SEEK_END)
+    end = packet_at(file, size - END_SIZE, size) if size >= END_SIZE else None
+    if not (end and end.kind == kinds.END and end.stop == size and (payload := end.read(file))):
+        return []
+    n_bytes, _, index_size = _END.unpack(payload)[:3]
+    if n_bytes != end.start or not 0 < index_size <= n_bytes:
+        return []
+    index = packet_at(file, n_bytes - index_size, n_bytes)
+    if not (index and index.kind == kinds.INDEX and (headers := index.read(file))):
+        return []
+    packets, position = [], 0
+    for start in range(0, len(headers), HEADER_SIZE):
+        if not (found := parse_header(headers[start : start + HEADER_SIZE], position)):
+            return []
+        packets.append(found)
+        position = found.stop
+    return [*packets, index, end] if position == index.start else []

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from cppca.quality import RecordedQuality
 from cppca.stream.container import packets as kinds
-from cppca.stream.container.ending import pack_end
 from cppca.stream.container.packets import HEADER_SIZE, Packet
+from cppca.stream.container.summary import pack_end
 
 
 def setup_size(payload: bytes, packet_bytes: int | None = None) -> int:

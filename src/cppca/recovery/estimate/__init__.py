@@ -1,1 +1,0 @@
-"""How wrong a recovery is, estimated without the original."""
