@@ -31,9 +31,8 @@ from cppca.sensing.measurements import Measurements, Mending
 from cppca.sensing.sensor import Sensor
 from cppca.sensing.strips import Strip
 
-# Limits on memory, for one model of each section that is kept; a section seldom has over four.
-# A section and its two neighbours are kept whatever their size.
-_KEPT_MODEL_BYTES, _FEWEST_KEPT = 1 << 22, 3
+# A limit on memory. The models of a section and of its two neighbours are kept whatever their size.
+_KEPT_MODEL_BYTES, _FEWEST_KEPT = 1 << 23, 3
 # Strips are kept from a fit for its filter, in what room the fit leaves. A fit takes about
 # `_FIT_SIZE` times a sensor's matrices.
 _ROOM_BYTES, _LEAST_ROOM_BYTES, _FIT_SIZE = 56 << 20, 8 << 20, 7
@@ -124,7 +123,7 @@ class FittedDecoder:
         self.kept_strips: Cache[Strip] = Cache(room, attrgetter("values.nbytes"))
         # Estimates keep a model for each of their folds too.
         model_bytes = 8 * sensor.n_bands**2 * (3 if estimate else 1)
-        self._fitted = Cache[list[Segment]](max(_KEPT_MODEL_BYTES // model_bytes, _FEWEST_KEPT))
+        self._fitted: Cache[list[Segment]] = Cache(_KEPT_MODEL_BYTES, partial(_size, model_bytes))
         #: Without their folds, estimates are small enough to keep for good.
         self._totals: dict[range, list[ErrorEstimate]] = {}
 
@@ -229,3 +228,7 @@ def _check_model(model: Gaussian, data: Statistics) -> None:
             "Fit a model to a scene more like this one, or leave it out.",
             math.sqrt(factor),
         )
+
+
+def _size(model_bytes: int, segments: list[Segment]) -> int:
+    return min(len(segments) * model_bytes, _KEPT_MODEL_BYTES // _FEWEST_KEPT)

@@ -70,9 +70,10 @@ class _Filtered(FittedRenderer):
                 odds = self._evidence(other, strip) - self._evidence(own, strip)
                 shares = (1 + np.tanh((odds + np.log(near / (2 - near))) / 2)) / 2
                 if (shared := np.flatnonzero(shares > least)).size:
-                    changes = self._filter_of(other, strip).apply(strip)[shared] - out[shared]
-                    changes *= shares[shared, None]
-                    out[shared] = convert(out[shared] + changes, out.dtype)
+                    theirs = self._filter_of(other, strip).apply(strip)
+                    for part in np.array_split(shared, n_rows):  # To keep temporaries small.
+                        changes = (theirs[part] - out[part]) * shares[part, None].astype("f4")
+                        out[part] = convert(out[part] + changes, out.dtype)
 
     def _evidence(self, model: Gaussian, strip: Strip) -> Array:
         key = model, strip.projection

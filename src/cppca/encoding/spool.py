@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -55,10 +55,11 @@ class Spool:
         self._source, self._workers, self._scratch = source, workers, scratch
         self.layout = Layout.of(source) if isinstance(source, Cube) else source.layout
         self.spans = self.layout.strips(fitted=fitted)
-        #: Of each strip that is coded, by its number: its cost; and its place, the checksum of its
-        #: samples and what the overview shows of them.
+        #: Of each strip that is coded, by its number: its cost; its place and the checksum of its
+        #: samples; and, until it is drawn, what the overview shows of them.
         self.costs: dict[int, TileCost] = {}
-        self._places: dict[int, tuple[int, int, Any]] = {}
+        self._places: dict[int, tuple[int, int]] = {}
+        self._shown: dict[int, Any] = {}
         #: Of the strips that are coded, if the original is at hand.
         self.signal: SignalSums | None = None
         self._recipe, self._origin, self._view = recipe, recipe.origin.pack(), None
@@ -95,8 +96,10 @@ class Spool:
             for index, (payload, cost, checksum, shown) in zip(run, coded, strict=True):
                 if cost.signal and index not in self.costs:
                     self.signal = self.signal + cost.signal if self.signal else cost.signal
+                if index not in self.costs:
+                    self._shown[index] = shown
                 self.costs[index] = cost._replace(signal=None)
-                self._places[index] = self._scratch.seek(0, 2), checksum, shown
+                self._places[index] = self._scratch.seek(0, 2), checksum
                 self._scratch.write(payload)
             self._workers.report("Encoding", len(self.costs), len(self.spans))
 
@@ -133,8 +136,7 @@ class Spool:
             stream.write(writer.tile(rows, columns, payload))
         stream.write(copy() + writer.setup())
         if room := self._overview_room(size):
-            shown = np.concatenate([self._places[i][2] for i in range(len(self.spans))])
-            stream.write(writer.single(OVERVIEW, pack_overview(stretch(shown, shown), room)))
+            stream.write(writer.single(OVERVIEW, pack_overview(self._picture, room)))
         stream.write(writer.index() + writer.end(None))
         stream.truncate()
 
@@ -150,6 +152,11 @@ class Spool:
         for index, rows in enumerate(self.spans):
             checksum = crc32_combine(checksum, self._places[index][1], len(rows) * row_bytes)
         return checksum
+
+    @cached_property
+    def _picture(self) -> Array:
+        shown = np.concatenate([self._shown.pop(index) for index in range(len(self.spans))])
+        return stretch(shown, shown)
 
     def _overview_room(self, size: float) -> int:
         return int(_OVERVIEW_SHARE * size) if self._view and size > _INDEXED_BYTES else 0

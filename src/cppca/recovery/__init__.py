@@ -33,7 +33,7 @@ class Decoder(NamedTuple):
 
 
 def _fit_gaussians(blocks: Iterable[Statistics], _: Components | None, map: Map) -> list[Part]:
-    return fit_parts(list(blocks), map=map)
+    return fit_parts(blocks, map=map)
 
 
 def _fit_classic(blocks: Iterable[Statistics], count: Components | None, map: Map) -> list[Part]:

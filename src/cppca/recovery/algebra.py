@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from cppca.arrays import Array, equal_slices
+from cppca.arrays import Array
 
 #: Relative to the total variance: it keeps a singular covariance solvable.
 LEAST_VARIANCE = 1e-13
 # Up to this many entries, NumPy's one call is quickest.
 _SMALL = 1 << 11
-# A share of a stack fits in cache. Its size never depends on threads, which would change sums.
-_SHARE_ENTRIES = 1 << 18
 
 
 def whiten(covariances: Array) -> Array:
@@ -41,8 +39,3 @@ def times(stack: Array, matrix: Array) -> Array:
     """`stack @ matrix` as one large product."""
     product: Array = stack.reshape(-1, stack.shape[-1]) @ matrix
     return product.reshape(*stack.shape[:-1], matrix.shape[1])
-
-
-def shares(matrices: Array) -> list[slice]:
-    """A stack cut into runs that are small enough to stay in cache, and at least two."""
-    return equal_slices(len(matrices), max(2, matrices.size // _SHARE_ENTRIES))

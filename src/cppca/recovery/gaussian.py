@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from cppca.arrays import Array
-from cppca.recovery.algebra import shares, times, whiten
+from cppca.recovery.algebra import times, whiten
 from cppca.sensing.strips import Projection, Strip, multiply
 
 #: Something that acts like the built-in `map`, perhaps on several threads.
@@ -41,8 +41,7 @@ class Gaussian:
     covariance: Array
 
     def filter(self, projection: Projection, map: Map = map) -> Filter:
-        parts = (projection.select(share) for share in shares(projection.matrices))
-        gains = np.concatenate(list(map(self.gains, parts)))
+        gains = np.concatenate(list(map(self.gains, (part for _, part in projection.shares))))
         return Filter(gains, self.mean - (projection.values_of(self.mean)[:, None] @ gains)[:, 0])
 
     def measured_covariance(self, projection: Projection) -> Array:
@@ -84,5 +83,5 @@ class Gaussian:
         fixed = -2 * np.log(np.diagonal(whiteners, axis1=1, axis2=2)).sum(axis=1)
         if strip.distortion is not None:
             fixed += np.square(whiteners).sum(axis=1) @ strip.distortion
-        squares = np.vecdot(whitened, whitened, dtype=np.float64)
+        squares = np.einsum("pk,pk->p", whitened, whitened, dtype=np.float64)
         return np.asarray(-(squares + fixed[strip.assignment.ravel()]) / 2)

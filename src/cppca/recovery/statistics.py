@@ -10,7 +10,7 @@ import numpy as np
 
 from cppca.arrays import Array
 from cppca.cube.validity import is_invalid
-from cppca.recovery.algebra import shares, whiten
+from cppca.recovery.algebra import whiten
 from cppca.recovery.gaussian import Filter
 from cppca.screening.aside import SetAside
 from cppca.sensing.moments import NOTHING, Moments
@@ -136,7 +136,7 @@ class Statistics:
     @cached_property
     def shares(self) -> list["Statistics"]:
         """The partitions in runs, for threads to work on."""
-        return [self.select(share) for share in shares(self.projection.matrices)]
+        return [replace(self.select(run), projection=part) for run, part in self.projection.shares]
 
     def gaps(self, mean: Array) -> Array:
         """How far each partition's mean lies from that of the spectrum `mean`."""
@@ -154,14 +154,9 @@ class Statistics:
         total = np.zeros((n_bands, n_bands))
         for share in self.shares:
             weights = np.sqrt(share.counts / max(1, self.n_pixels), dtype=np.float32)
-            rows = (share.single_rows * weights[:, None, None]).reshape(-1, n_bands)
+            rows = (share.projection.single_rows * weights[:, None, None]).reshape(-1, n_bands)
             total += rows.T @ rows
         return total
-
-    @cached_property
-    def single_rows(self) -> Array:
-        """Each Pᵀ in single precision."""
-        return self.projection.matrices.mT.astype(np.float32, order="C")
 
     @cached_property
     def covered(self) -> bool:

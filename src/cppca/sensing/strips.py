@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cppca.arrays import Array, round_within, slices, type_limits
+from cppca.arrays import Array, equal_slices, round_within, slices, type_limits
 from cppca.checks import MAX_MATRIX_ENTRIES, MAX_PARTITIONS
 from cppca.screening.aside import SetAside
 
@@ -16,6 +16,8 @@ UNSENSED = -1
 
 # A batch is small enough to stay in cache, and large enough to make few calls.
 _BATCH_VALUES, _LEAST_BATCH = 1 << 18, 64
+# A share of the matrices fits in cache. Its size never depends on threads, which would change sums.
+_SHARE_ENTRIES = 1 << 18
 
 
 def default_partitions(n_measurements: int, n_bands: int, *, learned: bool, design: str) -> int:
@@ -150,6 +152,17 @@ class Projection:
         noise = None if self.noise is None else self.noise[partitions]
         matrices, origins = self.matrices[partitions], self._origins[partitions]
         return replace(self, matrices=matrices, noise=noise, origins=origins)
+
+    @cached_property
+    def shares(self) -> list[tuple[slice, "Projection"]]:
+        """The partitions in at least two runs, for threads to work on. All fits use the same."""
+        runs = equal_slices(len(self.matrices), max(2, self.matrices.size // _SHARE_ENTRIES))
+        return [(run, self.select(run)) for run in runs]
+
+    @cached_property
+    def single_rows(self) -> Array:
+        """Each Pᵀ in single precision."""
+        return self.matrices.mT.astype(np.float32, order="C")
 
     @property
     def numbers(self) -> Array:

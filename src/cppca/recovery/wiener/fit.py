@@ -230,7 +230,7 @@ def _summed(
 def _moments(data: Statistics, root: Array, mean: Array, total: float) -> Array:
     """One share's part of `_summed`, as stacked rows."""
     projection, precision = data.projection, _precision(root)
-    rows = data.single_rows if precision is np.float32 else projection.matrices.mT
+    rows = projection.single_rows if precision is np.float32 else projection.matrices.mT
     rows = times(rows, root.astype(precision))
     doubles = rows.astype(np.float64, copy=False)
     measured = doubles @ doubles.mT

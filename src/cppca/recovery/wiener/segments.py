@@ -1,7 +1,7 @@
 """Cut a flight line where its scene changes, and give each part a Gaussian of its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cache
 from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
@@ -30,9 +30,9 @@ class Part(NamedTuple):
     model: Gaussian
 
 
-def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part]:
+def fit_parts(blocks: Iterable[Statistics], *, map: Map = map) -> list[Part]:
     """Model consecutive blocks of rows, as one part or as several if that lowers the error."""
-    statistics = pool(blocks)
+    statistics = pool(blocks := list(blocks))
     data, n_bands = statistics.occupied().unquantised(), len(statistics.varying)
     if statistics.n_pixels < _PLENTY_OF_PIXELS * n_bands or statistics.projection.invertible:
         whole = Part(slice(None), statistics, fit_gaussian(data, map=map))
@@ -44,8 +44,8 @@ def fit_parts(blocks: Sequence[Statistics], *, map: Map = map) -> list[Part]:
     return parts or [Part(slice(None), statistics, fit_gaussian(data, start=rough, map=map))]
 
 
-def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part]:
-    """The parts between the cuts that look promising, or none if no cut does."""
+def _split(blocks: list[Statistics], model: Gaussian, map: Map) -> list[Part]:
+    """The parts between the cuts that look promising, or none. This uses up `blocks`."""
     _, n_bands, n_measurements = blocks[0].projection.matrices.shape
     fewest = _SEGMENT_PIXELS * n_bands
     counts = np.cumsum([block.n_pixels for block in blocks])
@@ -55,13 +55,15 @@ def _split(blocks: Sequence[Statistics], model: Gaussian, map: Map) -> list[Part
     axes = axes.T / np.sqrt(variances)
     scorer = cache(lambda projection: model.filter(projection, map).scores(axes, model.mean))
     cuts = _cuts([block.filtered(scorer(block.projection)) for block in blocks], fewest)
+    runs = starmap(slice, pairwise([0, *cuts, None] if cuts else []))
+    pooled = list(map(lambda run: (run, pool(blocks[run])), runs))
+    blocks.clear()  # They take more memory than the fits do.
 
-    def fit(run: slice) -> Part:
-        statistics = pool(blocks[run])
+    def fit(run: slice, statistics: Statistics) -> Part:
         start = None if can_guess_directly(statistics.occupied()) else model
         return Part(run, statistics, fit_gaussian(statistics, start=start))
 
-    return list(map(fit, starmap(slice, pairwise([0, *cuts, None])))) if cuts else []
+    return list(map(lambda pair: fit(*pair), pooled))
 
 
 def _cuts(scores: list[Moments], fewest: int) -> list[int]:
