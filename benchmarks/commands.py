@@ -100,6 +100,8 @@ def scaling(folder):
         for mode, flags in MODES.items():
             commands[mode, "`encode`"] = "encode", cube, stream, *flags
             commands[mode, "`decode`"] = "decode", stream, out
+            if mode == "`--subrate 0.2`":
+                commands[mode, "`decode`, `adaptive`"] = "decode", stream, out, "--method=adaptive"
         commands["", "`compare`"] = "compare", cube, out
         for label, command in commands.items():
             rows.setdefault(label, []).append(run(CPPCA, *command, "--overwrite", repeats=repeats))

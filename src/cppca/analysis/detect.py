@@ -146,8 +146,7 @@ def detect_file(
     Args:
         source, target, subtract_mean, pixel_noise, model, salvage, stream, jobs, progress: As for
             `detect`.
-        path (str or path): Its name chooses the format. It gets one float32 band, with NaN as
-            no-data.
+        path (str or path): Its name chooses the format. It gets one float32 band; no-data is NaN.
         overwrite: Replace a file that exists.
 
     Examples:

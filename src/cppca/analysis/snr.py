@@ -85,8 +85,7 @@ def estimate_error_map(
         measurements, model, jobs: As for `estimate_snr_interval`, whose refusals this shares.
 
     Returns:
-        float32 array of shape (rows, cols), or (samples,): In the cube's units; NaN for no-data and
-        fill.
+        float32 (rows, cols) or (samples,): In the cube's units; NaN for no-data and fill.
 
     Examples:
         >>> import cppca

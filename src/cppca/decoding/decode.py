@@ -167,8 +167,7 @@ def reconstruct(
     """The cube that some measurements were taken of, as floats in its own shape.
 
     Args:
-        measurements: `Measurements`, the path of a .npz of them, or a stream as bytes, a path or an
-            open file.
+        measurements: `Measurements`, the path of a .npz of them, or a stream as for `decode`.
         method: "wiener"; "adaptive", which is slower and better; or "classic", the paper's.
         n_components: For "classic", its L: "heuristic" (the default), "validate" or a number.
         model: The result of `fit`, or its path, to use in place of a fit to these measurements.

@@ -94,10 +94,10 @@ class Spool:
         results = self._workers.spread(partial(_code, self._view, step), self.encoder, tasks)
         for run, coded in zip(runs, results, strict=True):
             for index, (payload, cost, checksum, shown) in zip(run, coded, strict=True):
-                if cost.signal and index not in self.costs:
-                    self.signal = self.signal + cost.signal if self.signal else cost.signal
                 if index not in self.costs:
                     self._shown[index] = shown
+                    if cost.signal:
+                        self.signal = self.signal + cost.signal if self.signal else cost.signal
                 self.costs[index] = cost._replace(signal=None)
                 self._places[index] = self._scratch.seek(0, 2), checksum
                 self._scratch.write(payload)

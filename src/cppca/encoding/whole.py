@@ -46,8 +46,7 @@ class Encoded:
     """What `encode_file` wrote. Sizes count every byte of the file, and ratios are in dB.
 
     Attributes:
-        n_bytes, bits_per_sample, ratio: The file's size; `ratio` is the size of the stored values
-            over it.
+        n_bytes, bits_per_sample, ratio: The file's size; `ratio` is the stored values' over it.
         n_measurements, n_bands: The numbers kept of each pixel, and the bands that it has.
         mode: "lossless", "bounded", "transform" (along the cube's own axes) or "compressive".
         guarantee: What the decoded samples can be trusted to be, in a sentence.

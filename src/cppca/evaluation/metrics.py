@@ -64,8 +64,7 @@ class Comparison:
             cube states them: each subject, with the difference in words. A bare array has none.
         snr: 10 log₁₀ of the original's summed squares about its mean spectrum over the summed
             squared error.
-        pixel_snr: The paper's measure: the mean of each pixel's own SNR, over the pixels that have
-            an error.
+        pixel_snr: The paper's measure: the mean of each pixel's own SNR, where it has an error.
         psnr: The original's range of values, squared, over the mean squared error.
         rmse, max_error: The root-mean-square error, and the largest of any sample, in stored units.
         spectral_angle: The mean angle between original and decoded spectra, in degrees.

@@ -55,8 +55,7 @@ class CPPCA(
             (n_components_,))
         noise_variance_: The mean variance along the axes that were left out.
         n_components_, n_measurements_, n_samples_, n_features_in_ (int)
-        model_ (SceneModel): The whole fitted mean and covariance, which `reconstruct` takes as its
-            `model`.
+        model_ (SceneModel): The whole fitted mean and covariance, a `model` for `reconstruct`.
 
     Examples:
         >>> import numpy as np

@@ -84,14 +84,12 @@ class StreamEncoder:
         model: With a step or a budget: a `SceneModel` or its path, so that nothing is fitted on
             board. One of the wrong scene makes a step cost more bytes.
         design, seed, n_partitions, weights: As for `encode`; the weights are numbers.
-        prior: At a subrate: a `Prior` or its path, or "self" to steer by the sensor's own
-            measurements.
+        prior: At a subrate: a `Prior` or its path, or "self" to steer by the measurements.
         dark, gain: For raw counts, the detector's (columns, bands) tables or their paths, as for
             `encode`. Without them, a subrate or a model, tables are learned as the lines come, if
             they pay.
         latency: The lines that are held before their bytes come out; by default about 16.
-        packet_bytes: The most that a packet may take. Each decodes alone, so a loss costs only its
-            pixels.
+        packet_bytes: The most that a packet may take. Each decodes alone, so losses stay small.
         metadata: Wavelengths, the no-data value and so on, as `Metadata`.
 
     Attributes:

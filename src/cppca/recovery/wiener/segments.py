@@ -55,15 +55,15 @@ def _split(blocks: list[Statistics], model: Gaussian, map: Map) -> list[Part]:
     axes = axes.T / np.sqrt(variances)
     scorer = cache(lambda projection: model.filter(projection, map).scores(axes, model.mean))
     cuts = _cuts([block.filtered(scorer(block.projection)) for block in blocks], fewest)
-    runs = starmap(slice, pairwise([0, *cuts, None] if cuts else []))
-    pooled = list(map(lambda run: (run, pool(blocks[run])), runs))
+    runs = list(starmap(slice, pairwise([0, *cuts, None]))) if cuts else []
+    pooled = list(map(pool, (blocks[run] for run in runs)))
     blocks.clear()  # They take more memory than the fits do.
 
     def fit(run: slice, statistics: Statistics) -> Part:
         start = None if can_guess_directly(statistics.occupied()) else model
         return Part(run, statistics, fit_gaussian(statistics, start=start))
 
-    return list(map(lambda pair: fit(*pair), pooled))
+    return list(map(lambda pair: fit(*pair), zip(runs, pooled, strict=True)))
 
 
 def _cuts(scores: list[Moments], fewest: int) -> list[int]:
