@@ -28,7 +28,8 @@ from cppca.formats.envi.pairs import ENVI_DATA_SUFFIXES
 from cppca.formats.registry import WRITERS
 from cppca.inputs.open import Input, open_input, read
 from cppca.stream.container.packets import find_packets
-from cppca.stream.container.summary import checksum_of, closes
+from cppca.stream.container.summary import closes
+from cppca.stream.fields import checksum_of
 
 _JOURNAL = ".cppca-journal"
 

@@ -19,7 +19,8 @@ from cppca.sensing.layout import Layout
 from cppca.sensing.measurements import Measurements
 from cppca.stream.container.companions import describe_companions, read_parts
 from cppca.stream.container.reader import StreamReader
-from cppca.stream.container.summary import Origin, checksum_of
+from cppca.stream.container.summary import Origin
+from cppca.stream.fields import checksum_of
 
 
 class Recipe(NamedTuple):

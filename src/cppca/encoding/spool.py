@@ -24,8 +24,9 @@ from cppca.sensing.measurements import Measurements
 from cppca.sensing.strips import Strip
 from cppca.stream.container.companions import companion_spans, describe_companions, pack_part
 from cppca.stream.container.packets import HEADER_SIZE, ORIGIN, OVERVIEW
-from cppca.stream.container.summary import END_SIZE, checksum_of, pack_overview
+from cppca.stream.container.summary import END_SIZE, pack_overview
 from cppca.stream.container.writer import StreamWriter, setup_size
+from cppca.stream.fields import checksum_of
 
 TileEncoder: TypeAlias = LossyEncoder | ExactEncoder
 _Source: TypeAlias = Cube | Measurements

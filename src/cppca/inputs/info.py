@@ -23,7 +23,7 @@ from cppca.stream.container.companions import read_parts
 from cppca.stream.container.contents import SeveralStreams
 from cppca.stream.container.packets import MAGIC
 from cppca.stream.container.reader import StreamReader
-from cppca.stream.container.summary import checksum_of
+from cppca.stream.fields import checksum_of
 from cppca.stream.priors import load_prior
 
 

@@ -2,10 +2,12 @@
 
 import struct
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+from zlib_ng.zlib_ng import crc32
 
 from cppca.arrays import Array
 from cppca.errors import StreamError
@@ -85,3 +87,10 @@ def ensure(condition: object, problem: str) -> None:
 def within(values: Array, low: int, high: int) -> Array:
     ensure(((values >= low) & (values <= high)).all(), "it has a number out of range")
     return values
+
+
+def checksum_of(blocks: Iterable[Any], checksum: int = 0) -> int:
+    """The CRC-32 of arrays' values, little-endian and with the last axis fastest."""
+    for block in blocks:
+        checksum = crc32(np.ascontiguousarray(block, block.dtype.newbyteorder("<")).data, checksum)
+    return checksum

@@ -14,7 +14,7 @@ from cppca.modes import Mode
 from cppca.screening.aside import SetAside, screen
 from cppca.screening.outliers import band_extremes
 from cppca.sensing.strips import Strip
-from cppca.stream.fields import Fields, raw
+from cppca.stream.fields import Fields, checksum_of, raw
 from cppca.stream.v2.aside import pack_aside
 from cppca.stream.v2.entropy.rans import BELL, RansEncoder, family
 from cppca.stream.v2.entropy.series import pack_changes, pack_integers, varint
@@ -62,7 +62,7 @@ def code_samples(
     hopeful = _PROBE_MARGIN * min(size / probe.size, block.itemsize) * block.size < len(data)
     if hopeful and len(verbatim := _verbatim(block, strategy)) < len(data):
         kind, data, decoded = spec.VERBATIM, verbatim, block
-    return CodedSamples(spec.HEAD.pack(spec.checksum_of(decoded), kind) + data, decoded, aside)
+    return CodedSamples(spec.HEAD.pack(checksum_of([decoded]), kind) + data, decoded, aside)
 
 
 def find_twins(spectra: Array, whole: Array, n_columns: int) -> Array:

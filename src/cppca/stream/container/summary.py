@@ -3,9 +3,9 @@
 import io
 import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import product
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
@@ -38,13 +38,6 @@ class Origin(NamedTuple):
     def parse(cls, payload: bytes) -> "Origin":
         names, *left_out = payload.decode(errors="surrogateescape").split("\0")
         return cls(tuple(filter(None, names.split("/"))), tuple(left_out))
-
-
-def checksum_of(blocks: Iterable[Any], checksum: int = 0) -> int:
-    """The CRC-32 of arrays' values, little-endian and with the last axis fastest."""
-    for block in blocks:
-        checksum = crc32(np.ascontiguousarray(block, block.dtype.newbyteorder("<")).data, checksum)
-    return checksum
 
 
 def pack_overview(picture: Array, most_bytes: int) -> bytes:

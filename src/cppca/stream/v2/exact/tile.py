@@ -4,13 +4,12 @@ import struct
 from typing import Any, TypeAlias
 
 import numpy as np
-from zlib_ng.zlib_ng import crc32
 
 from cppca.arrays import Array
 from cppca.cube.validity import is_marker, moved_off
 from cppca.screening.aside import SetAside
 from cppca.screening.detector import DetectorTables
-from cppca.stream.fields import Fields, ensure
+from cppca.stream.fields import Fields, checksum_of, ensure
 from cppca.stream.v2.aside import unpack_aside
 from cppca.stream.v2.entropy.rans import BELL, RansDecoder, RansEncoder, family
 from cppca.stream.v2.entropy.series import take_varint, unpack_changes, unpack_integers
@@ -41,7 +40,7 @@ def unpack_samples(
     else:
         with np.errstate(all="ignore"):  # Levels and their units may overflow, and are clipped.
             _unpack_predicted(fields, kind, predictor, out, nodata, tables)
-    ensure(not fields and checksum_of(out) == checksum, "it does not decode to what was coded")
+    ensure(not fields and checksum_of([out]) == checksum, "it does not decode to what was coded")
 
 
 def _unpack_predicted(
@@ -82,10 +81,6 @@ def _unpack_aside(fields: Fields, out: Array) -> SetAside:
 
 def restore(block: Array, aside: SetAside) -> None:
     aside.restore(block.reshape(-1, block.shape[2]), None)
-
-
-def checksum_of(block: Array) -> int:
-    return crc32(block.astype(block.dtype.newbyteorder("<"), copy=False).data)
 
 
 class Patch:
